@@ -1,0 +1,176 @@
+//! One use of a handler, and the requests that it applies to.
+
+use std::fmt;
+
+use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
+use serde::de::{MapAccess, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize};
+
+use crate::invalid::{Invalid, Place};
+use crate::{Destination, PathPattern, Pattern};
+
+/// A handler, its params, and what narrows it.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(deny_unknown_fields, expecting = "a binding such as { handler = \"noHttp\" }")]
+pub struct Binding {
+    pub handler: String,
+    #[serde(default, deserialize_with = "params")]
+    pub params: serde_json::Map<String, serde_json::Value>,
+    /// The binding applies only to requests that one of these matches.
+    #[serde(
+        rename = "match",
+        default,
+        deserialize_with = "filters",
+        skip_serializing_if = "Vec::is_empty"
+    )]
+    pub only: Vec<Filter>,
+    /// The binding does not apply to requests that one of these matches.
+    #[serde(default, deserialize_with = "filters", skip_serializing_if = "Vec::is_empty")]
+    pub except: Vec<Filter>,
+    /// Guards only.
+    #[serde(default)]
+    pub mode: Mode,
+    /// Catch-alls only: whether it also beats rules by host. By default, as the handler was
+    /// registered.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exclusive: Option<bool>,
+}
+
+/// What happens to a guard's denial.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Mode {
+    #[default]
+    Enforce,
+    /// It is recorded, and the request goes on.
+    Observe,
+}
+
+/// Matches a request that is in each of the lists given.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct Filter {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hosts: Option<Vec<Pattern>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub methods: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub paths: Option<Vec<PathPattern>>,
+}
+
+/// What policy knows of a request.
+#[derive(Clone, Copy, Debug)]
+pub struct Facts<'a> {
+    pub destination: &'a Destination,
+    pub method: &'a str,
+    /// As sent, without the query.
+    pub path: &'a str,
+}
+
+/// Whether something applies to a request. Ordered so that `min` is "and" and `max` is "or".
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Applies {
+    No,
+    /// It depends on how the origin reads the path.
+    Unsure,
+    Yes,
+}
+
+impl Binding {
+    /// A binding with no params that applies everywhere.
+    pub fn to(handler: &str) -> Self {
+        Self { handler: handler.to_owned(), ..Self::default() }
+    }
+
+    pub fn applies(&self, request: Facts<'_>) -> Applies {
+        let any = |filters: &[Filter]| filters.iter().map(|filter| filter.matches(request)).max();
+        let spared = match any(&self.except) {
+            None | Some(Applies::No) => Applies::Yes,
+            Some(Applies::Unsure) => Applies::Unsure,
+            Some(Applies::Yes) => Applies::No,
+        };
+        any(&self.only).unwrap_or(Applies::Yes).min(spared)
+    }
+
+    pub(crate) fn check_filters(&self, place: &Place) -> Result<(), Invalid> {
+        self.only.iter().try_for_each(|filter| filter.check(&place.key("match")))?;
+        self.except.iter().try_for_each(|filter| filter.check(&place.key("except")))
+    }
+}
+
+impl Filter {
+    fn matches(&self, request: Facts<'_>) -> Applies {
+        let host =
+            |hosts: &Vec<Pattern>| hosts.iter().any(|host| host.matches(request.destination));
+        let method = |methods: &Vec<String>| {
+            methods.iter().any(|method| method.eq_ignore_ascii_case(request.method))
+        };
+        if !(self.hosts.as_ref().is_none_or(host) && self.methods.as_ref().is_none_or(method)) {
+            return Applies::No;
+        }
+        let paths = self.paths.iter().flatten();
+        paths.map(|path| path.covers(request.path)).max().unwrap_or(Applies::Yes)
+    }
+
+    fn check(&self, place: &Place) -> Result<(), Invalid> {
+        let lengths = [
+            ("hosts", self.hosts.as_ref().map(Vec::len)),
+            ("methods", self.methods.as_ref().map(Vec::len)),
+            ("paths", self.paths.as_ref().map(Vec::len)),
+        ];
+        if lengths.iter().all(|(_, length)| length.is_none()) {
+            return Err(
+                place.invalid("it is empty; give `hosts`, `methods` or `paths`, or leave it out")
+            );
+        }
+        if let Some((key, _)) = lengths.iter().find(|(_, length)| *length == Some(0)) {
+            return Err(place
+                .key(key)
+                .invalid("an empty list never matches; fill it or leave it out"));
+        }
+        let is_method = |text: &str| {
+            !text.is_empty() && text.bytes().all(|b| b.is_ascii_alphabetic() || b == b'-')
+        };
+        match self.methods.iter().flatten().find(|method| !is_method(method)) {
+            Some(text) => Err(place.key("methods").invalid(format!(
+                "{text:?} is not a method; write a list like [\"GET\", \"POST\"]"
+            ))),
+            None => Ok(()),
+        }
+    }
+}
+
+fn params<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<serde_json::Map<String, serde_json::Value>, D::Error> {
+    Ok(Option::deserialize(deserializer)?.unwrap_or_default())
+}
+
+/// One filter, or a list of them.
+fn filters<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Filter>, D::Error> {
+    struct OneOrMore;
+
+    impl<'de> Visitor<'de> for OneOrMore {
+        type Value = Vec<Filter>;
+
+        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str("a table with `hosts`, `methods` or `paths`, or a list of such tables")
+        }
+
+        fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Vec<Filter>, A::Error> {
+            Ok(vec![Filter::deserialize(MapAccessDeserializer::new(map))?])
+        }
+
+        fn visit_seq<A: SeqAccess<'de>>(self, seq: A) -> Result<Vec<Filter>, A::Error> {
+            let filters = Vec::deserialize(SeqAccessDeserializer::new(seq))?;
+            match filters.is_empty() {
+                true => Err(serde::de::Error::custom(
+                    "an empty list never matches; fill it or leave it out",
+                )),
+                false => Ok(filters),
+            }
+        }
+    }
+
+    deserializer.deserialize_any(OneOrMore)
+}

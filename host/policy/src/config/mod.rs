@@ -1,0 +1,113 @@
+//! The configuration file. Unknown keys are errors everywhere.
+
+mod limits;
+mod secret;
+mod source;
+mod upstream;
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use serde::de::{Deserializer, Visitor};
+use serde::{Deserialize, Serialize};
+
+pub use self::limits::Limits;
+pub use self::secret::{SecretConfig, SecretSource, check_secret_name};
+pub use self::source::{Mistake, Source, decode_text};
+pub use self::upstream::{ConnectTarget, UpstreamConfig};
+use crate::invalid::{Invalid, Place};
+use crate::{Binding, Pattern, PolicySpec};
+
+/// All that a configuration file can say.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    pub upstream: UpstreamConfig,
+    pub limits: Limits,
+    pub handlers: BTreeMap<String, HandlerConfig>,
+    pub secrets: BTreeMap<String, SecretConfig>,
+    pub policy: PolicySpec,
+}
+
+/// The registration of a handler.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table such as { file = \"handler.wasm\" }")]
+pub struct HandlerConfig {
+    pub file: PathBuf,
+    #[serde(default)]
+    pub grants: Grants,
+    /// Whether, as a catch-all, it also beats rules by host.
+    #[serde(default)]
+    pub exclusive: bool,
+}
+
+/// What a handler may do besides answering and forwarding its request.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase", expecting = "a table of grants")]
+pub struct Grants {
+    /// Secrets that it may have the host put into a request.
+    pub secrets: Vec<String>,
+    /// Secrets whose value it may read.
+    pub reveal: Vec<String>,
+    /// Bindings that it may make its container's catch-all.
+    pub switch_to: Vec<Binding>,
+    /// Destinations of its side requests.
+    pub fetch: Vec<Pattern>,
+}
+
+impl Config {
+    /// Finds the mistakes that need no file or handler to see. [`Policy::new`](crate::Policy::new)
+    /// checks the policy.
+    pub fn check(&self) -> Result<(), Invalid> {
+        self.upstream.check(&Place::at("upstream"))?;
+        for (name, secret) in &self.secrets {
+            let place = Place::at("secrets").key(name);
+            check_secret_name(name).map_err(|error| place.invalid(error))?;
+            secret.check(&place)?;
+        }
+        self.handlers.iter().try_for_each(|(name, handler)| handler.check(name))
+    }
+}
+
+impl HandlerConfig {
+    fn check(&self, name: &str) -> Result<(), Invalid> {
+        let place = Place::at("handlers").key(name);
+        let allowed = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-');
+        if name.is_empty() || name.len() > 64 || !name.bytes().all(allowed) {
+            return Err(place
+                .invalid("a handler's name is 1 to 64 letters, digits, `_` and `-`; rename it"));
+        }
+        let targets = &self.grants.switch_to;
+        for (index, target) in targets.iter().enumerate() {
+            if targets[..index].iter().any(|earlier| earlier.handler == target.handler) {
+                let place = place.key("grants").key("switchTo").index(index);
+                return Err(place
+                    .invalid("a switch names its target by handler, so list each handler once"));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Deserializes a string through `FromStr`, inside the visitor so that an error points at it.
+pub(crate) fn from_text<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(
+    deserializer: D,
+) -> Result<T, D::Error> {
+    struct Text<T>(std::marker::PhantomData<T>);
+
+    impl<T: FromStr<Err: Display>> Visitor<'_> for Text<T> {
+        type Value = T;
+
+        fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            f.write_str("a string in quotes")
+        }
+
+        fn visit_str<E: serde::de::Error>(self, text: &str) -> Result<T, E> {
+            text.parse().map_err(E::custom)
+        }
+    }
+
+    deserializer.deserialize_str(Text(std::marker::PhantomData))
+}

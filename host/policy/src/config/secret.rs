@@ -1,0 +1,88 @@
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+
+use crate::Pattern;
+use crate::invalid::{Invalid, Place};
+
+/// Where a secret's value comes from, and where it may go.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(
+    deny_unknown_fields,
+    rename_all = "camelCase",
+    expecting = "a table with a source, such as `fromEnv`, and `hosts`"
+)]
+pub struct SecretConfig {
+    pub from_env: Option<String>,
+    pub from_file: Option<PathBuf>,
+    /// A program and its arguments, run without a shell.
+    pub from_command: Option<Vec<String>>,
+    /// The only destinations that the value is sent to.
+    pub hosts: Vec<Pattern>,
+    /// Whether the container's environment holds a stand-in under the secret's name.
+    #[serde(default)]
+    pub placeholder: bool,
+    /// Headers, besides the usual ones, in which the placeholder is swapped.
+    #[serde(default)]
+    pub headers: Vec<String>,
+    /// Query keys whose values have the placeholder swapped.
+    #[serde(default)]
+    pub query_keys: Vec<String>,
+    /// Whether the value may travel without TLS.
+    #[serde(default)]
+    pub allow_plaintext: bool,
+}
+
+/// The one source of a secret.
+#[derive(Clone, Copy, Debug)]
+pub enum SecretSource<'a> {
+    Env(&'a str),
+    File(&'a Path),
+    Command(&'a str, &'a [String]),
+}
+
+impl SecretConfig {
+    pub fn source(&self, place: &Place) -> Result<SecretSource<'_>, Invalid> {
+        match (&self.from_env, &self.from_file, self.from_command.as_deref()) {
+            (Some(variable), None, None) => Ok(SecretSource::Env(variable)),
+            (None, Some(file), None) => Ok(SecretSource::File(file)),
+            (None, None, Some([program, arguments @ ..])) => {
+                Ok(SecretSource::Command(program, arguments))
+            }
+            (None, None, Some([])) => Err(place
+                .key("fromCommand")
+                .invalid("name a program, as in [\"gh\", \"auth\", \"token\"]")),
+            _ => Err(place.invalid("give exactly one of `fromEnv`, `fromFile` and `fromCommand`")),
+        }
+    }
+
+    pub(super) fn check(&self, place: &Place) -> Result<(), Invalid> {
+        self.source(place)?;
+        if self.hosts.is_empty() {
+            return Err(place
+                .key("hosts")
+                .invalid("list the hosts that this secret may be sent to"));
+        }
+        for (key, list) in [("headers", &self.headers), ("queryKeys", &self.query_keys)] {
+            if !self.placeholder && !list.is_empty() {
+                return Err(place.key(key).invalid(
+                    "this says where a placeholder is swapped; add `placeholder = true`",
+                ));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A secret's name is also the variable that holds its placeholder.
+pub fn check_secret_name(name: &str) -> Result<(), &'static str> {
+    let starts_well = name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_');
+    match starts_well
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-'))
+    {
+        true => Ok(()),
+        false => Err(
+            "a secret's name starts with a letter and has only letters, digits, `_` and `-`, as in API_TOKEN",
+        ),
+    }
+}

@@ -1,0 +1,197 @@
+//! Path patterns, and paths that origins read in more than one way.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use crate::binding::Applies;
+use crate::pattern::glob_matches;
+
+/// A path and all that lies below it. `/pub` covers `/pub` and `/pub/a` but not `/public`; `/pub/`
+/// covers only what is below; `*` stands for any characters within one segment.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PathPattern {
+    text: String,
+    strict: Vec<u8>,
+    lenient: Vec<u8>,
+}
+
+impl PathPattern {
+    /// Whether `path`, as sent and without its query, is covered.
+    ///
+    /// Origins differ on `%2f`, `\`, `//`, `;` and dot segments, and the host cannot know which
+    /// kind it talks to. So the answer is [`Applies::Unsure`] where a strict and a lenient reading
+    /// disagree, and for every path that has a dot segment in either.
+    pub fn covers(&self, path: &str) -> Applies {
+        let lenient = lenient_reading(path);
+        if has_dot_segment(&lenient) {
+            return Applies::Unsure;
+        }
+        match (is_below(&self.strict, &strict_reading(path)), is_below(&self.lenient, &lenient)) {
+            (true, true) => Applies::Yes,
+            (false, false) => Applies::No,
+            _ => Applies::Unsure,
+        }
+    }
+}
+
+impl FromStr for PathPattern {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let lenient = lenient_reading(text);
+        let mend = if !text.starts_with('/') {
+            "start it with `/`"
+        } else if text.contains(['?', '#']) {
+            "leave out the query, which is never matched"
+        } else if text.contains("**") {
+            "a path already covers all below it, so leave out the `**`"
+        } else if has_dot_segment(&lenient) {
+            "write it without `.` and `..`"
+        } else {
+            return Ok(Self { text: text.to_owned(), strict: strict_reading(text), lenient });
+        };
+        Err(format!("{text:?} is not a path pattern: {mend}"))
+    }
+}
+
+impl fmt::Display for PathPattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}
+
+impl Serialize for PathPattern {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for PathPattern {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        crate::config::from_text(deserializer)
+    }
+}
+
+fn segments(path: &[u8]) -> impl Iterator<Item = &[u8]> {
+    path.split(|&byte| byte == b'/')
+}
+
+fn is_below(pattern: &[u8], path: &[u8]) -> bool {
+    let mut path = segments(path);
+    let mut pattern = segments(pattern).peekable();
+    while let Some(wanted) = pattern.next() {
+        let trailing_slash = wanted.is_empty() && pattern.peek().is_none();
+        if !path.next().is_some_and(|segment| trailing_slash || glob_matches(wanted, segment)) {
+            return false;
+        }
+    }
+    true
+}
+
+fn has_dot_segment(path: &[u8]) -> bool {
+    segments(path).any(|segment| matches!(segment, b"." | b".."))
+}
+
+/// Escapes are decoded once, and only a literal `/` separates segments.
+fn strict_reading(path: &str) -> Vec<u8> {
+    decode(path.as_bytes(), |byte| !matches!(byte, b'/' | b'%'))
+}
+
+/// All that some origin does: escapes decoded twice, `\` as `/`, `;parameters` and what follows a
+/// NUL dropped, and repeated slashes merged.
+fn lenient_reading(path: &str) -> Vec<u8> {
+    let decoded = decode(&decode(path.as_bytes(), |_| true), |_| true);
+    let mut reading = Vec::with_capacity(decoded.len());
+    let mut dropping = false;
+    for byte in decoded {
+        match byte {
+            b'/' | b'\\' => {
+                dropping = false;
+                if reading.last() != Some(&b'/') {
+                    reading.push(b'/');
+                }
+            }
+            b';' | 0 => dropping = true,
+            _ if !dropping => reading.push(byte),
+            _ => {}
+        }
+    }
+    reading
+}
+
+/// Decodes the escapes of `wanted` bytes, and writes the others in upper case.
+fn decode(mut text: &[u8], wanted: impl Fn(u8) -> bool) -> Vec<u8> {
+    let digit =
+        |byte: &u8| char::from(*byte).to_digit(16).and_then(|digit| u8::try_from(digit).ok());
+    let mut decoded = Vec::with_capacity(text.len());
+    while let [first, rest @ ..] = text {
+        text = rest;
+        if let (b'%', [high, low, rest @ ..]) = (first, rest)
+            && let (Some(high_bits), Some(low_bits)) = (digit(high), digit(low))
+        {
+            text = rest;
+            match high_bits << 4 | low_bits {
+                byte if wanted(byte) => decoded.push(byte),
+                _ => decoded.extend([b'%', high.to_ascii_uppercase(), low.to_ascii_uppercase()]),
+            }
+        } else {
+            decoded.push(*first);
+        }
+    }
+    decoded
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_is_inside_only_if_every_origin_would_agree() {
+        for (pattern, yes, no, unsure) in [
+            ("/", "/ /a //a /a%2fb", "", "/.."),
+            (
+                "/pub",
+                "/pub /pub/ /pub/a /p%75b/a /pub/a%2fb /pub/..a",
+                "/ /public /x/pub",
+                "/pub%2fa //pub /pub;x/a",
+            ),
+            (
+                "/pub/",
+                "/pub/ /pub/a/b",
+                "/pub /pubs/",
+                "/pub/../x /pub/%2e%2e/x /pub/.%2E/x /pub/..%2fx /pub/..;/x /pub/..\\x /pub/%252e%252e/x \
+                 /x/../pub/a /pub/./a /pub/..%00/x",
+            ),
+            (
+                "/repos/*/issues",
+                "/repos/a/issues /repos/a/issues/1",
+                "/repos/a/b/issues",
+                "/repos/a%2fb/issues",
+            ),
+            (
+                "/@scope%2fname",
+                "/@scope%2Fname /%40scope%2fname/1",
+                "/@scope%2fother",
+                "/@scope/name",
+            ),
+        ] {
+            let parsed: PathPattern = pattern.parse().unwrap();
+            for (paths, expected) in
+                [(yes, Applies::Yes), (no, Applies::No), (unsure, Applies::Unsure)]
+            {
+                for path in paths.split_whitespace() {
+                    assert_eq!(parsed.covers(path), expected, "{pattern} on {path}");
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn a_pattern_that_cannot_match_is_refused() {
+        for pattern in ["", "pub", "/a?b=c", "/a/../b", "/a/**"] {
+            assert!(pattern.parse::<PathPattern>().is_err(), "{pattern}");
+        }
+    }
+}

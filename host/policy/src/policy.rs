@@ -1,0 +1,245 @@
+//! The lists, the guards, and the choice of one handler.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use serde::{Deserialize, Serialize};
+
+use crate::invalid::{Invalid, Place, suggestion};
+use crate::{Applies, Binding, Destination, Facts, Mode, Pattern, PatternMap, PatternSet};
+
+/// A container's policy as it is written.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(
+    default,
+    deny_unknown_fields,
+    rename_all = "camelCase",
+    expecting = "a table of policy settings"
+)]
+pub struct PolicySpec {
+    /// Whether a request that meets no handler and no `allowedHosts` is forwarded.
+    pub enable_internet: bool,
+    /// If present, nothing else is allowed.
+    pub allowed_hosts: Option<Vec<Pattern>>,
+    pub denied_hosts: Vec<Pattern>,
+    pub guards: Vec<Binding>,
+    /// The catch-all.
+    pub outbound: Option<Binding>,
+    /// Bindings by pattern. The keys stay as written, so that a mistake can be pointed at.
+    pub outbound_by_host: BTreeMap<String, Binding>,
+}
+
+/// What was set while the container ran. Each beats its configured counterpart.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Overrides {
+    pub outbound: Option<Binding>,
+    pub outbound_by_host: BTreeMap<String, Binding>,
+}
+
+/// The handlers that a policy may name, and whether each is exclusive as a catch-all.
+pub type Catalog = BTreeMap<String, bool>;
+
+/// A checked policy, indexed for requests. It never changes: a swap builds a new one.
+#[derive(Debug)]
+pub struct Policy {
+    enable_internet: bool,
+    allowed: Option<PatternSet>,
+    denied: PatternSet,
+    guards: Vec<Arc<Rule>>,
+    /// The runtime tier, then the configured one.
+    by_host: [PatternMap<Arc<Rule>>; 2],
+    catch_all: [Option<Arc<Rule>>; 2],
+}
+
+/// A checked binding.
+#[derive(Debug)]
+pub struct Rule {
+    pub binding: Binding,
+    /// Where it was written.
+    pub place: Place,
+    /// The params, as JSON.
+    pub params: String,
+    /// Unique in this process, so that a handler can keep what it derived from the params.
+    pub id: u64,
+    /// Whether, as a catch-all, it also beats rules by host.
+    pub exclusive: bool,
+}
+
+/// What the two lists say of a destination.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Listing<'a> {
+    /// This entry of `deniedHosts` matches.
+    Denied(&'a Pattern),
+    /// There is an `allowedHosts`, and it does not match.
+    NotAllowed,
+    Passes,
+}
+
+/// What becomes of a request that has passed the lists and the guards.
+#[derive(Clone, Copy, Debug)]
+pub enum Choice<'a> {
+    Handler(&'a Arc<Rule>),
+    /// Whether this rule applies depends on how the origin reads the path, so neither using it nor
+    /// skipping it is safe.
+    Ambiguous(&'a Arc<Rule>),
+    Forward,
+    Deny,
+}
+
+impl Policy {
+    /// Checks all of `spec` and `overrides`, or none of it takes effect.
+    pub fn new(
+        spec: &PolicySpec,
+        overrides: &Overrides,
+        catalog: &Catalog,
+    ) -> Result<Self, Invalid> {
+        let (configured, runtime) = (Place::at("policy"), Place::at("runtime"));
+        let catch_all = |binding: &Option<Binding>, tier: &Place| {
+            binding
+                .as_ref()
+                .map(|binding| Rule::new(binding, Role::CatchAll, tier.key("outbound"), catalog))
+                .transpose()
+        };
+        let by_host = |bindings, tier: &Place| {
+            PatternMap::parse(bindings, &tier.key("outboundByHost"), |binding, place| {
+                Rule::new(binding, Role::ByHost, place, catalog)
+            })
+        };
+        let guard = |(index, binding)| {
+            Rule::new(binding, Role::Guard, configured.key("guards").index(index), catalog)
+        };
+        Ok(Self {
+            enable_internet: spec.enable_internet,
+            allowed: spec.allowed_hosts.as_ref().map(|patterns| patterns.iter().collect()),
+            denied: spec.denied_hosts.iter().collect(),
+            guards: spec.guards.iter().enumerate().map(guard).collect::<Result<_, _>>()?,
+            by_host: [
+                by_host(&overrides.outbound_by_host, &runtime)?,
+                by_host(&spec.outbound_by_host, &configured)?,
+            ],
+            catch_all: [
+                catch_all(&overrides.outbound, &runtime)?,
+                catch_all(&spec.outbound, &configured)?,
+            ],
+        })
+    }
+
+    pub fn listing(&self, destination: &Destination) -> Listing<'_> {
+        match (self.denied_by(destination), &self.allowed) {
+            (Some(pattern), _) => Listing::Denied(pattern),
+            (None, Some(allowed)) if !allowed.matches(destination) => Listing::NotAllowed,
+            _ => Listing::Passes,
+        }
+    }
+
+    /// The entry of `deniedHosts` that matches.
+    pub fn denied_by(&self, destination: &Destination) -> Option<&Pattern> {
+        self.denied.get(destination).map(|(pattern, ())| pattern)
+    }
+
+    /// The address or CIDR block of `deniedHosts` that covers what a name resolved to.
+    pub fn denied_address(&self, address: SocketAddr) -> Option<&Pattern> {
+        self.denied_by(&address.into()).filter(|pattern| pattern.is_network())
+    }
+
+    /// The first guard from position `from` on that applies, and its position. Guards are asked
+    /// for one at a time because each may change the request. One that might apply does.
+    pub fn next_guard(&self, from: usize, request: Facts<'_>) -> Option<(usize, &Arc<Rule>)> {
+        self.guards.iter().enumerate().skip(from).find(|(_, guard)| guard.may_apply(request))
+    }
+
+    pub fn choose(&self, request: Facts<'_>) -> Choice<'_> {
+        let catch_all = self.catch_all.iter().flatten().find(|rule| rule.may_apply(request));
+        let by_host = || {
+            let mut tiers = self.by_host.iter();
+            tiers.find_map(|tier| {
+                Some(tier.get_where(request.destination, |rule| rule.may_apply(request))?.1)
+            })
+        };
+        match catch_all.filter(|rule| rule.exclusive).or_else(by_host).or(catch_all) {
+            Some(rule) if rule.binding.applies(request) == Applies::Yes => Choice::Handler(rule),
+            Some(rule) => Choice::Ambiguous(rule),
+            None if self.enable_internet => Choice::Forward,
+            None if self
+                .allowed
+                .as_ref()
+                .is_some_and(|allowed| allowed.matches(request.destination)) =>
+            {
+                Choice::Forward
+            }
+            None => Choice::Deny,
+        }
+    }
+
+    /// Every rule, in no particular order.
+    pub fn rules(&self) -> impl Iterator<Item = &Arc<Rule>> {
+        let by_host = self.by_host.iter().flat_map(|tier| tier.iter().map(|(_, rule)| rule));
+        self.guards.iter().chain(self.catch_all.iter().flatten()).chain(by_host)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Role {
+    Guard,
+    ByHost,
+    CatchAll,
+}
+
+impl Rule {
+    /// Checks a binding that may later become a catch-all.
+    pub fn catch_all(
+        binding: &Binding,
+        place: Place,
+        catalog: &Catalog,
+    ) -> Result<Arc<Self>, Invalid> {
+        Self::new(binding, Role::CatchAll, place, catalog)
+    }
+
+    fn new(
+        binding: &Binding,
+        role: Role,
+        place: Place,
+        catalog: &Catalog,
+    ) -> Result<Arc<Self>, Invalid> {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+
+        let Some(&exclusive) = catalog.get(&binding.handler) else {
+            return Err(place.key("handler").invalid(unknown_handler(&binding.handler, catalog)));
+        };
+        if binding.mode == Mode::Observe && role != Role::Guard {
+            return Err(place
+                .key("mode")
+                .invalid("only a guard can observe; move the binding to `guards`"));
+        }
+        if binding.exclusive.is_some() && role != Role::CatchAll {
+            return Err(place
+                .key("exclusive")
+                .invalid("only the catch-all, `outbound`, can be exclusive; remove the key"));
+        }
+        binding.check_filters(&place)?;
+        Ok(Arc::new(Self {
+            params: serde_json::Value::Object(binding.params.clone()).to_string(),
+            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
+            exclusive: binding.exclusive.unwrap_or(exclusive),
+            binding: binding.clone(),
+            place,
+        }))
+    }
+
+    fn may_apply(&self, request: Facts<'_>) -> bool {
+        self.binding.applies(request) != Applies::No
+    }
+}
+
+fn unknown_handler(name: &str, catalog: &Catalog) -> String {
+    let known = || catalog.keys().map(String::as_str);
+    match suggestion(name, known()) {
+        Some(meant) => format!("there is no handler {name:?}; did you mean {meant:?}?"),
+        None => format!(
+            "there is no handler {name:?}; use one of {}, or register it under [handlers]",
+            known().collect::<Vec<_>>().join(", ")
+        ),
+    }
+}
