@@ -1,0 +1,219 @@
+//! A body that streams, and whose start can be looked at without consuming it.
+
+use std::collections::VecDeque;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use http_body::{Body as HttpBody, Frame, SizeHint};
+use http_body_util::BodyExt;
+
+use crate::Decoder;
+
+pub type BodyError = Box<dyn std::error::Error + Send + Sync>;
+
+/// The body of a request or a response. Once it has failed it keeps failing, so that a body which
+/// was cut off can never be sent on as whole.
+#[derive(Default)]
+pub struct Body {
+    /// What comes before `rest`.
+    ready: VecDeque<Frame<Bytes>>,
+    rest: Rest,
+    /// Set by whoever feeds this body, to tell it from one that comes from elsewhere.
+    pub maker: usize,
+}
+
+#[derive(Default)]
+enum Rest {
+    #[default]
+    End,
+    Stream(Pin<Box<dyn HttpBody<Data = Bytes, Error = BodyError> + Send>>),
+    Failed,
+}
+
+/// The leading bytes of a body.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Prefix {
+    pub bytes: Vec<u8>,
+    /// Whether they are known to be all of it.
+    pub complete: bool,
+}
+
+/// Encoded bytes that may be held beyond twice the decoded ones: an encoding can go on without end
+/// and yield nothing.
+const ENCODING_SLACK: usize = 256 * 1024;
+
+impl Body {
+    pub fn stream(
+        body: impl HttpBody<Data = Bytes, Error: Into<BodyError>> + Send + 'static,
+    ) -> Self {
+        if body.is_end_stream() {
+            return Self::default();
+        }
+        Self { rest: Rest::Stream(Box::pin(body.map_err(Into::into))), ..Self::default() }
+    }
+
+    /// Keeps `guard` until the body is dropped.
+    #[must_use]
+    pub fn holding(self, guard: impl Send + 'static) -> Self {
+        Self {
+            rest: Rest::Stream(Box::pin(Holding { body: self, _guard: Box::new(guard) })),
+            ..Self::default()
+        }
+    }
+
+    /// Waits for the first `limit` bytes, decoded, and leaves the body as it was.
+    pub async fn peek(&mut self, limit: usize, mut decoder: Decoder) -> Result<Prefix, BodyError> {
+        let (mut bytes, mut frames, mut encoded) = (Vec::new(), 0, 0);
+        let complete = loop {
+            while bytes.len() <= limit
+                && let Some(chunk) = decoder.pull()?
+            {
+                bytes.extend_from_slice(&chunk);
+            }
+            if bytes.len() > limit {
+                break false;
+            }
+            if let Some(frame) = self.ready.get(frames) {
+                let data = frame.data_ref().cloned().unwrap_or_default();
+                (frames, encoded) = (frames + 1, encoded + data.len());
+                decoder.push(data);
+            } else if matches!(self.rest, Rest::End) {
+                decoder.finish()?;
+                break true;
+            } else if bytes.len() == limit || encoded > 2 * limit + ENCODING_SLACK {
+                break false;
+            } else if let Some(frame) = std::future::poll_fn(|cx| self.poll_rest(cx)).await {
+                self.ready.push_back(frame?);
+            }
+        };
+        bytes.truncate(limit);
+        Ok(Prefix { bytes, complete })
+    }
+
+    /// The bytes that are in memory.
+    pub fn buffered(&self) -> usize {
+        self.ready.iter().filter_map(Frame::data_ref).map(Bytes::len).sum()
+    }
+
+    fn poll_rest(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BodyError>>> {
+        let stream = match &mut self.rest {
+            Rest::End => return Poll::Ready(None),
+            Rest::Failed => return Poll::Ready(Some(Err("the body was cut off".into()))),
+            Rest::Stream(stream) => stream,
+        };
+        let frame = ready!(stream.as_mut().poll_frame(cx));
+        match &frame {
+            Some(Ok(_)) if !stream.is_end_stream() => {}
+            Some(Ok(_)) | None => self.rest = Rest::End,
+            Some(Err(_)) => self.rest = Rest::Failed,
+        }
+        Poll::Ready(frame)
+    }
+}
+
+impl From<Bytes> for Body {
+    fn from(bytes: Bytes) -> Self {
+        let ready = (!bytes.is_empty()).then(|| Frame::data(bytes)).into_iter().collect();
+        Self { ready, ..Self::default() }
+    }
+}
+
+impl HttpBody for Body {
+    type Data = Bytes;
+    type Error = BodyError;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, BodyError>>> {
+        match self.ready.pop_front() {
+            Some(frame) => Poll::Ready(Some(Ok(frame))),
+            None => self.poll_rest(cx),
+        }
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.ready.is_empty() && matches!(self.rest, Rest::End)
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        let rest = match &self.rest {
+            // With a length, HTTP/1.1 has no place for trailers.
+            Rest::End if self.ready.back().is_some_and(Frame::is_trailers) => None,
+            Rest::End => Some(0),
+            Rest::Stream(stream) => stream.size_hint().exact(),
+            Rest::Failed => None,
+        };
+        rest.map_or_else(SizeHint::default, |rest| {
+            SizeHint::with_exact(rest + self.buffered() as u64)
+        })
+    }
+}
+
+struct Holding {
+    body: Body,
+    _guard: Box<dyn Send>,
+}
+
+impl HttpBody for Holding {
+    type Data = Bytes;
+    type Error = BodyError;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, BodyError>>> {
+        Pin::new(&mut self.body).poll_frame(cx)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    struct Script(VecDeque<Result<&'static str, &'static str>>);
+
+    impl HttpBody for Script {
+        type Data = Bytes;
+        type Error = &'static str;
+
+        fn poll_frame(
+            mut self: Pin<&mut Self>,
+            _: &mut Context<'_>,
+        ) -> Poll<Option<Result<Frame<Bytes>, Self::Error>>> {
+            Poll::Ready(self.0.pop_front().map(|step| step.map(|text| Frame::data(text.into()))))
+        }
+    }
+
+    #[tokio::test]
+    async fn peeking_leaves_the_body_whole() {
+        let mut body = Body::stream(Script([Ok("one "), Ok("two "), Ok("three")].into()));
+        for (limit, bytes, complete) in
+            [(0, "", false), (6, "one tw", false), (4, "one ", false), (99, "one two three", true)]
+        {
+            assert_eq!(
+                body.peek(limit, Decoder::default()).await.unwrap(),
+                Prefix { bytes: bytes.into(), complete }
+            );
+        }
+        assert_eq!(body.size_hint().exact(), Some(13));
+        assert_eq!(body.collect().await.unwrap().to_bytes(), "one two three");
+    }
+
+    #[tokio::test]
+    async fn a_body_that_failed_under_a_peek_stays_failed() {
+        let mut body = Body::stream(Script([Ok("half"), Err("reset")].into()));
+        assert!(body.peek(99, Decoder::default()).await.is_err());
+        assert_eq!(body.size_hint().exact(), None);
+        assert!(body.collect().await.is_err());
+    }
+}

@@ -1,0 +1,130 @@
+//! Why a request got no response from its origin or handler.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use http::{HeaderName, HeaderValue, StatusCode};
+use outbound_policy::Destination;
+
+/// A denial or a failure. Stages return it, and the edge of the host turns it into a response.
+#[derive(Clone, Debug)]
+pub struct Problem(Box<Details>);
+
+#[derive(Clone, Debug)]
+pub struct Details {
+    pub kind: Code,
+    /// The name of `kind`, or what a denying handler chose.
+    pub code: Cow<'static, str>,
+    pub status: StatusCode,
+    /// For the workload to read, so it never holds a secret or a handler's internals.
+    pub message: String,
+    pub headers: Vec<(HeaderName, HeaderValue)>,
+    /// The destination concerned, where a handler changed it.
+    pub destination: Option<Destination>,
+}
+
+macro_rules! codes {
+    ($($variant:ident $name:literal $status:literal $proxy_error:literal,)*) => {
+        /// The host's own codes. `docs/errors.md` says what each means.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Code { $($variant,)* }
+
+        impl Code {
+            pub const ALL: &[Self] = &[$(Self::$variant,)*];
+
+            pub fn name(self) -> &'static str {
+                match self { $(Self::$variant => $name,)* }
+            }
+
+            pub fn status(self) -> StatusCode {
+                StatusCode::from_u16(match self { $(Self::$variant => $status,)* }).expect("the table holds status codes")
+            }
+
+            /// The error type of RFC 9209, for `Proxy-Status`.
+            pub fn proxy_error(self) -> &'static str {
+                match self { $(Self::$variant => $proxy_error,)* }
+            }
+        }
+    };
+}
+
+codes! {
+    BadRequest "bad-request" 400 "http_request_error",
+    Misdirected "misdirected-request" 421 "http_request_error",
+    NotHttp "not-http" 403 "http_request_denied",
+    CaRejected "ca-rejected" 502 "tls_alert_received",
+    HostDenied "host-denied" 403 "http_request_denied",
+    HostNotAllowed "host-not-allowed" 403 "http_request_denied",
+    AmbiguousPath "ambiguous-path" 403 "http_request_denied",
+    AddressDenied "address-denied" 403 "destination_ip_prohibited",
+    AddressNotPublic "address-not-public" 403 "destination_ip_prohibited",
+    Denied "denied" 403 "http_request_denied",
+    NotGranted "not-granted" 403 "http_request_denied",
+    SecretNotAllowed "secret-not-allowed" 403 "http_request_denied",
+    SecretUnavailable "secret-unavailable" 502 "proxy_configuration_error",
+    HandlerMissing "handler-missing" 502 "proxy_configuration_error",
+    HandlerError "handler-error" 502 "proxy_internal_error",
+    HandlerTrap "handler-trap" 502 "proxy_internal_error",
+    HandlerMemory "handler-memory-limit" 502 "proxy_internal_error",
+    HandlerCpu "handler-cpu-limit" 504 "proxy_internal_error",
+    HandlerTimeout "handler-timeout" 504 "proxy_internal_error",
+    InvalidArgument "invalid-argument" 502 "proxy_internal_error",
+    PolicyChanged "policy-changed" 503 "proxy_internal_error",
+    Body "body-error" 502 "http_response_incomplete",
+    Overloaded "overloaded" 503 "connection_limit_reached",
+    Dns "dns-error" 502 "dns_error",
+    Unreachable "upstream-unreachable" 502 "destination_unavailable",
+    Certificate "upstream-certificate" 502 "tls_certificate_error",
+    Tls "upstream-tls" 502 "tls_protocol_error",
+    Upstream "upstream-error" 502 "http_protocol_error",
+    Timeout "upstream-timeout" 504 "connection_timeout",
+}
+
+impl Code {
+    pub fn because(self, message: impl fmt::Display) -> Problem {
+        Problem(Box::new(Details {
+            kind: self,
+            code: self.name().into(),
+            status: self.status(),
+            message: message.to_string(),
+            headers: Vec::new(),
+            destination: None,
+        }))
+    }
+
+    /// Whether the request was refused on purpose, and did not merely fail.
+    pub fn is_denial(self) -> bool {
+        self.status().is_client_error()
+    }
+}
+
+impl Problem {
+    /// Names the destination concerned, unless a later stage already has.
+    #[must_use]
+    pub fn about(mut self, destination: &Destination) -> Self {
+        self.0.destination.get_or_insert_with(|| destination.clone());
+        self
+    }
+}
+
+impl std::ops::Deref for Problem {
+    type Target = Details;
+
+    fn deref(&self) -> &Details {
+        &self.0
+    }
+}
+
+impl std::ops::DerefMut for Problem {
+    fn deref_mut(&mut self) -> &mut Details {
+        &mut self.0
+    }
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.code, self.message)
+    }
+}
+
+impl std::error::Error for Problem {}

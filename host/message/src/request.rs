@@ -1,0 +1,159 @@
+//! A request, apart from the version of HTTP that it came in or will leave in.
+
+use std::fmt;
+
+use http::header::HOST;
+use http::uri::{PathAndQuery, Scheme};
+use http::{Extensions, HeaderMap, HeaderName, HeaderValue, Method, Uri};
+use outbound_policy::{Destination, Facts};
+
+use crate::{Body, Code, Problem};
+
+pub struct Request {
+    pub method: Method,
+    pub origin: Origin,
+    /// The path and query, byte for byte as sent.
+    pub target: PathAndQuery,
+    /// With `host`, and without the headers of the connection.
+    pub headers: HeaderMap,
+    /// What hyper needs to write the request as it was sent.
+    pub extensions: Extensions,
+    pub body: Body,
+    /// Whether the client asks to switch to WebSocket.
+    pub websocket: bool,
+    /// Secrets to put in as the request leaves. Until then it holds no value.
+    pub injections: Vec<Injection>,
+}
+
+/// Where a request is bound.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Origin {
+    pub tls: bool,
+    pub destination: Destination,
+}
+
+#[derive(Clone, Debug)]
+pub struct Injection {
+    pub secret: String,
+    pub usage: SecretUse,
+}
+
+/// Where in a request a secret goes.
+#[derive(Clone, Debug)]
+pub enum SecretUse {
+    Header { name: HeaderName, prefix: HeaderValue },
+    Basic { user: String },
+    Query { key: String },
+}
+
+impl Request {
+    pub fn new(method: Method, url: &str) -> Result<Self, Problem> {
+        let (origin, target) = parse_url(url)?;
+        Ok(Self {
+            method,
+            headers: HeaderMap::from_iter([(HOST, origin.host_header())]),
+            origin,
+            target,
+            extensions: Extensions::new(),
+            body: Body::default(),
+            websocket: false,
+            injections: Vec::new(),
+        })
+    }
+
+    pub fn url(&self) -> String {
+        format!("{}{}", self.origin, self.target)
+    }
+
+    pub fn set_url(&mut self, url: &str) -> Result<(), Problem> {
+        let (origin, target) = parse_url(url)?;
+        if origin != self.origin {
+            self.headers.insert(HOST, origin.host_header());
+        }
+        (self.origin, self.target) = (origin, target);
+        Ok(())
+    }
+
+    pub fn facts(&self) -> Facts<'_> {
+        Facts {
+            destination: &self.origin.destination,
+            method: self.method.as_str(),
+            path: self.target.path(),
+        }
+    }
+}
+
+impl Origin {
+    pub fn scheme(&self) -> Scheme {
+        if self.tls { Scheme::HTTPS } else { Scheme::HTTP }
+    }
+
+    /// The host, and the port unless it is the scheme's own.
+    pub fn authority(&self) -> String {
+        match self.destination.port == default_port(self.tls) {
+            true => self.destination.host.to_string(),
+            false => self.destination.to_string(),
+        }
+    }
+
+    pub fn host_header(&self) -> HeaderValue {
+        HeaderValue::try_from(self.authority()).expect("a canonical host is printable ASCII")
+    }
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}://{}", self.scheme(), self.authority())
+    }
+}
+
+fn default_port(tls: bool) -> u16 {
+    if tls { 443 } else { 80 }
+}
+
+fn parse_url(url: &str) -> Result<(Origin, PathAndQuery), Problem> {
+    // The URL is not quoted: the message may reach the workload, and the URL may hold a credential.
+    let invalid = |why: &dyn fmt::Display| {
+        Code::InvalidArgument.because(format_args!("the URL is not usable: {why}"))
+    };
+    let uri: Uri = url.parse().map_err(|error| invalid(&error))?;
+    let (tls, authority) = match (uri.scheme_str(), uri.authority()) {
+        (Some("https"), Some(authority)) => (true, authority),
+        (Some("http"), Some(authority)) => (false, authority),
+        _ => return Err(invalid(&"it must start with http:// or https://")),
+    };
+    let destination = Destination::parse(authority.as_str(), default_port(tls))
+        .map_err(|error| invalid(&error))?;
+    let target = match uri.query() {
+        Some(query) => format!("{}?{query}", uri.path()).parse(),
+        None => uri.path().parse(),
+    };
+    Ok((Origin { tls, destination }, target.map_err(|error| invalid(&error))?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_url_gets_a_canonical_origin_and_keeps_its_target() {
+        for (url, canonical) in [
+            ("https://A.test.:443/@a%2fb/../c?x=%20", "https://a.test/@a%2fb/../c?x=%20"),
+            ("http://a.test:443", "http://a.test:443/"),
+            ("http://[2001:DB8::1]?q", "http://[2001:db8::1]/?q"),
+        ] {
+            assert_eq!(Request::new(Method::GET, url).unwrap().url(), canonical);
+        }
+        for url in ["/path", "a.test", "ftp://a.test/", "https://user@a.test/", "https://a.test:0/"]
+        {
+            assert!(Request::new(Method::GET, url).is_err(), "{url}");
+        }
+    }
+
+    #[test]
+    fn the_host_header_follows_the_url() {
+        let mut request = Request::new(Method::GET, "https://a.test/").unwrap();
+        request.set_url("https://b.test:8443/").unwrap();
+        assert_eq!(request.headers[HOST], "b.test:8443");
+    }
+}

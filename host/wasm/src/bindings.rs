@@ -1,0 +1,22 @@
+//! The host's side of `wit/handler.wit`.
+
+wasmtime::component::bindgen!({
+    path: "wit",
+    world: "handler",
+    // Only what can wait is async: any other call is several times cheaper without.
+    imports: {
+        "outbound:handler/http.[method]body.read": async | trappable,
+        "outbound:handler/http.[method]writer.write": async | trappable,
+        "outbound:handler/http.[static]writer.finish": async | trappable,
+        "outbound:handler/http.[method]request.peek": async | trappable,
+        "outbound:handler/http.[method]response.peek": async | trappable,
+        "outbound:handler/http.[static]pending-response.wait": async | trappable,
+        "outbound:handler/http.forward": async | trappable,
+        "outbound:handler/http.fetch": async | trappable,
+        default: trappable,
+    },
+    exports: { default: async },
+    with: { "outbound:handler/patterns.pattern-set": crate::imports::Patterns },
+});
+
+pub(crate) use outbound::handler::{http, invocation, patterns, policy, secrets};

@@ -1,0 +1,56 @@
+//! The `invocation` and `policy` interfaces.
+
+use wasmtime::Result;
+use wasmtime::component::Resource;
+
+use super::Reply;
+use crate::bindings::{invocation, policy};
+use crate::caller::{Caller, Level};
+use crate::state::State;
+
+type Handle = Resource<invocation::Context>;
+
+impl State {
+    fn caller_of(&mut self, context: &Handle) -> Result<&dyn Caller> {
+        self.handles.get(context)?;
+        Ok(&**self.caller()?)
+    }
+}
+
+impl invocation::HostContext for State {
+    fn container_id(&mut self, handle: Handle) -> Result<String> {
+        Ok(self.caller_of(&handle)?.container_id())
+    }
+
+    fn request_id(&mut self, handle: Handle) -> Result<String> {
+        Ok(self.caller_of(&handle)?.request_id())
+    }
+
+    fn params(&mut self, handle: Handle) -> Result<String> {
+        Ok(self.caller_of(&handle)?.rule().params.clone())
+    }
+
+    fn params_id(&mut self, handle: Handle) -> Result<u64> {
+        Ok(self.caller_of(&handle)?.rule().id)
+    }
+
+    fn drop(&mut self, handle: Handle) -> Result<()> {
+        self.handles.release(handle);
+        Ok(())
+    }
+}
+
+impl invocation::Host for State {
+    fn log(&mut self, level: String, message: String) -> Result<()> {
+        self.log_output();
+        State::log(self, Level::named(&level), &message);
+        Ok(())
+    }
+}
+
+impl policy::Host for State {
+    fn set_outbound_handler(&mut self, name: String) -> Reply<()> {
+        let switched = self.caller()?.switch_to(&name);
+        self.reply(switched)
+    }
+}

@@ -1,0 +1,40 @@
+use outbound_message::Code;
+use wasmtime::Result;
+use wasmtime::component::Resource;
+
+use super::response::parse_status;
+use super::{Reply, headers};
+use crate::bindings::http;
+use crate::state::{State, clipped};
+
+type Handle = Resource<http::Denial>;
+
+impl http::HostDenial for State {
+    fn new(&mut self, code: String, message: String) -> Result<Handle> {
+        let mut denial = Code::Denied.because(clipped(&message));
+        // The code goes into a header, so any other keeps the general one.
+        let allowed = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_' | b'.');
+        if (1..=64).contains(&code.len()) && code.bytes().all(allowed) {
+            denial.code = code.into();
+        }
+        self.handles.insert(denial)
+    }
+
+    fn set_status(&mut self, handle: Handle, status: u16) -> Reply<()> {
+        let denial = self.handles.get(&handle)?;
+        let result = parse_status(status, 400).map(|status| denial.status = status);
+        self.reply(result)
+    }
+
+    fn set_header(&mut self, handle: Handle, name: String, value: Vec<u8>) -> Reply<()> {
+        self.budget.spend_for_call(headers::cost(&name, &value))?;
+        let denial = self.handles.get(&handle)?;
+        let result = headers::parse(&name, value).map(|header| denial.headers.push(header));
+        self.reply(result)
+    }
+
+    fn drop(&mut self, handle: Handle) -> Result<()> {
+        self.handles.release(handle);
+        Ok(())
+    }
+}

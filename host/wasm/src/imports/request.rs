@@ -1,0 +1,131 @@
+use ::http::Method;
+use outbound_message::{Problem, Request};
+use outbound_policy::{Applies, PathPattern};
+use wasmtime::Result;
+use wasmtime::component::Resource;
+
+use super::headers::{self, Write};
+use super::{Reader, Reply, body, invalid};
+use crate::bindings::http;
+use crate::state::State;
+
+type Handle = Resource<http::Request>;
+
+impl http::HostRequest for State {
+    fn create(&mut self, method: String, url: String) -> Reply<Handle> {
+        self.budget.spend_for_call(method.len() + url.len())?;
+        match parse_method(&method).and_then(|method| Request::new(method, &url)) {
+            Ok(request) => self.handles.insert(request).map(Ok),
+            Err(problem) => self.reply(Err(problem)),
+        }
+    }
+
+    fn method(&mut self, handle: Handle) -> Result<String> {
+        Ok(self.handles.get(&handle)?.method.as_str().to_owned())
+    }
+
+    fn set_method(&mut self, handle: Handle, method: String) -> Reply<()> {
+        self.budget.spend_for_call(method.len())?;
+        let request = self.handles.get(&handle)?;
+        let result = parse_method(&method).map(|method| request.method = method);
+        self.reply(result)
+    }
+
+    fn url(&mut self, handle: Handle) -> Result<String> {
+        Ok(self.handles.get(&handle)?.url())
+    }
+
+    fn set_url(&mut self, handle: Handle, url: String) -> Reply<()> {
+        self.budget.spend_for_call(url.len())?;
+        let result = self.handles.get(&handle)?.set_url(&url);
+        self.reply(result)
+    }
+
+    fn scheme(&mut self, handle: Handle) -> Result<String> {
+        Ok(self.handles.get(&handle)?.origin.scheme().as_str().to_owned())
+    }
+
+    fn host(&mut self, handle: Handle) -> Result<String> {
+        Ok(self.handles.get(&handle)?.origin.destination.host.to_string())
+    }
+
+    fn port(&mut self, handle: Handle) -> Result<u16> {
+        Ok(self.handles.get(&handle)?.origin.destination.port)
+    }
+
+    fn path(&mut self, handle: Handle) -> Result<String> {
+        Ok(self.handles.get(&handle)?.target.path().to_owned())
+    }
+
+    fn query(&mut self, handle: Handle) -> Result<Option<String>> {
+        Ok(self.handles.get(&handle)?.target.query().map(str::to_owned))
+    }
+
+    fn path_within(&mut self, handle: Handle, prefix: String) -> Result<bool> {
+        let path = self.handles.get(&handle)?.target.path();
+        Ok(prefix.parse::<PathPattern>().is_ok_and(|prefix| prefix.covers(path) == Applies::Yes))
+    }
+
+    fn upgrade(&mut self, handle: Handle) -> Result<Option<String>> {
+        Ok(self.handles.get(&handle)?.websocket.then(|| "websocket".to_owned()))
+    }
+
+    fn headers(&mut self, handle: Handle) -> Result<http::Headers> {
+        Ok(headers::list(&self.handles.get(&handle)?.headers))
+    }
+
+    fn header(&mut self, handle: Handle, name: String) -> Result<Vec<Vec<u8>>> {
+        Ok(headers::values(&self.handles.get(&handle)?.headers, &name))
+    }
+
+    fn set_header(&mut self, handle: Handle, name: String, value: Vec<u8>) -> Reply<()> {
+        self.write_header(&handle, |request| &mut request.headers, Write::Set, &name, value)
+    }
+
+    fn append_header(&mut self, handle: Handle, name: String, value: Vec<u8>) -> Reply<()> {
+        self.write_header(&handle, |request| &mut request.headers, Write::Append, &name, value)
+    }
+
+    fn remove_header(&mut self, handle: Handle, name: String) -> Result<()> {
+        headers::remove(&mut self.handles.get(&handle)?.headers, &name);
+        Ok(())
+    }
+
+    async fn peek(&mut self, handle: Handle, limit: u32) -> Reply<http::Prefix> {
+        let request = self.handles.get(&handle)?;
+        let prefix =
+            body::peek(&request.headers, &mut request.body, limit, &self.signals, &mut self.budget)
+                .await?;
+        self.reply(prefix)
+    }
+
+    fn take_body(&mut self, handle: Handle) -> Result<Option<Resource<http::Body>>> {
+        let request = self.handles.get(&handle)?;
+        let Some(reader) = Reader::take(&mut request.headers, &mut request.body) else {
+            return Ok(None);
+        };
+        self.call.original.take_if(|original| *original == handle.rep());
+        self.handles.insert(reader).map(Some)
+    }
+
+    fn set_body(&mut self, handle: Handle, body: Resource<http::Body>) -> Result<()> {
+        let reader = self.handles.take(body)?;
+        let request = self.handles.get(&handle)?;
+        reader.put(&mut request.headers, &mut request.body);
+        Ok(())
+    }
+
+    fn drop(&mut self, handle: Handle) -> Result<()> {
+        let is_original =
+            self.call.original.take_if(|original| *original == handle.rep()).is_some();
+        let request = self.handles.release(handle);
+        if is_original {
+            self.call.abandoned = request;
+        }
+        Ok(())
+    }
+}
+
+fn parse_method(text: &str) -> Result<Method, Problem> {
+    text.parse().map_err(|_| invalid(format_args!("{text:.100?} is not a method")))
+}

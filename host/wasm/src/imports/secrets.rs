@@ -1,0 +1,74 @@
+use ::http::header::CONTENT_LENGTH;
+use outbound_message::{Injection, Problem, SecretUse};
+use wasmtime::component::Resource;
+use wasmtime::ensure;
+
+use super::{Reply, headers, invalid};
+use crate::bindings::{http, secrets};
+use crate::state::State;
+
+/// Each makes the host copy a value, which no handler's budget covers.
+const MAX_INJECTIONS: usize = 32;
+
+type Handle = Resource<http::Request>;
+
+impl secrets::Host for State {
+    fn inject_header(
+        &mut self,
+        request: Handle,
+        secret: String,
+        header: String,
+        prefix: String,
+    ) -> Reply<()> {
+        self.budget.spend_for_call(headers::cost(&header, prefix.as_bytes()))?;
+        let usage = headers::parse(&header, prefix.into_bytes()).and_then(|(name, prefix)| {
+            match name == CONTENT_LENGTH {
+                true => Err(invalid("a secret cannot be the content-length")),
+                false => Ok(SecretUse::Header { name, prefix }),
+            }
+        });
+        self.inject(&request, secret, usage)
+    }
+
+    fn inject_basic(&mut self, request: Handle, secret: String, user: String) -> Reply<()> {
+        self.budget.spend_for_call(headers::cost(&user, &[]))?;
+        let usage = match user.contains(':') {
+            true => Err(invalid("the user of Basic credentials cannot contain a colon")),
+            false => Ok(SecretUse::Basic { user }),
+        };
+        self.inject(&request, secret, usage)
+    }
+
+    fn inject_query(&mut self, request: Handle, secret: String, key: String) -> Reply<()> {
+        self.budget.spend_for_call(headers::cost(&key, &[]))?;
+        let usage = if key.is_empty() {
+            Err(invalid("the query key is empty"))
+        } else {
+            Ok(SecretUse::Query { key })
+        };
+        self.inject(&request, secret, usage)
+    }
+
+    fn reveal(&mut self, secret: String) -> Reply<Vec<u8>> {
+        let value = self.caller()?.reveal(&secret);
+        self.reply(value)
+    }
+}
+
+impl State {
+    fn inject(
+        &mut self,
+        request: &Handle,
+        secret: String,
+        usage: Result<SecretUse, Problem>,
+    ) -> Reply<()> {
+        let usage = self.caller()?.may_inject(&secret).and(usage);
+        let injections = &mut self.handles.get(request)?.injections;
+        ensure!(
+            injections.len() < MAX_INJECTIONS,
+            "a request can carry at most {MAX_INJECTIONS} secrets"
+        );
+        let result = usage.map(|usage| injections.push(Injection { secret, usage }));
+        self.reply(result)
+    }
+}

@@ -1,0 +1,154 @@
+//! One instance of a handler, and one call of it.
+
+use std::sync::Arc;
+
+use outbound_message::{Code, Problem, Request};
+use outbound_policy::config::Limits;
+use wasmtime::component::{self, Resource};
+use wasmtime::{Result, Store, UpdateDeadline, bail};
+
+use crate::bindings::{Handler, http};
+use crate::caller::{Caller, Level, Outcome};
+use crate::memory::OutOfMemory;
+use crate::meter::Signals;
+use crate::runtime::Module;
+use crate::state::{State, clipped};
+
+pub(crate) struct Instance {
+    store: Store<State>,
+    exports: Handler,
+    /// The room that it had in its memory budget when new.
+    first_room: usize,
+}
+
+/// How a call ended, if it did not trap. There is no outcome if its response has already left.
+pub(crate) type Returned = Result<Option<Outcome>, Problem>;
+
+impl Instance {
+    pub(crate) async fn new(
+        module: &Module,
+        limits: Limits,
+        signals: Signals,
+    ) -> Result<Box<Self>> {
+        let (mut store, instance) = start(module, limits, signals).await?;
+        let exports = Handler::new(&mut store, &instance)?;
+        Ok(Box::new(Self { first_room: store.data().budget.room(), store, exports }))
+    }
+
+    pub(crate) fn signals(&self) -> &Signals {
+        &self.store.data().signals
+    }
+
+    /// After an error the instance must be dropped.
+    pub(crate) async fn handle(
+        &mut self,
+        request: Request,
+        caller: Arc<dyn Caller>,
+    ) -> Result<Returned> {
+        let state = self.store.data_mut();
+        state.begin_call(caller);
+        let request = state.handles.insert(request)?;
+        state.call.original = Some(request.rep());
+        let context = state.handles.insert(())?;
+        self.store.set_epoch_deadline(1);
+        let result = self.exports.call_handle(&mut self.store, request, context).await;
+        let state = self.store.data_mut();
+        let returned = result.and_then(|result| interpret(state, result));
+        state.end_call();
+        returned
+    }
+
+    /// Whether it should be replaced. One that leaks is retired before some later request, through
+    /// no fault of its own, meets the limit.
+    pub(crate) fn is_worn(&self) -> bool {
+        let state = self.store.data();
+        state.handles.is_worn() || state.budget.room() < self.first_room / 2
+    }
+}
+
+/// Starts an instance and has it check each of `params`, if it exports `check-params`. Returns the
+/// first that it refuses, and why.
+pub(crate) async fn check(
+    module: &Module,
+    limits: Limits,
+    signals: Signals,
+    params: &[&str],
+) -> Result<Option<(usize, String)>> {
+    let (mut store, instance) = start(module, limits, signals.clone()).await?;
+    Handler::new(&mut store, &instance)?;
+    let Some(check) = instance.get_func(&mut store, "check-params") else {
+        return Ok(None);
+    };
+    let check = check.typed::<(&str,), (Result<(), String>,)>(&store)?;
+    for (index, params) in params.iter().enumerate() {
+        if let (Err(why),) = check.call_async(&mut store, (params,)).await? {
+            return Ok(Some((index, clipped(&why).to_owned())));
+        }
+        signals.progress();
+    }
+    Ok(None)
+}
+
+/// What the workload is told of a trap. The rest is for the operator.
+pub(crate) fn describe_trap(trap: &wasmtime::Error, limits: Limits) -> Problem {
+    match trap.is::<OutOfMemory>() {
+        true => Code::HandlerMemory.because(format_args!(
+            "used up its {} MiB of memory (limits.handlerMemoryMb)",
+            limits.handler_memory_mb
+        )),
+        false => Code::HandlerTrap.because("crashed"),
+    }
+}
+
+async fn start(
+    module: &Module,
+    limits: Limits,
+    signals: Signals,
+) -> Result<(Store<State>, component::Instance)> {
+    let memory_limit = (limits.handler_memory_mb.get() as usize).saturating_mul(1 << 20);
+    let mut store = Store::new(module.0.pre.engine(), State::new(memory_limit, signals));
+    store.limiter(|state| &mut state.budget);
+    // Bounds what one import's arguments make the host copy.
+    store.set_hostcall_fuel(memory_limit);
+    // Tokio's own yield lets the thread look at its sockets before the handler goes on.
+    store.epoch_deadline_callback(|_| {
+        Ok(UpdateDeadline::YieldCustom(1, Box::pin(tokio::task::yield_now())))
+    });
+    store.set_epoch_deadline(1);
+    let instance = module.0.pre.instance_pre().instantiate_async(&mut store).await?;
+    Ok((store, instance))
+}
+
+fn interpret(state: &mut State, result: Result<http::Action, http::Error>) -> Result<Returned> {
+    let outcome = match (result, state.call.responded) {
+        (Ok(http::Action::Done), true) => {
+            return Ok(Ok(state.signals.take_response().map(Outcome::Respond)));
+        }
+        (Ok(http::Action::Done), false) => bail!("`done` was returned without a call of `respond`"),
+        (Ok(_), true) => bail!("after a call of `respond`, only `done` can be returned"),
+        (Err(error), true) => {
+            state.log(
+                Level::Warn,
+                &format!("failed after responding: {}: {}", error.code, error.message),
+            );
+            return Ok(Ok(state.signals.take_response().map(Outcome::Respond)));
+        }
+        (Err(error), false) => return Ok(Err(state.problem_from(error))),
+        (Ok(http::Action::Forward(request)), false) => match state.claim_forward() {
+            Ok(()) => Outcome::Forward(state.take_request(request)?),
+            Err(problem) => return Ok(Err(problem)),
+        },
+        (Ok(http::Action::Respond(response)), false) => {
+            Outcome::Respond(state.handles.take(response)?)
+        }
+        (Ok(http::Action::Deny(denial)), false) => {
+            let held = state
+                .call
+                .original
+                .and_then(|rep| state.handles.release(Resource::<http::Request>::new_own(rep)));
+            let request = held.or(state.call.abandoned.take()).filter(|_| !state.call.forwarded);
+            Outcome::Deny(state.handles.take(denial)?, request)
+        }
+    };
+    Ok(Ok(Some(outcome)))
+}

@@ -1,0 +1,135 @@
+//! Holds a running handler to its limits on CPU time and on waiting.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use outbound_message::{Code, Problem, Response};
+use outbound_policy::config::Limits;
+use parking_lot::Mutex;
+use rustix::time::{ClockId, clock_gettime};
+use tokio::time::Sleep;
+
+use crate::ticker::Ticker;
+
+/// How the imports of an instance tell its driver what is going on.
+#[derive(Clone, Default)]
+pub(crate) struct Signals(Arc<Mutex<Flags>>);
+
+#[derive(Default)]
+struct Flags {
+    /// A chunk of a stream has passed since the meter last looked.
+    progressed: bool,
+    /// Waits that are up to a peer.
+    network_waits: usize,
+    /// What `respond` was given.
+    response: Option<Response>,
+}
+
+impl Signals {
+    /// Tells this instance from every other that is alive.
+    pub(crate) fn id(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
+    }
+
+    /// Starts the limits anew, so that a stream has no total deadline.
+    pub(crate) fn progress(&self) {
+        self.0.lock().progressed = true;
+    }
+
+    /// Stops the clock for as long as the guard lives.
+    pub(crate) fn network_wait(&self) -> NetworkWait {
+        self.0.lock().network_waits += 1;
+        NetworkWait(self.clone())
+    }
+
+    pub(crate) fn respond(&self, response: Response) {
+        self.0.lock().response = Some(response);
+    }
+
+    pub(crate) fn take_response(&self) -> Option<Response> {
+        self.0.lock().response.take()
+    }
+}
+
+pub(crate) struct NetworkWait(Signals);
+
+impl Drop for NetworkWait {
+    fn drop(&mut self) {
+        self.0.0.lock().network_waits -= 1;
+    }
+}
+
+/// The account of one call.
+pub(crate) struct Meter {
+    limits: Limits,
+    pub(crate) signals: Signals,
+    /// None until the first poll has returned.
+    cpu_used: Option<Duration>,
+    wait_ends: Option<Pin<Box<Sleep>>>,
+    /// The client is reading a response that the handler writes, and can hang up if it tires.
+    pub(crate) streaming: bool,
+}
+
+impl Meter {
+    pub(crate) fn new(limits: Limits, signals: Signals) -> Self {
+        Self { limits, signals, cpu_used: None, wait_ends: None, streaming: false }
+    }
+
+    pub(crate) fn wait_limit(&self) -> Duration {
+        Duration::from_secs(self.limits.handler_wait_seconds.get().into())
+    }
+
+    /// Polls a call of the handler. After an error the call must be dropped, and its instance too.
+    ///
+    /// The handler yields on every tick, so each poll is short. Most calls end within their first,
+    /// which therefore goes unmeasured: reading a thread's clock is a system call.
+    pub(crate) fn poll<F: Future + ?Sized>(
+        &mut self,
+        ticker: &Ticker,
+        call: Pin<&mut F>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<F::Output, Problem>> {
+        ticker.wake();
+        let started = self.cpu_used.map(|_| thread_time());
+        if let Poll::Ready(output) = call.poll(cx) {
+            return Poll::Ready(Ok(output));
+        }
+        let cpu_used = self.cpu_used.get_or_insert_default();
+        *cpu_used +=
+            started.map_or(Duration::ZERO, |started| thread_time().saturating_sub(started));
+
+        let (progressed, on_network) = {
+            let mut flags = self.signals.0.lock();
+            (std::mem::take(&mut flags.progressed), flags.network_waits > 0)
+        };
+        let cpu_limit = self.limits.handler_cpu_ms;
+        if progressed {
+            (*cpu_used, self.wait_ends) = (Duration::ZERO, None);
+        } else if cpu_used.as_millis() >= cpu_limit.get().into() {
+            let message = format!("used up its {cpu_limit} ms of CPU time (limits.handlerCpuMs)");
+            return Poll::Ready(Err(Code::HandlerCpu.because(message)));
+        }
+        if on_network || self.streaming {
+            self.wait_ends = None;
+            return Poll::Pending;
+        }
+        let limit = self.wait_limit();
+        self.wait_ends
+            .get_or_insert_with(|| Box::pin(tokio::time::sleep(limit)))
+            .as_mut()
+            .poll(cx)
+            .map(|()| {
+                let message = format!(
+                    "made no progress for {} s (limits.handlerWaitSeconds)",
+                    limit.as_secs()
+                );
+                Err(Code::HandlerTimeout.because(message))
+            })
+    }
+}
+
+fn thread_time() -> Duration {
+    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
+}

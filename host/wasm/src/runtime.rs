@@ -1,0 +1,119 @@
+//! Compiles and links handlers.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use aws_lc_rs::digest::{SHA256, digest};
+use wasmtime::component::{Component, HasSelf, Linker};
+use wasmtime::{Config, Engine};
+
+use crate::bindings::{Handler, HandlerPre};
+use crate::cache::Cache;
+use crate::state::State;
+use crate::ticker::Ticker;
+
+/// The compiler and the imports, shared by all containers.
+pub struct Runtime {
+    linker: Linker<State>,
+    ticker: Arc<Ticker>,
+    cache: Option<Cache>,
+}
+
+/// One version of a handler's code, ready to be instantiated.
+#[derive(Clone)]
+pub struct Module(pub(crate) Arc<Linked>);
+
+pub(crate) struct Linked {
+    pub(crate) pre: HandlerPre<State>,
+    pub(crate) ticker: Arc<Ticker>,
+}
+
+/// Why some bytes are not a handler, and what to do about it.
+#[derive(Debug, thiserror::Error)]
+pub enum LoadError {
+    #[error("this is not WebAssembly; give the .wasm file that the handler's build wrote")]
+    NotWasm,
+    #[error("this WebAssembly is damaged or cut short ({0}); build or copy it again")]
+    Damaged(String),
+    #[error(
+        "this module is not built for the `outbound:handler` world ({0}); build it with the SDK"
+    )]
+    NotComponent(String),
+    #[error(
+        "this component needs something that the host lacks ({0}); build it against this release's handler.wit"
+    )]
+    Import(String),
+    #[error(
+        "this component does not export `handle` of the `outbound:handler` world ({0}); build it with the SDK"
+    )]
+    Export(String),
+}
+
+impl Runtime {
+    /// Compiled code is kept in `cache`, which nobody but the host's user may be able to write.
+    pub fn new(cache: Option<&Path>) -> std::io::Result<Self> {
+        let build = || {
+            let mut config = Config::new();
+            config.epoch_interruption(true);
+            let engine = Engine::new(&config)?;
+            let mut linker = Linker::new(&engine);
+            Handler::add_to_linker::<_, HasSelf<_>>(&mut linker, |state| state)?;
+            wasmtime_wasi::p2::add_to_linker_async(&mut linker)?;
+            wasmtime_wasi_http::p2::add_only_http_to_linker_async(&mut linker)?;
+            wasmtime::error::Ok(linker)
+        };
+        let linker = build().map_err(std::io::Error::other)?;
+        Ok(Self {
+            ticker: Arc::new(Ticker::start(linker.engine())?),
+            cache: cache.map(|directory| Cache::new(directory, linker.engine())),
+            linker,
+        })
+    }
+
+    /// Takes a component, or a core module that carries the world's type section. Unless the cache
+    /// has it, this compiles, which can take seconds.
+    pub fn load(&self, wasm: &[u8]) -> Result<Module, LoadError> {
+        let version: String =
+            digest(&SHA256, wasm).as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
+        let cached =
+            self.cache.as_ref().and_then(|cache| cache.get(self.linker.engine(), &version));
+        let is_new = cached.is_none();
+        let component = cached.map_or_else(|| self.compile(wasm), Ok)?;
+        let pre = self
+            .linker
+            .instantiate_pre(&component)
+            .map_err(|error| LoadError::Import(one_line(error)))?;
+        let pre = HandlerPre::new(pre).map_err(|error| LoadError::Export(one_line(error)))?;
+        if let Some(cache) = self.cache.as_ref().filter(|_| is_new) {
+            // Without the entry the next start is slower, and no more.
+            let _ = cache.put(&version, &component);
+        }
+        Ok(Module(Arc::new(Linked { pre, ticker: self.ticker.clone() })))
+    }
+
+    fn compile(&self, wasm: &[u8]) -> Result<Component, LoadError> {
+        let engine = self.linker.engine();
+        let damaged = |error| LoadError::Damaged(one_line(error));
+        match wasm {
+            [0, b'a', b's', b'm', 1, 0, 0, 0, ..] => {
+                wasmtime::Module::validate(engine, wasm).map_err(damaged)?;
+                let encoded = wit_component::ComponentEncoder::default()
+                    .module(wasm)
+                    .and_then(|mut encoder| encoder.encode());
+                Component::from_binary(
+                    engine,
+                    &encoded
+                        .map_err(|error| LoadError::NotComponent(one_line(error.root_cause())))?,
+                )
+            }
+            [0, b'a', b's', b'm', ..] => Component::from_binary(engine, wasm),
+            _ => return Err(LoadError::NotWasm),
+        }
+        .map_err(damaged)
+    }
+}
+
+/// An error with its causes.
+fn one_line(error: impl std::fmt::Display) -> String {
+    format!("{error:#}").split_whitespace().collect::<Vec<_>>().join(" ")
+}

@@ -1,0 +1,45 @@
+//! Interrupts running handlers at short intervals, and sleeps while there are none.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::thread::{self, Thread};
+use std::time::Duration;
+
+use wasmtime::Engine;
+
+/// The longest that a busy handler keeps other work off its thread.
+const TICK: Duration = Duration::from_millis(2);
+/// Even at rest the epoch moves, so a lost wake-up delays an interruption and cannot cancel it.
+const RESTING_TICK: Duration = Duration::from_secs(1);
+/// Ticks without a handler after which the thread rests.
+const IDLE_TICKS: u8 = 50;
+
+pub(crate) struct Ticker {
+    /// Ticks since a handler last ran.
+    idle: Arc<AtomicU8>,
+    thread: Thread,
+}
+
+impl Ticker {
+    /// The thread ends after the engine is dropped.
+    pub(crate) fn start(engine: &Engine) -> io::Result<Self> {
+        let idle = Arc::new(AtomicU8::new(IDLE_TICKS));
+        let (engine, ticks) = (engine.weak(), idle.clone());
+        let thread = thread::Builder::new().name("ticker".into()).spawn(move || {
+            while engine.upgrade().map(|engine| engine.increment_epoch()).is_some() {
+                let counted = ticks
+                    .fetch_update(Relaxed, Relaxed, |idle| (idle < IDLE_TICKS).then_some(idle + 1));
+                thread::park_timeout(if counted.is_ok() { TICK } else { RESTING_TICK });
+            }
+        })?;
+        Ok(Self { idle, thread: thread.thread().clone() })
+    }
+
+    /// Called before a handler runs or resumes.
+    pub(crate) fn wake(&self) {
+        if self.idle.load(Relaxed) != 0 && self.idle.swap(0, Relaxed) == IDLE_TICKS {
+            self.thread.unpark();
+        }
+    }
+}

@@ -1,0 +1,202 @@
+//! WASI 0.2 for the runtimes of other languages: clocks, randomness and output, and nothing that
+//! leads anywhere except `wasi:http`, which is `fetch` by another name.
+
+use std::io;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use http_body_util::BodyExt;
+use outbound_message::{Body, Code, Problem, Request, Response};
+use parking_lot::Mutex;
+use tokio::io::AsyncWrite;
+use wasmtime::component::ResourceTable;
+use wasmtime_wasi::cli::{IsTerminal, StdoutStream};
+use wasmtime_wasi::p2::{OutputStream, Pollable, StreamResult};
+use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
+use wasmtime_wasi_http::{
+    Error, RequestOptions, WasiBody, WasiHttpCtx, WasiHttpCtxView, WasiHttpHooks, WasiHttpView,
+};
+
+use crate::caller::Caller;
+use crate::meter::Signals;
+use crate::state::State;
+
+/// WASI's objects are outside the memory budget, so their number and size are bounded instead.
+const MAX_OBJECTS: usize = 1024;
+const MAX_OBJECT_SIZE: usize = 64 * 1024;
+
+pub(crate) struct Wasi {
+    context: WasiCtx,
+    http: WasiHttpCtx,
+    table: ResourceTable,
+    fetcher: Fetcher,
+    output: Output,
+}
+
+impl Wasi {
+    pub(crate) fn new(signals: Signals) -> Self {
+        let output = Output::default();
+        let mut context = WasiCtx::builder();
+        context
+            .stdout(output.clone())
+            .stderr(output.clone())
+            .max_random_size(MAX_OBJECT_SIZE as u64);
+        context.allow_tcp(false).allow_udp(false).allow_ip_name_lookup(false);
+        let mut http = WasiHttpCtx::new();
+        http.set_field_size_limit(MAX_OBJECT_SIZE);
+        let mut table = ResourceTable::new();
+        table.set_max_capacity(MAX_OBJECTS);
+        Self {
+            context: context.build(),
+            http,
+            table,
+            fetcher: Fetcher { caller: None, signals },
+            output,
+        }
+    }
+
+    pub(crate) fn set_caller(&mut self, caller: Option<Arc<dyn Caller>>) {
+        self.fetcher.caller = caller;
+    }
+
+    pub(crate) fn take_output(&self) -> Vec<u8> {
+        std::mem::take(&mut self.output.0.lock())
+    }
+}
+
+impl WasiView for State {
+    fn ctx(&mut self) -> WasiCtxView<'_> {
+        WasiCtxView { ctx: &mut self.wasi.context, table: &mut self.wasi.table }
+    }
+}
+
+impl WasiHttpView for State {
+    fn http(&mut self) -> WasiHttpCtxView<'_> {
+        WasiHttpCtxView {
+            ctx: &mut self.wasi.http,
+            table: &mut self.wasi.table,
+            hooks: &mut self.wasi.fetcher,
+        }
+    }
+}
+
+struct Fetcher {
+    caller: Option<Arc<dyn Caller>>,
+    signals: Signals,
+}
+
+type Completion = Box<dyn Future<Output = Result<(), Error>> + Send>;
+
+impl WasiHttpHooks for Fetcher {
+    fn send_request(
+        &mut self,
+        request: http::Request<WasiBody>,
+        _: Option<RequestOptions>,
+        _: Completion,
+    ) -> Box<dyn Future<Output = Result<(http::Response<WasiBody>, Completion), Error>> + Send>
+    {
+        let (caller, waiting) = (self.caller.clone(), self.signals.network_wait());
+        Box::new(async move {
+            let response = fetch(caller.ok_or(Error::HttpRequestDenied)?, request).await.map_err(
+                |problem| match problem.kind {
+                    kind if kind.is_denial() => Error::HttpRequestDenied,
+                    Code::Timeout => Error::ConnectionTimeout,
+                    Code::Unreachable => Error::DestinationUnavailable,
+                    _ => Error::InternalError(Some(problem.to_string())),
+                },
+            )?;
+            drop(waiting);
+            let response =
+                response.map(|body| body.map_err(|_| Error::HttpResponseIncomplete).boxed_unsync());
+            Ok((response, Box::new(async { Ok(()) }) as Completion))
+        })
+    }
+
+    fn set_host_header(&mut self) -> bool {
+        false
+    }
+
+    fn p2_outgoing_body_chunk_size(&mut self) -> usize {
+        MAX_OBJECT_SIZE
+    }
+}
+
+async fn fetch(
+    caller: Arc<dyn Caller>,
+    request: http::Request<WasiBody>,
+) -> Result<Response, Problem> {
+    let (head, body) = request.into_parts();
+    let mut request = Request::new(head.method, &head.uri.to_string())?;
+    request.headers.extend(head.headers);
+    request.body = Body::stream(body);
+    caller.fetch(request).await
+}
+
+/// Standard output and error, kept until the call ends. What does not fit is dropped.
+#[derive(Clone, Default)]
+struct Output(Arc<Mutex<Vec<u8>>>);
+
+impl Output {
+    fn append(&self, bytes: &[u8]) {
+        let mut kept = self.0.lock();
+        let room = MAX_OBJECT_SIZE - kept.len();
+        kept.extend_from_slice(&bytes[..bytes.len().min(room)]);
+    }
+}
+
+impl IsTerminal for Output {
+    fn is_terminal(&self) -> bool {
+        false
+    }
+}
+
+impl StdoutStream for Output {
+    fn async_stream(&self) -> Box<dyn AsyncWrite + Send + Sync> {
+        Box::new(self.clone())
+    }
+
+    fn p2_stream(&self) -> Box<dyn OutputStream> {
+        Box::new(self.clone())
+    }
+}
+
+impl OutputStream for Output {
+    fn write(&mut self, bytes: Bytes) -> StreamResult<()> {
+        self.append(&bytes);
+        Ok(())
+    }
+
+    fn flush(&mut self) -> StreamResult<()> {
+        Ok(())
+    }
+
+    fn check_write(&mut self) -> StreamResult<usize> {
+        Ok(MAX_OBJECT_SIZE)
+    }
+}
+
+#[wasmtime_wasi::async_trait]
+impl Pollable for Output {
+    async fn ready(&mut self) {}
+}
+
+impl AsyncWrite for Output {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        _: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        self.append(bytes);
+        Poll::Ready(Ok(bytes.len()))
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+}
