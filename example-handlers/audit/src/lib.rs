@@ -1,0 +1,26 @@
+//! An example of a guard of your own: it labels each request with its container, and logs the
+//! status of the response.
+
+use outbound_sdk::{Action, Context, Handler, Request, Result, log};
+
+#[derive(serde::Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Audit {
+    /// The header for the label.
+    header: Option<String>,
+}
+
+impl Handler for Audit {
+    fn handle(&self, mut request: Request, context: &Context) -> Result<Action> {
+        request.set_header(
+            self.header.as_deref().unwrap_or("x-container-id"),
+            context.container_id(),
+        )?;
+        let summary = format!("{} {}{}", request.method(), request.host(), request.path());
+        let response = request.forward()?;
+        log::info(format_args!("{summary} {}", response.status()));
+        Ok(response.into())
+    }
+}
+
+outbound_sdk::export!(Audit);
