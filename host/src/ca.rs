@@ -1,0 +1,183 @@
+//! A container's own certificate authority. Its key never leaves this process.
+
+use std::sync::Arc;
+
+use dashmap::DashMap;
+use outbound_policy::Host;
+use rcgen::{
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
+    Issuer, KeyPair, KeyUsagePurpose, SanType,
+};
+use rustls::ServerConfig;
+use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
+use rustls::server::{ServerSessionMemoryCache, StoresServerSessions};
+use rustls::sign::{CertifiedKey, SigningKey, SingleCertAndKey};
+use time::{Duration, OffsetDateTime};
+
+use crate::{crypto, random};
+
+/// A client's clock may be behind the host's.
+const BACKDATING: Duration = Duration::days(1);
+const CA_LIFE: Duration = Duration::days(3650);
+/// Well under the longest life that browsers accept.
+const LEAF_LIFE: Duration = Duration::days(30);
+/// A leaf is replaced at this age, so that a client whose clock is ahead still accepts it.
+const LEAF_RENEWAL: Duration = Duration::days(7);
+/// Leaves that are kept. A workload can invent names without end.
+const CACHED_LEAVES: usize = 1024;
+/// The longest common name that X.509 allows.
+const MAX_COMMON_NAME: usize = 64;
+
+pub struct Authority {
+    issuer: Issuer<'static, KeyPair>,
+    pem: String,
+    /// All leaves share one key, so that a new name costs one signature.
+    leaf_key: KeyPair,
+    leaf_signer: Arc<dyn SigningKey>,
+    sessions: Arc<dyn StoresServerSessions>,
+    leaves: DashMap<Host, Leaf>,
+}
+
+struct Leaf {
+    config: Arc<ServerConfig>,
+    issued: OffsetDateTime,
+}
+
+impl Authority {
+    pub fn generate() -> anyhow::Result<Self> {
+        // The name is unique, so that a store which holds several of these can tell them apart.
+        let mut params = base_params(
+            Some(&format!("outbound CA {}", random::hex::<8>())),
+            OffsetDateTime::now_utc(),
+            CA_LIFE,
+        );
+        params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+        params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
+        let (key, leaf_key) = (KeyPair::generate()?, KeyPair::generate()?);
+        Ok(Self {
+            pem: params.self_signed(&key)?.pem(),
+            issuer: Issuer::new(params, key),
+            leaf_signer: rustls::crypto::aws_lc_rs::sign::any_ecdsa_type(
+                &PrivatePkcs8KeyDer::from(leaf_key.serialized_der()).into(),
+            )?,
+            leaf_key,
+            sessions: ServerSessionMemoryCache::new(256),
+            leaves: DashMap::with_shard_amount(4),
+        })
+    }
+
+    /// The certificate for the workload to trust.
+    pub fn pem(&self) -> &str {
+        &self.pem
+    }
+
+    /// The TLS settings with which to pass for `host` at the time `now`.
+    pub fn server_config(
+        &self,
+        host: &Host,
+        now: OffsetDateTime,
+    ) -> anyhow::Result<Arc<ServerConfig>> {
+        let is_fresh = |leaf: &Leaf| (leaf.issued..leaf.issued + LEAF_RENEWAL).contains(&now);
+        if let Some(leaf) = self.leaves.get(host).filter(|leaf| is_fresh(leaf)) {
+            return Ok(leaf.config.clone());
+        }
+        let key = CertifiedKey::new(vec![self.issue(host, now)?], self.leaf_signer.clone());
+        let mut config = crypto::server()
+            .with_no_client_auth()
+            .with_cert_resolver(Arc::new(SingleCertAndKey::from(key)));
+        config.alpn_protocols = ["h2", "http/1.1", "http/1.0"].map(Vec::from).into();
+        config.session_storage = self.sessions.clone();
+        let config = Arc::new(config);
+        if self.leaves.len() >= CACHED_LEAVES {
+            self.leaves.clear();
+        }
+        self.leaves.insert(host.clone(), Leaf { config: config.clone(), issued: now });
+        Ok(config)
+    }
+
+    fn issue(&self, host: &Host, now: OffsetDateTime) -> anyhow::Result<CertificateDer<'static>> {
+        let mut params =
+            base_params(host.name().filter(|name| name.len() <= MAX_COMMON_NAME), now, LEAF_LIFE);
+        params.subject_alt_names = vec![match host.ip() {
+            Some(ip) => SanType::IpAddress(ip),
+            None => SanType::DnsName(host.to_string().try_into()?),
+        }];
+        // Strict verifiers, such as Python's, want all of these spelled out.
+        params.is_ca = IsCa::ExplicitNoCa;
+        params.use_authority_key_identifier_extension = true;
+        params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+        Ok(params.signed_by(&self.leaf_key, &self.issuer)?.into())
+    }
+}
+
+fn base_params(
+    common_name: Option<&str>,
+    now: OffsetDateTime,
+    life: Duration,
+) -> CertificateParams {
+    let mut params = CertificateParams::default();
+    params.distinguished_name = DistinguishedName::new();
+    params.distinguished_name.push(DnType::OrganizationName, "outbound");
+    if let Some(name) = common_name {
+        params.distinguished_name.push(DnType::CommonName, name);
+    }
+    (params.not_before, params.not_after) = (now - BACKDATING, now + life);
+    // The default is derived from the key, and browsers refuse two certificates with one serial.
+    params.serial_number = Some(random::bytes::<16>().to_vec().into());
+    params
+}
+
+#[cfg(test)]
+mod tests {
+    use rustls::RootCertStore;
+    use rustls::client::danger::ServerCertVerifier;
+    use rustls::pki_types::pem::PemObject;
+    use rustls::pki_types::{ServerName, UnixTime};
+
+    use super::*;
+
+    fn trusts(
+        authority: &Authority,
+        leaf: &CertificateDer<'_>,
+        name: &str,
+        at: OffsetDateTime,
+    ) -> bool {
+        let mut roots = RootCertStore::empty();
+        roots.add(CertificateDer::from_pem_slice(authority.pem().as_bytes()).unwrap()).unwrap();
+        let at = UnixTime::since_unix_epoch((at - OffsetDateTime::UNIX_EPOCH).unsigned_abs());
+        let verifier = crypto::verifier(roots).unwrap();
+        verifier
+            .verify_server_cert(leaf, &[], &ServerName::try_from(name).unwrap(), &[], at)
+            .is_ok()
+    }
+
+    #[test]
+    fn a_leaf_is_good_for_its_host_under_its_own_authority_alone() {
+        let (own, other, now) = (
+            Authority::generate().unwrap(),
+            Authority::generate().unwrap(),
+            OffsetDateTime::now_utc(),
+        );
+        for name in
+            ["a.test", "203.0.113.5", "2001:db8::1", &format!("{0}.{0}.test", "x".repeat(60))]
+        {
+            let leaf = own.issue(&name.parse().unwrap(), now).unwrap();
+            assert!(trusts(&own, &leaf, name, now));
+            assert!(trusts(&own, &leaf, name, now - Duration::hours(12)), "a slow clock");
+            assert!(!trusts(&own, &leaf, "b.test", now));
+            assert!(!trusts(&other, &leaf, name, now));
+        }
+    }
+
+    #[test]
+    fn a_leaf_is_kept_until_it_ages_or_the_clock_steps_back() {
+        let (authority, now) = (Authority::generate().unwrap(), OffsetDateTime::now_utc());
+        let at = |time| authority.server_config(&"a.test".parse().unwrap(), time).unwrap();
+        let first = at(now);
+        assert!(Arc::ptr_eq(&first, &at(now + Duration::days(1))));
+        let renewed = at(now + LEAF_LIFE);
+        assert!(!Arc::ptr_eq(&first, &renewed));
+        assert!(!Arc::ptr_eq(&renewed, &at(now)));
+    }
+}

@@ -1,0 +1,61 @@
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+pub const EXAMPLES: &str = "\
+Examples:
+  outbound run --secret GITHUB_TOKEN --allow '*.npmjs.org' -- npm install
+  outbound run --allow github.com --handler readOnly -- git clone https://github.com/rust-lang/log
+  outbound run --config outbound.toml -- ./agent";
+
+#[derive(clap::Args)]
+pub struct Flags {
+    /// Allow a host, glob or CIDR block, such as example.com or '*.example.com:443'
+    #[arg(long, value_name = "PATTERN", value_delimiter = ',')]
+    pub allow: Vec<String>,
+
+    /// Give the command a placeholder for this variable, and send the value only to HOSTS (a list
+    /// with commas; known for Anthropic's, OpenAI's, GitHub's and npm's usual names)
+    #[arg(long, value_name = "NAME[@HOSTS]")]
+    pub secret: Vec<String>,
+
+    /// The catch-all: allowHosts, noHttp, readOnly, injectSecret, respond, a name from the
+    /// configuration, or a .wasm file
+    #[arg(long, value_name = "NAME|FILE")]
+    pub handler: Option<String>,
+
+    /// The params of --handler, as a JSON object
+    #[arg(long, value_name = "JSON", requires = "handler")]
+    pub params: Option<String>,
+
+    /// A configuration file in TOML
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+
+    /// The container's ID, as handlers see it [default: a random one]
+    #[arg(long)]
+    pub id: Option<String>,
+
+    /// Where to keep compiled handlers; hidden from the command [default: ~/.cache/outbound]
+    #[arg(long, value_name = "DIR")]
+    pub state_dir: Option<PathBuf>,
+
+    /// Also hide this file, directory or socket from the command
+    #[arg(long, value_name = "PATH")]
+    pub hide: Vec<PathBuf>,
+
+    /// Do not hide or protect this path
+    #[arg(long, value_name = "PATH")]
+    pub expose: Vec<PathBuf>,
+
+    /// Print only errors: no handler's log lines, and no summary at exit
+    #[arg(long, short, conflicts_with = "verbose")]
+    pub quiet: bool,
+
+    /// Print a line for each request
+    #[arg(long, short)]
+    pub verbose: bool,
+
+    /// The command and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+    pub command: Vec<OsString>,
+}

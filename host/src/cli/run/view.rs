@@ -1,0 +1,137 @@
+//! Decides what the command may not see and what it may not change.
+
+use std::collections::BTreeMap;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, anyhow};
+use nix::unistd::{AccessFlags, access};
+use outbound_policy::Config;
+
+use super::Flags;
+use super::directories::Directories;
+use super::trust::Trust;
+use crate::log::{self, Level};
+use crate::sandbox::{Cover, View, sockets};
+
+/// Links that are followed in one path, as in the kernel.
+const MAX_LINKS: usize = 40;
+
+/// The files that a later run will trust, and which file each path led to at the start.
+pub struct Watched(Vec<(PathBuf, Option<(u64, u64)>)>);
+
+pub fn plan(
+    flags: &Flags,
+    config: &Config,
+    directories: &Directories,
+    trust: Trust,
+) -> Result<(View, Watched)> {
+    let exposed = existing("--expose", &flags.expose)?;
+    let mut covers = BTreeMap::new();
+    let mut view = View { stage: directories.stage.clone().into(), ..View::default() };
+    let mut watched = Watched(Vec::new());
+    pin_way_to(&directories.stage_as_named, &mut view, MAX_LINKS);
+
+    for (path, cover) in own_files(flags, config) {
+        // What is not a file or a directory, such as a pipe from the shell, has nothing to cover.
+        let real = path.canonicalize().ok().filter(|real| real.is_file() || real.is_dir());
+        if let Some(real) = real.filter(|real| !exposed.contains(real)) {
+            pin_way_to(&path, &mut view, MAX_LINKS);
+            if cover == Cover::ReadOnly {
+                watched.0.push((path.clone(), identity(&path)));
+            }
+            covers.insert(real, cover);
+        }
+    }
+    let sockets = sockets::leading_out().into_iter().filter_map(|path| path.canonicalize().ok());
+    let sockets = sockets.filter(|socket| !exposed.iter().any(|path| socket.starts_with(path)));
+    covers
+        .extend(sockets.chain(existing("--hide", &flags.hide)?).map(|path| (path, Cover::Hidden)));
+    covers.remove(&directories.stage);
+    if covers.contains_key(Path::new("/")) {
+        return Err(anyhow!("the root directory cannot be hidden; name what is inside it"));
+    }
+
+    trust.add_to(&mut view);
+    view.covers.extend(covers.into_iter().map(|(path, cover)| (path.into(), cover)));
+    view.exposed = exposed.into_iter().map(Into::into).collect();
+    Ok((view, watched))
+}
+
+/// What is read-only comes first, so that hiding wins for a file that is both.
+fn own_files(flags: &Flags, config: &Config) -> Vec<(PathBuf, Cover)> {
+    let commands =
+        || config.secrets.values().filter_map(|secret| secret.from_command.as_ref()?.split_first());
+    let read_only = (flags.config.iter().chain(&config.upstream.ca_files).cloned())
+        .chain(config.handlers.values().map(|handler| handler.file.clone()))
+        .chain(
+            commands()
+                .filter(|(program, _)| program.contains('/'))
+                .map(|(program, _)| program.into()),
+        )
+        // The stock handlers are in it.
+        .chain(std::env::current_exe());
+    let hidden = (config.secrets.values().filter_map(|secret| secret.from_file.clone()))
+        .chain(
+            commands()
+                .flat_map(|(_, arguments)| arguments)
+                .map(PathBuf::from)
+                .filter(|path| path.is_file()),
+        )
+        .chain(flags.state_dir.clone());
+    read_only
+        .map(|path| (path, Cover::ReadOnly))
+        .chain(hidden.map(|path| (path, Cover::Hidden)))
+        .collect()
+}
+
+/// A path that is not there is most likely a typo, which would leave the real one in view.
+fn existing(flag: &str, paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
+    let real = |path: &PathBuf| {
+        path.canonicalize().map_err(|error| {
+            anyhow!("{flag}: {}: {error}; name something that exists", path.display())
+        })
+    };
+    paths.iter().map(real).collect()
+}
+
+/// Pins `path` and each directory and link on the way to it, if the command could move them.
+fn pin_way_to(path: &Path, view: &mut View, links_left: usize) {
+    let Ok(path) = std::path::absolute(path) else { return };
+    for step in path.ancestors() {
+        let parent = step.parent().and_then(|parent| parent.canonicalize().ok());
+        let Some((parent, name)) = parent.zip(step.file_name()) else { continue };
+        let (entry, target) = (parent.join(name), step.read_link().ok());
+        // The owner of a directory can give themselves the right to write to it.
+        let is_own =
+            parent.metadata().is_ok_and(|parent| parent.uid() == nix::unistd::geteuid().as_raw());
+        let is_movable =
+            (is_own || access(&parent, AccessFlags::W_OK).is_ok()) && !parent.starts_with("/proc");
+        if is_movable {
+            view.pinned.push(entry.into());
+        }
+        if let Some(target) = target.filter(|_| links_left > 0) {
+            pin_way_to(&parent.join(target), view, links_left - 1);
+        }
+    }
+}
+
+impl Watched {
+    /// A command that builds a mount namespace of its own can get round the pins. It cannot do so
+    /// unnoticed.
+    pub fn report_replacements(&self) {
+        for (path, _) in self.0.iter().filter(|(path, before)| identity(path) != *before) {
+            log::line(
+                Level::Error,
+                format_args!(
+                    "{} was replaced while the command ran; unless you did that, check it before the next run",
+                    path.display()
+                ),
+            );
+        }
+    }
+}
+
+fn identity(path: &Path) -> Option<(u64, u64)> {
+    path.metadata().ok().map(|metadata| (metadata.dev(), metadata.ino()))
+}

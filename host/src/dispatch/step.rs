@@ -1,0 +1,142 @@
+//! One handler's turn at a request: what its imports do, within its grants.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use outbound_message::{Code, Origin, Problem, Request};
+use outbound_policy::Rule;
+use outbound_wasm::{Caller, Level, Sending};
+
+use super::{Operation, Slot, Stage, denied};
+use crate::handlers::Handler;
+use crate::log;
+
+pub(super) struct Step {
+    operation: Arc<Operation>,
+    rule: Arc<Rule>,
+    pub(super) handler: Arc<Handler>,
+    /// Where a forwarded request goes on.
+    next: Stage,
+    /// Where the request was bound when this handler got it.
+    origin: Origin,
+    slot: Slot,
+}
+
+impl Step {
+    pub(super) fn new(
+        operation: &Arc<Operation>,
+        rule: &Arc<Rule>,
+        next: Stage,
+        request: &Request,
+        slot: Slot,
+    ) -> Result<Arc<Self>, Problem> {
+        let name = &rule.binding.handler;
+        let handler = operation.container.gateway.handlers.get(name);
+        let handler = handler.ok_or_else(|| {
+            Code::HandlerMissing.because(format_args!("the handler {name} is not loaded"))
+        })?;
+        Ok(Arc::new(Self {
+            operation: operation.clone(),
+            rule: rule.clone(),
+            handler,
+            next,
+            origin: request.origin.clone(),
+            slot,
+        }))
+    }
+
+    /// A guard must keep the origin. A handler may change it, and then the lists apply again.
+    pub(super) fn check_forward(&self, request: &Request) -> Result<(), Problem> {
+        match self.next {
+            _ if request.origin == self.origin => Ok(()),
+            Stage::Leaving => self.operation.check_lists(&request.origin.destination),
+            Stage::Guards(_) => Err(Code::NotGranted.because(format_args!(
+                "the guard {} tried to send the request to another origin, which only a handler may do",
+                self.name()
+            ))),
+        }
+    }
+
+    fn name(&self) -> &str {
+        &self.rule.binding.handler
+    }
+
+    fn not_granted(&self, grant: &str, what: impl std::fmt::Display) -> Problem {
+        let name = self.name();
+        Code::NotGranted.because(format_args!(
+            "the handler {name} lacks a grant: {what} is not in handlers.{name}.grants.{grant}"
+        ))
+    }
+}
+
+impl Caller for Step {
+    fn container_id(&self) -> String {
+        self.operation.container.id.clone()
+    }
+
+    fn request_id(&self) -> String {
+        self.operation.id.to_string()
+    }
+
+    fn rule(&self) -> &Rule {
+        &self.rule
+    }
+
+    fn log(&self, level: Level, message: &str) {
+        if log::enabled(level) {
+            log::line(
+                level,
+                format_args!("{}: {}", self.name(), self.operation.container.secrets.mask(message)),
+            );
+        }
+    }
+
+    fn forward(self: Arc<Self>, request: Request) -> Sending {
+        Box::pin(async move {
+            self.check_forward(&request)?;
+            self.operation.clone().proceed(request, self.next, Some(self.slot.clone())).await
+        })
+    }
+
+    /// The grant stands in for `allowedHosts`. It does not lift `deniedHosts`.
+    fn fetch(self: Arc<Self>, request: Request) -> Sending {
+        Box::pin(async move {
+            let destination = &request.origin.destination;
+            if let Some(pattern) = self.operation.snapshot.policy.denied_by(destination) {
+                return Err(denied(destination, pattern));
+            }
+            if !self.handler.permissions.fetch.matches(destination) {
+                return Err(self.not_granted("fetch", destination).about(destination));
+            }
+            self.operation.leave(request).await
+        })
+    }
+
+    fn may_inject(&self, secret: &str) -> Result<(), Problem> {
+        match self.handler.permissions.may_inject(secret, &self.rule.binding) {
+            true => Ok(()),
+            false => Err(self.not_granted("secrets", format_args!("{secret:.100}"))),
+        }
+    }
+
+    fn reveal(&self, secret: &str) -> Result<Vec<u8>, Problem> {
+        match self.handler.permissions.may_reveal(secret) {
+            true => Ok(self.operation.container.secrets.reveal(secret)?.into()),
+            false => Err(self.not_granted("reveal", format_args!("{secret:.100}"))),
+        }
+    }
+
+    fn switch_to(&self, handler: &str) -> Result<(), Problem> {
+        let target = self
+            .handler
+            .permissions
+            .switch_to
+            .iter()
+            .find(|target| target.binding.handler == handler);
+        let target =
+            target.ok_or_else(|| self.not_granted("switchTo", format_args!("{handler:.100}")))?;
+        let Operation { container, known_version, .. } = &*self.operation;
+        known_version.store(container.switch(known_version.load(Relaxed), target)?, Relaxed);
+        Ok(())
+    }
+}

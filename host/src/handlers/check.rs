@@ -1,0 +1,34 @@
+//! Has handlers vet their params before any request meets them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use outbound_policy::{Invalid, Rule};
+use outbound_wasm::Pool;
+
+use super::Registry;
+
+/// Loads and starts the handler of each rule, under the limits of `pool`.
+pub async fn check_bindings(
+    registry: &Registry,
+    pool: &Pool,
+    rules: &[Arc<Rule>],
+) -> Result<(), Invalid> {
+    let mut by_handler: BTreeMap<&str, Vec<&Rule>> = BTreeMap::new();
+    for rule in rules {
+        by_handler.entry(&rule.binding.handler).or_default().push(rule);
+    }
+    for (name, rules) in by_handler {
+        let of_handler = rules[0].place.key("handler");
+        let handler = registry.prepare(name).map_err(|error| of_handler.invalid(error))?;
+        let params: Vec<&str> = rules.iter().map(|rule| &*rule.params).collect();
+        pool.check(&handler.module, &params).await.map_err(|(refused, why)| match refused {
+            Some(index) => rules[index]
+                .place
+                .key("params")
+                .invalid(format_args!("{name} refuses these params: {why}")),
+            None => of_handler.invalid(format_args!("{name} {why}")),
+        })?;
+    }
+    Ok(())
+}

@@ -1,0 +1,55 @@
+//! The handlers that are embedded in the binary. `scripts/build-handlers` builds them.
+
+use outbound_policy::Binding;
+
+pub struct Stock {
+    pub name: &'static str,
+    pub wasm: &'static [u8],
+    pub exclusive: bool,
+}
+
+pub const ALLOW_HOSTS: &str = "allowHosts";
+/// The param of [`ALLOW_HOSTS`] that lists its patterns.
+pub const ALLOWED_HOSTNAMES: &str = "allowedHostnames";
+const INJECT_SECRET: &str = "injectSecret";
+
+pub const STOCK: &[Stock] = &[
+    Stock {
+        name: ALLOW_HOSTS,
+        wasm: include_bytes!("../../stock/allow_hosts.wasm"),
+        exclusive: false,
+    },
+    Stock {
+        name: INJECT_SECRET,
+        wasm: include_bytes!("../../stock/inject_secret.wasm"),
+        exclusive: false,
+    },
+    Stock { name: "noHttp", wasm: include_bytes!("../../stock/no_http.wasm"), exclusive: true },
+    Stock {
+        name: "readOnly",
+        wasm: include_bytes!("../../stock/read_only.wasm"),
+        exclusive: false,
+    },
+    Stock { name: "respond", wasm: include_bytes!("../../stock/respond.wasm"), exclusive: false },
+];
+
+/// Names that no handler of a user's may take: the stock handlers, and those set aside so that
+/// adding them breaks nobody's configuration.
+pub fn is_reserved(name: &str) -> bool {
+    const SET_ASIDE: [&str; 8] = [
+        "gitScope",
+        "kv",
+        "mcpTools",
+        "objects",
+        "rateLimit",
+        "requireApproval",
+        "requireCheck",
+        "taint",
+    ];
+    STOCK.iter().any(|stock| stock.name == name) || SET_ASIDE.contains(&name)
+}
+
+/// A stock handler is granted what its params name: this is the secret, if they name one.
+pub fn secret_named_by(binding: &Binding) -> Option<&str> {
+    binding.params.get("secret").filter(|_| binding.handler == INJECT_SECRET)?.as_str()
+}

@@ -1,0 +1,184 @@
+//! Decides where a request on a captured connection is bound.
+//!
+//! The host comes from the request and the port from the connection. The address that the client
+//! dialled counts only when the request names no host, so a name can never be pointed elsewhere.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use http::header::{COOKIE, HOST, TE};
+use http::uri::PathAndQuery;
+use http::{HeaderMap, HeaderValue, Method, Version};
+use hyper::body::Incoming;
+use outbound_message::{Body, Code, Origin, Problem, Request, framing};
+use outbound_policy::{Destination, Host};
+use parking_lot::Mutex;
+
+use super::linger::Upload;
+use crate::container::Container;
+use crate::log::{self, Level};
+
+/// What is known of a connection.
+pub(super) struct Inbound {
+    pub container: Arc<Container>,
+    dialled: SocketAddr,
+    /// The name in the TLS handshake, else the name behind a synthetic address, else the address.
+    host: Host,
+    tls: bool,
+    /// The last `Host` header and its canonical form. Clients repeat it.
+    last_host: Mutex<Option<(Box<[u8]>, Host)>>,
+}
+
+impl Inbound {
+    pub fn new(container: Arc<Container>, dialled: SocketAddr) -> Self {
+        let host = container.names.behind(dialled.ip().into());
+        Self { container, dialled, host, tls: false, last_host: Mutex::new(None) }
+    }
+
+    /// Notes the name that the client asked for, and returns what the certificate must say.
+    pub fn enter_tls(&mut self, named: Option<Host>) -> Host {
+        self.tls = true;
+        match named {
+            Some(name) => {
+                self.host = name.clone();
+                name
+            }
+            None => self.dialled.ip().into(),
+        }
+    }
+
+    pub fn destination(&self) -> Destination {
+        Destination { host: self.host.clone(), port: self.dialled.port() }
+    }
+
+    /// Records a connection on which no request could be answered.
+    pub fn refuse(&self, problem: &Problem) {
+        log::line(Level::Debug, format_args!("{}: {problem}", self.destination()));
+        self.container.history.refused(&self.destination(), problem);
+    }
+
+    pub fn admit(&self, request: http::Request<Incoming>) -> Result<Request, Problem> {
+        let (mut head, body) = request.into_parts();
+        if head.method == Method::CONNECT {
+            return Err(Code::NotHttp.because("CONNECT is refused: no proxy is needed here, so send the request straight to its host"));
+        }
+        let (host, is_as_sent) = self.host_of(&head)?;
+        if self.tls && host != self.host {
+            return Err(Code::Misdirected.because(format_args!(
+                "the request is for {host}, but its TLS connection is for {}",
+                self.host
+            )));
+        }
+        let origin =
+            Origin { tls: self.tls, destination: Destination { host, port: self.dialled.port() } };
+        if head.uri.scheme().is_some_and(|scheme| *scheme != origin.scheme()) {
+            return Err(Code::Misdirected
+                .because("the scheme of the request is not that of its connection"));
+        }
+        if !is_as_sent {
+            head.headers.insert(HOST, origin.host_header());
+        } else if let Some(authority) = head.uri.authority() {
+            head.headers.insert(
+                HOST,
+                HeaderValue::from_str(authority.as_str())
+                    .map_err(|_| malformed("has a malformed host"))?,
+            );
+        }
+        let websocket = head.version == Version::HTTP_11
+            && head.method == Method::GET
+            && framing::names_websocket(&head.headers);
+        framing::strip_connection_headers(&mut head.headers).map_err(malformed)?;
+        keep_only_trailers_in_te(&mut head.headers);
+        let body = if head.version == Version::HTTP_2 {
+            join_cookies(&mut head.headers);
+            Body::stream(Upload::new(body))
+        } else {
+            Body::stream(body)
+        };
+        Ok(Request {
+            target: target_of(&head.method, head.uri)?,
+            method: head.method,
+            origin,
+            headers: head.headers,
+            extensions: head.extensions,
+            body,
+            websocket,
+            injections: Vec::new(),
+        })
+    }
+
+    /// The host, and whether the request itself spelled it out.
+    fn host_of(&self, head: &http::request::Parts) -> Result<(Host, bool), Problem> {
+        let mut headers = head.headers.get_all(HOST).iter();
+        let in_header = headers.next().map(|value| self.canonical(value.as_bytes())).transpose()?;
+        let in_target = head
+            .uri
+            .authority()
+            .map(|authority| self.canonical(authority.as_str().as_bytes()))
+            .transpose()?;
+        let sent = match (in_target, in_header) {
+            _ if headers.next().is_some() => {
+                return Err(malformed("has more than one Host header"));
+            }
+            (Some(one), Some(other)) if one != other => {
+                return Err(Code::Misdirected
+                    .because(format_args!("the request names both {one} and {other}")));
+            }
+            (Some(host), _) | (None, Some(host)) => host,
+            (None, None) if head.version == Version::HTTP_10 => {
+                return Ok((self.host.clone(), false));
+            }
+            (None, None) => return Err(malformed("has no Host header")),
+        };
+        let was_address = sent.ip().is_some();
+        let host = self.container.names.behind(sent);
+        let is_as_sent = was_address == host.ip().is_some();
+        Ok((host, is_as_sent))
+    }
+
+    fn canonical(&self, authority: &[u8]) -> Result<Host, Problem> {
+        let mut last = self.last_host.lock();
+        if let Some((_, host)) = last.as_ref().filter(|(sent, _)| **sent == *authority) {
+            return Ok(host.clone());
+        }
+        let text =
+            str::from_utf8(authority).map_err(|_| malformed("has a host that is not text"))?;
+        let (host, _) = Host::with_port(text)
+            .map_err(|error| malformed(format_args!("has a malformed host: {error}")))?;
+        *last = Some((authority.into(), host.clone()));
+        Ok(host)
+    }
+}
+
+fn malformed(why: impl std::fmt::Display) -> Problem {
+    Code::BadRequest.because(format_args!("the request {why}"))
+}
+
+fn target_of(method: &Method, uri: http::Uri) -> Result<PathAndQuery, Problem> {
+    let target = uri.into_parts().path_and_query;
+    let is_usable = |target: &PathAndQuery| {
+        target.path().starts_with('/') || method == Method::OPTIONS && *target == "*"
+    };
+    target.filter(is_usable).ok_or_else(|| malformed("has a target that is no path"))
+}
+
+/// The host undoes no other transfer coding, and HTTP/2 allows no other value.
+fn keep_only_trailers_in_te(headers: &mut HeaderMap) {
+    if framing::has_token(headers, TE, "trailers") {
+        headers.insert(TE, HeaderValue::from_static("trailers"));
+    } else {
+        headers.remove(TE);
+    }
+}
+
+/// HTTP/2 may split the cookie header, and whatever is not HTTP/2 must get it whole (RFC 9113).
+fn join_cookies(headers: &mut HeaderMap) {
+    let crumbs = headers.get_all(COOKIE);
+    if crumbs.iter().nth(1).is_some()
+        && let Ok(joined) = HeaderValue::try_from(
+            crumbs.iter().map(HeaderValue::as_bytes).collect::<Vec<_>>().join(&b"; "[..]),
+        )
+    {
+        headers.insert(COOKIE, joined);
+    }
+}

@@ -1,0 +1,42 @@
+//! Lines for the operator, on standard error.
+
+use std::fmt::Display;
+use std::io::Write;
+use std::sync::OnceLock;
+
+pub use outbound_wasm::Level;
+
+static THRESHOLD: OnceLock<Level> = OnceLock::new();
+
+/// Only the first call counts.
+pub fn set_threshold(level: Level) {
+    let _ = THRESHOLD.set(level);
+}
+
+pub fn enabled(level: Level) -> bool {
+    level >= *THRESHOLD.get().unwrap_or(&Level::Info)
+}
+
+/// Writes one line. Whatever a workload or a handler put into it stays text.
+pub fn line(level: Level, message: impl Display) {
+    if enabled(level) {
+        write(&format!("outbound: {}\n", printable(&message.to_string())));
+    }
+}
+
+/// Writes text as it is, in one piece. Nobody may be reading, which is no error.
+pub fn write(text: &str) {
+    let _ = std::io::stderr().write_all(text.as_bytes());
+}
+
+/// `text` with escapes for all that could steer a terminal, start a line or reorder one.
+pub fn printable(text: &str) -> String {
+    let mut safe = String::with_capacity(text.len());
+    for c in text.chars() {
+        match c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+            true => safe.extend(c.escape_default()),
+            false => safe.push(c),
+        }
+    }
+    safe
+}

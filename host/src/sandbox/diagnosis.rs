@@ -1,0 +1,90 @@
+//! Says why the kernel refused a namespace, and how to mend it.
+
+use std::io;
+
+/// The namespaces of a sandbox, as people and as `sysctl` name them.
+#[derive(Clone, Copy)]
+pub struct Namespace(&'static str, &'static str);
+
+pub const USER: Namespace = Namespace("user", "user.max_user_namespaces");
+pub const PID: Namespace = Namespace("PID", "user.max_pid_namespaces");
+pub const NETWORK: Namespace = Namespace("network", "user.max_net_namespaces");
+pub const MOUNT: Namespace = Namespace("mount", "user.max_mnt_namespaces");
+
+pub fn refused(namespace: Namespace, error: impl Into<io::Error>) -> anyhow::Error {
+    let program = std::env::current_exe().unwrap_or_default();
+    anyhow::anyhow!(explain(namespace, &error.into(), &program.display().to_string(), setting))
+}
+
+/// The value of a `sysctl` setting.
+pub fn setting(name: &str) -> Option<u64> {
+    std::fs::read_to_string(format!("/proc/sys/{}", name.replace('.', "/")))
+        .ok()?
+        .trim()
+        .parse()
+        .ok()
+}
+
+pub fn is_switched_off(Namespace(_, limit): Namespace) -> bool {
+    setting(limit) == Some(0)
+}
+
+fn explain(
+    Namespace(name, limit): Namespace,
+    error: &io::Error,
+    program: &str,
+    setting: impl Fn(&str) -> Option<u64>,
+) -> String {
+    const APPARMOR: &str = "kernel.apparmor_restrict_unprivileged_userns";
+    const DEBIAN: &str = "kernel.unprivileged_userns_clone";
+    let mend = match error.raw_os_error() {
+        Some(libc::ENOSPC | libc::EUSERS) => format!("They are switched off or used up. Allow more with `sudo sysctl -w {limit}=16384`."),
+        Some(libc::EINVAL) => format!("This kernel was built without {name} namespaces; use one that has them."),
+        Some(libc::EPERM | libc::EACCES) if setting(DEBIAN) == Some(0) => format!("They are for root only here. Allow them with `sudo sysctl -w {DEBIAN}=1`."),
+        Some(libc::EPERM | libc::EACCES) if setting(APPARMOR) == Some(1) => format!(
+            "AppArmor restricts them. Allow them for this program with\n  \
+             echo 'abi <abi/4.0>, profile outbound \"{program}\" flags=(unconfined) {{ userns, }}' | sudo tee /etc/apparmor.d/outbound\n  \
+             sudo apparmor_parser -r /etc/apparmor.d/outbound\n\
+             or for all programs with `sudo sysctl -w {APPARMOR}=0`."
+        ),
+        Some(libc::EPERM | libc::EACCES | libc::ENOSYS) => "A seccomp filter, a security module or a chroot forbids it. In Docker, start the container \
+            with `--security-opt seccomp=unconfined --security-opt apparmor=unconfined`."
+            .to_owned(),
+        _ => "The machine may be short of memory or processes.".to_owned(),
+    };
+    format!("the kernel refuses a {name} namespace: {error}\n{mend}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_cause_has_its_own_mend() {
+        for (errno, set, mend) in [
+            (libc::ENOSPC, ("", 0), "sysctl -w user.max_user_namespaces="),
+            (libc::EINVAL, ("", 0), "built without user namespaces"),
+            (
+                libc::EPERM,
+                ("kernel.unprivileged_userns_clone", 0),
+                "kernel.unprivileged_userns_clone=1",
+            ),
+            (
+                libc::EACCES,
+                ("kernel.apparmor_restrict_unprivileged_userns", 1),
+                "profile outbound \"/bin/outbound\"",
+            ),
+            (
+                libc::EPERM,
+                ("kernel.apparmor_restrict_unprivileged_userns", 0),
+                "seccomp=unconfined",
+            ),
+        ] {
+            let message =
+                explain(USER, &io::Error::from_raw_os_error(errno), "/bin/outbound", |name| {
+                    (name == set.0).then_some(set.1)
+                });
+            assert!(message.contains(mend), "{message}");
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! Unix sockets that lead out of a network namespace: container engines, resolvers, buses, agents,
+//! terminal multiplexers and displays. Abstract sockets belong to the namespace, and need no hiding.
+
+use std::env;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Path, PathBuf};
+
+/// Where services keep their sockets. Whatever is bound below these is hidden.
+const SERVICE_AREAS: [&str; 6] =
+    ["/run", "/var/run", "/var/lib", "/var/snap", "/var/spool", "/nix/var"];
+/// The starts of such places in the temporary directory.
+const TEMPORARY_AREAS: [&str; 10] = [
+    ".ICE-unix",
+    ".X11-unix",
+    "dbus-",
+    "emacs",
+    "kitty",
+    "nvim",
+    "podman-",
+    "ssh-",
+    "tmux-",
+    "vscode-",
+];
+/// These look up users and take log lines, and programs need them.
+const HARMLESS: [&str; 3] =
+    ["/run/systemd/journal", "/run/systemd/userdb", "/var/lib/sss/pipes/nss"];
+
+/// Hidden whole where they exist, so that a socket which is made later or made again is hidden too.
+const SYSTEM: [&str; 19] = [
+    "/run/avahi-daemon",
+    "/run/buildkit",
+    "/run/containerd",
+    "/run/crio",
+    "/run/dbus",
+    "/run/docker",
+    "/run/docker.sock",
+    "/run/libvirt",
+    "/run/nscd",
+    "/run/podman",
+    "/run/screen",
+    "/run/snapd.socket",
+    "/run/systemd/private",
+    "/run/systemd/resolve/io.systemd.Resolve",
+    "/run/tailscale",
+    "/tmp/.X11-unix",
+    "/var/run/dbus",
+    "/var/run/docker.sock",
+    "/var/run/nscd",
+];
+const IN_RUNTIME_DIRECTORY: [&str; 8] =
+    ["bus", "docker.sock", "gcr", "gnupg", "keyring", "openssh_agent", "podman", "systemd"];
+const IN_HOME: [&str; 5] = [".colima", ".docker/desktop", ".docker/run", ".lima", ".ssh/agent"];
+
+/// Variables whose value holds the path of such a socket.
+const VARIABLES: [&str; 13] = [
+    "BUILDKIT_HOST",
+    "CONTAINERD_ADDRESS",
+    "CONTAINER_HOST",
+    "DBUS_SESSION_BUS_ADDRESS",
+    "DBUS_SYSTEM_BUS_ADDRESS",
+    "DOCKER_HOST",
+    "GPG_AGENT_INFO",
+    "KITTY_LISTEN_ON",
+    "NVIM",
+    "SSH_AUTH_SOCK",
+    "TMUX",
+    "VSCODE_GIT_IPC_HANDLE",
+    "VSCODE_IPC_HOOK_CLI",
+];
+
+/// The paths to hide. Some may not exist.
+pub fn leading_out() -> Vec<PathBuf> {
+    let own_runtime = PathBuf::from(format!("/run/user/{}", nix::unistd::geteuid()));
+    let runtimes: Vec<_> = env::var_os("XDG_RUNTIME_DIR")
+        .map(PathBuf::from)
+        .into_iter()
+        .chain([own_runtime])
+        .collect();
+    let home = env::home_dir().filter(|home| home.parent().is_some());
+
+    let mut paths: Vec<_> = SYSTEM.map(PathBuf::from).into();
+    paths.extend(
+        runtimes.iter().flat_map(|runtime| IN_RUNTIME_DIRECTORY.map(|name| runtime.join(name))),
+    );
+    paths.extend(home.iter().flat_map(|home| IN_HOME.map(|name| home.join(name))));
+
+    let starts = |path: &Path, parent: &Path, prefix: &str| {
+        path.strip_prefix(parent)
+            .is_ok_and(|rest| rest.as_os_str().as_bytes().starts_with(prefix.as_bytes()))
+    };
+    let is_a_service = |path: &PathBuf| {
+        SERVICE_AREAS.iter().any(|area| path.starts_with(area))
+            && !HARMLESS.iter().any(|area| path.starts_with(area))
+            || runtimes.iter().any(|runtime| path.starts_with(runtime))
+            || TEMPORARY_AREAS.iter().any(|prefix| {
+                starts(path, Path::new("/tmp"), prefix) || starts(path, &env::temp_dir(), prefix)
+            })
+            || home.as_ref().is_some_and(|home| starts(path, home, "."))
+    };
+    let named = VARIABLES.iter().filter_map(env::var_os).flat_map(|value| paths_in(&value));
+    paths.extend(
+        bound_sockets()
+            .into_iter()
+            .filter(is_a_service)
+            .chain(named)
+            .filter(|path| is_socket(path)),
+    );
+    paths
+}
+
+fn is_socket(path: &Path) -> bool {
+    path.metadata().is_ok_and(|metadata| metadata.file_type().is_socket())
+}
+
+/// The sockets of this network namespace that have a path.
+fn bound_sockets() -> Vec<PathBuf> {
+    let table = std::fs::read("/proc/net/unix").unwrap_or_default();
+    let path_of = |line: &[u8]| {
+        Some(PathBuf::from(OsStr::from_bytes(&line[memchr::memmem::find(line, b" /")? + 1..])))
+    };
+    let mut paths: Vec<_> = table.split(|&byte| byte == b'\n').filter_map(path_of).collect();
+    paths.sort();
+    paths.dedup();
+    paths
+}
+
+/// The paths in `/x`, `unix:///x`, `unix:path=/x,guid=1` or `/x,1,0`.
+fn paths_in(value: &OsStr) -> Vec<PathBuf> {
+    let pieces = value.as_bytes().split(|byte| b":=,;".contains(byte));
+    pieces
+        .chain([value.as_bytes()])
+        .filter(|piece| piece.starts_with(b"/"))
+        .map(|piece| OsStr::from_bytes(piece).into())
+        .collect()
+}
