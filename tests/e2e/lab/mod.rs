@@ -1,0 +1,194 @@
+//! What a scenario is set in: a directory, origins, a configuration, and a user who is not root.
+
+pub mod git;
+pub mod isolation;
+pub mod origin;
+pub mod running;
+
+use std::cell::RefCell;
+use std::fs;
+use std::io::Write;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use nix::unistd::geteuid;
+use tempfile::TempDir;
+
+use self::isolation::{BINARY, ROOT};
+pub use self::origin::{BOTH, Origin, Request, Response, echo, reply};
+pub use self::running::{Output, Running, eventually};
+
+const NOBODY: u32 = 65534;
+const PATH: &str = "/dev/shm/bin:/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin";
+
+/// Shell functions for the scripts. Each prints one line.
+const PRELUDE: &str = r#"
+get() { printf '%s\n' "$(curl -sS "$@" 2>&1)"; }
+# The status, and the code of the host's own answer if it is one.
+status() {
+    curl -sS -i "$@" | tr -d '\r' | sed -n 's|^HTTP/[0-9.]* \([2-5][0-9]*\).*|\1|p; s/^proxy-status:.*details="\(.*\)"/\1/Ip' | xargs
+}
+# Sends bytes to a port of a host, and prints the status line of the reply.
+raw() { (exec 3<>"/dev/tcp/$1/$2" && printf "$3" >&3 && head -n 1 <&3 | tr -d '\r') 2>/dev/null | grep . || echo closed; }
+can() { if ("$@") >/dev/null 2>&1; then echo yes; else echo no; fi; }
+"#;
+
+pub struct Lab {
+    directory: TempDir,
+    routes: RefCell<String>,
+    config: RefCell<String>,
+    variables: RefCell<Vec<(String, String)>>,
+}
+
+impl Lab {
+    pub fn new() -> Self {
+        isolation::assert_entered();
+        let directory = TempDir::with_prefix_in("lab", ROOT).unwrap();
+        hand_over(directory.path());
+        let lab = Self {
+            directory,
+            routes: RefCell::default(),
+            config: RefCell::default(),
+            variables: RefCell::default(),
+        };
+        lab.write("origins.pem", origin::CA.pem());
+        lab
+    }
+
+    /// A lab with the handler of `tests/guests/probe` as `probe.wasm`.
+    pub fn with_probe() -> Self {
+        let lab = Self::new();
+        lab.add_guest("probe");
+        lab
+    }
+
+    pub fn add_guest(&self, name: &str) {
+        let built = Path::new(env!("CARGO_MANIFEST_DIR"))
+            .join(format!("../target/wasm/wasm32-unknown-unknown/guest/{name}.wasm"));
+        let wasm = fs::read(built)
+            .unwrap_or_else(|_| panic!("build it first, with `scripts/cargo-wasm {name}`"));
+        self.write(&format!("{name}.wasm"), wasm);
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.directory.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        let path = self.path(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(&path, content).unwrap();
+        path.ancestors().take_while(|path| *path != self.directory.path()).for_each(hand_over);
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap()
+    }
+
+    /// Sets the configuration, apart from the way to the origins.
+    pub fn configure(&self, toml: &str) -> &Self {
+        self.config.replace(toml.to_owned());
+        self
+    }
+
+    pub fn export(&self, name: &str, value: &str) -> &Self {
+        self.variables.borrow_mut().push((name.to_owned(), value.to_owned()));
+        self
+    }
+
+    /// An origin for every port of `host`, which answers with that name.
+    pub fn origin(&self, host: &'static str) -> Origin {
+        self.origin_with(host, BOTH, move |request: Request| async move {
+            let _ = http_body_util::BodyExt::collect(request.into_body()).await;
+            reply(host)
+        })
+    }
+
+    pub fn origin_with<F>(
+        &self,
+        host: &str,
+        protocols: &[&str],
+        service: impl Fn(Request) -> F + Send + Sync + 'static,
+    ) -> Origin
+    where
+        F: Future<Output = Response> + Send + 'static,
+    {
+        let origin = Origin::start(([127, 0, 0, 1], 0).into(), &[host], protocols, service);
+        self.route(host, origin.address);
+        origin
+    }
+
+    pub fn route(&self, pattern: &str, to: std::net::SocketAddr) {
+        self.routes.borrow_mut().push_str(&format!("\"{pattern}\" = \"{to}\"\n"));
+    }
+
+    /// Runs a script under `outbound run`, with the configuration and `flags`.
+    #[track_caller]
+    pub fn run(&self, flags: &[&str], script: &str) -> Output {
+        self.start(flags, script).finish()
+    }
+
+    pub fn start(&self, flags: &[&str], script: &str) -> Running {
+        let upstream = format!(
+            "[upstream]\ncaFiles = ['origins.pem']\n[upstream.connectTo]\n{}",
+            self.routes.borrow()
+        );
+        self.write("outbound.toml", format!("{}\n{upstream}", self.config.borrow()));
+        Running::start(
+            &mut self.outbound(&[&["--config", "outbound.toml"], flags].concat(), script),
+        )
+    }
+
+    /// `outbound run` with `flags` alone.
+    pub fn outbound(&self, flags: &[&str], script: &str) -> Command {
+        let mut command = self.command(BINARY);
+        command.arg("run").args(flags).args(["--", "bash", "-c", &format!("{PRELUDE}{script}")]);
+        command
+    }
+
+    /// Runs a script outside any sandbox.
+    #[track_caller]
+    pub fn shell(&self, script: &str) -> Output {
+        Running::start(self.command("bash").args(["-c", &format!("{PRELUDE}{script}")])).finish()
+    }
+
+    /// A command of the lab's user, in the lab.
+    pub fn command(&self, program: &str) -> Command {
+        let mut command = Command::new(program);
+        command
+            .current_dir(self.directory.path())
+            .env_clear()
+            .env("PATH", PATH)
+            .env("HOME", self.directory.path());
+        // Shared, so that each handler is compiled once for the suite.
+        command
+            .env("XDG_CACHE_HOME", Path::new(ROOT).join("cache"))
+            .envs(self.variables.borrow().iter().cloned());
+        if geteuid().is_root() {
+            command.uid(NOBODY).gid(NOBODY);
+        }
+        command
+    }
+}
+
+/// Makes a file the lab's user's.
+pub fn hand_over(path: &Path) {
+    if geteuid().is_root() {
+        std::os::unix::fs::lchown(path, Some(NOBODY), Some(NOBODY)).unwrap();
+    }
+}
+
+/// Whether a test must be skipped for want of root or of a program. It says so, and fails in CI.
+pub fn lacks(needs: &[&str]) -> bool {
+    let is_there = |need: &str| match need {
+        "root" => geteuid().is_root(),
+        program => PATH.split(':').any(|directory| Path::new(directory).join(program).exists()),
+    };
+    let Some(missing) = needs.iter().find(|need| !is_there(need)) else { return false };
+    assert!(std::env::var_os("CI").is_none(), "nothing is skipped in CI, but {missing} is missing");
+    // Past the test runner, which hides what a passing test prints.
+    let line = format!("SKIPPED {}: it needs {missing}\n", std::thread::current().name().unwrap());
+    std::io::stderr().write_all(line.as_bytes()).unwrap();
+    true
+}

@@ -1,0 +1,19 @@
+//! Real commands through the real binary, against origins that each test starts.
+//!
+//! `scripts/test` builds what these need. `OUTBOUND_BIN` names another binary to try.
+
+#![allow(clippy::unwrap_used, reason = "a test should stop at the first surprise")]
+
+mod bad_input;
+mod capture;
+mod confinement;
+mod faults;
+mod handlers;
+mod http;
+mod lab;
+mod main_job;
+mod policy;
+mod process;
+mod secrets;
+mod stock;
+mod upstream;

@@ -1,0 +1,205 @@
+//! A secret reaches its hosts, and nothing and nobody else.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+
+use crate::lab::Lab;
+
+const VALUE: &str = "s3cr3t/value+1";
+
+fn lab_with(secret: &str, rest: &str) -> Lab {
+    let lab = Lab::with_probe();
+    lab.export("SOURCE", VALUE).configure(&format!(
+        "[secrets.TOKEN]\nfromEnv = 'SOURCE'\nhosts = ['a.test']\n{secret}\n{rest}"
+    ));
+    lab
+}
+
+fn basic(credentials: &str) -> String {
+    format!("Basic {}", STANDARD.encode(credentials))
+}
+
+#[test]
+fn inject_secret_replaces_whatever_the_client_sent() {
+    let lab = lab_with("", "");
+    let origin = lab.origin("a.test");
+    for params in [
+        r#""prefix": "Bearer ""#,
+        r#""header": "X-Key""#,
+        r#""basicUser": "me""#,
+        r#""query": "k y""#,
+    ] {
+        let script = "status -H 'Authorization: a' -H 'Authorization: b' -H 'Connection: x-key' --http1.1 'https://a.test/p?k%20y=old&z=%2f'";
+        lab.run(
+            &[
+                "--handler",
+                "injectSecret",
+                "--params",
+                &format!(r#"{{"secret": "TOKEN", {params}}}"#),
+            ],
+            script,
+        )
+        .prints(&["200"]);
+    }
+    assert_eq!(
+        origin.headers("authorization"),
+        [&format!("Bearer {VALUE}"), "a|b", &basic(&format!("me:{VALUE}")), "a|b"]
+    );
+    assert_eq!(origin.headers("x-key"), ["", VALUE, "", ""]);
+    assert_eq!(origin.targets()[2..], ["/p?k%20y=old&z=%2f", "/p?z=%2f&k%20y=s3cr3t%2Fvalue%2B1"]);
+}
+
+#[test]
+fn a_secret_goes_only_to_its_hosts_and_only_over_tls() {
+    let inject = "[policy.outbound]\nhandler = 'injectSecret'\nparams.secret = 'TOKEN'";
+    let lab = lab_with("", inject);
+    let (a, b) = (lab.origin("a.test"), lab.origin("b.test"));
+    lab.run(&[], "status https://b.test/; status http://a.test/; status http://a.test:443/; status -X TRACE https://a.test/").prints(&["403 secret-not-allowed"; 4]);
+    assert_eq!(a.connections() + b.connections(), 0);
+
+    let lab = lab_with("allowPlaintext = true", inject);
+    let a = lab.origin("a.test");
+    lab.run(&[], "status http://a.test/").prints(&["200"]);
+    assert_eq!(a.headers("authorization"), [VALUE]);
+}
+
+#[test]
+fn a_later_rewrite_cannot_carry_an_injected_secret_away() {
+    let policy = "[handlers.probe]\nfile = 'probe.wasm'\n[policy]\nguards = [{ handler = 'injectSecret', params.secret = 'TOKEN' }]\noutbound.handler = 'probe'";
+    let lab = lab_with("", policy);
+    let (a, b) = (lab.origin("a.test"), lab.origin("b.test"));
+    let script = "get -H 'x-do: describe' https://a.test/ | grep -c s3cr3t; for host in b a; do status -H 'x-do: rewrite' -H \"x-arg: https://$host.test/\" https://a.test/; done";
+    lab.run(&[], script).prints(&["0", "403 secret-not-allowed", "200"]);
+    assert_eq!((a.headers("authorization"), b.connections()), (vec![VALUE.to_owned()], 0));
+}
+
+#[test]
+fn a_placeholder_is_swapped_where_credentials_go_and_nowhere_else() {
+    let lab = lab_with("placeholder = true\nheaders = ['X-Own']\nqueryKeys = ['key']", "");
+    let origin = lab.origin_with("a.test", crate::lab::BOTH, crate::lab::echo);
+    let script = r#"
+        echo "$TOKEN"
+        get -H "Authorization: token $TOKEN" -H "x-api-key: $TOKEN" -H "x-own: a${TOKEN}b" -H "user-agent: $TOKEN" -b "c=$TOKEN" \
+            -d "$TOKEN" "https://a.test/$TOKEN?other=$TOKEN&key=$TOKEN"
+        status -u "me:$TOKEN" https://a.test/; status -u "$TOKEN:" https://a.test/"#;
+    let output = lab.run(&["--allow", "a.test"], script);
+    let placeholder = output.stdout.lines().next().unwrap();
+    output.prints(&[placeholder, placeholder, "200", "200"]);
+    assert!(placeholder.starts_with("outbound"));
+    let first = &origin.seen()[0];
+    assert_eq!(
+        ["x-api-key", "x-own", "user-agent", "cookie"].map(|name| first.header(name)),
+        [VALUE, &format!("a{VALUE}b"), placeholder, &format!("c={placeholder}")]
+    );
+    assert_eq!(
+        origin.targets()[0],
+        format!("/{placeholder}?other={placeholder}&key=s3cr3t%2Fvalue%2B1")
+    );
+    assert_eq!(
+        origin.headers("authorization"),
+        [format!("token {VALUE}"), basic(&format!("me:{VALUE}")), basic(&format!("{VALUE}:"))]
+    );
+}
+
+#[test]
+fn a_placeholder_is_worth_nothing_elsewhere() {
+    let lab = lab_with("placeholder = true", "");
+    let (a, b) = (lab.origin("a.test"), lab.origin("b.test"));
+    let script = r#"echo "$TOKEN" >mine; for url in https://b.test http://a.test; do status -H "Authorization: $TOKEN" $url; done"#;
+    lab.run(&["--allow", "*.test"], script).prints(&["200", "403 secret-not-allowed"]);
+    let placeholder = lab.read("mine").trim().to_owned();
+    assert_eq!((b.headers("authorization"), a.connections()), (vec![placeholder.clone()], 0));
+    // Nor in another container.
+    lab.run(&["--allow", "*.test"], r#"for token in "$(cat mine)" "$TOKEN"; do status -H "Authorization: $token" https://a.test; done"#).prints(&["200"; 2]);
+    assert_eq!(a.headers("authorization"), [&placeholder, VALUE]);
+}
+
+#[test]
+fn the_command_finds_the_value_in_no_variable_argument_or_process() {
+    let lab = Lab::new();
+    lab.export("TOKEN", VALUE)
+        .export("COPY", &format!("https://me:{VALUE}@a.test"))
+        .export("HTTPS_PROXY", "http://me:password@proxy.test");
+    let search = r#"cat /proc/*/environ /proc/*/cmdline 2>/dev/null | grep -ac 's3cr3[t]'"#;
+    lab.write("script", format!(r#"{search}; [ "$COPY $1" = "https://me:$TOKEN@a.test $TOKEN" ] && echo "swapped${{HTTPS_PROXY-}}""#));
+    lab.shell(r#"outbound run --secret TOKEN@a.test -- bash script "$TOKEN""#)
+        .prints(&["0", "swapped"]);
+    assert_ne!(lab.shell("outbound run -- bash script").stdout, "0\n");
+}
+
+#[test]
+fn without_a_placeholder_the_variable_and_its_copies_are_gone() {
+    let lab = lab_with("", "");
+    lab.export("COPY", VALUE).export("KEPT", "kept");
+    lab.run(&[], r#"echo "${SOURCE-none} ${TOKEN-none} ${COPY-none} $KEPT""#)
+        .prints(&["none none none kept"]);
+    lab.run(&[], &format!("echo {VALUE}"))
+        .prints(&[])
+        .tells("an argument of the command holds a secret's value");
+}
+
+#[test]
+fn a_file_or_a_command_can_be_the_source_however_it_ends_its_line() {
+    let lab = Lab::new();
+    let origin = lab.origin("a.test");
+    lab.write("token", format!("\u{feff}{VALUE}\r\n"));
+    for source in ["fromFile = 'token'", "fromFile = '~/token'", "fromCommand = ['cat', 'token']"] {
+        lab.configure(&format!("[secrets.TOKEN]\n{source}\nhosts = ['a.test']"))
+            .run(
+                &["--secret", "TOKEN"],
+                r#"wc -c <token; status -H "Authorization: $TOKEN" https://a.test/"#,
+            )
+            .prints(&["0", "200"]);
+    }
+    assert_eq!(origin.headers("authorization"), [VALUE; 3]);
+}
+
+#[test]
+fn a_value_that_cannot_be_a_header_is_not_sent() {
+    let lab = Lab::new();
+    let origin = lab.origin("a.test");
+    let output = lab
+        .export("TOKEN", "first line\r\nx-smuggled: 1")
+        .run(&["--secret", "TOKEN@a.test"], r#"get -H "Authorization: $TOKEN" https://a.test/"#);
+    assert!(
+        output.stdout.contains("secret-unavailable") && !format!("{output:?}").contains("smuggled"),
+        "{output:?}"
+    );
+    assert_eq!(origin.connections(), 0);
+}
+
+#[test]
+fn a_handler_needs_a_grant_to_inject_and_another_to_read() {
+    let script = "for task in inject reveal; do status -H \"x-do: $task\" -H 'x-arg: TOKEN' https://a.test/; done";
+    let with = |grants: &str| {
+        lab_with(
+            "",
+            &format!(
+                "[handlers.probe]\nfile = 'probe.wasm'\ngrants = {{ {grants} }}\n[policy]\noutbound.handler = 'probe'"
+            ),
+        )
+    };
+    for (grants, statuses, sent) in [
+        ("", ["403 not-granted"; 2], &[][..]),
+        ("secrets = ['TOKEN']", ["200", "403 not-granted"], &[VALUE]),
+        ("reveal = ['TOKEN']", ["403 not-granted", "200"], &[]),
+    ] {
+        let lab = with(grants);
+        let origin = lab.origin("a.test");
+        lab.run(&[], script).prints(&statuses);
+        assert_eq!(origin.headers("x-token"), sent);
+    }
+    let lab = with("reveal = ['TOKEN']");
+    let _origin = lab.origin("a.test");
+    lab.run(&[], "for task in reveal log-revealed; do get -H \"x-do: $task\" -H 'x-arg: TOKEN' https://a.test/; done").prints(&[VALUE, "a.test"]).tells("probe: [secret]\n");
+}
+
+#[test]
+fn a_handler_file_may_inject_the_secrets_of_its_own_command_line() {
+    let lab = Lab::with_probe();
+    let origin = lab.origin("a.test");
+    lab.export("TOKEN", VALUE)
+        .run(&["--secret", "TOKEN@a.test", "--handler", "probe.wasm"], "for task in inject reveal; do status -H \"x-do: $task\" -H 'x-arg: TOKEN' https://a.test/; done")
+        .prints(&["200", "403 not-granted"]);
+    assert_eq!(origin.headers("x-token"), [VALUE]);
+}

@@ -1,0 +1,54 @@
+//! Ways for a handler to go wrong.
+
+use std::cell::RefCell;
+use std::hint::black_box;
+
+use outbound_sdk::{Action, Body, Request, Response, Result};
+
+thread_local! {
+    static STASH: RefCell<Option<Request>> = const { RefCell::new(None) };
+}
+
+pub fn commit(fault: &str, mut request: Request) -> Result<Action> {
+    let megabyte = || black_box(vec![b'x'; 1 << 20]);
+    match fault {
+        "spin" => loop {
+            black_box(());
+        },
+        "recurse" => crate::say(recurse(0)),
+        "allocate" => loop {
+            std::mem::forget(megabyte());
+        },
+        "leak" => {
+            std::mem::forget(megabyte());
+            crate::say("leaked")
+        }
+        "hoard-bodies" => loop {
+            std::mem::forget(Body::from(megabyte()));
+        },
+        "hoard-handles" => loop {
+            std::mem::forget(Response::new(200));
+        },
+        "hoard-headers" => loop {
+            request.append_header("x-junk", megabyte())?;
+        },
+        "deadlock" => {
+            let (mut body, _writer) = Body::pipe();
+            crate::say(body.read()?.is_some())
+        }
+        "stash" => match STASH.replace(Some(request)) {
+            Some(earlier) => Ok(Action::Forward(earlier)),
+            None => crate::say("stashed"),
+        },
+        "done" => Ok(Action::Done),
+        "cut" => {
+            Response::new(200).stream().write("half")?;
+            Ok(Action::Done)
+        }
+        _ => panic!("an internal detail"),
+    }
+}
+
+fn recurse(depth: u64) -> u64 {
+    if black_box(depth) == u64::MAX { 0 } else { black_box(recurse(depth + 1)) + 1 }
+}

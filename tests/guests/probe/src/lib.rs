@@ -1,0 +1,121 @@
+//! A handler for the tests. It does what the `do` param or else the request's `x-do` header says,
+//! with `x-arg` as the argument, well or badly.
+
+mod faults;
+mod wasi;
+
+use std::cell::Cell;
+
+use outbound_sdk::{Action, Body, Context, Denial, Error, Handler, Request, Response, Result, log};
+
+#[derive(serde::Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Probe {
+    #[serde(rename = "do")]
+    task: Option<String>,
+    arg: Option<String>,
+}
+
+thread_local! {
+    static CALLS: Cell<u32> = const { Cell::new(0) };
+}
+
+impl Handler for Probe {
+    fn handle(&self, mut request: Request, context: &Context) -> Result<Action> {
+        CALLS.set(CALLS.get() + 1);
+        let task = self.task.clone().or_else(|| request.header("x-do")).unwrap_or_default();
+        let arg = self.arg.clone().or_else(|| request.header("x-arg")).unwrap_or_default();
+        match &*task {
+            "" => {}
+            "count" => return say(CALLS.get()),
+            "describe" => return describe(&request, context),
+            "within" => return say(request.path_within(&arg)),
+            "log" => log::info(&arg),
+            "deny" => return Ok(Denial::new("probed", arg).into()),
+            "fail" => return Err(Error::new("probed", arg)),
+            "mark" => request.append_header("x-mark", arg)?,
+            "set-header" => request.set_header(&arg, "5")?,
+            "rewrite" => request.set_url(&arg)?,
+            "inject" => request.inject_header(&arg, "x-token", "")?,
+            "reveal" => return say(String::from_utf8_lossy(&context.reveal(&arg)?)),
+            "log-revealed" => log::info(String::from_utf8_lossy(&context.reveal(&arg)?)),
+            "switch" => context.set_outbound_handler(&arg)?,
+            "fetch" => return Ok(Request::new("GET", &arg)?.fetch()?.into()),
+            "wrap" => {
+                let mut response = request.forward()?;
+                response.append_header("x-mark", arg)?;
+                return Ok(response.into());
+            }
+            "forward-then-switch" => {
+                let response = request.forward()?;
+                context.set_outbound_handler(&arg)?;
+                return Ok(response.into());
+            }
+            "forward-twice" => {
+                let again = Request::new("GET", &request.url())?;
+                request.forward()?;
+                return Ok(Action::Forward(again));
+            }
+            "peek" => {
+                let prefix = request.peek(5)?;
+                request.set_header(
+                    "x-peeked",
+                    format!("{} {}", prefix.bytes.escape_ascii(), prefix.complete),
+                )?;
+            }
+            "shout-request" => {
+                let (body, (pipe, writer)) = (request.take_body(), Body::pipe());
+                request.set_body(pipe);
+                let pending = request.start_forward();
+                shout(body, writer)?;
+                return Ok(pending.wait()?.into());
+            }
+            "shout-response" => {
+                let mut response = request.forward()?;
+                let body = response.take_body();
+                shout(body, response.stream())?;
+                return Ok(Action::Done);
+            }
+            "move-body" => {
+                let mut moved = Response::new(200);
+                moved.set_body(request.forward()?.take_body().unwrap_or_else(|| "".into()));
+                return Ok(moved.into());
+            }
+            _ if task.starts_with("wasi-") => return wasi::run(&task, &arg),
+            _ => return faults::commit(&task, request),
+        }
+        Ok(Action::Forward(request))
+    }
+}
+
+fn say(text: impl std::fmt::Display) -> Result<Action> {
+    Ok(Response::text(200, text.to_string())?.into())
+}
+
+fn describe(request: &Request, context: &Context) -> Result<Action> {
+    let headers: Vec<_> = request
+        .headers()
+        .iter()
+        .map(|(name, value)| format!("{name}={}", value.escape_ascii()))
+        .collect();
+    say(format_args!(
+        "{} {} {} {} {} {:?} container={} {headers:?}",
+        request.method(),
+        request.url(),
+        request.host(),
+        request.port(),
+        request.path(),
+        request.query(),
+        context.container_id(),
+    ))
+}
+
+fn shout(body: Option<Body>, mut writer: outbound_sdk::Writer) -> Result<()> {
+    let mut body = body.unwrap_or_else(|| "".into());
+    while let Some(chunk) = body.read()? {
+        writer.write(chunk.to_ascii_uppercase())?;
+    }
+    writer.finish_with_trailers(&body.trailers())
+}
+
+outbound_sdk::export!(Probe);
