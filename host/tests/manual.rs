@@ -1,0 +1,38 @@
+//! The manual names all that the binary offers. The scenarios are in the workspace's `tests`.
+
+use std::process::Command;
+
+use outbound_message::Code;
+
+fn page(name: &str) -> String {
+    std::fs::read_to_string(format!("{}/../docs/{name}.md", env!("CARGO_MANIFEST_DIR")))
+        .expect("the page exists")
+}
+
+#[test]
+fn every_flag_of_run_is_in_the_manual() {
+    let help =
+        Command::new(env!("CARGO_BIN_EXE_outbound")).args(["run", "--help"]).output().unwrap();
+    let (help, page) = (String::from_utf8(help.stdout).unwrap(), page("run"));
+    let flags: Vec<_> = help
+        .split([' ', ',', '\n'])
+        .filter(|word| word.starts_with("--") && !["--", "--help"].contains(word))
+        .collect();
+    assert!(flags.contains(&"--allow"), "{help}");
+    for flag in flags {
+        assert!(page.contains(&format!("| `{flag}")), "{flag}");
+    }
+}
+
+#[test]
+fn every_code_is_in_the_manual() {
+    let page = page("errors");
+    for code in Code::ALL {
+        let row = format!("| `{}` |", code.name());
+        assert!(
+            page.contains(&format!("{row} {} |", code.status().as_u16()))
+                || page.contains(&format!("{row} none |")),
+            "{row}"
+        );
+    }
+}
