@@ -1,0 +1,55 @@
+"""Python's values as the API's JSON, and back."""
+
+import json
+from collections.abc import Mapping, Sequence, Set
+from datetime import datetime
+from typing import Any
+
+from ._error import OutboundError, invalid
+
+
+def given(**values: object) -> dict[str, object]:
+    """The arguments that are not None."""
+    return {key: value for key, value in values.items() if value is not None}
+
+
+def encode(body: object) -> bytes:
+    try:
+        return json.dumps(body, default=_plain, allow_nan=False).encode()
+    except (TypeError, ValueError) as error:
+        raise invalid(f"not JSON: {error}") from None
+
+
+def decode(status: int, reply: bytes) -> object:
+    if status == 204:
+        return None
+    try:
+        value = json.loads(reply)
+    except ValueError:
+        value = None
+    match value:
+        case dict() if 200 <= status < 300:
+            return _Reply(value)
+        case {"error": {"code": str(code), "message": str(message)}}:
+            raise OutboundError(status, code, message)
+    raise OutboundError(status, "bad-reply", f"a {status} reply that is not the control API's")
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, datetime):
+        if value.utcoffset() is None:
+            raise ValueError("a datetime needs a time zone")
+        return value.isoformat()
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, Sequence | Set) and not isinstance(value, bytes | bytearray):
+        return list(value)
+    raise TypeError(f"a value of type {type(value).__name__}")
+
+
+class _Reply(dict[str, Any]):
+    """A dict that keeps credentials out of its repr. They can still be read, and serialized."""
+
+    def __repr__(self) -> str:
+        hidden = {key: "<hidden>" for key in ("token", "proxyUrl") if self.get(key)}
+        return repr({**self, **hidden})

@@ -1,0 +1,127 @@
+"""The routes of the host as a whole."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from ._connection import StrPath, find_endpoint
+from ._container import Container
+from ._transport import Transport, segment
+from .policy import Grants
+from .resources import (
+    ContainerSummary,
+    HandlerInfo,
+    Health,
+    NewToken,
+    Scope,
+    Secret,
+    SecretInfo,
+    TokenInfo,
+)
+
+
+class Outbound:
+    """A client of one `outbound serve`. It holds no connection, and threads may share it.
+
+    Give the `url` of its `--listen` address with a `token`, and as `ca` the PEM text of the
+    authorities to trust if the usual ones will not do; or give its `state_dir`. With neither it
+    uses OUTBOUND_HOST with OUTBOUND_TOKEN, else the socket in OUTBOUND_STATE_DIR, else the one in
+    the default state directory. `timeout` is how many seconds the host may be silent in a call.
+
+    Lists start `after` a name, and fetch `page_size` items at a time as they are iterated.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        token: str | None = None,
+        ca: str | None = None,
+        state_dir: StrPath | None = None,
+        timeout: float = 120,
+    ) -> None:
+        self._transport = Transport(find_endpoint(url, token, ca, state_dir), timeout)
+        self._call = self._transport.call
+        self._pages = self._transport.pages
+
+    def __repr__(self) -> str:
+        return f"<Outbound {self._transport.endpoint.address}>"
+
+    def health(self) -> Health:
+        return self._call(Health, "GET", "/v1/health")
+
+    def open_api(self) -> dict[str, Any]:
+        return self._call(dict[str, Any], "GET", "/v1/openapi.json")
+
+    def container(self, id: str) -> Container:
+        """A handle on a container. This makes no call: `put` registers the container."""
+        return Container(self._transport, id)
+
+    def list_containers(
+        self, *, label: str | None = None, after: str | None = None, page_size: int | None = None
+    ) -> Iterator[ContainerSummary]:
+        """All containers, or those with a `label`, written `KEY=VALUE`."""
+        return self._pages(ContainerSummary, "/v1/containers", after, page_size, label=label)
+
+    def set_secret(
+        self, name: str, secret: Secret, *, if_match: str | None = None, create_only: bool = False
+    ) -> SecretInfo:
+        """Adds or rotates a secret that all containers share."""
+        path = f"/v1/secrets/{segment(name)}"
+        return self._call(
+            SecretInfo, "PUT", path, secret, if_match=if_match, create_only=create_only
+        )
+
+    def delete_secret(self, name: str, *, if_match: str | None = None) -> None:
+        self._call(object, "DELETE", f"/v1/secrets/{segment(name)}", if_match=if_match)
+
+    def list_secrets(
+        self, *, after: str | None = None, page_size: int | None = None
+    ) -> Iterator[SecretInfo]:
+        return self._pages(SecretInfo, "/v1/secrets", after, page_size)
+
+    def put_handler(
+        self,
+        name: str,
+        wasm: bytes,
+        *,
+        exclusive: bool | None = None,
+        if_match: str | None = None,
+        create_only: bool = False,
+    ) -> HandlerInfo:
+        """Uploads a handler or a new version. It keeps its grants, and `exclusive` if not given."""
+        return self._call(
+            HandlerInfo,
+            "PUT",
+            f"/v1/handlers/{segment(name)}",
+            wasm,
+            query=None if exclusive is None else {"exclusive": str(exclusive).lower()},
+            if_match=if_match,
+            create_only=create_only,
+        )
+
+    def set_grants(self, name: str, grants: Grants, *, if_match: str | None = None) -> HandlerInfo:
+        path = f"/v1/handlers/{segment(name)}/grants"
+        return self._call(HandlerInfo, "PUT", path, grants, if_match=if_match)
+
+    def get_handler(self, name: str) -> HandlerInfo:
+        return self._call(HandlerInfo, "GET", f"/v1/handlers/{segment(name)}")
+
+    def delete_handler(self, name: str, *, if_match: str | None = None) -> None:
+        """Fails with `conflict` while a policy or a grant names it."""
+        self._call(object, "DELETE", f"/v1/handlers/{segment(name)}", if_match=if_match)
+
+    def list_handlers(
+        self, *, after: str | None = None, page_size: int | None = None
+    ) -> Iterator[HandlerInfo]:
+        return self._pages(HandlerInfo, "/v1/handlers", after, page_size)
+
+    def create_token(self, name: str, scope: Scope) -> NewToken:
+        return self._call(NewToken, "POST", "/v1/tokens", {"name": name, "scope": scope})
+
+    def delete_token(self, name: str) -> None:
+        self._call(object, "DELETE", f"/v1/tokens/{segment(name)}")
+
+    def list_tokens(
+        self, *, after: str | None = None, page_size: int | None = None
+    ) -> Iterator[TokenInfo]:
+        return self._pages(TokenInfo, "/v1/tokens", after, page_size)

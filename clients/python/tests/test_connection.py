@@ -1,0 +1,88 @@
+import os
+import signal
+from unittest.mock import patch
+
+from rig import fails
+
+from outbound_client import Outbound
+
+
+def test_a_token_works_over_tls_within_its_scope_until_it_is_deleted(tls_rig):
+    outbound = tls_rig.outbound
+    outbound.container("box").put()
+    made = outbound.create_token("viewer", "read")
+    viewer = Outbound(tls_rig.url, token=made["token"] + "\n", ca=tls_rig.cert)
+    box = viewer.container("box")
+
+    assert box.get()["proxyUrl"] is None
+    assert [item["scope"] for item in outbound.list_tokens()] == ["read"]
+    with fails(403, "forbidden") as forbidden:
+        box.delete()
+    with fails(403, "forbidden"):
+        viewer.put_handler("big", bytes(16 << 20))
+    with fails(None, "connection-failed", "certificate") as untrusted:
+        Outbound(tls_rig.url, token=made["token"]).health()
+    outbound.delete_token("viewer")
+    with fails(401, "unauthorized") as revoked:
+        box.get()
+    assert viewer.health()["version"]
+
+    shown = repr([made, viewer, box, forbidden.value, untrusted.value, revoked.value])
+    assert made["token"] not in shown
+
+
+def test_the_environment_names_the_host(rig):
+    token = rig.outbound.create_token("ci", "admin")["token"]
+    nowhere = str(rig.dir / "nowhere")
+    state_home = rig.dir / "home/.local/state"
+    state_home.mkdir(parents=True)
+    (state_home / "outbound").symlink_to(rig.state_dir)
+    remote = {"OUTBOUND_HOST": f"{rig.url}/", "OUTBOUND_TOKEN": token}
+
+    def tokens(variables, **options):
+        with patch.dict(os.environ, {"HOME": nowhere, **variables}, clear=True):
+            return [item["name"] for item in Outbound(**options).list_tokens()]
+
+    for variables in [
+        {**remote, "OUTBOUND_STATE_DIR": nowhere},
+        {"OUTBOUND_STATE_DIR": str(rig.state_dir), "XDG_STATE_HOME": nowhere},
+        {"XDG_STATE_HOME": str(state_home), "OUTBOUND_HOST": "", "OUTBOUND_STATE_DIR": ""},
+        {"HOME": str(rig.dir / "home")},
+    ]:
+        assert tokens(variables) == ["ci"]
+    with fails(None, "connection-failed"):
+        tokens(remote, state_dir=nowhere)
+    with fails(401, "unauthorized"):
+        tokens(remote, url=rig.url)
+
+
+def test_bad_settings_are_refused_without_being_repeated(tls_rig):
+    url, state_dir = tls_rig.url, tls_rig.state_dir
+
+    for options in [
+        {"url": url.replace("//", "//user:hunter2@")},
+        {"url": f"{url}?token=hunter2"},
+        {"url": "hunter2"},
+        {"url": "https://127.0.0.1:hunter2"},
+        {"url": url, "token": "hunter2\nhunter2"},
+        {"url": url, "ca": "hunter2.pem"},
+        {"url": url, "state_dir": state_dir},
+        {"state_dir": state_dir, "token": "hunter2"},
+    ]:
+        with fails(None, "invalid") as caught:
+            Outbound(**options)
+        assert "hunter2" not in repr(caught.value)
+
+
+def test_a_host_that_is_silent_gone_or_something_else_is_an_error(rig):
+    with fails(200, "bad-reply"):
+        Outbound(f"https://{rig.origin_address}", ca=rig.cert).health()
+
+    rig.host.send_signal(signal.SIGSTOP)
+    os.waitpid(rig.host.pid, os.WUNTRACED)
+    with fails(None, "timeout"):
+        Outbound(state_dir=rig.state_dir, timeout=0.1).health()
+
+    rig.stop_host()
+    with fails(None, "connection-failed", r"control\.sock"):
+        rig.outbound.health()

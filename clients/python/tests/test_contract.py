@@ -1,0 +1,82 @@
+import re
+from functools import partial
+from http.client import HTTPConnection
+
+from rig import AUDIT_WASM, fails
+
+SECRET = {"value": "a-secret-value", "hosts": ["a.test"]}
+
+
+def change(read, method, *args):
+    """Tries a change with a stale etag, and then makes it with the right one."""
+    with fails(412, "precondition-failed"):
+        method(*args, if_match='"stale"')
+    return method(*args, if_match=read()["etag"])
+
+
+def call_everything(outbound):
+    outbound.health()
+    outbound.create_token("it", "read")
+    list(outbound.list_tokens())
+    outbound.delete_token("it")
+
+    outbound.set_secret("it", SECRET)
+    change_secret = partial(change, lambda: next(outbound.list_secrets()))
+    change_secret(outbound.set_secret, "it", SECRET)
+    change_secret(outbound.delete_secret, "it")
+
+    wasm = AUDIT_WASM.read_bytes()
+    outbound.put_handler("it", wasm)
+    list(outbound.list_handlers())
+    change_handler = partial(change, lambda: outbound.get_handler("it"))
+    change_handler(outbound.put_handler, "it", wasm)
+    change_handler(outbound.set_grants, "it", {})
+    change_handler(outbound.delete_handler, "it")
+
+    box = outbound.container("it")
+    box.put()
+    box.explain("https://a.test/")
+    list(outbound.list_containers())
+    for call in [
+        [box.put],
+        [box.set_outbound_handler, "noHttp"],
+        [box.reset_outbound_handler],
+        [box.set_outbound_by_hosts, {}],
+        [box.set_outbound_by_host, "a.test", "noHttp"],
+        [box.remove_outbound_by_host, "a.test"],
+        [box.reset_outbound_by_hosts],
+        [box.set_allowed_hosts, []],
+        [box.allow_host, "a.test"],
+        [box.remove_allowed_host, "a.test"],
+        [box.reset_allowed_hosts],
+        [box.set_denied_hosts, []],
+        [box.deny_host, "a.test"],
+        [box.remove_denied_host, "a.test"],
+        [box.reset_denied_hosts],
+        [box.set_guards, []],
+        [box.reset_guards],
+        [box.set_secret, "it", SECRET],
+        [box.delete_secret, "it"],
+        [box.delete],
+    ]:
+        change(box.get, *call)
+
+
+def test_the_client_covers_every_operation_of_the_openapi_document_with_if_match(rig, monkeypatch):
+    sent = set()
+    send = HTTPConnection.request
+
+    def record_and_send(connection, method, target, *rest):
+        sent.add((method.lower(), target.partition("?")[0]))
+        send(connection, method, target, *rest)
+
+    monkeypatch.setattr(HTTPConnection, "request", record_and_send)
+    call_everything(rig.outbound)
+    paths = rig.outbound.open_api()["paths"]
+
+    assert sent == {
+        (method, re.sub(r"\{\w+\}", "it", path))
+        for path, item in paths.items()
+        for method in ("get", "put", "post", "patch", "delete")
+        if method in item
+    }

@@ -1,0 +1,135 @@
+from rig import fails
+
+OPEN = {"enableInternet": True}
+
+
+def patterns(state):
+    return sorted(rule["pattern"] for rule in state["rules"])
+
+
+def test_a_container_installs_from_allowed_hosts_and_is_then_locked_down(rig):
+    box, workload = rig.launch(policy=OPEN)
+
+    box.set_outbound_handler("allowHosts", {"allowedHostnames": ["a.test"]})
+    workload.passes("a.test")
+    workload.is_refused("b.test", "host-not-allowed")
+
+    [rule] = box.set_outbound_handler("noHttp")["rules"]
+    assert (rule["role"], rule["tier"], rule["pattern"]) == ("catchAll", "runtime", None)
+    workload.is_refused("a.test", "no-http")
+
+    box.reset_outbound_handler()
+    workload.passes("a.test")
+    workload.passes("b.test")
+
+
+def test_a_catch_all_can_be_narrowed_and_made_to_yield_to_rules_by_host(rig):
+    box, workload = rig.launch(policy=OPEN)
+    box.set_outbound_by_host("a.test", "readOnly")
+
+    box.set_outbound_handler("noHttp")
+    workload.is_refused("a.test", "no-http")
+    workload.is_refused("b.test", "no-http")
+
+    box.set_outbound_handler("noHttp", exclusive=False, except_={"hosts": ["b.test"]})
+    workload.passes("a.test")
+    workload.passes("b.test")
+    workload.is_refused("c.test", "no-http")
+
+    box.set_outbound_handler("noHttp", match=[{"methods": ["POST"]}])
+    workload.passes("c.test")
+
+
+def test_rules_by_host_are_merged_replaced_and_removed(rig):
+    box, workload = rig.launch(policy=OPEN)
+
+    box.set_outbound_by_host("a.test", "respond", {"status": 418, "body": "tea"})
+    assert patterns(box.set_outbound_by_host("b.test", "noHttp")) == ["a.test", "b.test"]
+    assert workload.curl("a.test") == (418, "tea", [])
+    workload.is_refused("b.test", "no-http")
+
+    assert patterns(box.remove_outbound_by_host("b.test")) == ["a.test"]
+    workload.passes("b.test")
+
+    state = box.set_outbound_by_hosts({"b.test": {"handler": "readOnly"}, "c.test": "noHttp"})
+    assert patterns(state) == ["b.test", "c.test"]
+    workload.passes("a.test")
+    workload.is_refused("c.test", "no-http")
+
+    state = box.update_outbound_by_hosts({"a.test": "noHttp", "c.test": None})
+    assert patterns(state) == ["a.test", "b.test"]
+    workload.passes("c.test")
+
+    assert patterns(box.reset_outbound_by_hosts()) == []
+
+
+def test_allowed_hosts(rig):
+    box, workload = rig.launch(policy=OPEN)
+
+    box.set_allowed_hosts([])
+    workload.is_refused("a.test", "host-not-allowed")
+    box.set_allowed_hosts({"a.test"})
+    box.allow_host("b.test")
+    workload.passes("a.test")
+    workload.passes("b.test")
+
+    assert box.remove_allowed_host("a.test")["allowedHosts"] == ["b.test"]
+    workload.is_refused("a.test", "host-not-allowed")
+    assert box.update_allowed_hosts(add=["c.test"], remove=["b.test"])["allowedHosts"] == ["c.test"]
+    assert box.reset_allowed_hosts()["allowedHosts"] is None
+
+
+def test_denied_hosts(rig):
+    box, workload = rig.launch(policy={**OPEN, "deniedHosts": ["c.test"]})
+
+    box.set_denied_hosts(["a.test"])
+    box.deny_host("b.test")
+    workload.is_refused("a.test", "host-denied")
+    workload.is_refused("b.test", "host-denied")
+
+    box.remove_denied_host("a.test")
+    workload.passes("a.test")
+    box.update_denied_hosts(add=["a.test"], remove=["b.test"])
+    workload.passes("b.test")
+    assert box.reset_denied_hosts()["deniedHosts"] == ["c.test"]
+
+
+def test_guards(rig):
+    box, workload = rig.launch(policy=OPEN)
+
+    box.set_guards([{"handler": "readOnly"}])
+    workload.passes("a.test")
+    workload.is_refused("a.test", "read-only", "-X", "POST")
+    box.reset_guards()
+    workload.passes("a.test", "-X", "POST")
+
+
+def test_explaining_sends_nothing(rig):
+    box, _ = rig.launch(policy={"allowedHosts": ["a.test"]})
+    box.set_outbound_by_host("a.test", "readOnly", match={"methods": ["POST"]})
+
+    assert box.explain("https://b.test/")["outcome"] == "denied"
+    assert box.explain("https://a.test/?a=1&method=POST")["outcome"] == "forwarded"
+    explanation = box.explain("https://a.test/", method="POST")
+    assert explanation["outcome"] == "handled"
+    assert "readOnly" in [s["binding"]["handler"] for s in explanation["steps"] if s["binding"]]
+    assert rig.seen == []
+
+
+def test_bad_input_names_its_cause_and_changes_nothing(rig):
+    box, _ = rig.launch(policy=OPEN)
+    before = box.get()
+
+    with fails(400, "invalid", "nothing"):
+        box.set_outbound_handler("nothing")
+    with fails(400, "invalid", "hosts"):
+        box.set_outbound_handler("allowHosts", {"hosts": []})
+    with fails(400, "invalid", r"a\.test"):
+        box.allow_host("https://a.test/")
+    with fails(400, "invalid"):
+        box.set_denied_hosts("localhost")  # Not a list of its letters.
+    with fails(None, "invalid", "object"):
+        box.set_outbound_handler("respond", {"body": object()})
+    with fails(413, "too-large"):
+        box.set_denied_hosts(["a" * (5 << 20)])
+    assert box.get() == before

@@ -1,0 +1,163 @@
+import hashlib
+import json
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime, timedelta, timezone
+from urllib.parse import urlsplit
+
+import pytest
+from rig import AUDIT_WASM, fails
+
+from outbound_client import OutboundError
+
+
+def secret(value, **more):
+    return {"value": value, "hosts": ["a.test"], **more}
+
+
+def test_a_container_is_made_repeated_and_deleted(rig):
+    box = rig.outbound.container("box")
+    first = box.put(labels={"team": "a"}, create_only=True)
+    with fails(412, "precondition-failed"):
+        box.put(create_only=True)
+    again = box.put()
+    assert (again["caPem"], again["labels"]) == (first["caPem"], {"team": "a"})
+
+    password = urlsplit(first["proxyUrl"]).password
+    assert password not in f"{first} {box.get()!r}"
+    assert password in json.dumps(first)
+
+    box.delete()
+    with fails(404, "not-found") as caught:
+        box.get()
+    assert pickle.loads(pickle.dumps(caught.value)).status == 404
+
+
+def test_a_name_cannot_lead_to_another_route(rig):
+    box = rig.outbound.container("box")
+    before = box.put()
+
+    for call in [
+        rig.outbound.container("box?").delete,
+        rig.outbound.container("box/guards").delete,
+        rig.outbound.container("").get,
+        lambda: box.delete_secret(".."),
+    ]:
+        with pytest.raises(OutboundError) as caught:
+            call()
+        assert caught.value.status in (400, 404)
+    assert box.get() == before
+
+
+def test_lists_go_through_every_page(rig):
+    for index, id in enumerate("abcde"):
+        rig.outbound.container(id).put(labels={"team": "odd" if index % 2 else "r&d +1"})
+
+    def ids(**options):
+        return "".join(item["id"] for item in rig.outbound.list_containers(**options))
+
+    assert ids() == "abcde"
+    assert ids(page_size=2) == "abcde"
+    assert ids(page_size=1, label="team=r&d +1") == "ace"
+    assert ids(after="c") == "de"
+    assert ids(label="team=none") == ""
+
+
+def test_a_secret_is_injected_rotated_overridden_and_expired(rig):
+    outbound = rig.outbound
+    outbound.set_secret("KEY", secret("shared-value-1"), create_only=True)
+    box, workload = rig.launch()
+    box.set_outbound_by_host("a.test", "injectSecret", {"secret": "KEY", "prefix": "Bearer "})
+
+    def sent():
+        return workload.passes("a.test")["authorization"]
+
+    assert sent() == "Bearer shared-value-1"
+    with fails(412, "precondition-failed"):
+        outbound.set_secret("KEY", secret("shared-value-2"), create_only=True)
+    outbound.set_secret("KEY", secret("shared-value-2"))
+    assert sent() == "Bearer shared-value-2"
+
+    now = datetime.now(timezone(timedelta(hours=-5)))
+    box.set_secret("KEY", secret("its-own-value", expiresAt=now + timedelta(hours=1)))
+    assert sent() == "Bearer its-own-value"
+    box.set_secret("KEY", secret("its-own-value", expiresAt=now - timedelta(seconds=1)))
+    workload.is_refused("a.test", "secret-unavailable")
+    box.delete_secret("KEY")
+    assert sent() == "Bearer shared-value-2"
+
+    box.reset_outbound_by_hosts()
+    assert [item["name"] for item in outbound.list_secrets()] == ["KEY"]
+    outbound.delete_secret("KEY")
+    assert list(outbound.list_secrets()) == []
+
+
+def test_a_placeholder_is_swapped_for_the_value(rig):
+    box, workload = rig.launch(
+        policy={"allowedHosts": ["a.test"]},
+        secrets={"KEY": secret("the-real-value", placeholder=True)},
+    )
+    info = box.get()
+
+    assert "the-real-value" not in json.dumps(info)
+    headers = workload.passes("a.test", "-H", f"x-api-key: {info['env']['KEY']}")
+    assert headers["x-api-key"] == "the-real-value"
+
+
+def test_a_refused_secret_stays_out_of_the_error(rig):
+    value = "73914628501"
+
+    for bad, status in [
+        (secret(value, hosts=["https://a.test"]), 400),
+        (secret(value, expiresAt=datetime(2100, 1, 1)), None),
+        (secret(value.encode()), None),
+        (secret(int(value)), 400),
+        (value, 400),
+    ]:
+        with fails(status, "invalid") as caught:
+            rig.outbound.set_secret("KEY", bad)
+        assert value not in repr(caught.value)
+
+
+def test_a_handler_is_uploaded_granted_used_and_deleted(rig):
+    outbound = rig.outbound
+    wasm = AUDIT_WASM.read_bytes()
+    box, workload = rig.launch()
+
+    first = outbound.put_handler("audit", wasm, exclusive=True, create_only=True)
+    assert first["version"] == hashlib.sha256(wasm).hexdigest()
+    assert (first["source"], first["exclusive"]) == ("api", True)
+    with fails(412, "precondition-failed"):
+        outbound.put_handler("audit", wasm, create_only=True)
+    outbound.set_grants("audit", {"fetch": ["b.test"]})
+    second = outbound.put_handler("audit", wasm)
+    assert (second["exclusive"], second["grants"]["fetch"]) == (True, ["b.test"])
+    assert outbound.put_handler("audit", wasm, exclusive=False)["exclusive"] is False
+    assert "respond" in [item["name"] for item in outbound.list_handlers(page_size=2)]
+
+    box.set_outbound_handler("audit", {"header": "x-box"})
+    with fails(400, "invalid-wasm"):
+        outbound.put_handler("audit", b"not Wasm")
+    with fails(413, "too-large"):
+        outbound.put_handler("audit", bytes(65 << 20))
+    with fails(409, "conflict"):
+        outbound.delete_handler("audit")
+    assert workload.passes("a.test")["x-box"] == "box"
+
+    box.reset_outbound_handler()
+    outbound.delete_handler("audit")
+    with fails(404, "not-found"):
+        outbound.get_handler("audit")
+
+
+def test_of_changes_that_race_with_one_etag_one_is_made(rig):
+    box, _ = rig.launch()
+    etag = box.get()["etag"]
+
+    with ThreadPoolExecutor() as pool:
+        calls = [pool.submit(box.allow_host, f"{name}.test", if_match=etag) for name in "abc"]
+    codes = [call.exception().code for call in calls if call.exception()]
+    assert codes == ["precondition-failed"] * 2
+    assert len(box.get()["allowedHosts"]) == 1
+    with fails(None, "invalid"):
+        box.delete(if_match="two\nlines")

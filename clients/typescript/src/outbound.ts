@@ -1,0 +1,108 @@
+import { conceal } from "./conceal.js";
+import { findEndpoint, type ConnectionOptions } from "./connection.js";
+import { Container } from "./container.js";
+import type { Exclusivity, Grants } from "./policy.js";
+import type {
+  ContainerSummary,
+  HandlerInfo,
+  Health,
+  NewToken,
+  Scope,
+  Secret,
+  SecretInfo,
+  TokenInfo,
+} from "./resources.js";
+import { route, Transport } from "./transport.js";
+import type { CallOptions, ChangeOptions, ListOptions, PutOptions } from "./transport.js";
+
+/** A client of one `outbound serve`. It holds no connection, so there is nothing to close. */
+export class Outbound {
+  readonly #transport: Transport;
+
+  /**
+   * Without `url` or `stateDir` it uses `OUTBOUND_HOST` with `OUTBOUND_TOKEN`, else the socket in
+   * `OUTBOUND_STATE_DIR`, else the one in the default state directory.
+   */
+  constructor(options: ConnectionOptions = {}) {
+    this.#transport = new Transport(findEndpoint(options), options.timeoutMs);
+  }
+
+  health(options?: CallOptions): Promise<Health> {
+    return this.#transport.call("GET", "/v1/health", { ...options });
+  }
+
+  openApi(options?: CallOptions): Promise<Record<string, unknown>> {
+    return this.#transport.call("GET", "/v1/openapi.json", { ...options });
+  }
+
+  /** A handle on a container. This makes no call: `put` registers the container. */
+  container(id: string): Container {
+    return new Container(this.#transport, id);
+  }
+
+  /** All containers, or those with a `label`, written `KEY=VALUE`. */
+  listContainers(options: ListOptions & { label?: string } = {}): AsyncIterable<ContainerSummary> {
+    return this.#transport.list("/v1/containers", options, { label: options.label });
+  }
+
+  /** Adds or rotates a secret that all containers share. */
+  setSecret(name: string, secret: Secret, options?: PutOptions): Promise<SecretInfo> {
+    return this.#transport.call("PUT", route`/v1/secrets/${name}`, { ...options, body: secret });
+  }
+
+  deleteSecret(name: string, options?: ChangeOptions): Promise<void> {
+    return this.#transport.call("DELETE", route`/v1/secrets/${name}`, { ...options });
+  }
+
+  listSecrets(options: ListOptions = {}): AsyncIterable<SecretInfo> {
+    return this.#transport.list("/v1/secrets", options);
+  }
+
+  /** Uploads a handler, or a new version of one. It keeps its grants, and `exclusive` if not given. */
+  putHandler(
+    name: string,
+    wasm: Uint8Array | ArrayBuffer,
+    options?: Exclusivity & PutOptions,
+  ): Promise<HandlerInfo> {
+    return this.#transport.call("PUT", route`/v1/handlers/${name}`, {
+      ...options,
+      query: { exclusive: options?.exclusive },
+      body: wasm instanceof ArrayBuffer ? new Uint8Array(wasm) : wasm,
+    });
+  }
+
+  setGrants<const Names extends readonly string[]>(
+    name: string,
+    grants: Grants<Names>,
+    options?: ChangeOptions,
+  ): Promise<HandlerInfo> {
+    const path = route`/v1/handlers/${name}/grants`;
+    return this.#transport.call("PUT", path, { ...options, body: grants });
+  }
+
+  getHandler(name: string, options?: CallOptions): Promise<HandlerInfo> {
+    return this.#transport.call("GET", route`/v1/handlers/${name}`, { ...options });
+  }
+
+  /** Fails with `conflict` while a policy or a grant names it. */
+  deleteHandler(name: string, options?: ChangeOptions): Promise<void> {
+    return this.#transport.call("DELETE", route`/v1/handlers/${name}`, { ...options });
+  }
+
+  listHandlers(options: ListOptions = {}): AsyncIterable<HandlerInfo> {
+    return this.#transport.list("/v1/handlers", options);
+  }
+
+  async createToken(name: string, scope: Scope, options?: CallOptions): Promise<NewToken> {
+    const call = { ...options, body: { name, scope } };
+    return conceal(await this.#transport.call<NewToken>("POST", "/v1/tokens", call), "token");
+  }
+
+  deleteToken(name: string, options?: CallOptions): Promise<void> {
+    return this.#transport.call("DELETE", route`/v1/tokens/${name}`, { ...options });
+  }
+
+  listTokens(options: ListOptions = {}): AsyncIterable<TokenInfo> {
+    return this.#transport.list("/v1/tokens", options);
+  }
+}

@@ -1,0 +1,105 @@
+// The vocabulary of policy, as in docs/configuration.md. The type parameters are handlers' names,
+// inferred at each call, so that every binding's params are checked against its own handler.
+
+/** `example.com`, `*.example.com`, `*`, an address or a block, each with an optional port. */
+export type Pattern = string;
+
+/** The params of each handler. Declare more members to have your own handlers checked too. */
+export interface HandlerParams {
+  allowHosts: { allowedHostnames: readonly Pattern[] };
+  noHttp: Record<string, never>;
+  readOnly: Record<string, never>;
+  injectSecret: { secret: string } & (
+    | { header?: string; prefix?: string; basicUser?: never; query?: never }
+    | { basicUser: string; header?: never; prefix?: never; query?: never }
+    | { query: string; header?: never; prefix?: never; basicUser?: never }
+  );
+  respond: { status?: number; headers?: Record<string, string>; body?: string };
+}
+
+/** Any name, with the known ones offered for completion. */
+export type HandlerName = keyof HandlerParams | (string & {});
+
+export type Params<Name> = Name extends keyof HandlerParams ? HandlerParams[Name] : object;
+
+/** `Then` if the handler can do without params, and otherwise `Else`. */
+export type IfParamsOptional<Name, Then, Else> =
+  Record<never, never> extends Params<Name> ? Then : Else;
+
+/** The arguments that follow a handler's name. */
+export type ParamsAnd<Name, Options> = IfParamsOptional<
+  Name,
+  [params?: Params<Name> | undefined, options?: Options],
+  [params: Params<Name>, options?: Options]
+>;
+
+/** Matches a request that is in each of the lists given. */
+export interface Filter {
+  hosts?: readonly Pattern[];
+  methods?: readonly string[];
+  paths?: readonly string[];
+}
+
+/** Outside `match`, and inside `except`, a binding is as if absent. */
+export interface Narrowing {
+  match?: Filter | readonly Filter[] | undefined;
+  except?: Filter | readonly Filter[] | undefined;
+}
+
+export interface Exclusivity {
+  /** Whether a catch-all also beats rules by host. By default, as the handler is registered. */
+  exclusive?: boolean | undefined;
+}
+
+/** One use of a handler. */
+export type Binding<Name = string> = { handler: Name } & Narrowing &
+  IfParamsOptional<Name, { params?: Params<Name> | undefined }, { params: Params<Name> }>;
+
+export type CatchAll<Name = string> = Binding<Name> & Exclusivity;
+
+export type Guard<Name = string> = Binding<Name> & {
+  /** With `observe`, a denial is recorded and the request goes on. */
+  mode?: "enforce" | "observe";
+};
+
+export type Guards<Names extends readonly string[] = string[]> = {
+  readonly [Index in keyof Names]: Guard<Names[Index]>;
+};
+
+export type NamesByHost = Record<Pattern, string>;
+
+/** A binding for each pattern, or whatever `Or` allows in its place. */
+export type ByHost<Names extends NamesByHost = NamesByHost, Or = never> = {
+  [Host in keyof Names]: Binding<Names[Host]> | Or;
+};
+
+export interface Policy<
+  Name extends string = string,
+  GuardNames extends readonly string[] = string[],
+  HostNames extends NamesByHost = NamesByHost,
+> {
+  deniedHosts?: readonly Pattern[];
+  /** All else is denied, so `[]` denies all. */
+  allowedHosts?: readonly Pattern[];
+  guards?: Guards<GuardNames>;
+  outboundByHost?: ByHost<HostNames>;
+  outbound?: CatchAll<Name>;
+  /** Whether to forward a request that meets no handler and no `allowedHosts`. */
+  enableInternet?: boolean;
+}
+
+export interface ListChange {
+  add?: readonly Pattern[];
+  remove?: readonly Pattern[];
+}
+
+export interface Grants<Names extends readonly string[] = string[]> {
+  /** Secrets that it may have the host inject. */
+  secrets?: readonly string[];
+  /** Secrets whose value it may read. */
+  reveal?: readonly string[];
+  /** Where its side requests may go. */
+  fetch?: readonly Pattern[];
+  /** Bindings that it may make the catch-all. */
+  switchTo?: { readonly [Index in keyof Names]: CatchAll<Names[Index]> };
+}

@@ -1,0 +1,117 @@
+// What the routes of docs/api.md take and return. Times are in RFC 3339.
+
+import type { CatchAll, Grants, Guard, NamesByHost, Pattern, Policy } from "./policy.js";
+
+export interface ContainerSpec<
+  Name extends string = string,
+  GuardNames extends readonly string[] = string[],
+  HostNames extends NamesByHost = NamesByHost,
+> {
+  /** A container without one follows the host's `[policy]`. */
+  policy?: Policy<Name, GuardNames, HostNames>;
+  /** These add to the secrets that it has. */
+  secrets?: Record<string, Secret>;
+  labels?: Record<string, string>;
+}
+
+export interface ContainerSummary {
+  id: string;
+  labels: Record<string, string>;
+  createdAt: string;
+  attached: boolean;
+  etag: string;
+}
+
+export interface ContainerInfo extends ContainerSummary, PolicyState {
+  /** The authority that the workload must trust. */
+  caPem: string;
+  /** Holds a credential. Null without `--proxy-listen`, and for tokens other than `admin`. */
+  proxyUrl: string | null;
+  /** The placeholders, for the workload's environment. */
+  env: Record<string, string>;
+  secrets: SecretInfo[];
+}
+
+export interface PolicyState {
+  etag: string;
+  enableInternet: boolean;
+  /** Null if there is no list. */
+  allowedHosts: Pattern[] | null;
+  deniedHosts: Pattern[];
+  /** What still applies, in the order of choice. */
+  rules: Rule[];
+}
+
+export interface Rule {
+  role: "guard" | "byHost" | "catchAll";
+  tier: "runtime" | "configured";
+  /** Null but for rules by host. */
+  pattern: Pattern | null;
+  binding: Guard & CatchAll;
+}
+
+export interface Explanation {
+  outcome: "denied" | "forwarded" | "handled";
+  steps: Step[];
+}
+
+export interface Step {
+  stage: string;
+  binding: (Guard & CatchAll) | null;
+  reason: string;
+}
+
+export interface Secret {
+  value: string;
+  /** Where the value may be sent. */
+  hosts: readonly Pattern[];
+  /** Whether the container's `env` holds a stand-in under the secret's name. */
+  placeholder?: boolean;
+  /** Further headers in which the stand-in is swapped. */
+  headers?: readonly string[];
+  /** Query keys in which the stand-in is swapped. */
+  queryKeys?: readonly string[];
+  /** Whether the value may travel without TLS. */
+  allowPlaintext?: boolean;
+  expiresAt?: string | Date;
+}
+
+export interface SecretInfo {
+  name: string;
+  source: "api" | "configuration";
+  hosts: Pattern[];
+  placeholder: boolean;
+  headers: string[];
+  queryKeys: string[];
+  allowPlaintext: boolean;
+  expiresAt: string | null;
+  etag: string;
+}
+
+export interface HandlerInfo {
+  name: string;
+  /** The SHA-256 of its file. */
+  version: string;
+  source: "stock" | "configuration" | "api";
+  exclusive: boolean;
+  grants: Grants;
+  etag: string;
+}
+
+export type Scope = "admin" | "read" | "attach" | "approver" | "events";
+
+export interface TokenInfo {
+  name: string;
+  scope: Scope;
+  createdAt: string;
+}
+
+export interface NewToken extends TokenInfo {
+  /** No later call returns it. */
+  token: string;
+}
+
+export interface Health {
+  status: string;
+  version: string;
+}

@@ -1,0 +1,203 @@
+// Turns a call into one HTTP exchange, and its reply into a value or an `OutboundError`.
+
+import http from "node:http";
+import https from "node:https";
+import { text } from "node:stream/consumers";
+
+import type { Endpoint } from "./connection.js";
+import { OutboundError } from "./error.js";
+
+export interface CallOptions {
+  signal?: AbortSignal | undefined;
+}
+
+export interface ChangeOptions extends CallOptions {
+  /** An `etag` from an earlier reply. If it is stale, the call fails with `precondition-failed`. */
+  ifMatch?: string | undefined;
+}
+
+export interface PutOptions extends ChangeOptions {
+  /** Fail with `precondition-failed` if it exists already. */
+  createOnly?: boolean | undefined;
+}
+
+export interface ListOptions extends CallOptions {
+  /** Start after this name. */
+  after?: string | undefined;
+  /** How many to fetch at a time. */
+  pageSize?: number | undefined;
+}
+
+type Query = Record<string, string | number | boolean | undefined>;
+
+interface Call extends PutOptions {
+  query?: Query;
+  /** Bytes go as Wasm, and anything else as JSON. */
+  body?: unknown;
+}
+
+interface Page<T> {
+  items: T[];
+  next: string | null;
+}
+
+/** A larger body waits for `100 Continue`, so that a refusal is read and not lost to a broken pipe. */
+const EAGER_BYTES = 64 * 1024;
+
+/** A path whose interpolated parts are each one segment, whatever they hold. */
+export function route(parts: TemplateStringsArray, ...names: string[]): string {
+  return String.raw(parts, ...names.map(encodeURIComponent));
+}
+
+export class Transport {
+  readonly #endpoint: Endpoint;
+  readonly #timeoutMs: number;
+  readonly #agent: http.Agent;
+
+  constructor(endpoint: Endpoint, timeoutMs = 120_000) {
+    this.#endpoint = endpoint;
+    this.#timeoutMs = timeoutMs;
+    // No keep-alive: a connection that a restart has left stale would make a change's fate unknown.
+    this.#agent =
+      "url" in endpoint && endpoint.url.protocol === "https:"
+        ? new https.Agent({ ca: endpoint.ca })
+        : new http.Agent();
+  }
+
+  async call<T>(method: string, path: string, call: Call): Promise<T> {
+    const { body, headers } = encode(call);
+    const target = path + queryString(call.query ?? {});
+    let status: number, reply: string;
+    try {
+      [status, reply] = await this.#exchange(method, target, headers, body, call.signal);
+    } catch (error) {
+      throw this.#failure(error, call.signal);
+    }
+    return decode(status, reply) as T;
+  }
+
+  async *list<T>(path: string, options: ListOptions, filter?: Query): AsyncGenerator<T, void> {
+    let after = options.after;
+    do {
+      const query = { ...filter, limit: options.pageSize, after };
+      const page = await this.call<Page<T>>("GET", path, { query, signal: options.signal });
+      yield* page.items;
+      after = page.next ?? undefined;
+    } while (after !== undefined);
+  }
+
+  #exchange(
+    method: string,
+    path: string,
+    headers: Record<string, string>,
+    body: Uint8Array | undefined,
+    signal: AbortSignal | undefined,
+  ): Promise<[number, string]> {
+    return new Promise((resolve, reject) => {
+      const request = this.#open(path, {
+        method,
+        headers,
+        signal,
+        agent: this.#agent,
+        timeout: this.#timeoutMs,
+      });
+      request.on("error", reject);
+      request.on("timeout", () => {
+        const message = `the host at ${this.#address()} was silent for ${this.#timeoutMs} ms`;
+        request.destroy(new OutboundError(null, "timeout", message));
+      });
+      request.on("response", (response) => {
+        text(response)
+          .then((reply) => resolve([response.statusCode ?? 0, reply]), reject)
+          .finally(() => request.destroy());
+      });
+      if (headers.expect) request.once("continue", () => request.end(body));
+      else request.end(body);
+    });
+  }
+
+  #open(path: string, options: http.RequestOptions & { headers: object }): http.ClientRequest {
+    if ("socketPath" in this.#endpoint) {
+      return http.request({ ...options, path, socketPath: this.#endpoint.socketPath });
+    }
+    const { url, token } = this.#endpoint;
+    return (url.protocol === "https:" ? https : http).request(url, {
+      ...options,
+      path: url.pathname.replace(/\/+$/, "") + path,
+      headers: { ...options.headers, ...(token && { authorization: `Bearer ${token}` }) },
+    });
+  }
+
+  /** Keeps the cause's text alone, since Node's errors can carry the bytes of the exchange. */
+  #failure(error: unknown, signal: AbortSignal | undefined): OutboundError {
+    if (error instanceof OutboundError) return error;
+    if (signal?.aborted) return new OutboundError(null, "aborted", "the call was aborted");
+    const { message, code } = error as NodeJS.ErrnoException;
+    if (code === "ERR_INVALID_CHAR") {
+      return new OutboundError(null, "invalid", "`ifMatch` must be the `etag` of a reply");
+    }
+    const reason = `no reply from the host at ${this.#address()}: ${message || code}`;
+    return new OutboundError(null, "connection-failed", reason);
+  }
+
+  #address(): string {
+    return "url" in this.#endpoint ? this.#endpoint.url.origin : this.#endpoint.socketPath;
+  }
+}
+
+function queryString(query: Query): string {
+  const pairs = Object.entries(query).flatMap(([key, value]) =>
+    value === undefined ? [] : `${key}=${encodeURIComponent(value)}`,
+  );
+  return pairs.length > 0 ? `?${pairs.join("&")}` : "";
+}
+
+function encode(call: Call): { body?: Uint8Array; headers: Record<string, string> } {
+  const headers: Record<string, string> = {};
+  if (call.ifMatch !== undefined) headers["if-match"] = call.ifMatch;
+  if (call.createOnly) headers["if-none-match"] = "*";
+  if (call.body === undefined) return { headers };
+
+  const body = call.body instanceof Uint8Array ? call.body : toJson(call.body);
+  headers["content-type"] = body === call.body ? "application/wasm" : "application/json";
+  headers["content-length"] = String(body.length);
+  if (body.length > EAGER_BYTES) headers.expect = "100-continue";
+  return { body, headers };
+}
+
+function toJson(value: unknown): Uint8Array {
+  // JSON would make these `null` and `{}`: a secret that never expires, or a rule that is lost.
+  function refuseLossy(this: Record<string, unknown>, key: string, encoded: unknown): unknown {
+    const given = this[key];
+    if (given instanceof Date && encoded === null) throw new TypeError(`${key} is an invalid date`);
+    if (given instanceof Map || given instanceof Set) {
+      throw new TypeError("give a plain object or an array in place of a Map or a Set");
+    }
+    return encoded;
+  }
+  try {
+    return Buffer.from(JSON.stringify(value, refuseLossy));
+  } catch (error) {
+    throw new OutboundError(null, "invalid", `not JSON: ${(error as Error).message}`);
+  }
+}
+
+function decode(status: number, reply: string): unknown {
+  if (status === 204) return undefined;
+  const value = parseObject(reply);
+  if (value && status >= 200 && status < 300) return value;
+  const { code, message } = value?.error ?? {};
+  if (typeof code === "string" && typeof message === "string") {
+    throw new OutboundError(status, code, message);
+  }
+  throw new OutboundError(status, "bad-reply", `a ${status} reply that is not the control API's`);
+}
+
+function parseObject(reply: string): { error?: { code?: unknown; message?: unknown } } | null {
+  try {
+    const value: unknown = JSON.parse(reply);
+    return typeof value === "object" ? value : null;
+  } catch {
+    return null;
+  }
+}

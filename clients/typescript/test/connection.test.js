@@ -1,0 +1,96 @@
+import assert from "node:assert/strict";
+import { mkdir, symlink } from "node:fs/promises";
+import { join } from "node:path";
+import { test } from "node:test";
+import { inspect } from "node:util";
+
+import { Outbound } from "outbound-client";
+
+import { collect, fails, startRig } from "./rig.js";
+
+/** A client made while the environment holds `variables` and none of the user's own. */
+function withEnvironment(rig, variables, options) {
+  const saved = { ...process.env };
+  const names = ["OUTBOUND_HOST", "OUTBOUND_TOKEN", "OUTBOUND_STATE_DIR", "XDG_STATE_HOME"];
+  const blank = Object.fromEntries(names.map((name) => [name, ""]));
+  Object.assign(process.env, blank, { HOME: join(rig.dir, "nowhere") }, variables);
+  try {
+    return new Outbound(options);
+  } finally {
+    Object.assign(process.env, blank, saved);
+  }
+}
+
+test("a token works over TLS, within its scope, until it is deleted", async (t) => {
+  const { outbound, url, cert: ca } = await startRig(t, { tls: true });
+  await outbound.container("box").put();
+  const made = await outbound.createToken("viewer", "read");
+  const viewer = new Outbound({ url, ca, token: `${made.token}\n` });
+  const box = viewer.container("box");
+
+  assert.equal((await box.get()).proxyUrl, null);
+  assert.deepEqual(await collect(outbound.listTokens(), "scope"), ["read"]);
+  const errors = [
+    await fails(box.delete(), 403, "forbidden"),
+    await fails(viewer.putHandler("big", Buffer.alloc(16 << 20)), 403, "forbidden"),
+    await fails(new Outbound({ url, token: made.token }).health(), null, "connection-failed"),
+  ];
+  await outbound.deleteToken("viewer");
+  errors.push(await fails(box.get(), 401, "unauthorized"));
+  assert.ok((await viewer.health()).version);
+
+  const shown = inspect([made, viewer, box, errors], { depth: null, showHidden: true });
+  assert.ok(!shown.includes(made.token));
+});
+
+test("the environment names the host", async (t) => {
+  const rig = await startRig(t);
+  const { token } = await rig.outbound.createToken("ci", "admin");
+  const nowhere = join(rig.dir, "nowhere");
+  const stateHome = join(rig.dir, "home/.local/state");
+  await mkdir(stateHome, { recursive: true });
+  await symlink(rig.stateDir, join(stateHome, "outbound"));
+  const remote = { OUTBOUND_HOST: `${rig.url}/`, OUTBOUND_TOKEN: token };
+  const tokens = (...args) => collect(withEnvironment(rig, ...args).listTokens(), "name");
+
+  for (const variables of [
+    { ...remote, OUTBOUND_STATE_DIR: nowhere },
+    { OUTBOUND_STATE_DIR: rig.stateDir, XDG_STATE_HOME: nowhere },
+    { XDG_STATE_HOME: stateHome },
+    { HOME: join(rig.dir, "home") },
+  ]) {
+    assert.deepEqual(await tokens(variables), ["ci"]);
+  }
+  await fails(tokens(remote, { stateDir: nowhere }), null, "connection-failed");
+  await fails(tokens(remote, { url: rig.url }), 401, "unauthorized");
+});
+
+test("bad settings are refused without being repeated", async (t) => {
+  const { url, stateDir } = await startRig(t);
+
+  for (const options of [
+    { url: url.replace("//", "//user:hunter2@") },
+    { url: `${url}?token=hunter2` },
+    { url: "hunter2" },
+    { url, token: "hunter2\nhunter2" },
+    { url, stateDir },
+    { stateDir, token: "hunter2" },
+  ]) {
+    const error = await fails(() => new Outbound(options), null, "invalid");
+    assert.ok(!inspect(error).includes("hunter2"));
+  }
+});
+
+test("a host that is silent, gone or something else is an error", async (t) => {
+  const rig = await startRig(t);
+  const origin = new Outbound({ url: `https://${rig.originAddress}`, ca: rig.cert });
+  await fails(origin.health(), 200, "bad-reply");
+
+  rig.host.kill("SIGSTOP");
+  await fails(new Outbound({ stateDir: rig.stateDir, timeoutMs: 100 }).health(), null, "timeout");
+  await fails(rig.outbound.health({ signal: AbortSignal.timeout(100) }), null, "aborted");
+
+  await rig.stopHost();
+  const { message } = await fails(rig.outbound.health(), null, "connection-failed");
+  assert.ok(message.includes(join(rig.stateDir, "control.sock")));
+});

@@ -1,0 +1,83 @@
+import assert from "node:assert/strict";
+import { subscribe, unsubscribe } from "node:diagnostics_channel";
+import { test } from "node:test";
+
+import { auditWasm, collect, fails, startRig } from "./rig.js";
+
+const METHODS = ["get", "put", "post", "patch", "delete"];
+const secret = { value: "a-secret-value", hosts: ["a.test"] };
+
+/** Calls every method. Each change is tried with a stale etag first, and then with the right one. */
+async function callEverything(outbound) {
+  const change = async (read, call) => {
+    await fails(call({ ifMatch: '"stale"' }), 412, "precondition-failed");
+    return call({ ifMatch: (await read()).etag });
+  };
+  const wasm = await auditWasm();
+
+  await outbound.health();
+  await outbound.createToken("it", "read");
+  await collect(outbound.listTokens());
+  await outbound.deleteToken("it");
+
+  let shared = await outbound.setSecret("it", secret);
+  const readShared = () => shared;
+  shared = await change(readShared, (options) => outbound.setSecret("it", secret, options));
+  await collect(outbound.listSecrets());
+  await change(readShared, (options) => outbound.deleteSecret("it", options));
+
+  await outbound.putHandler("it", wasm);
+  await collect(outbound.listHandlers());
+  for (const [method, ...args] of [["putHandler", wasm], ["setGrants", {}], ["deleteHandler"]]) {
+    const read = () => outbound.getHandler("it");
+    await change(read, (options) => outbound[method]("it", ...args, options));
+  }
+
+  const box = outbound.container("it");
+  await box.put();
+  await box.explain("https://a.test/");
+  await collect(outbound.listContainers());
+  for (const [method, ...args] of [
+    ["put", {}],
+    ["setOutboundHandler", "noHttp", {}],
+    ["resetOutboundHandler"],
+    ["setOutboundByHosts", {}],
+    ["setOutboundByHost", "a.test", "noHttp", {}],
+    ["removeOutboundByHost", "a.test"],
+    ["resetOutboundByHosts"],
+    ["setAllowedHosts", []],
+    ["allowHost", "a.test"],
+    ["removeAllowedHost", "a.test"],
+    ["resetAllowedHosts"],
+    ["setDeniedHosts", []],
+    ["denyHost", "a.test"],
+    ["removeDeniedHost", "a.test"],
+    ["resetDeniedHosts"],
+    ["setGuards", []],
+    ["resetGuards"],
+    ["setSecret", "it", secret],
+    ["deleteSecret", "it"],
+    ["delete"],
+  ]) {
+    const read = () => box.get();
+    await change(read, (options) => box[method](...args, options));
+  }
+}
+
+test("the client covers every operation of the OpenAPI document, with If-Match", async (t) => {
+  const { outbound } = await startRig(t);
+  const sent = new Set();
+  const record = ({ request }) => sent.add(`${request.method} ${request.path.split("?")[0]}`);
+  subscribe("http.client.request.start", record);
+  t.after(() => unsubscribe("http.client.request.start", record));
+
+  await callEverything(outbound);
+  const { paths } = await outbound.openApi();
+
+  const operations = Object.entries(paths).flatMap(([path, item]) =>
+    METHODS.filter((method) => method in item).map(
+      (method) => `${method.toUpperCase()} ${path.replace(/\{\w+\}/g, "it")}`,
+    ),
+  );
+  assert.deepEqual([...sent].sort(), operations.sort());
+});
