@@ -38,12 +38,14 @@ fn read_only_lets_nothing_through_that_could_write() {
         for method in POST PUT PATCH DELETE PURGE; do status -X $method 'https://a.test/x?key=hidden'; done
         status -H 'X-HTTP-Method-Override: DELETE' https://a.test/
         status --http1.1 -H 'Connection: upgrade' -H 'Upgrade: websocket' https://a.test/
-        status -d x https://a.test/r/git-upload-pack
-        status -d x -H "$git" 'https://a.test/write?/git-upload-pack'
-        status -d x -H "$git" 'https://a.test/write;/git-upload-pack'
-        status -d x -H "$git" --path-as-is https://a.test/a/../git-upload-pack"#;
+        status 'https://a.test/?_method=DELETE'
+        status -d x -H "$git" https://a.test/r/git-upload-pack
+        status -d '0032want x' https://a.test/r/git-upload-pack
+        status -d '0032want x' -H "$git" 'https://a.test/write?/git-upload-pack'
+        status -d '0032want x' -H "$git" 'https://a.test/write;/git-upload-pack'
+        status -d '0032want x' -H "$git" --path-as-is https://a.test/a/../git-upload-pack"#;
     let output = lab.run(&["--handler", "readOnly"], writes);
-    output.prints(&["405 read-only"; 11]).tells("outbound: readOnly: refused DELETE a.test/x\n");
+    output.prints(&["405 read-only"; 13]).tells("outbound: readOnly: refused DELETE a.test/x\n");
     assert!(origin.connections() == 0 && !output.stderr.contains("hidden"));
 
     let reads = "status https://a.test/; status -I https://a.test/; status -X OPTIONS https://a.test/; curl -si -d x https://a.test/ | tr -d '\r' | grep ^allow";
@@ -53,7 +55,7 @@ fn read_only_lets_nothing_through_that_could_write() {
         "200",
         "allow: GET, HEAD, OPTIONS",
     ]);
-    lab.run(&["--allow", "a.test"], writes).prints(&["200"; 11]);
+    lab.run(&["--allow", "a.test"], writes).prints(&["200"; 13]);
 }
 
 #[test]
