@@ -102,6 +102,14 @@ fn compiled_handlers_are_cached_and_a_damaged_entry_is_replaced() {
     std::fs::write(entry().path(), "damaged").unwrap();
     run();
     assert_ne!(inode(), first);
+
+    // Writing an entry removes old ones, and nothing else.
+    lab.shell("cd state/compiled; rm *; touch -d '60 days ago' notes.txt old.cwasm");
+    run();
+    assert!(
+        lab.path("state/compiled/notes.txt").exists()
+            && !lab.path("state/compiled/old.cwasm").exists()
+    );
 }
 
 #[test]

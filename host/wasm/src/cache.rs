@@ -46,7 +46,9 @@ impl Cache {
     fn prune(&self) -> io::Result<()> {
         for entry in fs::read_dir(&self.directory)? {
             let entry = entry?;
-            if entry.metadata()?.modified()?.elapsed().is_ok_and(|age| age > KEPT_FOR) {
+            if entry.path().extension().is_some_and(|extension| extension == "cwasm")
+                && entry.metadata()?.modified()?.elapsed().is_ok_and(|age| age > KEPT_FOR)
+            {
                 fs::remove_file(entry.path())?;
             }
         }
