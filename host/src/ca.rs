@@ -1,4 +1,4 @@
-//! A container's own certificate authority. Its key never leaves this process.
+//! A container's own certificate authority. Its key never leaves the host.
 
 use std::sync::Arc;
 
@@ -30,7 +30,7 @@ const MAX_COMMON_NAME: usize = 64;
 
 pub struct Authority {
     issuer: Issuer<'static, KeyPair>,
-    pem: String,
+    keys: AuthorityKeys,
     /// All leaves share one key, so that a new name costs one signature.
     leaf_key: KeyPair,
     leaf_signer: Arc<dyn SigningKey>,
@@ -43,32 +43,47 @@ struct Leaf {
     issued: OffsetDateTime,
 }
 
+/// An authority as it is stored.
+#[derive(Clone, serde::Deserialize, serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct AuthorityKeys {
+    common_name: String,
+    certificate_pem: String,
+    key_pem: String,
+}
+
 impl Authority {
     pub fn generate() -> anyhow::Result<Self> {
         // The name is unique, so that a store which holds several of these can tell them apart.
-        let mut params = base_params(
-            Some(&format!("outbound CA {}", random::hex::<8>())),
-            OffsetDateTime::now_utc(),
-            CA_LIFE,
-        );
-        params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
-        params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
-        let (key, leaf_key) = (KeyPair::generate()?, KeyPair::generate()?);
+        let (common_name, key) =
+            (format!("outbound CA {}", random::hex::<8>()), KeyPair::generate()?);
+        let certificate_pem = authority_params(&common_name).self_signed(&key)?.pem();
+        Self::restore(AuthorityKeys { common_name, certificate_pem, key_pem: key.serialize_pem() })
+    }
+
+    pub fn restore(keys: AuthorityKeys) -> anyhow::Result<Self> {
+        let leaf_key = KeyPair::generate()?;
+        let leaf_der = PrivatePkcs8KeyDer::from(leaf_key.serialized_der()).into();
         Ok(Self {
-            pem: params.self_signed(&key)?.pem(),
-            issuer: Issuer::new(params, key),
-            leaf_signer: rustls::crypto::aws_lc_rs::sign::any_ecdsa_type(
-                &PrivatePkcs8KeyDer::from(leaf_key.serialized_der()).into(),
-            )?,
+            issuer: Issuer::new(
+                authority_params(&keys.common_name),
+                KeyPair::from_pem(&keys.key_pem)?,
+            ),
+            keys,
+            leaf_signer: rustls::crypto::aws_lc_rs::sign::any_ecdsa_type(&leaf_der)?,
             leaf_key,
             sessions: ServerSessionMemoryCache::new(256),
             leaves: DashMap::with_shard_amount(4),
         })
     }
 
+    pub fn keys(&self) -> AuthorityKeys {
+        self.keys.clone()
+    }
+
     /// The certificate for the workload to trust.
     pub fn pem(&self) -> &str {
-        &self.pem
+        &self.keys.certificate_pem
     }
 
     /// The TLS settings with which to pass for `host` at the time `now`.
@@ -109,6 +124,15 @@ impl Authority {
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         Ok(params.signed_by(&self.leaf_key, &self.issuer)?.into())
     }
+}
+
+/// A leaf names its issuer by the subject and the key identifier that these give, so for a stored
+/// authority neither may ever change.
+fn authority_params(common_name: &str) -> CertificateParams {
+    let mut params = base_params(Some(common_name), OffsetDateTime::now_utc(), CA_LIFE);
+    params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+    params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
+    params
 }
 
 fn base_params(

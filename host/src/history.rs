@@ -3,14 +3,16 @@
 use outbound_message::{Code, Problem};
 use outbound_policy::Destination;
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
 /// Distinct entries that are kept. A workload can invent hosts without end.
 const CAPACITY: usize = 256;
+const MESSAGE_LENGTH: usize = 240;
 
 #[derive(Default)]
 pub struct History(Mutex<Refusals>);
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Deserialize, Serialize)]
 pub struct Refusals {
     /// In the order in which each first happened.
     pub entries: Vec<Refusal>,
@@ -19,16 +21,20 @@ pub struct Refusals {
 }
 
 /// The requests that met one code at one destination.
-#[derive(Clone)]
+#[derive(Clone, Deserialize, Serialize)]
 pub struct Refusal {
     pub verdict: Verdict,
-    pub destination: Destination,
-    /// The first of them.
-    pub problem: Problem,
+    pub host: String,
+    pub port: u16,
+    pub code: String,
+    /// Whether a handler chose the code.
+    pub by_handler: bool,
+    /// That of the first of them.
+    pub message: String,
     pub count: u64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub enum Verdict {
     Denied,
     Failed,
@@ -40,7 +46,7 @@ impl History {
     /// Records that a request for `destination` was denied or failed.
     pub fn refused(&self, destination: &Destination, problem: &Problem) {
         self.record(
-            if Code::is_denial(problem.kind) { Verdict::Denied } else { Verdict::Failed },
+            if problem.kind.is_denial() { Verdict::Denied } else { Verdict::Failed },
             destination,
             problem,
         );
@@ -56,25 +62,25 @@ impl History {
 
     fn record(&self, verdict: Verdict, destination: &Destination, problem: &Problem) {
         let destination = problem.destination.as_ref().unwrap_or(destination);
+        let (host, port) = (destination.host.to_string(), destination.port);
         let Refusals { entries, others } = &mut *self.0.lock();
         let same = |entry: &Refusal| {
-            entry.verdict == verdict
-                && entry.problem.code == problem.code
-                && entry.destination == *destination
+            (entry.verdict, entry.port, &entry.host, &*entry.code)
+                == (verdict, port, &host, &*problem.code)
         };
         match entries.iter().position(same) {
             Some(at) => entries[at].count += 1,
             None if entries.len() == CAPACITY => *others += 1,
-            None => {
-                let mut problem = problem.clone();
-                problem.headers = Vec::new();
-                entries.push(Refusal {
-                    verdict,
-                    destination: destination.clone(),
-                    problem,
-                    count: 1,
-                });
-            }
+            None => entries.push(Refusal {
+                verdict,
+                host,
+                port,
+                code: problem.code.to_string(),
+                by_handler: problem.kind == Code::Denied,
+                message: problem.message[..problem.message.floor_char_boundary(MESSAGE_LENGTH)]
+                    .to_owned(),
+                count: 1,
+            }),
         }
     }
 }

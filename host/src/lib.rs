@@ -1,15 +1,19 @@
 //! An egress host for sandboxes and AI agents. `docs/architecture.md` has the map.
 //!
 //! ```text
-//! capture -> intercept -> dispatch -> upstream
+//! capture -> intercept -> dispatch -> upstream        control, attach -> gateway -> store
 //! ```
 //!
 //! The interface of this crate is the `outbound` command.
 
+mod attach;
 mod ca;
 mod capture;
+mod channel;
 mod cli;
+mod clock;
 mod container;
+mod control;
 mod crypto;
 mod dispatch;
 mod dns;
@@ -17,10 +21,13 @@ mod gateway;
 mod handlers;
 mod history;
 mod intercept;
+mod listen;
 mod log;
+mod pass_writes;
 mod random;
 mod sandbox;
 mod secrets;
+mod store;
 mod upstream;
 
 pub use cli::main;

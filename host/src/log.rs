@@ -3,9 +3,11 @@
 use std::fmt::Display;
 use std::io::Write;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 pub use outbound_wasm::Level;
 
+static NAMES_CONTAINERS: AtomicBool = AtomicBool::new(false);
 static THRESHOLD: OnceLock<Level> = OnceLock::new();
 
 /// Only the first call counts.
@@ -21,6 +23,19 @@ pub fn enabled(level: Level) -> bool {
 pub fn line(level: Level, message: impl Display) {
     if enabled(level) {
         write(&format!("outbound: {}\n", printable(&message.to_string())));
+    }
+}
+
+/// Has [`about`] name the container, for a host that has more than one.
+pub fn name_containers() {
+    NAMES_CONTAINERS.store(true, Relaxed);
+}
+
+/// Writes one line about a container.
+pub fn about(container: &str, level: Level, message: impl Display) {
+    match NAMES_CONTAINERS.load(Relaxed) {
+        true => line(level, format_args!("{container}: {message}")),
+        false => line(level, message),
     }
 }
 

@@ -10,5 +10,5 @@ pub fn bytes<const N: usize>() -> [u8; N] {
 
 /// `N` random bytes, as `2 * N` hexadecimal digits.
 pub fn hex<const N: usize>() -> String {
-    bytes::<N>().iter().map(|byte| format!("{byte:02x}")).collect()
+    crate::crypto::hex(&bytes::<N>())
 }

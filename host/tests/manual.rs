@@ -10,17 +10,23 @@ fn page(name: &str) -> String {
 }
 
 #[test]
-fn every_flag_of_run_is_in_the_manual() {
-    let help =
-        Command::new(env!("CARGO_BIN_EXE_outbound")).args(["run", "--help"]).output().unwrap();
-    let (help, page) = (String::from_utf8(help.stdout).unwrap(), page("run"));
-    let flags: Vec<_> = help
-        .split([' ', ',', '\n'])
-        .filter(|word| word.starts_with("--") && !["--", "--help"].contains(word))
-        .collect();
-    assert!(flags.contains(&"--allow"), "{help}");
-    for flag in flags {
-        assert!(page.contains(&format!("| `{flag}")), "{flag}");
+fn every_flag_of_run_and_serve_is_in_the_manual() {
+    for command in ["run", "serve"] {
+        let help = Command::new(env!("CARGO_BIN_EXE_outbound"))
+            .args([command, "--help"])
+            .output()
+            .unwrap();
+        let (help, page) = (String::from_utf8(help.stdout).unwrap(), page(command));
+        let words = help
+            .lines()
+            .filter(|line| line.trim_start().starts_with('-'))
+            .flat_map(|line| line.split_whitespace().take(2));
+        let flags: Vec<_> =
+            words.filter(|word| word.starts_with("--") && *word != "--help").collect();
+        assert!(flags.contains(&"--config"), "{help}");
+        for flag in flags {
+            assert!(page.contains(&format!("| `{flag}")), "{command} {flag}");
+        }
     }
 }
 

@@ -93,6 +93,17 @@ fn a_value_given_in_place_of_a_name_is_not_repeated() {
 }
 
 #[test]
+fn a_value_pasted_into_the_configuration_is_not_repeated() {
+    for toml in
+        ["secrets.A = 'theValue'", "secrets.A = { fromEnv = 'ghp_theValue', hosts = ['a.test'] }"]
+    {
+        let output = Lab::new().configure(toml).run(&[], "echo started");
+        assert_refused(&output, &["outbound.toml:1:", "secrets.A"]);
+        assert!(!output.stderr.contains("theValue"));
+    }
+}
+
+#[test]
 fn a_wrong_configuration_is_refused_with_its_line() {
     let lab = Lab::with_probe();
     let probe = "[handlers.probe]\nfile = 'probe.wasm'";
@@ -129,6 +140,15 @@ fn a_wrong_configuration_is_refused_with_its_line() {
             ["own.toml:3:20: handlers.probe.grants.switchTo[0].params", "missing field"],
         ),
         ("[handlers.noHttp]\nfile = 'probe.wasm'", ["own.toml:1:1: handlers.noHttp", "reserved"]),
+        ("[policy.outboundByHost]\na.test.handler = 'noHttp'", ["own.toml:2:", "needs quotes"]),
+        (
+            "[secrets.A]\nfromEnv = 'PATH'\nhosts = []",
+            ["own.toml:3:9: secrets.A.hosts", "list the hosts"],
+        ),
+        (
+            "[secrets.A]\nfromEnv = 'PATH'\nhosts = ['*']\nheaders = ['x']",
+            ["own.toml:4:11: secrets.A.headers", "`placeholder`"],
+        ),
         (
             "[upstream]\ncaFiles = ['probe.wasm']",
             ["own.toml:2:12: upstream.caFiles[0]", "is not PEM"],

@@ -86,6 +86,34 @@ fn a_file_that_is_replaced_from_outside_is_covered_again() {
 }
 
 #[test]
+fn a_secrets_file_that_is_made_anew_or_relinked_is_covered_again() {
+    for rotate in ["rm token; sleep 0.2; echo rotated >token", "echo rotated >v2; ln -sfn v2 token"]
+    {
+        let lab = project();
+        let mut run = in_project(
+            &lab,
+            &[],
+            "echo ready; read -r; until [ ! -s project/keys/token ]; do sleep 0.02; done; echo covered",
+        );
+        run.wait_for("ready");
+        lab.shell(&format!("cd project/keys; {rotate}; cat token")).prints(&["rotated"]);
+        run.say("");
+        run.finish().prints(&["ready", "covered"]);
+    }
+}
+
+#[test]
+fn a_value_in_an_argument_is_not_left_in_the_launchers_own() {
+    let lab = Lab::new();
+    let run = lab
+        .export("TOKEN", "the-real-value")
+        .start(&["--secret", "TOKEN@a.test"], "echo ready the-real-value; read -r");
+    run.wait_for("ready outbound");
+    let arguments = std::fs::read_to_string(format!("/proc/{}/cmdline", run.pid())).unwrap();
+    assert_eq!(arguments.trim_end_matches('\0'), BINARY);
+}
+
+#[test]
 fn the_state_and_the_compiled_code_are_out_of_reach() {
     let lab = Lab::new();
     lab.run(&["--handler", "respond"], "true");
@@ -149,6 +177,7 @@ fn hide_and_expose_nest() {
     let script = "find private note -type f -size +0; can touch private/new";
     lab.run(&["--hide", "private", "--hide", "note", "--expose", "private/deep/shown"], script)
         .prints(&["private/deep/shown", "no"]);
+    lab.run(&["--hide", "private/deep"], "can mv private moved").prints(&["no"]);
     // A working directory from before is no way in.
     lab.shell("cd private; outbound run --hide . -- ls").prints(&[]);
     lab.shell("cd private/deep; outbound run --hide .. -- ls")
@@ -192,7 +221,9 @@ fn root_keeps_its_power_over_files_and_gets_none_over_the_rules() {
         setpriv --reuid 12 --regid 34 --clear-groups curl -sS https://a.test/
         nft flush ruleset 2>/dev/null || umount project/keys/token 2>/dev/null || cat /proc/1/environ 2>/dev/null || wc -c <project/keys/token"#;
     let mut command = Command::new(BINARY);
-    command.current_dir(lab.path("")).env("XDG_CACHE_HOME", lab.path("root-cache"));
+    command
+        .current_dir(lab.path(""))
+        .envs(["XDG_CACHE_HOME", "XDG_STATE_HOME"].map(|name| (name, lab.path(name))));
     command.args([
         "run",
         "--config",

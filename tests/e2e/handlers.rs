@@ -1,10 +1,8 @@
 //! The handler world, through the Rust SDK.
 
 use std::io::Write;
-use std::sync::Arc;
 
-use tokio::sync::Notify;
-
+use crate::lab::origin::Gate;
 use crate::lab::{BOTH, Lab, Request, echo, eventually, reply};
 
 pub const PROBE: [&str; 2] = ["--handler", "probe.wasm"];
@@ -226,15 +224,8 @@ fn a_switch_needs_its_grant_and_holds_on_a_connection_that_is_open() {
 #[test]
 fn a_request_from_before_a_lockdown_can_neither_undo_it_nor_leave() {
     let lab = Lab::with_probe();
-    let release = Arc::new(Notify::new());
-    let held = release.clone();
-    let slow = lab.origin_with("slow.test", BOTH, move |_| {
-        let held = held.clone();
-        async move {
-            held.notified().await;
-            reply("")
-        }
-    });
+    let gate = Gate::default();
+    let slow = lab.origin_with("slow.test", BOTH, gate.service());
     let origin = lab.origin("a.test");
     let requests = r#"
         exec 3<>/dev/tcp/a.test/80
@@ -251,13 +242,8 @@ fn a_request_from_before_a_lockdown_can_neither_undo_it_nor_leave() {
     eventually(|| !slow.seen().is_empty(), || "the slow request".into());
     run.say("");
     run.wait_for("HTTP/1.1");
-    release.notify_one();
-    run.finish().prints(&[
-        "200",
-        "HTTP/1.1 503 Service Unavailable",
-        "503 policy-changed",
-        "403 no-http",
-    ]);
+    gate.open();
+    run.finish().prints(&["200", "HTTP/1.1 403 Forbidden", "503 policy-changed", "403 no-http"]);
     assert_eq!(origin.targets(), ["/lock"]);
 }
 

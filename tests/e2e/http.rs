@@ -7,8 +7,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use http::Version;
 use http_body_util::{BodyExt, Channel};
-use hyper_util::rt::TokioIo;
-use tokio::io::AsyncWriteExt;
+
 use tokio::sync::Notify;
 
 use crate::lab::{BOTH, Lab, Request, Response, echo, lacks, reply};
@@ -182,23 +181,7 @@ fn trailers_arrive() {
 #[test]
 fn a_websocket_passes_and_no_other_upgrade_does() {
     let lab = Lab::new();
-    let origin = lab.origin_with("a.test", BOTH, |mut request: Request| async move {
-        let Some(protocol) = request.headers().get("upgrade").cloned() else {
-            return reply("plain");
-        };
-        let upgraded = hyper::upgrade::on(&mut request);
-        tokio::spawn(async {
-            let (mut from, mut to) = tokio::io::split(TokioIo::new(upgraded.await.unwrap()));
-            to.write_all(b"greeting\n").await.unwrap();
-            tokio::io::copy(&mut from, &mut to).await
-        });
-        http::Response::builder()
-            .status(101)
-            .header("connection", "upgrade")
-            .header("upgrade", protocol)
-            .body(reply("").into_body())
-            .unwrap()
-    });
+    let origin = lab.origin_with("a.test", BOTH, crate::lab::origin::upgrading);
     let script = r#"
         exec 3<>/dev/tcp/a.test/9000
         printf 'GET / HTTP/1.1\r\nHost: a.test\r\nConnection: keep-alive, Upgrade\r\nUpgrade: websocket\r\n\r\n' >&3

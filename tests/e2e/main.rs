@@ -15,5 +15,6 @@ mod main_job;
 mod policy;
 mod process;
 mod secrets;
+mod serve;
 mod stock;
 mod upstream;

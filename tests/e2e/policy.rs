@@ -130,6 +130,26 @@ fn the_flag_that_the_summary_names_allows_the_request_and_closes_nothing() {
 }
 
 #[test]
+fn allow_bounds_a_handler_whatever_the_file_lets_out() {
+    let lab = Lab::new();
+    let (_a, b) = (lab.origin("a.test"), lab.origin("b.test"));
+    let script = "status https://a.test/; status https://b.test/";
+    for config in [
+        "policy.outbound = { handler = 'allowHosts', params.allowedHostnames = ['a.test'] }",
+        "policy.outboundByHost.'c.test'.handler = 'respond'",
+        "policy.enableInternet = true",
+    ] {
+        lab.configure(config)
+            .run(&["--allow", "a.test", "--handler", "readOnly"], script)
+            .prints(&["200", "403 host-not-allowed"]);
+    }
+    lab.run(&["--allow", "a.test"], script).prints(&["200", "403 host-not-allowed"]);
+    assert_eq!(b.connections(), 0);
+    // A secret alone opens its hosts, and shuts nothing that the file has opened.
+    lab.export("TOKEN", "value").run(&["--secret", "TOKEN@a.test"], script).prints(&["200"; 2]);
+}
+
+#[test]
 fn the_summary_is_bounded_and_can_be_silenced() {
     let lab = Lab::new();
     let script = "curl -s -o /dev/null -o /dev/null 'http://h[1-300].test/' >/dev/null";

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::lab::origin::{RUNTIME, tls_config};
 use crate::lab::{BOTH, Lab, Origin, Running, reply};
 
 #[test]
@@ -97,4 +98,60 @@ fn an_origin_that_is_down_is_a_502_that_says_so() {
     lab.run(&["--allow", "a.test"], "status https://a.test/")
         .prints(&["502 upstream-unreachable"])
         .tells("Connection refused");
+}
+
+/// An HTTP/2 origin that takes few streams at a time, and sends GOAWAY after a few more.
+fn grudging(lab: &Lab) {
+    let listener = RUNTIME.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+    lab.route("a.test", listener.local_addr().unwrap());
+    let tls = tokio_rustls::TlsAcceptor::from(tls_config(&["a.test"], &["h2"]));
+    RUNTIME.spawn(async move {
+        while let Ok((stream, _)) = listener.accept().await {
+            let accepting = tls.accept(stream);
+            tokio::spawn(async {
+                let mut connection = h2::server::Builder::new()
+                    .max_concurrent_streams(4)
+                    .handshake::<_, bytes::Bytes>(accepting.await.ok()?)
+                    .await
+                    .ok()?;
+                for count in 1.. {
+                    let (_, mut respond) = connection.accept().await?.ok()?;
+                    respond.send_response(http::Response::new(()), true).ok()?;
+                    if count == 10 {
+                        connection.graceful_shutdown();
+                    }
+                }
+                Some(())
+            });
+        }
+    });
+}
+
+#[test]
+fn a_stream_that_the_origin_turns_away_unread_is_sent_again() {
+    let lab = Lab::new();
+    grudging(&lab);
+    let script = "curl -s --parallel --parallel-max 16 -w '%{http_code}\n' 'https://a.test/[1-100]' | uniq -c | xargs";
+    lab.run(&["--allow", "a.test"], script).prints(&["100 200"]);
+}
+
+#[test]
+fn tls_that_ends_without_notice_ends_only_a_body_that_has_no_length() {
+    let lab = Lab::new();
+    for (host, response) in [
+        ("old.test", "HTTP/1.0 200 OK\r\n\r\nbody"),
+        ("cut.test", "HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nbody"),
+    ] {
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        lab.route(host, listener.local_addr().unwrap());
+        std::thread::spawn(move || {
+            let session =
+                rustls::ServerConnection::new(tls_config(&[host], &["http/1.1"])).unwrap();
+            let mut stream = rustls::StreamOwned::new(session, listener.accept().unwrap().0);
+            assert!(std::io::Read::read(&mut stream, &mut [0; 4096]).unwrap() > 0);
+            std::io::Write::write_all(&mut stream, response.as_bytes()).unwrap();
+        });
+    }
+    lab.run(&["--allow", "*.test"], "get https://old.test/; can curl https://cut.test/")
+        .prints(&["body", "no"]);
 }

@@ -10,7 +10,7 @@ use crate::invalid::{Invalid, Place};
 use crate::{Destination, PathPattern, Pattern};
 
 /// A handler, its params, and what narrows it.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a binding such as { handler = \"noHttp\" }")]
 pub struct Binding {
     pub handler: String,
@@ -37,7 +37,9 @@ pub struct Binding {
 }
 
 /// What happens to a guard's denial.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, schemars::JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Mode {
     #[default]
@@ -47,7 +49,7 @@ pub enum Mode {
 }
 
 /// Matches a request that is in each of the lists given.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Filter {
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -80,6 +82,10 @@ impl Binding {
     /// A binding with no params that applies everywhere.
     pub fn to(handler: &str) -> Self {
         Self { handler: handler.to_owned(), ..Self::default() }
+    }
+
+    pub fn is_narrowed(&self) -> bool {
+        !(self.only.is_empty() && self.except.is_empty())
     }
 
     pub fn applies(&self, request: Facts<'_>) -> Applies {

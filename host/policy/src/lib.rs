@@ -21,4 +21,4 @@ pub use invalid::{Invalid, Place, Step, suggestion};
 pub use path::PathPattern;
 pub use pattern::{Pattern, PatternError};
 pub use pattern_map::{PatternMap, PatternSet};
-pub use policy::{Catalog, Choice, Listing, Overrides, Policy, PolicySpec, Rule};
+pub use policy::{Catalog, Choice, Listing, Overrides, Policy, PolicySpec, Role, Rule, Tier};

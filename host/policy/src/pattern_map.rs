@@ -73,6 +73,10 @@ impl<T> PatternMap<T> {
         self.get(destination).is_some()
     }
 
+    pub fn patterns(&self) -> Vec<Pattern> {
+        self.iter().map(|(pattern, _)| pattern.clone()).collect()
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (&Pattern, &T)> {
         self.entries.iter().map(|(pattern, value)| (pattern, value))
     }

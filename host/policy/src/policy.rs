@@ -1,6 +1,6 @@
 //! The lists, the guards, and the choice of one handler.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -11,7 +11,7 @@ use crate::invalid::{Invalid, Place, suggestion};
 use crate::{Applies, Binding, Destination, Facts, Mode, Pattern, PatternMap, PatternSet};
 
 /// A container's policy as it is written.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, schemars::JsonSchema)]
 #[serde(
     default,
     deny_unknown_fields,
@@ -32,10 +32,26 @@ pub struct PolicySpec {
 }
 
 /// What was set while the container ran. Each beats its configured counterpart.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Overrides {
+    pub allowed_hosts: Option<Vec<Pattern>>,
+    pub denied_hosts: Option<Vec<Pattern>>,
+    pub guards: Option<Vec<Binding>>,
     pub outbound: Option<Binding>,
     pub outbound_by_host: BTreeMap<String, Binding>,
+}
+
+impl PolicySpec {
+    pub fn bindings(&self) -> impl Iterator<Item = &Binding> {
+        self.guards.iter().chain(&self.outbound).chain(self.outbound_by_host.values())
+    }
+}
+
+impl Overrides {
+    pub fn bindings(&self) -> impl Iterator<Item = &Binding> {
+        self.guards.iter().flatten().chain(&self.outbound).chain(self.outbound_by_host.values())
+    }
 }
 
 /// The handlers that a policy may name, and whether each is exclusive as a catch-all.
@@ -57,6 +73,8 @@ pub struct Policy {
 #[derive(Debug)]
 pub struct Rule {
     pub binding: Binding,
+    pub role: Role,
+    pub tier: Tier,
     /// Where it was written.
     pub place: Place,
     /// The params, as JSON.
@@ -95,35 +113,57 @@ impl Policy {
         overrides: &Overrides,
         catalog: &Catalog,
     ) -> Result<Self, Invalid> {
-        let (configured, runtime) = (Place::at("policy"), Place::at("runtime"));
-        let catch_all = |binding: &Option<Binding>, tier: &Place| {
+        let rule =
+            |binding: &Binding, role, tier, place| Rule::new(binding, role, tier, place, catalog);
+        let catch_all = |binding: &Option<Binding>, tier: Tier| {
             binding
                 .as_ref()
-                .map(|binding| Rule::new(binding, Role::CatchAll, tier.key("outbound"), catalog))
+                .map(|binding| rule(binding, Role::CatchAll, tier, tier.place().key("outbound")))
                 .transpose()
         };
-        let by_host = |bindings, tier: &Place| {
-            PatternMap::parse(bindings, &tier.key("outboundByHost"), |binding, place| {
-                Rule::new(binding, Role::ByHost, place, catalog)
+        let by_host = |bindings, tier: Tier| {
+            PatternMap::parse(bindings, &tier.place().key("outboundByHost"), |binding, place| {
+                rule(binding, Role::ByHost, tier, place)
             })
         };
-        let guard = |(index, binding)| {
-            Rule::new(binding, Role::Guard, configured.key("guards").index(index), catalog)
+        let guards = |bindings: &[Binding], tier: Tier| {
+            let guard = |(index, binding)| {
+                rule(binding, Role::Guard, tier, tier.place().key("guards").index(index))
+            };
+            bindings.iter().enumerate().map(guard).collect::<Result<Vec<_>, _>>()
         };
+        // Checked even while they are overridden.
+        let configured_guards = guards(&spec.guards, Tier::Configured)?;
+        let allowed = overrides.allowed_hosts.as_ref().or(spec.allowed_hosts.as_ref());
         Ok(Self {
             enable_internet: spec.enable_internet,
-            allowed: spec.allowed_hosts.as_ref().map(|patterns| patterns.iter().collect()),
-            denied: spec.denied_hosts.iter().collect(),
-            guards: spec.guards.iter().enumerate().map(guard).collect::<Result<_, _>>()?,
+            allowed: allowed.map(|patterns| patterns.iter().collect()),
+            denied: overrides.denied_hosts.as_ref().unwrap_or(&spec.denied_hosts).iter().collect(),
+            guards: overrides
+                .guards
+                .as_ref()
+                .map_or(Ok(configured_guards), |runtime| guards(runtime, Tier::Runtime))?,
             by_host: [
-                by_host(&overrides.outbound_by_host, &runtime)?,
-                by_host(&spec.outbound_by_host, &configured)?,
+                by_host(&overrides.outbound_by_host, Tier::Runtime)?,
+                by_host(&spec.outbound_by_host, Tier::Configured)?,
             ],
             catch_all: [
-                catch_all(&overrides.outbound, &runtime)?,
-                catch_all(&spec.outbound, &configured)?,
+                catch_all(&overrides.outbound, Tier::Runtime)?,
+                catch_all(&spec.outbound, Tier::Configured)?,
             ],
         })
+    }
+
+    pub fn enable_internet(&self) -> bool {
+        self.enable_internet
+    }
+
+    pub fn allowed_hosts(&self) -> Option<&PatternSet> {
+        self.allowed.as_ref()
+    }
+
+    pub fn denied_hosts(&self) -> &PatternSet {
+        &self.denied
     }
 
     pub fn listing(&self, destination: &Destination) -> Listing<'_> {
@@ -173,6 +213,36 @@ impl Policy {
         }
     }
 
+    /// The rules that some request can still meet, in the order of choice, with their patterns.
+    pub fn rules_in_force(&self) -> Vec<(Option<&Pattern>, &Arc<Rule>)> {
+        let mut catch_alls: Vec<_> = self.catch_all.iter().flatten().collect();
+        if catch_alls.first().is_some_and(|first| !first.binding.is_narrowed()) {
+            catch_alls.truncate(1);
+        }
+        let is_total = catch_alls.iter().all(|rule| rule.exclusive)
+            && catch_alls.iter().any(|rule| !rule.binding.is_narrowed());
+        let [runtime, configured] = &self.by_host;
+        let replaced: HashSet<_> = runtime
+            .iter()
+            .filter(|(_, rule)| !rule.binding.is_narrowed())
+            .map(|(pattern, _)| pattern)
+            .collect();
+        let by_host = runtime
+            .iter()
+            .chain(configured.iter().filter(|(pattern, _)| !replaced.contains(pattern)));
+        let by_host = by_host.filter(|_| !is_total).map(|(pattern, rule)| (Some(pattern), rule));
+        let (exclusive, last): (Vec<_>, Vec<_>) =
+            catch_alls.into_iter().partition(|rule| rule.exclusive);
+        let plain = |rule| (None, rule);
+        self.guards
+            .iter()
+            .chain(exclusive)
+            .map(plain)
+            .chain(by_host)
+            .chain(last.into_iter().map(plain))
+            .collect()
+    }
+
     /// Every rule, in no particular order.
     pub fn rules(&self) -> impl Iterator<Item = &Arc<Rule>> {
         let by_host = self.by_host.iter().flat_map(|tier| tier.iter().map(|(_, rule)| rule));
@@ -180,11 +250,30 @@ impl Policy {
     }
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Role {
+/// The part that a binding plays.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, schemars::JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum Role {
     Guard,
     ByHost,
     CatchAll,
+}
+
+/// Whether a binding was set while the container ran, or came with its policy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, schemars::JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum Tier {
+    Runtime,
+    Configured,
+}
+
+impl Tier {
+    pub fn place(self) -> Place {
+        Place::at(match self {
+            Self::Runtime => "runtime",
+            Self::Configured => "policy",
+        })
+    }
 }
 
 impl Rule {
@@ -194,12 +283,13 @@ impl Rule {
         place: Place,
         catalog: &Catalog,
     ) -> Result<Arc<Self>, Invalid> {
-        Self::new(binding, Role::CatchAll, place, catalog)
+        Self::new(binding, Role::CatchAll, Tier::Runtime, place, catalog)
     }
 
     fn new(
         binding: &Binding,
         role: Role,
+        tier: Tier,
         place: Place,
         catalog: &Catalog,
     ) -> Result<Arc<Self>, Invalid> {
@@ -224,6 +314,8 @@ impl Rule {
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
             exclusive: binding.exclusive.unwrap_or(exclusive),
             binding: binding.clone(),
+            role,
+            tier,
             place,
         }))
     }
@@ -238,7 +330,7 @@ fn unknown_handler(name: &str, catalog: &Catalog) -> String {
     match suggestion(name, known()) {
         Some(meant) => format!("there is no handler {name:?}; did you mean {meant:?}?"),
         None => format!(
-            "there is no handler {name:?}; use one of {}, or register it under [handlers]",
+            "there is no handler {name:?}; use one of {}, or register it under [handlers] or with `outbound handler put`",
             known().collect::<Vec<_>>().join(", ")
         ),
     }

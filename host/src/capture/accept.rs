@@ -2,25 +2,19 @@
 
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
 
 use socket2::{SockRef, Type};
 use tokio::net::{TcpListener, UdpSocket};
-use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
 use super::{DNS_PORT, Listeners};
 use crate::container::Container;
-use crate::intercept::Socket;
+use crate::intercept::{Inbound, Socket};
 use crate::log::{self, Level};
-use crate::{dns, intercept};
-
-/// After a failed accept, as when descriptors have run out, so that the loop does not spin.
-const ACCEPT_BACKOFF: Duration = Duration::from_millis(50);
+use crate::{dns, intercept, listen};
 
 /// Takes connections and queries until the returned tasks are dropped.
 pub fn serve(container: &Arc<Container>, listeners: Listeners) -> io::Result<JoinSet<()>> {
-    let places = Arc::new(Semaphore::new(container.gateway.limits.connections.get() as usize));
     let mut tasks = JoinSet::new();
     for socket in listeners.0 {
         let container = container.clone();
@@ -28,29 +22,19 @@ pub fn serve(container: &Arc<Container>, listeners: Listeners) -> io::Result<Joi
             Type::DGRAM => {
                 tasks.spawn(dns::serve_udp(container, UdpSocket::from_std(socket.into())?))
             }
-            _ => tasks.spawn(accept(
-                container,
-                TcpListener::from_std(socket.into())?,
-                places.clone(),
-            )),
+            _ => tasks.spawn(accept(container, TcpListener::from_std(socket.into())?)),
         };
     }
-    let container = container.clone();
-    tasks.spawn(async move { container.keep_tidy().await });
     Ok(tasks)
 }
 
-async fn accept(container: Arc<Container>, listener: TcpListener, places: Arc<Semaphore>) {
+async fn accept(container: Arc<Container>, listener: TcpListener) {
     let mut warned = false;
     loop {
+        let (stream, _) = listen::next(|| listener.accept()).await;
         // The local address of a transparent socket is the one that the client dialled.
-        let Ok((dialled, stream)) =
-            listener.accept().await.and_then(|(stream, _)| Ok((stream.local_addr()?, stream)))
-        else {
-            tokio::time::sleep(ACCEPT_BACKOFF).await;
-            continue;
-        };
-        if places.available_permits() == 0 && !std::mem::replace(&mut warned, true) {
+        let Ok(dialled) = stream.local_addr() else { continue };
+        if container.places.available_permits() == 0 && !std::mem::replace(&mut warned, true) {
             log::line(
                 Level::Warn,
                 format_args!(
@@ -59,11 +43,14 @@ async fn accept(container: Arc<Container>, listener: TcpListener, places: Arc<Se
                 ),
             );
         }
-        let Ok(place) = places.clone().acquire_owned().await else { return };
-        let (container, socket) = (container.clone(), Socket::new(stream, place));
+        let places = (
+            container.places.clone().acquire_owned().await,
+            container.gateway.places.clone().acquire_owned().await,
+        );
+        let (container, socket) = (container.clone(), Socket::new(stream, places));
         match dialled.port() {
             DNS_PORT => tokio::spawn(dns::serve_tcp(container, socket)),
-            _ => tokio::spawn(intercept::serve(container, socket, dialled)),
+            _ => tokio::spawn(intercept::serve(Inbound::captured(container, dialled), socket, &[])),
         };
     }
 }

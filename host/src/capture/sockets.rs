@@ -3,9 +3,10 @@
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::OwnedFd;
+use std::time::Duration;
 
 use nix::sys::socket::{setsockopt, sockopt};
-use socket2::{Domain, Socket, Type};
+use socket2::{Domain, SockRef, Socket, Type};
 
 use super::{DNS_PORT, Family};
 
@@ -41,6 +42,20 @@ impl Listeners {
             sockets.extend([tcp.into(), udp.into()]);
         }
         Ok(Self(sockets))
+    }
+
+    /// Resets the connections that arrive during `time`. Queries wait, as answering one late is
+    /// harmless, and lets a client ride out a short restart.
+    pub fn refuse_for(&self, time: Duration) {
+        std::thread::sleep(time);
+        for listener in self.0.iter().map(SockRef::from) {
+            // A datagram socket fails this at once, and none of them blocks.
+            for (connection, _) in
+                std::iter::from_fn(|| listener.accept().ok()).take(BACKLOG as usize)
+            {
+                let _ = connection.set_linger(Some(Duration::ZERO));
+            }
+        }
     }
 }
 

@@ -1,15 +1,24 @@
 //! The command line.
 
+mod admin;
+mod config;
+mod directories;
 mod run;
+mod serve;
 
+use std::io::Write;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use rustix::process::DumpableBehavior;
 
-use crate::{log, sandbox};
+use crate::log::{self, Level};
+use crate::sandbox;
 
-/// The status of a failure of `outbound` itself, as with `env`, `timeout` and `docker run`.
-const OWN_FAILURE: u8 = 125;
+/// The status of a failure of `run` itself, as with `env`, `timeout` and `docker run`.
+const RUN_FAILURE: u8 = 125;
 
 /// An egress host for sandboxes and AI agents, programmable with WebAssembly handlers
 #[derive(Parser)]
@@ -24,6 +33,24 @@ enum Command {
     /// Run a command whose only way to the network is HTTP(S) through policy and handlers
     #[command(after_help = run::EXAMPLES)]
     Run(run::Flags),
+    /// Run a host for many containers, whose policy can be changed while they run
+    Serve(serve::Flags),
+    #[command(flatten)]
+    Admin(admin::Command),
+    /// Print completions for a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+/// How much a host says on standard error.
+#[derive(clap::Args)]
+struct Verbosity {
+    /// Print only errors
+    #[arg(long, short, conflicts_with = "verbose")]
+    quiet: bool,
+
+    /// Print a line for each request
+    #[arg(long, short)]
+    verbose: bool,
 }
 
 /// Runs `outbound` with the arguments of this process.
@@ -32,12 +59,48 @@ pub fn main() -> ExitCode {
     if arguments.next().is_some_and(|first| first == sandbox::INIT_ARGUMENT) {
         return sandbox::init_main(arguments.next().as_deref());
     }
-    let result = match Cli::parse().command {
-        Command::Run(flags) => run::run(&flags),
+    let done = |()| ExitCode::SUCCESS;
+    let (result, failure) = match Cli::parse().command {
+        Command::Run(flags) => (run::run(&flags), RUN_FAILURE.into()),
+        Command::Serve(flags) => (serve::serve(&flags).map(done), ExitCode::FAILURE),
+        Command::Admin(command) => (command.run().map(done), ExitCode::FAILURE),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "outbound", &mut script);
+            (print(&script).map(done), ExitCode::FAILURE)
+        }
     };
     result.unwrap_or_else(|error| {
         let lines: Vec<_> = format!("{error:#}").lines().map(log::printable).collect();
         log::write(&format!("outbound: {}\n", lines.join("\n")));
-        OWN_FAILURE.into()
+        failure
     })
+}
+
+impl Verbosity {
+    fn apply(&self) {
+        log::set_threshold(match (self.quiet, self.verbose) {
+            (true, _) => Level::Error,
+            (_, true) => Level::Debug,
+            _ => Level::Info,
+        });
+    }
+}
+
+/// A reader that stops early, such as `head`, is no error.
+fn print(output: &[u8]) -> Result<()> {
+    match std::io::stdout().write_all(output) {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
+/// For a process that holds secrets and connections. A command must not inherit this.
+fn harden_host() -> Result<()> {
+    // No core dump, as it would hold the secrets.
+    rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
+    // Each connection of a workload's costs the host two descriptors.
+    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    let _ = setrlimit(Resource::RLIMIT_NOFILE, most, most);
+    Ok(())
 }

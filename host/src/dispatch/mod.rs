@@ -1,15 +1,21 @@
 //! Takes one request through the lists, the guards and one handler, under one snapshot of policy.
 
+mod revocation;
 mod slots;
 mod step;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+
+use http::uri::PathAndQuery;
+use http::{Method, StatusCode};
+use http_body::Body as _;
 
 use outbound_message::{Code, Problem, Request, Response};
 use outbound_policy::{Choice, Destination, Listing, Mode, Pattern};
 use outbound_wasm::Outcome;
 
+pub use self::revocation::Departure;
 use self::slots::Slot;
 pub use self::slots::Slots;
 use self::step::Step;
@@ -23,6 +29,14 @@ struct Operation {
     /// The newest policy that this request has a part in: the snapshot's, or one that its own
     /// handlers switched to.
     known_version: AtomicU64,
+    first: AsSent,
+}
+
+/// What policy knew of a request before any handler changed it.
+struct AsSent {
+    destination: Destination,
+    method: Method,
+    target: PathAndQuery,
 }
 
 /// How far along its chain a request is.
@@ -39,7 +53,14 @@ pub async fn dispatch(
     request: Request,
 ) -> Result<Response, Problem> {
     let snapshot = container.snapshot();
-    let operation = Operation { known_version: snapshot.version.into(), container, snapshot, id };
+    revocation::check_open(&snapshot)?;
+    let first = AsSent {
+        destination: request.origin.destination.clone(),
+        method: request.method.clone(),
+        target: request.target.clone(),
+    };
+    let operation =
+        Operation { known_version: snapshot.policy_version.into(), container, snapshot, id, first };
     operation.check_lists(&request.origin.destination)?;
     Arc::new(operation).proceed(request, Stage::Guards(0), None).await
 }
@@ -86,7 +107,7 @@ impl Operation {
             stage = next;
         }
         drop(slot);
-        self.leave(request).await
+        self.leave(request, false).await
     }
 
     fn check_lists(&self, destination: &Destination) -> Result<(), Problem> {
@@ -97,24 +118,36 @@ impl Operation {
         }
     }
 
-    /// Sends a request that policy has allowed, unless a lockdown overtakes it.
-    async fn leave(&self, mut request: Request) -> Result<Response, Problem> {
-        let Self { container, snapshot, .. } = self;
-        let still_allowed = || match container.locked_since(self.known_version.load(Relaxed)) {
-            true => Err(Code::PolicyChanged
-                .because("the container was locked down before this request could leave")),
-            false => Ok(()),
-        };
-        let destination = request.origin.destination.clone();
+    /// Sends a request that policy has allowed, unless a lockdown overtakes it. A 101 carries the
+    /// [`Departure`], by which its connection can be ended later.
+    async fn leave(
+        self: Arc<Self>,
+        mut request: Request,
+        is_side: bool,
+    ) -> Result<Response, Problem> {
+        let departure =
+            Departure { operation: self, destination: request.origin.destination.clone(), is_side };
+        let container = &departure.operation.container;
+        if !request.body.is_end_stream() {
+            request.body = departure.guard(request.body);
+        }
         let sending = async {
-            container.secrets.put_into(&mut request)?;
+            container.secrets().put_into(&mut request)?;
+            let policy = container.current().policy.clone();
             container
                 .gateway
                 .upstream
-                .send(request, &container.connections, &snapshot.policy, &still_allowed)
+                .send(request, &container.connections, &policy, &|| departure.check())
                 .await
         };
-        sending.await.map_err(|problem| problem.about(&destination))
+        // An upload that is revoked fails as any broken body does, so the reason is looked up.
+        let mut response = sending.await.map_err(|problem| {
+            departure.check().err().unwrap_or(problem).about(&departure.destination)
+        })?;
+        if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+            response.extensions_mut().insert(departure);
+        }
+        Ok(response)
     }
 }
 

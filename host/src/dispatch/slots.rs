@@ -9,36 +9,47 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 pub struct Slots {
     running: Arc<Semaphore>,
+    /// The same, for all containers together.
+    running_on_host: Arc<Semaphore>,
     waiting: Semaphore,
     patience: Duration,
 }
 
 /// One slot serves all the handlers of a chain, so a chain never waits for a slot that it holds.
-pub type Slot = Arc<OwnedSemaphorePermit>;
+pub type Slot = Arc<[OwnedSemaphorePermit; 2]>;
 
 impl Slots {
-    pub fn new(limits: Limits) -> Self {
+    pub fn new(limits: Limits, running_on_host: Arc<Semaphore>) -> Self {
         Self {
             running: Arc::new(Semaphore::new(limits.instances.get() as usize)),
+            running_on_host,
             waiting: Semaphore::new(limits.queue as usize),
             patience: Duration::from_secs(limits.handler_wait_seconds.get().into()),
         }
     }
 
     pub async fn take(&self) -> Result<Slot, Problem> {
-        if let Ok(slot) = self.running.clone().try_acquire_owned() {
-            return Ok(Arc::new(slot));
+        if let Ok(own) = self.running.clone().try_acquire_owned()
+            && let Ok(shared) = self.running_on_host.clone().try_acquire_owned()
+        {
+            return Ok(Arc::new([own, shared]));
         }
         let overloaded = || {
-            Code::Overloaded.because("this container has too many requests inside handlers (limits.instances); try again shortly")
+            Code::Overloaded.because("too many requests are inside handlers (limits.instances, limits.hostInstances); try again shortly")
         };
         let _place = self.waiting.try_acquire().map_err(|_| overloaded())?;
-        match Box::pin(tokio::time::timeout(self.patience, self.running.clone().acquire_owned()))
+        let both = async {
+            Some([
+                self.running.clone().acquire_owned().await.ok()?,
+                self.running_on_host.clone().acquire_owned().await.ok()?,
+            ])
+        };
+        Box::pin(tokio::time::timeout(self.patience, both))
             .await
-        {
-            Ok(Ok(slot)) => Ok(Arc::new(slot)),
-            _ => Err(overloaded()),
-        }
+            .ok()
+            .flatten()
+            .map(Arc::new)
+            .ok_or_else(overloaded)
     }
 }
 
@@ -49,9 +60,21 @@ mod tests {
     use super::*;
 
     #[tokio::test(start_paused = true)]
+    async fn containers_share_the_hosts_slots() {
+        let host = Arc::new(Semaphore::new(1));
+        let [one, other] = [(); 2].map(|()| Slots::new(Limits::default(), host.clone()));
+        let held = one.take().await.unwrap();
+        assert_eq!(other.take().await.unwrap_err().kind, Code::Overloaded);
+        drop(held);
+        assert!(other.take().await.is_ok());
+    }
+
+    #[tokio::test(start_paused = true)]
     async fn a_request_waits_in_a_bounded_queue_for_a_bounded_time() {
-        let slots =
-            Slots::new(Limits { instances: NonZeroU32::MIN, queue: 1, ..Limits::default() });
+        let slots = Slots::new(
+            Limits { instances: NonZeroU32::MIN, queue: 1, ..Limits::default() },
+            Semaphore::new(9).into(),
+        );
         let held = slots.take().await.unwrap();
         let (queued, refused, ()) =
             tokio::join!(biased; slots.take(), slots.take(), async { drop(held) });

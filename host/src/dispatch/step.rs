@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use outbound_message::{Code, Origin, Problem, Request};
 use outbound_policy::Rule;
-use outbound_wasm::{Caller, Level, Sending};
+use outbound_wasm::{Caller, Level, Sending, Switching};
 
 use super::{Operation, Slot, Stage, denied};
 use crate::handlers::Handler;
@@ -84,9 +84,11 @@ impl Caller for Step {
 
     fn log(&self, level: Level, message: &str) {
         if log::enabled(level) {
-            log::line(
+            let container = &self.operation.container;
+            log::about(
+                &container.id,
                 level,
-                format_args!("{}: {}", self.name(), self.operation.container.secrets.mask(message)),
+                format_args!("{}: {}", self.name(), container.secrets().mask(message)),
             );
         }
     }
@@ -105,38 +107,43 @@ impl Caller for Step {
             if let Some(pattern) = self.operation.snapshot.policy.denied_by(destination) {
                 return Err(denied(destination, pattern));
             }
-            if !self.handler.permissions.fetch.matches(destination) {
+            if !self.handler.fetch.matches(destination) {
                 return Err(self.not_granted("fetch", destination).about(destination));
             }
-            self.operation.leave(request).await
+            self.operation.clone().leave(request, true).await
         })
     }
 
     fn may_inject(&self, secret: &str) -> Result<(), Problem> {
-        match self.handler.permissions.may_inject(secret, &self.rule.binding) {
+        match self.handler.may_inject(secret, &self.rule.binding) {
             true => Ok(()),
             false => Err(self.not_granted("secrets", format_args!("{secret:.100}"))),
         }
     }
 
     fn reveal(&self, secret: &str) -> Result<Vec<u8>, Problem> {
-        match self.handler.permissions.may_reveal(secret) {
-            true => Ok(self.operation.container.secrets.reveal(secret)?.into()),
+        match self.handler.grants.reveal.iter().any(|granted| granted == secret) {
+            true => Ok(self.operation.container.secrets().reveal(secret)?.into()),
             false => Err(self.not_granted("reveal", format_args!("{secret:.100}"))),
         }
     }
 
-    fn switch_to(&self, handler: &str) -> Result<(), Problem> {
-        let target = self
-            .handler
-            .permissions
-            .switch_to
-            .iter()
-            .find(|target| target.binding.handler == handler);
-        let target =
-            target.ok_or_else(|| self.not_granted("switchTo", format_args!("{handler:.100}")))?;
-        let Operation { container, known_version, .. } = &*self.operation;
-        known_version.store(container.switch(known_version.load(Relaxed), target)?, Relaxed);
-        Ok(())
+    fn switch_to(self: Arc<Self>, handler: String) -> Switching {
+        let switching = async move {
+            let target =
+                self.handler.grants.switch_to.iter().find(|target| target.handler == handler);
+            let target = target
+                .ok_or_else(|| self.not_granted("switchTo", format_args!("{handler:.100}")))?;
+            let Operation { container, known_version, .. } = &*self.operation;
+            let target = container.gateway.handlers.settled(target.clone());
+            known_version
+                .store(container.switch(known_version.load(Relaxed), target).await?, Relaxed);
+            Ok(())
+        };
+        // In a task, so that a workload cannot stop a switch halfway by hanging up.
+        let task = tokio::spawn(switching);
+        Box::pin(async {
+            task.await.unwrap_or_else(|_| Err(Code::PolicyChanged.because("the host is ending")))
+        })
     }
 }

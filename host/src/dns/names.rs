@@ -21,11 +21,20 @@ struct Slots {
     by_name: HashMap<Host, usize>,
     names: Vec<Host>,
     next: usize,
+    has_changed: bool,
+}
+
+/// The map as it is stored.
+#[derive(Default, serde::Deserialize, serde::Serialize)]
+pub struct SavedNames {
+    /// By slot.
+    names: Vec<String>,
+    next: usize,
 }
 
 impl Names {
     pub(super) fn addresses_of(&self, name: Host) -> (Ipv4Addr, Ipv6Addr) {
-        let Slots { by_name, names, next } = &mut *self.0.lock();
+        let Slots { by_name, names, next, has_changed } = &mut *self.0.lock();
         let slot = by_name.get(&name).copied().unwrap_or_else(|| {
             let slot = std::mem::replace(next, (*next + 1) % CAPACITY);
             match names.get_mut(slot) {
@@ -33,9 +42,33 @@ impl Names {
                 None => names.push(name.clone()),
             }
             by_name.insert(name, slot);
+            *has_changed = true;
             slot
         });
         ((IPV4_BASE.to_bits() + slot as u32).into(), (IPV6_BASE.to_bits() + slot as u128).into())
+    }
+
+    /// The map, if it has changed since this was last called.
+    pub fn take_changes(&self) -> Option<SavedNames> {
+        let Slots { names, next, has_changed, .. } = &mut *self.0.lock();
+        std::mem::take(has_changed)
+            .then(|| SavedNames { names: names.iter().map(Host::to_string).collect(), next: *next })
+    }
+
+    pub fn mark_changed(&self) {
+        self.0.lock().has_changed = true;
+    }
+
+    pub fn restore(&self, saved: SavedNames) {
+        let names: Vec<Host> =
+            saved.names.iter().map_while(|name| name.parse().ok()).take(CAPACITY).collect();
+        let by_name = names.iter().cloned().zip(0..).collect();
+        *self.0.lock() = Slots {
+            by_name,
+            next: saved.next.min(names.len()) % CAPACITY,
+            names,
+            has_changed: false,
+        };
     }
 
     /// The name that `host` was handed out for, if it is a synthetic address; else `host` itself.

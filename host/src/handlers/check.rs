@@ -4,16 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use outbound_policy::{Invalid, Rule};
-use outbound_wasm::Pool;
 
 use super::Registry;
 
-/// Loads and starts the handler of each rule, under the limits of `pool`.
-pub async fn check_bindings(
-    registry: &Registry,
-    pool: &Pool,
-    rules: &[Arc<Rule>],
-) -> Result<(), Invalid> {
+/// Loads and starts the handler of each rule.
+pub async fn check_bindings(registry: &Registry, rules: &[Arc<Rule>]) -> Result<(), Invalid> {
     let mut by_handler: BTreeMap<&str, Vec<&Rule>> = BTreeMap::new();
     for rule in rules {
         by_handler.entry(&rule.binding.handler).or_default().push(rule);
@@ -22,7 +17,7 @@ pub async fn check_bindings(
         let of_handler = rules[0].place.key("handler");
         let handler = registry.prepare(name).map_err(|error| of_handler.invalid(error))?;
         let params: Vec<&str> = rules.iter().map(|rule| &*rule.params).collect();
-        pool.check(&handler.module, &params).await.map_err(|(refused, why)| match refused {
+        registry.check(&handler.module, &params).await.map_err(|(refused, why)| match refused {
             Some(index) => rules[index]
                 .place
                 .key("params")

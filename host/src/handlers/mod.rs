@@ -3,44 +3,66 @@
 mod check;
 pub mod stock;
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use dashmap::DashMap;
-use outbound_policy::config::Grants;
-use outbound_policy::{Binding, Catalog, PatternSet, Rule};
-use outbound_wasm::{Module, Runtime};
+use outbound_policy::config::{Grants, HandlerConfig, Limits};
+use outbound_policy::{Binding, Catalog, Invalid, PatternSet, Place, Rule};
+use outbound_wasm::{Module, Pool, Runtime};
+use tokio::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 pub use self::check::check_bindings;
+use crate::crypto;
 
 pub struct Registry {
+    /// The handlers of the configuration, loaded or not.
+    pub declared: BTreeMap<String, HandlerConfig>,
     /// Made on first use, as a policy of lists alone needs none.
     runtime: OnceLock<std::io::Result<Runtime>>,
     cache: Option<PathBuf>,
+    limits: Limits,
     /// A stock handler is here once it has been asked for.
     loaded: DashMap<String, Arc<Handler>>,
+    /// Keeps changes of policy and changes of handlers apart, as each is checked against the other.
+    /// Requests never take it.
+    changing: RwLock<()>,
 }
 
-/// A handler's code, and what it may do.
+/// One version of a handler's code, and what it may do.
 pub struct Handler {
     pub module: Module,
+    pub source: Source,
     pub exclusive: bool,
-    pub permissions: Permissions,
-}
-
-/// Grants, checked.
-#[derive(Default)]
-pub struct Permissions {
-    secrets: Vec<String>,
-    reveal: Vec<String>,
-    pub switch_to: Vec<Arc<Rule>>,
+    pub grants: Grants,
+    /// That of `grants`, indexed.
     pub fetch: PatternSet,
 }
 
+/// Where a handler or a secret comes from, and so where it can be changed.
+#[derive(Clone, Copy, serde::Serialize, schemars::JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Source {
+    Stock,
+    Configuration,
+    Api,
+}
+
 impl Registry {
-    /// Compiled code is kept in `cache`, which no workload may be able to write.
-    pub fn new(cache: Option<PathBuf>) -> Self {
-        Self { runtime: OnceLock::new(), cache, loaded: DashMap::new() }
+    pub fn new(
+        cache: Option<PathBuf>,
+        limits: Limits,
+        declared: BTreeMap<String, HandlerConfig>,
+    ) -> Self {
+        Self {
+            declared,
+            runtime: OnceLock::new(),
+            cache,
+            limits,
+            loaded: DashMap::new(),
+            changing: RwLock::new(()),
+        }
     }
 
     /// This can take seconds, so it is not for the request path.
@@ -51,8 +73,24 @@ impl Registry {
         }
     }
 
-    pub fn register(&self, name: &str, handler: Handler) {
-        self.loaded.insert(name.to_owned(), Arc::new(handler));
+    /// See [`Pool::check`].
+    pub async fn check(
+        &self,
+        module: &Module,
+        params: &[&str],
+    ) -> Result<(), (Option<usize>, String)> {
+        Pool::new(self.limits).check(module, params).await
+    }
+
+    /// Requests that hold the old version finish on it.
+    pub fn register(&self, name: &str, handler: Handler) -> Arc<Handler> {
+        let handler = Arc::new(handler);
+        self.loaded.insert(name.to_owned(), handler.clone());
+        handler
+    }
+
+    pub fn remove(&self, name: &str) {
+        self.loaded.remove(name);
     }
 
     /// A handler that is ready to run.
@@ -60,45 +98,85 @@ impl Registry {
         self.loaded.get(name).map(|handler| handler.clone())
     }
 
+    pub fn all(&self) -> Vec<(String, Arc<Handler>)> {
+        self.loaded.iter().map(|entry| (entry.key().clone(), entry.clone())).collect()
+    }
+
     /// Like [`get`](Self::get), but first compiles a stock handler if need be.
     pub fn prepare(&self, name: &str) -> anyhow::Result<Arc<Handler>> {
-        if let Some(stock) =
-            stock::STOCK.iter().find(|stock| stock.name == name && !self.loaded.contains_key(name))
-        {
-            let module = self.compile(stock.wasm)?;
-            self.register(
+        match (self.get(name), stock::STOCK.iter().find(|stock| stock.name == name)) {
+            (Some(handler), _) => Ok(handler),
+            (None, Some(stock)) => Ok(self.register(
                 name,
-                Handler { module, exclusive: stock.exclusive, permissions: Permissions::default() },
-            );
+                Handler::new(
+                    self.compile(stock.wasm)?,
+                    Source::Stock,
+                    stock.exclusive,
+                    Grants::default(),
+                ),
+            )),
+            (None, None) => {
+                anyhow::bail!("the handler {name} is not loaded; mend its file, or upload it")
+            }
         }
-        self.get(name).ok_or_else(|| anyhow::anyhow!("there is no handler {name:?}"))
     }
 
     pub fn catalog(&self) -> Catalog {
         let stock = stock::STOCK.iter().map(|stock| (stock.name.to_owned(), stock.exclusive));
+        let declared =
+            self.declared.iter().map(|(name, declared)| (name.clone(), declared.exclusive));
         stock
+            .chain(declared)
             .chain(self.loaded.iter().map(|entry| (entry.key().clone(), entry.exclusive)))
             .collect()
     }
-}
 
-impl Permissions {
-    /// `switch_to` is that of `grants`, checked.
-    pub fn new(grants: &Grants, switch_to: Vec<Arc<Rule>>) -> Self {
-        Self {
-            secrets: grants.secrets.clone(),
-            reveal: grants.reveal.clone(),
-            switch_to,
-            fetch: grants.fetch.iter().collect(),
+    /// `binding` with its `exclusive` spelled out, so that it stays as it was meant whatever becomes
+    /// of the handler's registration.
+    pub fn settled(&self, binding: Binding) -> Binding {
+        Binding {
+            exclusive: binding.exclusive.or_else(|| self.catalog().get(&binding.handler).copied()),
+            ..binding
         }
     }
 
-    pub fn may_inject(&self, secret: &str, binding: &Binding) -> bool {
-        self.secrets.iter().any(|granted| granted == secret)
-            || stock::secret_named_by(binding) == Some(secret)
+    /// The bindings of a `switchTo` grant, checked.
+    pub fn switch_targets(
+        &self,
+        grants: &Grants,
+        place: &Place,
+    ) -> Result<Vec<Arc<Rule>>, Invalid> {
+        grants.check(place)?;
+        let catalog = self.catalog();
+        let target = |(index, binding)| {
+            Rule::catch_all(binding, place.key("switchTo").index(index), &catalog)
+        };
+        grants.switch_to.iter().enumerate().map(target).collect()
     }
 
-    pub fn may_reveal(&self, secret: &str) -> bool {
-        self.reveal.iter().any(|granted| granted == secret)
+    /// No handler changes while this is held.
+    pub async fn stay(&self) -> RwLockReadGuard<'_, ()> {
+        self.changing.read().await
+    }
+
+    /// No policy and no other handler changes while this is held.
+    pub async fn alone(&self) -> RwLockWriteGuard<'_, ()> {
+        self.changing.write().await
+    }
+}
+
+impl Handler {
+    pub fn new(module: Module, source: Source, exclusive: bool, grants: Grants) -> Self {
+        Self { module, source, exclusive, fetch: grants.fetch.iter().collect(), grants }
+    }
+
+    pub fn etag(&self) -> String {
+        let whole = serde_json::json!([self.module.version(), self.exclusive, self.grants]);
+        format!("\"{:.16}\"", crypto::sha256(whole.to_string()))
+    }
+
+    pub fn may_inject(&self, secret: &str, binding: &Binding) -> bool {
+        self.grants.secrets.iter().any(|granted| granted == secret)
+            || stock::secret_named_by(binding) == Some(secret)
     }
 }

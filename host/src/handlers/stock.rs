@@ -1,6 +1,6 @@
 //! The handlers that are embedded in the binary. `scripts/build-handlers` builds them.
 
-use outbound_policy::Binding;
+use outbound_policy::{Binding, Destination, Pattern};
 
 pub struct Stock {
     pub name: &'static str,
@@ -52,4 +52,24 @@ pub fn is_reserved(name: &str) -> bool {
 /// A stock handler is granted what its params name: this is the secret, if they name one.
 pub fn secret_named_by(binding: &Binding) -> Option<&str> {
     binding.params.get("secret").filter(|_| binding.handler == INJECT_SECRET)?.as_str()
+}
+
+pub fn reserved(name: &str) -> String {
+    format!("the name {name} is reserved for a stock handler; choose another")
+}
+
+/// Whether a binding of `allowHosts` lets `destination` through. What any other handler would do
+/// cannot be known without running it.
+pub fn allows(binding: &Binding, destination: &Destination) -> Option<bool> {
+    let listed = binding
+        .params
+        .get(ALLOWED_HOSTNAMES)
+        .filter(|_| binding.handler == ALLOW_HOSTS)?
+        .as_array()?;
+    Some(
+        listed
+            .iter()
+            .filter_map(|text| text.as_str()?.parse::<Pattern>().ok())
+            .any(|pattern| pattern.matches(destination)),
+    )
 }

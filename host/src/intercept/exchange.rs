@@ -11,7 +11,8 @@ use outbound_message::{Body, Code, Problem, Response, framing};
 use super::inbound::Inbound;
 use super::reply;
 use crate::container::RequestId;
-use crate::dispatch::dispatch;
+use crate::dispatch::{Departure, dispatch};
+use crate::gateway::Work;
 use crate::log::{self, Level};
 
 pub(super) async fn exchange(inbound: &Inbound, request: http::Request<Incoming>) -> Response {
@@ -38,14 +39,18 @@ async fn answer(
 
     let result = dispatch(container.clone(), id, request)
         .await
-        .and_then(|response| complete_upgrade(response, upgrade));
+        .and_then(|response| complete_upgrade(inbound, response, upgrade));
     match (line, &result) {
-        (Some(line), Ok(response)) => {
-            log::line(Level::Debug, format_args!("{line} {}", response.status().as_u16()))
-        }
-        (Some(line), Err(problem)) => {
-            log::line(Level::Debug, format_args!("{line} {} {problem}", problem.status.as_u16()))
-        }
+        (Some(line), Ok(response)) => log::about(
+            &container.id,
+            Level::Debug,
+            format_args!("{line} {}", response.status().as_u16()),
+        ),
+        (Some(line), Err(problem)) => log::about(
+            &container.id,
+            Level::Debug,
+            format_args!("{line} {} {problem}", problem.status.as_u16()),
+        ),
         (None, _) => {}
     }
     result.inspect_err(|problem| container.history.refused(&destination, problem))
@@ -70,24 +75,31 @@ fn frame(response: Response, is_head: bool) -> Response {
 }
 
 fn complete_upgrade(
+    inbound: &Inbound,
     mut response: Response,
     client: Option<OnUpgrade>,
 ) -> Result<Response, Problem> {
     if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-        let Some(sides) = client.zip(response.extensions_mut().remove::<OnUpgrade>()) else {
+        let extensions = response.extensions_mut();
+        let Some((sides, departure)) =
+            client.zip(extensions.remove::<OnUpgrade>()).zip(extensions.remove::<Departure>())
+        else {
             return Err(Code::Upstream
                 .because("the response switches to a protocol that was not asked for"));
         };
         framing::name_websocket(response.headers_mut());
-        tokio::spawn(join(sides));
+        tokio::spawn(join(sides, departure, inbound.container.gateway.drain.work()));
     }
     Ok(response)
 }
 
-/// Passes a WebSocket's bytes both ways until both sides have closed.
-async fn join((client, origin): (OnUpgrade, OnUpgrade)) {
-    if let Ok((client, origin)) = tokio::try_join!(client, origin) {
-        let _ = tokio::io::copy_bidirectional(&mut TokioIo::new(client), &mut TokioIo::new(origin))
-            .await;
+/// Passes a WebSocket's bytes both ways until both sides have closed, or it is no longer allowed.
+async fn join((client, origin): (OnUpgrade, OnUpgrade), departure: Departure, _work: Work) {
+    let Ok((client, origin)) = tokio::try_join!(client, origin) else { return };
+    let (mut client, mut origin) = (TokioIo::new(client), TokioIo::new(origin));
+    tokio::select! {
+        biased;
+        _ = departure.revoked() => {}
+        _ = tokio::io::copy_bidirectional(&mut client, &mut origin) => {}
     }
 }

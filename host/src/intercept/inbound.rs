@@ -6,7 +6,7 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use http::header::{COOKIE, HOST, TE};
+use http::header::{COOKIE, HOST, PROXY_AUTHORIZATION, TE};
 use http::uri::PathAndQuery;
 use http::{HeaderMap, HeaderValue, Method, Version};
 use hyper::body::Incoming;
@@ -19,10 +19,11 @@ use crate::container::Container;
 use crate::log::{self, Level};
 
 /// What is known of a connection.
-pub(super) struct Inbound {
-    pub container: Arc<Container>,
-    dialled: SocketAddr,
-    /// The name in the TLS handshake, else the name behind a synthetic address, else the address.
+pub struct Inbound {
+    pub(super) container: Arc<Container>,
+    /// An address that was captured, or what the client asked the explicit proxy for.
+    dialled: Destination,
+    /// The name in the TLS handshake, else the name behind a synthetic address, else as dialled.
     host: Host,
     tls: bool,
     /// The last `Host` header and its canonical form. Clients repeat it.
@@ -30,34 +31,39 @@ pub(super) struct Inbound {
 }
 
 impl Inbound {
-    pub fn new(container: Arc<Container>, dialled: SocketAddr) -> Self {
-        let host = container.names.behind(dialled.ip().into());
+    pub fn captured(container: Arc<Container>, dialled: SocketAddr) -> Self {
+        Self::named(container, dialled.into())
+    }
+
+    pub(super) fn named(container: Arc<Container>, dialled: Destination) -> Self {
+        let host = container.names.behind(dialled.host.clone());
         Self { container, dialled, host, tls: false, last_host: Mutex::new(None) }
     }
 
     /// Notes the name that the client asked for, and returns what the certificate must say.
-    pub fn enter_tls(&mut self, named: Option<Host>) -> Host {
+    pub(super) fn enter_tls(&mut self, named: Option<Host>) -> Host {
         self.tls = true;
-        match named {
-            Some(name) => {
-                self.host = name.clone();
-                name
-            }
-            None => self.dialled.ip().into(),
+        if let Some(name) = &named {
+            self.host = name.clone();
         }
+        named.unwrap_or_else(|| self.dialled.host.clone())
     }
 
-    pub fn destination(&self) -> Destination {
-        Destination { host: self.host.clone(), port: self.dialled.port() }
+    pub(super) fn destination(&self) -> Destination {
+        Destination { host: self.host.clone(), port: self.dialled.port }
     }
 
     /// Records a connection on which no request could be answered.
-    pub fn refuse(&self, problem: &Problem) {
-        log::line(Level::Debug, format_args!("{}: {problem}", self.destination()));
+    pub(super) fn refuse(&self, problem: &Problem) {
+        log::about(
+            &self.container.id,
+            Level::Debug,
+            format_args!("{}: {problem}", self.destination()),
+        );
         self.container.history.refused(&self.destination(), problem);
     }
 
-    pub fn admit(&self, request: http::Request<Incoming>) -> Result<Request, Problem> {
+    pub(super) fn admit(&self, request: http::Request<Incoming>) -> Result<Request, Problem> {
         let (mut head, body) = request.into_parts();
         if head.method == Method::CONNECT {
             return Err(Code::NotHttp.because("CONNECT is refused: no proxy is needed here, so send the request straight to its host"));
@@ -69,8 +75,14 @@ impl Inbound {
                 self.host
             )));
         }
+        if self.dialled.host.name().is_some() && host != self.dialled.host {
+            return Err(Code::Misdirected.because(format_args!(
+                "the request is for {host}, but the proxy was asked for {}",
+                self.dialled.host
+            )));
+        }
         let origin =
-            Origin { tls: self.tls, destination: Destination { host, port: self.dialled.port() } };
+            Origin { tls: self.tls, destination: Destination { host, port: self.dialled.port } };
         if head.uri.scheme().is_some_and(|scheme| *scheme != origin.scheme()) {
             return Err(Code::Misdirected
                 .because("the scheme of the request is not that of its connection"));
@@ -89,6 +101,8 @@ impl Inbound {
             && framing::names_websocket(&head.headers);
         framing::strip_connection_headers(&mut head.headers).map_err(malformed)?;
         keep_only_trailers_in_te(&mut head.headers);
+        // It is meant for this host, and no handler or origin may see it.
+        head.headers.remove(PROXY_AUTHORIZATION);
         let body = if head.version == Version::HTTP_2 {
             join_cookies(&mut head.headers);
             Body::stream(Upload::new(body))

@@ -30,11 +30,11 @@ pub(super) fn close(mut stream: TcpStream, guard: impl Send + 'static) {
     });
 }
 
-/// The body of an HTTP/2 request, whose rest is discarded when it is dropped.
-pub(super) struct Upload(Option<Incoming>);
+/// The body of a request, whose rest is discarded when it is dropped.
+pub struct Upload(Option<Incoming>);
 
 impl Upload {
-    pub(super) fn new(body: Incoming) -> Self {
+    pub fn new(body: Incoming) -> Self {
         Self(Some(body))
     }
 }

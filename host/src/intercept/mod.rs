@@ -2,14 +2,15 @@
 
 mod exchange;
 mod inbound;
-mod linger;
+pub mod linger;
+mod proxy;
 mod reply;
 mod sniff;
 mod socket;
 
 use std::convert::Infallible;
 use std::io;
-use std::net::SocketAddr;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -23,10 +24,11 @@ use tokio::time::timeout;
 use tokio_rustls::LazyConfigAcceptor;
 use tokio_rustls::server::TlsStream;
 
-use self::inbound::Inbound;
+pub use self::inbound::Inbound;
+pub use self::proxy::serve_proxy;
 use self::sniff::{Protocol, Sniffed};
 pub use self::socket::Socket;
-use crate::container::Container;
+use crate::gateway::Work;
 
 /// How long a client may stay silent on the usual web ports. Browsers connect ahead of need.
 const WEB_PATIENCE: Duration = Duration::from_secs(60);
@@ -40,12 +42,14 @@ const HEAD_TIMEOUT: Duration = Duration::from_secs(600);
 const STREAMS: u32 = 256;
 const STREAM_WINDOW: u32 = 256 * 1024;
 
-/// Serves one connection that the workload made to `dialled`.
-pub async fn serve(container: Arc<Container>, socket: Socket, dialled: SocketAddr) {
-    let mut inbound = Inbound::new(container, dialled);
-    let patience = if WEB_PORTS.contains(&dialled.port()) { WEB_PATIENCE } else { OTHER_PATIENCE };
-    match sniff::sniff(socket, patience).await {
-        (Protocol::Tls, socket) => match Box::pin(accept_tls(&mut inbound, socket)).await {
+/// Serves one connection of a workload's, of which `seen` has already been read.
+pub async fn serve(mut inbound: Inbound, socket: Socket, seen: &[u8]) {
+    let patience =
+        if WEB_PORTS.contains(&inbound.destination().port) { WEB_PATIENCE } else { OTHER_PATIENCE };
+    // A connection that has not begun a request need not hold up the end of the host.
+    let mut work = inbound.container.gateway.drain.work();
+    match work.unless_stopped(sniff::sniff(socket, seen, patience)).await {
+        Some((Protocol::Tls, socket)) => match Box::pin(accept_tls(&mut inbound, socket)).await {
             Ok(Some(stream)) => {
                 // A client that negotiated HTTP may open the connection well before it needs it.
                 let patience = if stream.get_ref().1.alpn_protocol().is_some() {
@@ -53,18 +57,22 @@ pub async fn serve(container: Arc<Container>, socket: Socket, dialled: SocketAdd
                 } else {
                     WEB_PATIENCE
                 };
-                let (protocol, stream) = sniff::sniff(stream, patience).await;
-                serve_http(inbound, protocol, stream).await;
+                if let Some((protocol, stream)) =
+                    work.unless_stopped(sniff::sniff(stream, &[], patience)).await
+                {
+                    serve_http(inbound, protocol, stream, work).await;
+                }
             }
             Ok(None) => {}
             Err(problem) => inbound.refuse(&problem),
         },
-        (protocol, mut socket) => {
+        Some((protocol, mut socket)) => {
             if matches!(protocol, Protocol::Other | Protocol::Silent) {
                 socket.inner_mut().reset_on_drop();
             }
-            serve_http(inbound, protocol, socket).await;
+            serve_http(inbound, protocol, socket, work).await;
         }
+        None => {}
     }
 }
 
@@ -82,8 +90,11 @@ async fn accept_tls(
             .transpose()
             .map_err(io::Error::other)?;
         let presented = inbound.enter_tls(named);
-        let config =
-            inbound.container.authority.server_config(&presented, time::OffsetDateTime::now_utc());
+        let config = inbound
+            .container
+            .identity
+            .authority
+            .server_config(&presented, time::OffsetDateTime::now_utc());
         start.into_stream(config.map_err(io::Error::other)?).await
     };
     let error = match timeout(WEB_PATIENCE, handshake).await {
@@ -91,15 +102,27 @@ async fn accept_tls(
         Ok(Err(error)) => error,
         Err(_) => return Ok(None),
     };
+    let distrusts = || {
+        Code::CaRejected.because("the client does not trust this container's CA; have it read the file that $OUTBOUND_CA_FILE names")
+    };
     match error.get_ref().map(|inner| inner.downcast_ref()) {
         None => Ok(None),
+        // Node hangs up on a certificate that it does not trust, and sends no alert.
+        Some(None) if error.kind() == io::ErrorKind::UnexpectedEof => Err(distrusts()),
         Some(Some(rustls::Error::NoApplicationProtocol)) => Err(not_http(&inbound.destination())),
         // OpenSSL sends its alert unencrypted, which arrives as a record that does not decrypt.
         Some(Some(
             rustls::Error::DecryptError
-            | rustls::Error::AlertReceived(AlertDescription::UnknownCA | AlertDescription::BadCertificate | AlertDescription::CertificateUnknown),
-        )) => Err(Code::CaRejected.because("the client does not trust this container's CA; have it read the file that $OUTBOUND_CA_FILE names")),
-        Some(_) => Err(Code::BadRequest.because(format_args!("the client's TLS handshake failed: {error}"))),
+            | rustls::Error::AlertReceived(
+                AlertDescription::UnknownCA
+                | AlertDescription::BadCertificate
+                | AlertDescription::CertificateUnknown,
+            ),
+        )) => Err(distrusts()),
+        Some(_) => {
+            Err(Code::BadRequest
+                .because(format_args!("the client's TLS handshake failed: {error}")))
+        }
     }
 }
 
@@ -107,6 +130,7 @@ async fn serve_http(
     inbound: Inbound,
     protocol: Protocol,
     stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    work: Work,
 ) {
     let inbound = Arc::new(inbound);
     let service = hyper::service::service_fn(|request| {
@@ -116,16 +140,8 @@ async fn serve_http(
     let stream = TokioIo::new(stream);
     let ended = match protocol {
         Protocol::Http1 => {
-            let mut builder = http1::Builder::new();
-            builder
-                .timer(TokioTimer::new())
-                .header_read_timeout(HEAD_TIMEOUT)
-                .auto_date_header(false);
-            builder
-                .preserve_header_case(true)
-                .max_headers(MAX_HEADERS)
-                .max_header_size(MAX_HEAD_BYTES as usize);
-            builder.serve_connection(stream, service).with_upgrades().await
+            let connection = http1_server().serve_connection(stream, service).with_upgrades();
+            work.serve(connection, http1::UpgradeableConnection::graceful_shutdown).await
         }
         Protocol::Http2 => {
             let mut builder = http2::Builder::new(TokioExecutor::new());
@@ -136,7 +152,11 @@ async fn serve_http(
             builder
                 .initial_stream_window_size(STREAM_WINDOW)
                 .initial_connection_window_size(STREAMS * STREAM_WINDOW);
-            builder.serve_connection(stream, service).await
+            work.serve(
+                builder.serve_connection(stream, service),
+                http2::Connection::graceful_shutdown,
+            )
+            .await
         }
         Protocol::Closed => return,
         Protocol::Silent if WEB_PORTS.contains(&inbound.destination().port) => return,
@@ -150,6 +170,16 @@ async fn serve_http(
         inbound
             .refuse(&Code::BadRequest.because(format_args!("the request is malformed: {error}")));
     }
+}
+
+fn http1_server() -> http1::Builder {
+    let mut builder = http1::Builder::new();
+    builder.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).auto_date_header(false);
+    builder
+        .preserve_header_case(true)
+        .max_headers(MAX_HEADERS)
+        .max_header_size(MAX_HEAD_BYTES as usize);
+    builder
 }
 
 fn not_http(destination: &Destination) -> Problem {

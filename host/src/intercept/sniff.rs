@@ -1,6 +1,6 @@
 //! Tells HTTP and TLS from everything else by a connection's first bytes.
 
-use std::io::{self, IoSlice};
+use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -33,16 +33,18 @@ pub struct Sniffed<S> {
 
 pub async fn sniff<S: AsyncRead + Unpin>(
     mut stream: S,
+    already: &[u8],
     patience: Duration,
 ) -> (Protocol, Sniffed<S>) {
     let mut seen = BytesMut::with_capacity(2048);
+    seen.extend_from_slice(already);
     let reading = async {
-        while stream.read_buf(&mut seen).await.is_ok_and(|count| count > 0) {
+        loop {
             if let Some(protocol) = classify(&seen) {
                 return Some(protocol);
             }
+            stream.read_buf(&mut seen).await.ok().filter(|&count| count > 0)?;
         }
-        None
     };
     let protocol = match tokio::time::timeout(patience, reading).await {
         Ok(Some(protocol)) => protocol,
@@ -100,33 +102,7 @@ impl<S: AsyncRead + Unpin> AsyncRead for Sniffed<S> {
 }
 
 impl<S: AsyncWrite + Unpin> AsyncWrite for Sniffed<S> {
-    fn poll_write(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        bytes: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write(cx, bytes)
-    }
-
-    fn poll_write_vectored(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        slices: &[IoSlice<'_>],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write_vectored(cx, slices)
-    }
-
-    fn is_write_vectored(&self) -> bool {
-        self.stream.is_write_vectored()
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_flush(cx)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_shutdown(cx)
-    }
+    crate::pass_writes::pass_writes_to!(|this| &mut this.stream);
 }
 
 #[cfg(test)]
@@ -163,6 +139,6 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_client_that_waits_for_a_greeting_is_given_up_on() {
         let (_client, server) = tokio::io::duplex(64);
-        assert_eq!(sniff(server, Duration::from_secs(2)).await.0, Protocol::Silent);
+        assert_eq!(sniff(server, &[], Duration::from_secs(2)).await.0, Protocol::Silent);
     }
 }

@@ -1,23 +1,22 @@
 //! A workload's connection, which closes in a way that lets it read its last response.
 
-use std::io::{self, IoSlice};
+use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
-use tokio::sync::OwnedSemaphorePermit;
 
 pub struct Socket {
-    /// Taken only by `drop`. The permit is the connection's place under `limits.connections`.
-    open: Option<(TcpStream, OwnedSemaphorePermit)>,
+    /// Taken only by `drop`. With it are the connection's places under the limits.
+    open: Option<(TcpStream, Box<dyn Send + Sync>)>,
     lingers: bool,
 }
 
 impl Socket {
-    pub fn new(stream: TcpStream, permit: OwnedSemaphorePermit) -> Self {
-        Self { open: Some((stream, permit)), lingers: true }
+    pub fn new(stream: TcpStream, places: impl Send + Sync + 'static) -> Self {
+        Self { open: Some((stream, Box::new(places))), lingers: true }
     }
 
     /// Ends the connection with a reset, which no client takes for an empty answer.
@@ -33,8 +32,8 @@ impl Socket {
 
 impl Drop for Socket {
     fn drop(&mut self) {
-        if let Some((stream, permit)) = self.open.take().filter(|_| self.lingers) {
-            super::linger::close(stream, permit);
+        if let Some((stream, places)) = self.open.take().filter(|_| self.lingers) {
+            super::linger::close(stream, places);
         }
     }
 }
@@ -55,31 +54,5 @@ impl AsyncRead for Socket {
 }
 
 impl AsyncWrite for Socket {
-    fn poll_write(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        bytes: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        self.stream().poll_write(cx, bytes)
-    }
-
-    fn poll_write_vectored(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        slices: &[IoSlice<'_>],
-    ) -> Poll<io::Result<usize>> {
-        self.stream().poll_write_vectored(cx, slices)
-    }
-
-    fn is_write_vectored(&self) -> bool {
-        true
-    }
-
-    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Poll::Ready(Ok(()))
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.stream().poll_shutdown(cx)
-    }
+    crate::pass_writes::pass_writes_to!(|this| this.stream().get_mut());
 }

@@ -13,9 +13,9 @@ use nix::sched::{CloneFlags, unshare};
 use nix::unistd::{Pid, getpid, setpgid};
 use rustix::process::{DumpableBehavior, WaitOptions};
 
-use super::channel::Channel;
 use super::{Ended, Order, Program, Report, diagnosis, job, privileges};
 use crate::capture;
+use crate::channel::Channel;
 
 /// The first argument with which the launcher starts this program as init.
 pub const INIT_ARGUMENT: &str = "--sandbox-init";

@@ -13,9 +13,9 @@ use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::waitpid;
 use nix::unistd::{Pid, getegid, geteuid};
 
-use super::channel::Channel;
 use super::{INIT_ARGUMENT, Order, Report, View, diagnosis, privileges};
 use crate::capture::Listeners;
+use crate::channel::Channel;
 
 /// Namespaces with an init in them. Dropping this ends every process inside.
 pub struct Sandbox {

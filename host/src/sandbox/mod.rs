@@ -9,7 +9,6 @@
 //! Init sets the namespaces up, sends the listeners out, and starts the command only when the host
 //! serves them. It ends with the command or the launcher, and the kernel then ends all the rest.
 
-mod channel;
 mod diagnosis;
 mod init;
 mod job;

@@ -29,6 +29,8 @@ pub struct View {
     pub exposed: Vec<OsString>,
     /// Directories and links that may not be renamed or removed.
     pub pinned: Vec<OsString>,
+    /// Secrets' files as they were named. Whatever file one comes to lead to is hidden too.
+    pub followed: Vec<OsString>,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
@@ -97,19 +99,18 @@ impl View {
     }
 
     fn apply(&self, path: &Path, cover: &Cover) -> io::Result<()> {
-        let metadata = match fs::symlink_metadata(path) {
-            Ok(metadata) => metadata,
-            // What init cannot reach, with the same user and more power, the command cannot either.
-            Err(error)
-                if matches!(
-                    error.kind(),
-                    io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied
-                ) =>
-            {
-                return Ok(());
-            }
-            Err(error) => return Err(error),
+        // What init cannot reach, with the same user and more power, the command cannot either. It
+        // may also vanish at any moment.
+        let is_out_of_reach = || {
+            fs::symlink_metadata(path).is_err_and(|error| {
+                matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied)
+            })
         };
+        self.cover(path, cover).or_else(|error| if is_out_of_reach() { Ok(()) } else { Err(error) })
+    }
+
+    fn cover(&self, path: &Path, cover: &Cover) -> io::Result<()> {
+        let metadata = fs::symlink_metadata(path)?;
         let staged = |name: &str| Path::new(&self.stage).join(name);
         match cover {
             Cover::Hidden if metadata.is_dir() => self.hide_directory(path)?,
@@ -143,9 +144,20 @@ impl View {
 impl Keeper {
     pub(super) fn keep(self) {
         let mut changes = [PollFd::new(self.mount_table.as_fd(), PollFlags::POLLPRI)];
-        while matches!(poll(&mut changes, PollTimeout::NONE), Ok(_) | Err(nix::Error::EINTR)) {
-            for (path, cover) in
-                self.view.covers.iter().filter(|(path, _)| is_uncovered(Path::new(path)))
+        // A file that is replaced changes the mount table. One that is made anew, or that a link is
+        // turned to, has to be looked for.
+        let interval = PollTimeout::from(if self.view.followed.is_empty() { 1000_u16 } else { 50 });
+        while matches!(poll(&mut changes, interval), Ok(_) | Err(nix::Error::EINTR)) {
+            let followed = self.view.followed.iter().filter_map(|path| {
+                Some((fs::canonicalize(path).ok()?.into_os_string(), Cover::Hidden))
+            });
+            let followed: Vec<_> = followed.collect();
+            for (path, cover) in self
+                .view
+                .covers
+                .iter()
+                .chain(&followed)
+                .filter(|(path, _)| is_uncovered(Path::new(path)))
             {
                 if let Err(error) = self.view.apply(Path::new(path), cover) {
                     log::line(

@@ -84,7 +84,7 @@ pub fn leading_out() -> Vec<PathBuf> {
     paths.extend(
         runtimes.iter().flat_map(|runtime| IN_RUNTIME_DIRECTORY.map(|name| runtime.join(name))),
     );
-    paths.extend(home.iter().flat_map(|home| IN_HOME.map(|name| home.join(name))));
+    paths.extend(in_home());
 
     let starts = |path: &Path, parent: &Path, prefix: &str| {
         path.strip_prefix(parent)
@@ -108,6 +108,21 @@ pub fn leading_out() -> Vec<PathBuf> {
             .filter(|path| is_socket(path)),
     );
     paths
+}
+
+/// Those of the paths to hide that are in the home directory, where the command could move them.
+pub fn in_home() -> impl Iterator<Item = PathBuf> {
+    env::home_dir().into_iter().flat_map(|home| IN_HOME.map(|name| home.join(name)))
+}
+
+/// The state directories of the hosts that are running, wherever they are.
+pub fn other_hosts() -> Vec<PathBuf> {
+    let sockets =
+        bound_sockets().into_iter().filter(|path| path.ends_with(crate::control::SOCKET_FILE));
+    sockets
+        .filter_map(|socket| Some(socket.parent()?.to_owned()))
+        .filter(|directory| directory.join(crate::store::DATABASE_FILE).exists())
+        .collect()
 }
 
 fn is_socket(path: &Path) -> bool {

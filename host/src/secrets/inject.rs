@@ -8,7 +8,7 @@ use http::{HeaderName, HeaderValue, Method};
 use outbound_message::{Code, Problem, Request, SecretUse};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
-use super::{Placeholder, Secret, Secrets, replace};
+use super::{Secret, Secrets, check_current, known, replace};
 
 const QUERY_ESCAPES: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
@@ -17,15 +17,16 @@ const ANY_PADDING: GeneralPurpose = GeneralPurpose::new(
     GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent),
 );
 
-impl Secrets {
+impl Secrets<'_> {
     /// Swaps placeholders, then makes the injections that handlers asked for. After an error the
     /// request may hold a value, and must be dropped.
     pub fn put_into(&self, request: &mut Request) -> Result<(), Problem> {
-        for (name, secret) in &self.0 {
+        for (name, secret) in self.iter() {
             // Toward any other host a placeholder is just a meaningless string.
-            if let Some(placeholder) = &secret.placeholder
+            if secret.spec.placeholder
                 && secret.hosts.matches(&request.origin.destination)
-                && placeholder.swap(name, &secret.value, request)?
+                && let Some(placeholder) = self.bare_placeholder(secret)
+                && secret.swap(name, &placeholder, request)?
             {
                 secret.check_route(name, request)?;
             }
@@ -38,20 +39,20 @@ impl Secrets {
                     request,
                     header,
                     name,
-                    [prefix.as_bytes(), secret.value.as_bytes()].concat(),
+                    [prefix.as_bytes(), secret.spec.value.as_bytes()].concat(),
                 )?,
                 SecretUse::Basic { user } => set_header(
                     request,
                     AUTHORIZATION,
                     name,
-                    basic(format!("{user}:{}", secret.value).as_bytes()),
+                    basic(format!("{user}:{}", secret.spec.value).as_bytes()),
                 )?,
                 SecretUse::Query { key } => {
                     let mut pairs: Vec<_> = query_pairs(request)
                         .filter(|pair| !has_key(pair, &key))
                         .map(str::to_owned)
                         .collect();
-                    pairs.push(format!("{}={}", escape(&key), escape(&secret.value)));
+                    pairs.push(format!("{}={}", escape(&key), escape(&secret.spec.value)));
                     set_query(request, &pairs)?;
                 }
             }
@@ -65,46 +66,43 @@ impl Secret {
         let destination = &request.origin.destination;
         let why = if !self.hosts.matches(destination) {
             format!("may not be sent to {destination}, which is not among its `hosts`")
-        } else if !(request.origin.tls || self.allow_plaintext) {
+        } else if !(request.origin.tls || self.spec.allow_plaintext) {
             "is only sent over TLS; use https, or set `allowPlaintext` for it".to_owned()
         } else if request.method.as_str().eq_ignore_ascii_case(Method::TRACE.as_str()) {
             "is never sent with TRACE, which echoes the request".to_owned()
         } else {
-            return Ok(());
+            return check_current(name, self);
         };
         Err(Code::SecretNotAllowed.because(format_args!("the secret {name} {why}")))
     }
-}
 
-impl Placeholder {
-    /// Whether it was found.
-    fn swap(&self, name: &str, value: &str, request: &mut Request) -> Result<bool, Problem> {
+    /// Swaps `placeholder`, with whatever public prefix it has, and says whether it was found.
+    fn swap(&self, name: &str, placeholder: &str, request: &mut Request) -> Result<bool, Problem> {
+        let swapped =
+            |text: &[u8], value: &str| replace(text, placeholder, value, known::trailing_prefix);
+        let (value, keys) = (&self.spec.value, &self.spec.query_keys);
         let mut found = false;
         for header in &self.headers {
             let Ok(Entry::Occupied(mut entry)) = request.headers.try_entry(header) else {
                 continue;
             };
             for sent in entry.iter_mut() {
-                let in_basic =
-                    || Some(basic(&replace(&basic_credentials(sent)?, &self.text, value)?));
-                if let Some(swapped) = replace(sent.as_bytes(), &self.text, value).or_else(in_basic)
-                {
+                let in_basic = || Some(basic(&swapped(&basic_credentials(sent)?, value)?));
+                if let Some(swapped) = swapped(sent.as_bytes(), value).or_else(in_basic) {
                     (*sent, found) = (sensitive(name, swapped)?, true);
                 }
             }
         }
-        let is_listed = |pair: &str| {
-            self.query_keys.iter().any(|key| has_key(pair, key)) && pair.contains(&self.text)
+        let in_pair = |pair: &str| {
+            keys.iter()
+                .any(|key| has_key(pair, key))
+                .then(|| String::from_utf8(swapped(pair.as_bytes(), &escape(value))?).ok())?
         };
-        if !self.query_keys.is_empty() && query_pairs(request).any(is_listed) {
-            let swap = |pair: &str| {
-                if is_listed(pair) {
-                    pair.replace(&self.text, &escape(value))
-                } else {
-                    pair.to_owned()
-                }
-            };
-            set_query(request, &query_pairs(request).map(swap).collect::<Vec<_>>())?;
+        if !keys.is_empty() && query_pairs(request).any(|pair| in_pair(pair).is_some()) {
+            let pairs: Vec<_> = query_pairs(request)
+                .map(|pair| in_pair(pair).unwrap_or_else(|| pair.to_owned()))
+                .collect();
+            set_query(request, &pairs)?;
             found = true;
         }
         Ok(found)

@@ -25,22 +25,28 @@ pub fn hosts_of(name: &str) -> Option<&'static [&'static str]> {
     })
 }
 
-/// The start of `value` that says what kind of token it is. A placeholder keeps it, because tools
-/// check it and choose a header by it.
+/// The starts of tokens that say what kind they are. A placeholder keeps its value's, because tools
+/// check it and choose a header by it. Longest first; running containers rely on none being removed.
+const PUBLIC_PREFIXES: [&str; 12] = [
+    "sk-ant-api03-",
+    "sk-ant-oat01-",
+    "github_pat_",
+    "sk-proj-",
+    "sk-ant-",
+    "glpat-",
+    "gho_",
+    "ghp_",
+    "ghs_",
+    "ghu_",
+    "npm_",
+    "sk-",
+];
+
 pub fn public_prefix(value: &str) -> &'static str {
-    const LONGEST_FIRST: [&str; 12] = [
-        "sk-ant-api03-",
-        "sk-ant-oat01-",
-        "github_pat_",
-        "sk-proj-",
-        "sk-ant-",
-        "glpat-",
-        "gho_",
-        "ghp_",
-        "ghs_",
-        "ghu_",
-        "npm_",
-        "sk-",
-    ];
-    LONGEST_FIRST.into_iter().find(|prefix| value.starts_with(prefix)).unwrap_or_default()
+    PUBLIC_PREFIXES.into_iter().find(|prefix| value.starts_with(prefix)).unwrap_or_default()
+}
+
+/// The length of the public prefix that `text` ends with.
+pub fn trailing_prefix(text: &[u8]) -> usize {
+    PUBLIC_PREFIXES.into_iter().find(|prefix| text.ends_with(prefix.as_bytes())).map_or(0, str::len)
 }

@@ -2,65 +2,50 @@
 
 mod inject;
 pub mod known;
+mod secret;
 mod source;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use http::HeaderName;
 use outbound_message::{Code, Problem};
-use outbound_policy::config::SecretConfig;
-use outbound_policy::{Invalid, PatternSet, Place};
 
-use crate::random;
+pub use self::secret::{Secret, SecretSpec};
+pub use self::source::{load, read_spec};
 
-/// The secrets of one container. This has no `Debug`, so that it cannot end up in a log.
-#[derive(Default)]
-pub struct Secrets(BTreeMap<String, Secret>);
+pub type SecretSet = BTreeMap<String, Arc<Secret>>;
 
-pub struct Secret {
-    value: String,
-    hosts: PatternSet,
-    allow_plaintext: bool,
-    placeholder: Option<Placeholder>,
-}
-
-/// A stand-in for the workload to hold, and the places where it is swapped for the value.
-struct Placeholder {
-    text: String,
-    headers: Vec<HeaderName>,
-    query_keys: Vec<String>,
+/// The secrets that one container can use: its own, and the shared ones of other names.
+pub struct Secrets<'a> {
+    own: Arc<SecretSet>,
+    shared: Arc<SecretSet>,
+    /// The container's part of each placeholder.
+    tag: &'a str,
 }
 
 /// Inside a longer text, a value shorter than this is more likely chance than a copy.
 const RECOGNISABLE_LENGTH: usize = 8;
 
-impl Secrets {
-    /// Reads each secret from its source.
-    pub fn load(configs: &BTreeMap<String, SecretConfig>) -> Result<Self, Invalid> {
-        let load = |(name, config): (&String, &SecretConfig)| {
-            let place = Place::at("secrets").key(name);
-            let value = source::read(config.source(&place)?, &place)?;
-            Ok((name.clone(), Secret::new(value, config, &place)?))
-        };
-        configs.iter().map(load).collect::<Result<_, _>>().map(Self)
+impl<'a> Secrets<'a> {
+    pub fn new(own: Arc<SecretSet>, shared: Arc<SecretSet>, tag: &'a str) -> Self {
+        Self { own, shared, tag }
     }
 
     pub fn reveal(&self, name: &str) -> Result<&str, Problem> {
-        Ok(&self.get(name)?.value)
+        let secret = self.get(name)?;
+        check_current(name, secret).map(|()| &*secret.spec.value)
     }
 
     /// The names and stand-ins of the secrets that have one.
-    pub fn placeholders(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.0
-            .iter()
-            .filter_map(|(name, secret)| Some((&**name, &*secret.placeholder.as_ref()?.text)))
+    pub fn placeholders(&self) -> impl Iterator<Item = (&str, String)> {
+        self.iter().filter_map(|(name, secret)| Some((name, self.placeholder(secret)?)))
     }
 
     /// `text` with placeholders in place of values. None if it holds a value that has none.
     pub fn conceal(&self, text: &[u8]) -> Option<Vec<u8>> {
         let mut concealed = text.to_vec();
         for secret in self.found_in(text) {
-            concealed = replace(&concealed, &secret.value, &secret.placeholder.as_ref()?.text)
+            concealed = replace(&concealed, &secret.spec.value, &self.placeholder(secret)?, |_| 0)
                 .unwrap_or(concealed);
         }
         Some(concealed)
@@ -70,61 +55,64 @@ impl Secrets {
     pub fn mask(&self, text: &str) -> String {
         self.found_in(text.as_bytes())
             .into_iter()
-            .fold(text.to_owned(), |text, secret| text.replace(&secret.value, "[secret]"))
+            .fold(text.to_owned(), |text, secret| text.replace(&secret.spec.value, "[secret]"))
+    }
+
+    fn placeholder(&self, secret: &Secret) -> Option<String> {
+        Some(known::public_prefix(&secret.spec.value).to_owned() + &self.bare_placeholder(secret)?)
+    }
+
+    /// A placeholder without its public prefix, which a rotation may change.
+    fn bare_placeholder(&self, secret: &Secret) -> Option<String> {
+        secret.spec.placeholder.then(|| ["outbound", self.tag, &secret.name_tag].concat())
     }
 
     /// Longest first, as one value may be part of another.
     fn found_in(&self, text: &[u8]) -> Vec<&Secret> {
-        let occurs = |secret: &&Secret| match secret.value.as_bytes() {
+        let occurs = |secret: &&Secret| match secret.spec.value.as_bytes() {
             short if short.len() < RECOGNISABLE_LENGTH => text == short,
             value => memchr::memmem::find(text, value).is_some(),
         };
-        let mut found: Vec<_> = self.0.values().filter(occurs).collect();
-        found.sort_by_key(|secret| std::cmp::Reverse(secret.value.len()));
+        let mut found: Vec<_> = self
+            .own
+            .values()
+            .chain(self.shared.values())
+            .map(|secret| &**secret)
+            .filter(occurs)
+            .collect();
+        found.sort_by_key(|secret| std::cmp::Reverse(secret.spec.value.len()));
         found
     }
 
+    fn iter(&self) -> impl Iterator<Item = (&str, &Secret)> {
+        let shared = self.shared.iter().filter(|(name, _)| !self.own.contains_key(*name));
+        self.own.iter().chain(shared).map(|(name, secret)| (&**name, &**secret))
+    }
+
     fn get(&self, name: &str) -> Result<&Secret, Problem> {
-        self.0.get(name).ok_or_else(|| {
+        let secret = self.own.get(name).or_else(|| self.shared.get(name));
+        secret.map(|secret| &**secret).ok_or_else(|| {
             Code::SecretUnavailable.because(format_args!("this container has no secret {name}"))
         })
     }
 }
 
-impl Secret {
-    fn new(value: String, config: &SecretConfig, place: &Place) -> Result<Self, Invalid> {
-        let header = |(index, name): (usize, &String)| {
-            let invalid = |_| {
-                place.key("headers").index(index).invalid(format_args!(
-                    "{name:?} is not a header name; write one like \"x-token\""
-                ))
-            };
-            HeaderName::try_from(name).map_err(invalid)
-        };
-        let mut headers =
-            config.headers.iter().enumerate().map(header).collect::<Result<Vec<_>, _>>()?;
-        headers.extend(known::CREDENTIAL_HEADERS.map(HeaderName::from_static));
-        let placeholder = config.placeholder.then(|| Placeholder {
-            text: format!("{}outbound{}", known::public_prefix(&value), random::hex::<16>()),
-            headers,
-            query_keys: config.query_keys.clone(),
-        });
-        Ok(Self {
-            value,
-            hosts: config.hosts.iter().collect(),
-            allow_plaintext: config.allow_plaintext,
-            placeholder,
-        })
+fn check_current(name: &str, secret: &Secret) -> Result<(), Problem> {
+    match secret.has_expired() {
+        true => Err(Code::SecretUnavailable
+            .because(format_args!("the secret {name} has expired; ask for it to be renewed"))),
+        false => Ok(()),
     }
 }
 
-/// `text` with `to` for each `from`, unless there is no `from`.
-fn replace(text: &[u8], from: &str, to: &str) -> Option<Vec<u8>> {
+/// `text` with `to` for each `from`, unless there is no `from`. `lead` says how many of the bytes
+/// before one go with it.
+fn replace(text: &[u8], from: &str, to: &str, lead: impl Fn(&[u8]) -> usize) -> Option<Vec<u8>> {
     let mut found = memchr::memmem::find_iter(text, from).peekable();
     found.peek()?;
     let (mut replaced, mut done) = (Vec::with_capacity(text.len() + to.len()), 0);
     for at in found {
-        replaced.extend_from_slice(&text[done..at]);
+        replaced.extend_from_slice(&text[done..at - lead(&text[done..at])]);
         replaced.extend_from_slice(to.as_bytes());
         done = at + from.len();
     }

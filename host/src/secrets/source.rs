@@ -1,19 +1,51 @@
 //! Reads a secret's value from the environment, a file or a command.
 
+use std::collections::BTreeMap;
 use std::process::{Command, Stdio};
 
-use outbound_policy::config::{SecretSource, decode_text};
+use outbound_policy::config::{SecretConfig, SecretSource, decode_text};
 use outbound_policy::{Invalid, Place};
+
+use super::{Secret, SecretSet, SecretSpec};
+
+/// Reads each secret of a configuration from its source.
+pub fn load(configs: &BTreeMap<String, SecretConfig>) -> Result<SecretSet, Invalid> {
+    let load = |(name, config): (&String, _)| {
+        let mut secret =
+            Secret::new(name, read_spec(name, config)?, &Place::at("secrets").key(name))?;
+        secret.is_configured = true;
+        Ok((name.clone(), secret.into()))
+    };
+    configs.iter().map(load).collect()
+}
+
+pub fn read_spec(name: &str, config: &SecretConfig) -> Result<SecretSpec, Invalid> {
+    let place = Place::at("secrets").key(name);
+    let SecretConfig { hosts, placeholder, headers, query_keys, allow_plaintext, .. } =
+        config.clone();
+    let value = read(config.source(&place)?, &place)?;
+    Ok(SecretSpec {
+        value,
+        hosts,
+        placeholder,
+        headers,
+        query_keys,
+        allow_plaintext,
+        expires_at: None,
+    })
+}
 
 /// The value, without the byte order mark and white space that editors and shells put round it.
 /// No message quotes it.
-pub fn read(source: SecretSource<'_>, place: &Place) -> Result<String, Invalid> {
+fn read(source: SecretSource<'_>, place: &Place) -> Result<String, Invalid> {
     let (key, described, bytes) = match source {
         SecretSource::Env(variable) => {
             let value = std::env::var_os(variable).map(|value| value.into_encoded_bytes());
+            // What does not look like a name may be a value that was pasted in its place.
+            let is_name = value.is_some() || !variable.contains(char::is_lowercase);
             (
                 "fromEnv",
-                format!("the variable {variable}"),
+                format!("the variable {}", if is_name { variable } else { "that it names" }),
                 value.ok_or_else(|| "is not set; export it first".to_owned()),
             )
         }

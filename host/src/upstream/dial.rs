@@ -50,12 +50,15 @@ pub struct Dialer<N> {
     network: N,
     routes: PatternMap<ConnectTarget>,
     allow_private: PatternSet,
+    /// Where the host itself listens.
+    own: Vec<SocketAddr>,
 }
 
 impl<N: Network> Dialer<N> {
-    pub fn new(config: &UpstreamConfig, network: N) -> Result<Self, Invalid> {
+    pub fn new(config: &UpstreamConfig, own: Vec<SocketAddr>, network: N) -> Result<Self, Invalid> {
         Ok(Self {
             network,
+            own,
             routes: config.routes()?,
             allow_private: config.allow_private.iter().collect(),
         })
@@ -107,12 +110,29 @@ impl<N: Network> Dialer<N> {
                 "the address of {host} is denied by \"{pattern}\" in deniedHosts"
             )));
         }
+        if self.is_own(address) {
+            return Err(Code::AddressOfHost.because(format_args!(
+                "{destination} is the egress host itself, which no setting lets a container reach"
+            )));
+        }
         match special_purpose(address.ip()) {
             Some(kind) if !is_routed && !self.allow_private.matches(&address.into()) => Err(Code::AddressNotPublic.because(format_args!(
                 "the address of {host} is not public ({kind}); only upstream.allowPrivate or upstream.connectTo lets it be reached"
             ))),
             _ => Ok(()),
         }
+    }
+
+    fn is_own(&self, address: SocketAddr) -> bool {
+        let ip = address.ip().to_canonical();
+        // Only an address of this machine can be bound. Binding sends nothing.
+        let is_local = || std::net::UdpSocket::bind((ip, 0)).is_ok();
+        let reaches = |own: &SocketAddr| {
+            own.ip().to_canonical() == ip
+                || ip.is_unspecified()
+                || own.ip().is_unspecified() && is_local()
+        };
+        self.own.iter().any(|own| own.port() == address.port() && reaches(own))
     }
 
     /// The first connection to be made. Each address starts when the one before has failed or has
@@ -200,6 +220,7 @@ mod tests {
         let policy = Policy::new(&config.policy, &Overrides::default(), &Catalog::new()).unwrap();
         let dialer = Dialer::new(
             &config.upstream,
+            Vec::new(),
             Stub { answers: answers.to_vec().into(), ..Stub::default() },
         )
         .unwrap();

@@ -1,5 +1,6 @@
 //! The only code that connects out.
 
+mod abrupt_end;
 mod connection;
 mod dial;
 mod pool;
@@ -12,16 +13,20 @@ use outbound_message::{Code, Problem, Request, Response};
 use outbound_policy::config::UpstreamConfig;
 use outbound_policy::{Invalid, Policy};
 
+use self::abrupt_end::AbruptEnd;
 use self::connection::{Connection, Failure};
 use self::dial::{Dialer, SystemNetwork};
-pub use self::pool::Pool;
-use self::pool::{Found, Key, Protocols};
-use self::tls::Tls;
+use self::pool::{Found, Key};
+pub use self::pool::{Pool, Protocols};
+pub use self::tls::Tls;
 
 /// For resolving, connecting and the TLS handshake together.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
-/// Connections on which one request is tried, while none of it has been sent.
-const ATTEMPTS: usize = 3;
+/// Connections on which one request is tried, while it is certain that no origin has acted on it.
+const ATTEMPTS: usize = 10;
+
+/// Other requests' dials that one waits for before it makes its own.
+const TURNS_WAITED: usize = 4;
 
 pub struct Upstream {
     dialer: Dialer<SystemNetwork>,
@@ -29,8 +34,12 @@ pub struct Upstream {
 }
 
 impl Upstream {
-    pub fn new(config: &UpstreamConfig) -> Result<Self, Invalid> {
-        Ok(Self { dialer: Dialer::new(config, SystemNetwork)?, tls: Tls::new(&config.ca_files)? })
+    /// `own` is where the host itself listens.
+    pub fn new(config: &UpstreamConfig, own: Vec<std::net::SocketAddr>) -> Result<Self, Invalid> {
+        Ok(Self {
+            dialer: Dialer::new(config, own, SystemNetwork)?,
+            tls: Tls::new(&config.ca_files)?,
+        })
     }
 
     /// Sends a request on a connection of `pool`, or on a new one. `still_allowed` is asked before
@@ -62,7 +71,7 @@ impl Upstream {
             }
         }
         Err(Code::Upstream.because(format_args!(
-            "{} closes each connection before a request can be sent",
+            "{} turns the request away on each connection",
             key.origin.destination
         )))
     }
@@ -74,24 +83,35 @@ impl Upstream {
         pool: &Pool,
         policy: &Policy,
     ) -> Result<Connection, Problem> {
-        if let Found::Dialing(dialing) = found {
-            dialing.ended().await;
+        // An origin that does not answer would make each request wait for all before it.
+        for _ in 0..TURNS_WAITED {
+            let Found::Dialing(dialing) = found else { break };
+            let is_up = dialing.ended().await;
             found = pool.find(key, policy);
+            if !is_up {
+                break;
+            }
         }
-        let (home, _first) = match found {
+        let (home, turn) = match found {
             Found::Ready(connection) => return Ok(connection),
             Found::Dialing(dialing) => (dialing.home, None),
-            Found::Nothing(home, first) => (home, first),
+            Found::Nothing(home, turn) => (home, turn),
         };
         let connecting = async {
             let (stream, peer) = self.dialer.dial(&key.origin.destination, policy).await?;
             if !key.origin.tls {
-                return Connection::open(stream, key.protocols == Protocols::Http2, peer, home)
-                    .await;
+                return Connection::open(
+                    stream,
+                    key.protocols == Protocols::Http2,
+                    peer,
+                    home,
+                    turn,
+                )
+                .await;
             }
             let stream = self.tls.connect(stream, &key.origin.destination, key.protocols).await?;
             let is_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
-            Connection::open(stream, is_http2, peer, home).await
+            Connection::open(AbruptEnd(stream), is_http2, peer, home, turn).await
         };
         tokio::time::timeout(CONNECT_TIMEOUT, connecting).await.unwrap_or_else(|_| {
             Err(Code::Timeout.because(format_args!(

@@ -6,6 +6,7 @@
 use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use http::header::CONTENT_TYPE;
 use hyper::client::conn::{http1, http2};
@@ -16,7 +17,7 @@ use tokio::sync::watch;
 
 use super::connection::Connection;
 
-/// Streams on one HTTP/2 connection: the least that RFC 9113 advises a server to allow. More would
+/// Streams on one HTTP/2 connection, unless its origin allows fewer: the least that RFC 9113 advises a server to allow. More would
 /// wait behind streams that may never end.
 const STREAMS_PER_CONNECTION: usize = 100;
 const IDLE_PER_ORIGIN: usize = 512;
@@ -31,7 +32,7 @@ pub(super) struct Key {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) enum Protocols {
+pub enum Protocols {
     Http1,
     Http2,
     /// As the origin chooses in the TLS handshake.
@@ -58,16 +59,19 @@ struct Kept<S> {
     swept: bool,
 }
 
-/// Each stream holds a clone.
-pub(super) type StreamCount = Arc<()>;
+/// How many streams the origin allows. Each stream holds a clone, which counts it.
+pub(super) type StreamCount = Arc<AtomicUsize>;
 
 pub(super) enum Found {
     Ready(Connection),
     /// Another request is making a connection that this one may be able to share.
     Dialing(Dialing),
-    /// Dial. Others wait until the sender, if there is one, is dropped.
-    Nothing(Home, Option<watch::Sender<()>>),
+    /// Dial.
+    Nothing(Home, Option<Turn>),
 }
+
+/// While it is held, other requests wait to see whether they can share the connection being made.
+pub(super) type Turn = watch::Sender<()>;
 
 pub(super) struct Dialing {
     pub home: Home,
@@ -97,8 +101,9 @@ impl Pool {
         };
         let allowed = |peer| policy.denied_address(peer).is_none();
         let mut connections = home.0.lock();
-        let has_room = |(sender, streams): &(http2::SendRequest<Body>, _)| {
-            !sender.is_closed() && Arc::strong_count(streams) <= STREAMS_PER_CONNECTION
+        let has_room = |(sender, streams): &(http2::SendRequest<Body>, StreamCount)| {
+            !sender.is_closed()
+                && Arc::strong_count(streams) <= STREAMS_PER_CONNECTION.min(streams.load(Relaxed))
         };
         if let Some(kept) =
             connections.shared.iter_mut().find(|kept| has_room(&kept.sender) && allowed(kept.peer))
@@ -158,8 +163,10 @@ impl Home {
 }
 
 impl Dialing {
-    pub async fn ended(mut self) {
+    /// Says whether the origin is known to take connections.
+    pub async fn ended(mut self) -> bool {
         // Nothing is ever sent: this returns when the sender is dropped.
         let _ = self.done.changed().await;
+        !self.home.0.lock().shared.is_empty()
     }
 }

@@ -19,7 +19,7 @@ use tokio_rustls::client::TlsStream;
 use super::pool::Protocols;
 use crate::crypto;
 
-pub(super) struct Tls {
+pub struct Tls {
     /// The certificates of `caFiles`.
     extra_roots: Vec<CertificateDer<'static>>,
     /// Made on first use, as reading the system's roots takes milliseconds. None without any root.
@@ -32,7 +32,7 @@ struct Connectors {
 }
 
 impl Tls {
-    pub(super) fn new(ca_files: &[PathBuf]) -> Result<Self, Invalid> {
+    pub fn new(ca_files: &[PathBuf]) -> Result<Self, Invalid> {
         let mut extra_roots = Vec::new();
         for (index, path) in ca_files.iter().enumerate() {
             let place = Place::at("upstream").key("caFiles").index(index);
@@ -44,7 +44,7 @@ impl Tls {
         Ok(Self { extra_roots, connectors: OnceLock::new() })
     }
 
-    pub(super) async fn connect(
+    pub async fn connect(
         &self,
         stream: TcpStream,
         destination: &Destination,

@@ -46,6 +46,15 @@ pub(super) fn outgoing(
     Ok((message, Envelope { origin, websocket, host }))
 }
 
+/// A message with the same head, and no body.
+pub(super) fn copy_head(message: &http::Request<Body>) -> http::Request<Body> {
+    let mut copy = http::Request::default();
+    (*copy.method_mut(), *copy.uri_mut()) = (message.method().clone(), message.uri().clone());
+    (*copy.headers_mut(), *copy.extensions_mut()) =
+        (message.headers().clone(), message.extensions().clone());
+    copy
+}
+
 impl Envelope {
     pub(super) fn incoming(self, mut response: Response) -> Result<Response, Problem> {
         let bad = |why| Code::Upstream.because(format_args!("the origin's response {why}"));

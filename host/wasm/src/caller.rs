@@ -9,6 +9,9 @@ use outbound_policy::Rule;
 /// A request on its way.
 pub type Sending = Pin<Box<dyn Future<Output = Result<Response, Problem>> + Send>>;
 
+/// A switch of policy, which ends when it is stored and in force.
+pub type Switching = Pin<Box<dyn Future<Output = Result<(), Problem>> + Send>>;
+
 /// The host's side of one call. It enforces the handler's grants, and is dropped when the handler
 /// and all that it started have ended.
 pub trait Caller: Send + Sync {
@@ -22,7 +25,7 @@ pub trait Caller: Send + Sync {
     fn fetch(self: Arc<Self>, request: Request) -> Sending;
     fn may_inject(&self, secret: &str) -> Result<(), Problem>;
     fn reveal(&self, secret: &str) -> Result<Vec<u8>, Problem>;
-    fn switch_to(&self, handler: &str) -> Result<(), Problem>;
+    fn switch_to(self: Arc<Self>, handler: String) -> Switching;
 }
 
 /// What a handler decided.

@@ -23,7 +23,15 @@ pub struct Runtime {
 #[derive(Clone)]
 pub struct Module(pub(crate) Arc<Linked>);
 
+impl Module {
+    /// The SHA-256 of the file, in hexadecimal.
+    pub fn version(&self) -> &str {
+        &self.0.version
+    }
+}
+
 pub(crate) struct Linked {
+    version: String,
     pub(crate) pre: HandlerPre<State>,
     pub(crate) ticker: Arc<Ticker>,
 }
@@ -88,7 +96,7 @@ impl Runtime {
             // Without the entry the next start is slower, and no more.
             let _ = cache.put(&version, &component);
         }
-        Ok(Module(Arc::new(Linked { pre, ticker: self.ticker.clone() })))
+        Ok(Module(Arc::new(Linked { version, pre, ticker: self.ticker.clone() })))
     }
 
     fn compile(&self, wasm: &[u8]) -> Result<Component, LoadError> {

@@ -1,9 +1,11 @@
 //! What a scenario is set in: a directory, origins, a configuration, and a user who is not root.
 
 pub mod git;
+pub mod host;
 pub mod isolation;
 pub mod origin;
 pub mod running;
+pub mod wire;
 
 use std::cell::RefCell;
 use std::fs;
@@ -64,8 +66,10 @@ impl Lab {
     }
 
     pub fn add_guest(&self, name: &str) {
-        let built = Path::new(env!("CARGO_MANIFEST_DIR"))
-            .join(format!("../target/wasm/wasm32-unknown-unknown/guest/{name}.wasm"));
+        let built = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!(
+            "../target/wasm/wasm32-unknown-unknown/guest/{}.wasm",
+            name.replace('-', "_")
+        ));
         let wasm = fs::read(built)
             .unwrap_or_else(|_| panic!("build it first, with `scripts/cargo-wasm {name}`"));
         self.write(&format!("{name}.wasm"), wasm);
@@ -130,14 +134,18 @@ impl Lab {
     }
 
     pub fn start(&self, flags: &[&str], script: &str) -> Running {
+        self.write_config();
+        Running::start(
+            &mut self.outbound(&[&["--config", "outbound.toml"], flags].concat(), script),
+        )
+    }
+
+    fn write_config(&self) {
         let upstream = format!(
             "[upstream]\ncaFiles = ['origins.pem']\n[upstream.connectTo]\n{}",
             self.routes.borrow()
         );
         self.write("outbound.toml", format!("{}\n{upstream}", self.config.borrow()));
-        Running::start(
-            &mut self.outbound(&[&["--config", "outbound.toml"], flags].concat(), script),
-        )
     }
 
     /// `outbound run` with `flags` alone.

@@ -133,6 +133,42 @@ pub async fn echo(request: Request) -> Response {
     Response::new(request.into_body().map_err(std::io::Error::other).boxed())
 }
 
+/// Agrees to any upgrade, greets, and then echoes bytes. Other requests get `plain`.
+pub async fn upgrading(mut request: Request) -> Response {
+    let Some(protocol) = request.headers().get("upgrade").cloned() else { return reply("plain") };
+    let upgraded = hyper::upgrade::on(&mut request);
+    tokio::spawn(async {
+        let (mut from, mut to) = tokio::io::split(TokioIo::new(upgraded.await.unwrap()));
+        tokio::io::AsyncWriteExt::write_all(&mut to, b"greeting\n").await.unwrap();
+        tokio::io::copy(&mut from, &mut to).await
+    });
+    let response = http::Response::builder().status(101).header("connection", "upgrade");
+    response.header("upgrade", protocol).body(reply("").into_body()).unwrap()
+}
+
+/// Holds requests back until it is opened, and then answers `released`.
+#[derive(Clone, Default)]
+pub struct Gate(tokio::sync::watch::Sender<bool>);
+
+impl Gate {
+    pub fn service(
+        &self,
+    ) -> impl Fn(Request) -> Pin<Box<dyn Future<Output = Response> + Send>> + use<> {
+        let gate = self.0.clone();
+        move |_| {
+            let mut opened = gate.subscribe();
+            Box::pin(async move {
+                drop(opened.wait_for(|is_open| *is_open).await);
+                reply("released")
+            })
+        }
+    }
+
+    pub fn open(&self) {
+        self.0.send_replace(true);
+    }
+}
+
 async fn serve(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static, service: Service) {
     let service = hyper::service::service_fn(move |request| {
         let response = service(request);
@@ -143,7 +179,7 @@ async fn serve(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static, ser
     let _ = builder.serve_connection_with_upgrades(TokioIo::new(stream), service).await;
 }
 
-fn tls_config(names: &[&str], protocols: &[&str]) -> Arc<ServerConfig> {
+pub fn tls_config(names: &[&str], protocols: &[&str]) -> Arc<ServerConfig> {
     let key = KeyPair::generate().unwrap();
     let params =
         CertificateParams::new(names.iter().map(ToString::to_string).collect::<Vec<_>>()).unwrap();

@@ -12,6 +12,9 @@ use parking_lot::Mutex;
 /// Only so that a hang fails: no test asserts how fast anything is.
 const DEADLINE: Duration = Duration::from_secs(120);
 
+/// A script that runs each line of its input.
+pub const OBEY: &str = r#"while read -r line; do eval "$line"; done"#;
+
 /// Killed when dropped.
 pub struct Running {
     child: Child,
@@ -54,6 +57,31 @@ impl Running {
             || self.stdout.text().contains(text),
             || format!("{text:?} in {:?} {:?}", self.stdout.text(), self.stderr.text()),
         );
+    }
+
+    /// Waits for `text` on standard error, and returns all that is there.
+    #[track_caller]
+    pub fn wait_until_told(&self, text: &str) -> String {
+        eventually(
+            || self.stderr.has_ended() || self.stderr.text().contains(text),
+            || format!("{text:?} in {:?}", self.stderr.text()),
+        );
+        let told = self.stderr.text();
+        assert!(told.contains(text), "it ended without {text:?}: {told}");
+        told
+    }
+
+    /// Has a script that runs [`OBEY`] run one command, and returns its line of output.
+    #[track_caller]
+    pub fn ask(&mut self, command: &str) -> String {
+        let before = self.stdout.text().len();
+        self.say(command);
+        let line = || Some(self.stdout.text()[before..].split_once('\n')?.0.to_owned());
+        eventually(
+            || line().is_some(),
+            || format!("the answer to {command:?} in {:?}", self.stderr.text()),
+        );
+        line().unwrap()
     }
 
     pub fn say(&mut self, line: &str) {

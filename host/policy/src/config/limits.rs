@@ -18,6 +18,10 @@ pub struct Limits {
     pub queue: u32,
     /// Open connections from the container.
     pub connections: NonZeroU32,
+    /// `instances`, for all containers together.
+    pub host_instances: NonZeroU32,
+    /// `connections`, for all containers together.
+    pub host_connections: NonZeroU32,
 }
 
 impl Default for Limits {
@@ -34,6 +38,9 @@ impl Default for Limits {
             queue: 4096,
             // Package managers open a few hundred.
             connections: limit(4096),
+            // Each instance reserves 4 GiB of address space, of which a process has 128 TiB.
+            host_instances: limit(2048),
+            host_connections: limit(65536),
         }
     }
 }

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::limits::Limits;
 pub use self::secret::{SecretConfig, SecretSource, check_secret_name};
-pub use self::source::{Mistake, Source, decode_text};
+pub use self::source::{Mistake, Source, decode_text, in_plain_words};
 pub use self::upstream::{ConnectTarget, UpstreamConfig};
 use crate::invalid::{Invalid, Place};
 use crate::{Binding, Pattern, PolicySpec};
@@ -44,7 +44,7 @@ pub struct HandlerConfig {
 }
 
 /// What a handler may do besides answering and forwarding its request.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase", expecting = "a table of grants")]
 pub struct Grants {
     /// Secrets that it may have the host put into a request.
@@ -65,7 +65,7 @@ impl Config {
         for (name, secret) in &self.secrets {
             let place = Place::at("secrets").key(name);
             check_secret_name(name).map_err(|error| place.invalid(error))?;
-            secret.check(&place)?;
+            secret.source(&place)?;
         }
         self.handlers.iter().try_for_each(|(name, handler)| handler.check(name))
     }
@@ -74,20 +74,30 @@ impl Config {
 impl HandlerConfig {
     fn check(&self, name: &str) -> Result<(), Invalid> {
         let place = Place::at("handlers").key(name);
-        let allowed = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-');
-        if name.is_empty() || name.len() > 64 || !name.bytes().all(allowed) {
-            return Err(place
-                .invalid("a handler's name is 1 to 64 letters, digits, `_` and `-`; rename it"));
-        }
-        let targets = &self.grants.switch_to;
-        for (index, target) in targets.iter().enumerate() {
-            if targets[..index].iter().any(|earlier| earlier.handler == target.handler) {
-                let place = place.key("grants").key("switchTo").index(index);
+        check_name(name).map_err(|why| place.invalid(why))?;
+        self.grants.check(&place.key("grants"))
+    }
+}
+
+impl Grants {
+    pub fn check(&self, place: &Place) -> Result<(), Invalid> {
+        for (index, target) in self.switch_to.iter().enumerate() {
+            if self.switch_to[..index].iter().any(|earlier| earlier.handler == target.handler) {
+                let place = place.key("switchTo").index(index);
                 return Err(place
                     .invalid("a switch names its target by handler, so list each handler once"));
             }
         }
         Ok(())
+    }
+}
+
+/// For the name of a handler or a token.
+pub fn check_name(name: &str) -> Result<(), &'static str> {
+    let allowed = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-');
+    match (1..=64).contains(&name.len()) && name.bytes().all(allowed) {
+        true => Ok(()),
+        false => Err("a name is 1 to 64 letters, digits, `_` and `-`; rename it"),
     }
 }
 

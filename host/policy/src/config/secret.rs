@@ -55,23 +55,6 @@ impl SecretConfig {
             _ => Err(place.invalid("give exactly one of `fromEnv`, `fromFile` and `fromCommand`")),
         }
     }
-
-    pub(super) fn check(&self, place: &Place) -> Result<(), Invalid> {
-        self.source(place)?;
-        if self.hosts.is_empty() {
-            return Err(place
-                .key("hosts")
-                .invalid("list the hosts that this secret may be sent to"));
-        }
-        for (key, list) in [("headers", &self.headers), ("queryKeys", &self.query_keys)] {
-            if !self.placeholder && !list.is_empty() {
-                return Err(place.key(key).invalid(
-                    "this says where a placeholder is swapped; add `placeholder = true`",
-                ));
-            }
-        }
-        Ok(())
-    }
 }
 
 /// A secret's name is also the variable that holds its placeholder.

@@ -35,8 +35,11 @@ impl Source {
         let document =
             toml::Deserializer::parse(&self.text).map_err(|error| self.syntax_error(&error))?;
         let config: Config = serde_path_to_error::deserialize(document).map_err(|error| {
-            let invalid =
+            let mut invalid =
                 Place::from(error.path()).invalid(in_plain_words(error.inner().message()));
+            if is_split_host(&invalid.place) {
+                invalid.message.push_str("; a host that has a dot needs quotes round it");
+            }
             self.at(error.inner().span().map(|span| span.start), invalid)
         })?;
         config.check().map_err(|invalid| self.locate(&invalid))?;
@@ -46,6 +49,11 @@ impl Source {
     /// Adds the file, line and column to a mistake that was found after parsing.
     pub fn locate(&self, invalid: &Invalid) -> Mistake {
         self.at(self.offset_of(&invalid.place), invalid)
+    }
+
+    /// Whether the file has the first key of `place`.
+    pub fn has(&self, place: &Place) -> bool {
+        self.offset_of(place).is_some()
     }
 
     /// Where the place stands, or else the nearest of its parents.
@@ -89,6 +97,11 @@ impl Source {
     }
 }
 
+/// Whether the place is below a key of a table by host that has no dot, as `a.test` without quotes is.
+fn is_split_host(place: &Place) -> bool {
+    matches!(place.steps(), [_, Step::Key(table), Step::Key(host), ..] if ["outboundByHost", "connectTo"].contains(&&**table) && !host.contains(['.', ':', '*']))
+}
+
 /// Text as editors save it (UTF-8, or UTF-16 with a byte order mark), without the mark and with
 /// `\n` for each line end. The error is the first line that is not text.
 pub fn decode_text(bytes: &[u8]) -> Result<String, usize> {
@@ -111,7 +124,7 @@ pub fn decode_text(bytes: &[u8]) -> Result<String, usize> {
 }
 
 /// Serde's message in the words of the file, with a guess at a misspelt key.
-fn in_plain_words(message: &str) -> String {
+pub fn in_plain_words(message: &str) -> String {
     if let Some(rest) = message.strip_prefix("unknown field ") {
         let mut quoted = rest.split('`').skip(1).step_by(2);
         let wrong = quoted.next().unwrap_or_default();
@@ -124,7 +137,11 @@ fn in_plain_words(message: &str) -> String {
     if let Some(key) = message.strip_prefix("missing field ") {
         return format!("the key {key} is missing; add it");
     }
-    message
+    // Without the value that was found, which may be a secret.
+    let found_expected =
+        message.strip_prefix("invalid ").and_then(|rest| rest.rsplit_once(", expected "));
+    found_expected
+        .map_or_else(|| message.to_owned(), |(_, expected)| format!("expected {expected}"))
         .replace("expected a sequence", "expected a list in [brackets]")
         .replace("expected a map", "expected a table")
         .replace("expected a nonzero u32", "expected a whole number above zero")

@@ -83,12 +83,6 @@ fn a_mistake_names_the_file_the_place_and_the_mend() {
             "127.0.0.1:8443",
         ),
         ("[secrets.T]\nhosts = ['a.test']", "1:1: secrets.T:", "exactly one of `fromEnv`"),
-        ("[secrets.T]\nfromEnv = 'T'\nhosts = []", "3:9: secrets.T.hosts:", "list the hosts"),
-        (
-            "[secrets.T]\nfromEnv = 'T'\nhosts = ['*']\nheaders = ['x']",
-            "4:11: secrets.T.headers:",
-            "placeholder = true",
-        ),
         ("[handlers.'a b']\nfile = 'x'", "1:1: handlers.\"a b\":", "rename it"),
     ] {
         let message = parse(text).unwrap_err().to_string();

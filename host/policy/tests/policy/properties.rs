@@ -148,7 +148,7 @@ proptest! {
         let spec = PolicySpec { enable_internet, allowed_hosts: allowed, denied_hosts: denied, ..PolicySpec::default() };
         let overrides = Overrides {
             outbound: Some(Binding::to("noHttp")),
-            outbound_by_host: rules.iter().map(|pattern| (pattern.to_string(), Binding::to("open"))).collect(),
+            outbound_by_host: rules.iter().map(|pattern| (pattern.to_string(), Binding::to("open"))).collect(), ..Overrides::default()
         };
         let catalog = Catalog::from([("noHttp".into(), true), ("open".into(), false)]);
         let policy = Policy::new(&spec, &overrides, &catalog).unwrap();

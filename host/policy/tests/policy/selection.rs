@@ -201,6 +201,29 @@ fn a_runtime_catch_all_replaces_an_exclusive_configured_one() {
 }
 
 #[test]
+fn the_rules_in_force_leave_out_what_no_request_can_meet() {
+    let in_force = |outbound: serde_json::Value| {
+        let overrides = Overrides {
+            outbound: serde_json::from_value(outbound).unwrap(),
+            ..by_host(&[("own.test", "a")])
+        };
+        let policy = build(&format!("{LISTS}{CATCH_ALL}"), &overrides).unwrap();
+        policy
+            .rules_in_force()
+            .iter()
+            .map(|(_, rule)| rule.binding.handler.clone())
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(in_force(json!(null)), ["a", "glob", "all"]);
+    assert_eq!(in_force(json!({"handler": "b"})), ["a", "glob", "b"]);
+    assert_eq!(in_force(json!({"handler": "noHttp"})), ["noHttp"]);
+    assert_eq!(
+        in_force(json!({"handler": "noHttp", "except": {"methods": ["GET"]}})),
+        ["noHttp", "a", "glob", "all"]
+    );
+}
+
+#[test]
 fn a_narrowed_binding_is_absent_elsewhere() {
     let policy = policy(
         r#"

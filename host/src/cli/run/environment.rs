@@ -1,16 +1,13 @@
-//! The command's arguments and environment, with no secret's value in them.
+//! The command's environment, once the host has taken the secrets' values out of it.
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::io;
 
-use anyhow::{Context, Result};
-use outbound_policy::Config;
-
-use super::Flags;
 use super::trust::Trust;
-use crate::container::Container;
+use crate::attach::Footprint;
 use crate::sandbox::Program;
+use crate::store::KEY_VARIABLE;
 
 /// In either case of letters. No proxy can be reached from inside, and its URL may hold a password.
 const PROXY_VARIABLES: [&str; 7] = [
@@ -22,37 +19,47 @@ const PROXY_VARIABLES: [&str; 7] = [
     "npm_config_https_proxy",
     "npm_config_proxy",
 ];
-/// The key that a host's stored secrets are encrypted with.
-const KEY_VARIABLE: &str = "OUTBOUND_KEY";
+/// What opens a host's state and its API.
+const HOST_VARIABLES: [&str; 2] = [KEY_VARIABLE, "OUTBOUND_TOKEN"];
 
-pub fn program(
-    flags: &Flags,
-    config: &Config,
-    container: &Container,
-    trust: &Trust,
-) -> Result<Program> {
-    let secrets = &container.secrets;
-    let conceal = |text: &OsStr| secrets.conceal(text.as_bytes()).map(OsString::from_vec);
-    let is_withheld = |name: &OsStr| {
-        name == KEY_VARIABLE
+pub fn finish(concealed: &Program, footprint: &Footprint, trust: &Trust) -> Program {
+    let is_withheld = |name: &OsStr, value: &OsString| {
+        HOST_VARIABLES.iter().any(|own| name == *own)
             || PROXY_VARIABLES.iter().any(|proxy| name.eq_ignore_ascii_case(proxy))
-            || config
-                .secrets
-                .values()
-                .any(|secret| secret.from_env.as_deref().is_some_and(|source| name == source))
+            // A source that was left as it was holds a value that the host does not have now.
+            || footprint.variables.iter().any(|source| name == &**source) && std::env::var_os(name).as_ref() == Some(value)
     };
-    // A copy of a value under another name becomes the placeholder too, or else is left out.
-    let inherited = std::env::vars_os().filter(|(name, _)| !is_withheld(name));
-    let mut environment: BTreeMap<_, _> =
-        inherited.filter_map(|(name, value)| Some((name, conceal(&value)?))).collect();
+    let mut environment: BTreeMap<_, _> = concealed
+        .environment
+        .iter()
+        .filter(|(name, value)| !is_withheld(name, value))
+        .cloned()
+        .collect();
     environment.extend(trust.variables().map(|(name, value)| (name.into(), value)));
-    environment.extend(
-        secrets.placeholders().map(|(name, placeholder)| (name.into(), placeholder.into())),
-    );
-    environment.insert("OUTBOUND_CONTAINER_ID".into(), container.id.clone().into());
+    Program {
+        arguments: concealed.arguments.clone(),
+        environment: environment.into_iter().collect(),
+    }
+}
 
-    // The user's shell expands `$TOKEN` in an argument before `outbound` starts.
-    let arguments = flags.command.iter().map(|argument| conceal(argument)).collect::<Option<_>>();
-    let arguments = arguments.context("an argument of the command holds a secret's value; take it out, or give the secret `placeholder = true`")?;
-    Ok(Program { arguments, environment: environment.into_iter().collect() })
+/// Overwrites this process's arguments, for when one holds a value. Anyone can read them who can see
+/// the process, as the command can where it could not be given a `/proc` of its own.
+pub fn blank_own_arguments() -> io::Result<()> {
+    /// The positions of `arg_start` and `arg_end` among the fields after the name.
+    const FIELDS: [usize; 2] = [45, 46];
+    let status = std::fs::read_to_string("/proc/self/stat")?;
+    let fields: Vec<_> =
+        status.rsplit(") ").next().unwrap_or_default().split_whitespace().collect();
+    let [Some(start @ 1..), Some(end)] = FIELDS.map(|at| fields.get(at)?.parse::<usize>().ok())
+    else {
+        return Err(io::ErrorKind::InvalidData.into());
+    };
+    let kept = std::env::args_os().next().map_or(0, |program| program.len());
+    // SAFETY: the kernel says that this is the writable memory of the arguments. They have been
+    // parsed into copies, and each stays a terminated string.
+    unsafe {
+        std::ptr::with_exposed_provenance_mut::<u8>(start + kept)
+            .write_bytes(0, end.saturating_sub(start + kept))
+    };
+    Ok(())
 }

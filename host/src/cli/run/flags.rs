@@ -35,8 +35,8 @@ pub struct Flags {
     #[arg(long)]
     pub id: Option<String>,
 
-    /// Where to keep compiled handlers; hidden from the command [default: ~/.cache/outbound]
-    #[arg(long, value_name = "DIR")]
+    /// Join the `outbound serve` of this directory; if there is none, cache compiled handlers there
+    #[arg(long, value_name = "DIR", env = "OUTBOUND_STATE_DIR")]
     pub state_dir: Option<PathBuf>,
 
     /// Also hide this file, directory or socket from the command
@@ -47,13 +47,8 @@ pub struct Flags {
     #[arg(long, value_name = "PATH")]
     pub expose: Vec<PathBuf>,
 
-    /// Print only errors: no handler's log lines, and no summary at exit
-    #[arg(long, short, conflicts_with = "verbose")]
-    pub quiet: bool,
-
-    /// Print a line for each request
-    #[arg(long, short)]
-    pub verbose: bool,
+    #[command(flatten)]
+    pub(in crate::cli) verbosity: crate::cli::Verbosity,
 
     /// The command and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]

@@ -3,19 +3,16 @@
 use std::fmt::Write;
 
 use outbound_message::Code;
-use outbound_policy::Destination;
 
-use super::settings::Settings;
-use crate::handlers::stock::ALLOW_HOSTS;
+use crate::attach::Admission;
 use crate::history::{Refusal, Refusals, Verdict};
 use crate::log::printable;
 
 /// Lines under each heading.
 const SHOWN: usize = 20;
-const MESSAGE_LENGTH: usize = 240;
 
 /// Empty if nothing was refused.
-pub fn describe(refusals: &Refusals, settings: &Settings) -> String {
+pub fn describe(refusals: &Refusals, admission: &Admission, id: &str) -> String {
     let mut text = String::new();
     for (verdict, heading) in [
         (Verdict::Denied, "denied"),
@@ -33,10 +30,11 @@ pub fn describe(refusals: &Refusals, settings: &Settings) -> String {
                 if entry.count > 1 { format!(", {} times", entry.count) } else { String::new() };
             let _ = writeln!(
                 text,
-                "  {} ({}{times}): {}",
-                entry.destination,
-                entry.problem.code,
-                advice(entry, settings)
+                "  {}:{} ({}{times}): {}",
+                entry.host,
+                entry.port,
+                entry.code,
+                advice(entry, admission, id)
             );
         }
         if !rest.is_empty() {
@@ -62,32 +60,24 @@ fn requests(count: u64) -> String {
     format!("{count} request{}", if count == 1 { "" } else { "s" })
 }
 
-fn advice(entry: &Refusal, settings: &Settings) -> String {
-    let problem = &entry.problem;
-    // `--allow` adds to the host's list and to a catch-all `allowHosts`, not to any other binding.
-    let policy = &settings.config.policy;
-    let is_allow_hosts = |binding: &outbound_policy::Binding| binding.handler == ALLOW_HOSTS;
-    let only_catch_all = policy.outbound.as_ref().is_some_and(is_allow_hosts)
-        && !policy.guards.iter().chain(policy.outbound_by_host.values()).any(is_allow_hosts);
-    match problem.kind {
-        Code::HostNotAllowed => allow_flag(&entry.destination),
-        Code::Denied if problem.code == Code::HostNotAllowed.name() && only_catch_all => {
-            allow_flag(&entry.destination)
-        }
-        Code::Denied if problem.code == Code::HostNotAllowed.name() => {
-            format!("to allow it, add {} to the handler's allowedHostnames", entry.destination.host)
-        }
-        _ => printable(&problem.message[..problem.message.floor_char_boundary(MESSAGE_LENGTH)]),
+fn advice(entry: &Refusal, admission: &Admission, id: &str) -> String {
+    if entry.code != Code::HostNotAllowed.name() {
+        return printable(&entry.message);
     }
-}
-
-/// The narrowest flag that is still natural: without a port for the web's own.
-fn allow_flag(destination: &Destination) -> String {
-    let pattern = if matches!(destination.port, 80 | 443) {
-        destination.host.to_string()
+    // The narrowest pattern that is still natural: without a port for the web's own.
+    let pattern = if matches!(entry.port, 80 | 443) {
+        entry.host.clone()
     } else {
-        destination.to_string()
+        format!("{}:{}", entry.host, entry.port)
     };
-    let quote = if pattern.contains('[') { "'" } else { "" };
-    format!("to allow it, add --allow {quote}{pattern}{quote}")
+    let quoted = if pattern.contains('[') { format!("'{pattern}'") } else { pattern.clone() };
+    match entry.by_handler {
+        true if !admission.allow_opens_handler => {
+            format!("to allow it, add {pattern} to the handler's allowedHostnames")
+        }
+        false if !admission.allow_opens_lists => {
+            format!("to allow it, run outbound container allow {id} {quoted}")
+        }
+        _ => format!("to allow it, add --allow {quoted}"),
+    }
 }

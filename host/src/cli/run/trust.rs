@@ -35,7 +35,7 @@ const BUNDLE_VARIABLES: [&str; 13] = [
     "npm_config_cafile",
 ];
 /// These add to the tool's list.
-const CA_VARIABLES: [&str; 3] = ["DENO_CERT", "NODE_EXTRA_CA_CERTS", "OUTBOUND_CA_FILE"];
+const CA_VARIABLES: [&str; 2] = ["DENO_CERT", "NODE_EXTRA_CA_CERTS"];
 
 pub struct Trust {
     ca: String,
@@ -61,10 +61,13 @@ impl Trust {
         // The system's path can be read even by a command that changes its user.
         let bundle = self.replaced.first().cloned().unwrap_or_else(|| self.stage.join(BUNDLE_FILE));
         let ca = self.stage.join(CA_FILE);
+        // The bundle is slower to load, so it serves for these only where the user can change.
+        let extra = if nix::unistd::geteuid().is_root() { bundle.clone() } else { ca.clone() };
         BUNDLE_VARIABLES
             .map(|name| (name, bundle.clone().into()))
             .into_iter()
-            .chain(CA_VARIABLES.map(|name| (name, ca.clone().into())))
+            .chain(CA_VARIABLES.map(|name| (name, extra.clone().into())))
+            .chain([("OUTBOUND_CA_FILE", ca.into())])
     }
 
     pub fn add_to(self, view: &mut View) {

@@ -6,11 +6,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
 use nix::unistd::{AccessFlags, access};
-use outbound_policy::Config;
 
 use super::Flags;
-use super::directories::Directories;
+
 use super::trust::Trust;
+use crate::attach::Footprint;
+use crate::cli::directories::Directories;
 use crate::log::{self, Level};
 use crate::sandbox::{Cover, View, sockets};
 
@@ -22,7 +23,7 @@ pub struct Watched(Vec<(PathBuf, Option<(u64, u64)>)>);
 
 pub fn plan(
     flags: &Flags,
-    config: &Config,
+    footprint: Footprint,
     directories: &Directories,
     trust: Trust,
 ) -> Result<(View, Watched)> {
@@ -32,21 +33,32 @@ pub fn plan(
     let mut watched = Watched(Vec::new());
     pin_way_to(&directories.stage_as_named, &mut view, MAX_LINKS);
 
-    for (path, cover) in own_files(flags, config) {
+    // What is read-only comes first, so that hiding wins for a file that is both.
+    let mut files: Vec<_> =
+        footprint.files.into_iter().map(|(path, cover)| (PathBuf::from(path), cover)).collect();
+    files.sort_by_key(|(_, cover)| *cover == Cover::Hidden);
+    for (path, cover) in files {
         // What is not a file or a directory, such as a pipe from the shell, has nothing to cover.
         let real = path.canonicalize().ok().filter(|real| real.is_file() || real.is_dir());
         if let Some(real) = real.filter(|real| !exposed.contains(real)) {
             pin_way_to(&path, &mut view, MAX_LINKS);
             if cover == Cover::ReadOnly {
                 watched.0.push((path.clone(), identity(&path)));
+            } else if real.is_file() {
+                view.followed.push(path.into());
             }
             covers.insert(real, cover);
         }
     }
     let sockets = sockets::leading_out().into_iter().filter_map(|path| path.canonicalize().ok());
     let sockets = sockets.filter(|socket| !exposed.iter().any(|path| socket.starts_with(path)));
-    covers
-        .extend(sockets.chain(existing("--hide", &flags.hide)?).map(|path| (path, Cover::Hidden)));
+    for path in sockets.chain(existing("--hide", &flags.hide)?).chain(sockets::other_hosts()) {
+        covers.insert(path, Cover::Hidden);
+    }
+    // Or a later run would find them under another name, and not hide them.
+    for path in flags.hide.iter().cloned().chain(sockets::in_home().filter(|path| path.exists())) {
+        pin_way_to(&path, &mut view, MAX_LINKS);
+    }
     covers.remove(&directories.stage);
     if covers.contains_key(Path::new("/")) {
         return Err(anyhow!("the root directory cannot be hidden; name what is inside it"));
@@ -56,33 +68,6 @@ pub fn plan(
     view.covers.extend(covers.into_iter().map(|(path, cover)| (path.into(), cover)));
     view.exposed = exposed.into_iter().map(Into::into).collect();
     Ok((view, watched))
-}
-
-/// What is read-only comes first, so that hiding wins for a file that is both.
-fn own_files(flags: &Flags, config: &Config) -> Vec<(PathBuf, Cover)> {
-    let commands =
-        || config.secrets.values().filter_map(|secret| secret.from_command.as_ref()?.split_first());
-    let read_only = (flags.config.iter().chain(&config.upstream.ca_files).cloned())
-        .chain(config.handlers.values().map(|handler| handler.file.clone()))
-        .chain(
-            commands()
-                .filter(|(program, _)| program.contains('/'))
-                .map(|(program, _)| program.into()),
-        )
-        // The stock handlers are in it.
-        .chain(std::env::current_exe());
-    let hidden = (config.secrets.values().filter_map(|secret| secret.from_file.clone()))
-        .chain(
-            commands()
-                .flat_map(|(_, arguments)| arguments)
-                .map(PathBuf::from)
-                .filter(|path| path.is_file()),
-        )
-        .chain(flags.state_dir.clone());
-    read_only
-        .map(|path| (path, Cover::ReadOnly))
-        .chain(hidden.map(|path| (path, Cover::Hidden)))
-        .collect()
 }
 
 /// A path that is not there is most likely a typo, which would leave the real one in view.

@@ -49,8 +49,10 @@ impl invocation::Host for State {
 }
 
 impl policy::Host for State {
-    fn set_outbound_handler(&mut self, name: String) -> Reply<()> {
-        let switched = self.caller()?.switch_to(&name);
+    async fn set_outbound_handler(&mut self, name: String) -> Reply<()> {
+        let _waiting = self.signals.network_wait();
+        let switching = self.caller()?.clone().switch_to(name);
+        let switched = switching.await;
         self.reply(switched)
     }
 }

@@ -1,0 +1,144 @@
+//! What a launcher asks of a host, its own or another, and what it gets to start its command with.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use outbound_policy::Config;
+use serde::{Deserialize, Serialize};
+
+use crate::container::{Adjustments, Container};
+use crate::gateway::{Gateway, Precondition, Registration, Rejection};
+use crate::sandbox::{Cover, Program};
+
+#[derive(Deserialize, Serialize)]
+pub struct Application {
+    pub id: String,
+    pub registration: Registration,
+    pub adjustments: Adjustments,
+    /// As the user gave it. Only the host knows every value that must be taken out.
+    pub program: Program,
+}
+
+#[derive(Deserialize, Serialize)]
+pub struct Admission {
+    pub incarnation: String,
+    pub ca_pem: String,
+    pub program: Program,
+    /// The host's own, which the command must be kept from too.
+    pub footprint: Footprint,
+    /// Whether `--allow` would undo a denial by the host's lists, and one by `allowHosts`.
+    pub allow_opens_lists: bool,
+    pub allow_opens_handler: bool,
+}
+
+/// The files and variables that a configuration stands on.
+#[derive(Clone, Default, Deserialize, Serialize)]
+pub struct Footprint {
+    pub files: Vec<(OsString, Cover)>,
+    pub variables: Vec<String>,
+}
+
+impl Application {
+    /// Makes or updates the container. One that is made here ends with `launcher`.
+    pub async fn admit(
+        self,
+        gateway: &Arc<Gateway>,
+        launcher: Option<i32>,
+        footprint: Footprint,
+    ) -> Result<(Arc<Container>, Admission), Rejection> {
+        let registration =
+            Registration { adjustments: self.adjustments, launcher, ..self.registration };
+        let (container, _) =
+            gateway.register(&self.id, registration, &Precondition::default()).await?;
+        let Some(program) = conceal(self.program, &container) else {
+            gateway.erase_if_abandoned(&container).await;
+            let why = "an argument of the command holds a secret's value; take it out, or give the secret `placeholder = true`";
+            return Err(Rejection::Conflict(why.to_owned()));
+        };
+        let snapshot = container.snapshot();
+        let (spec, overrides) = (snapshot.settings.spec(gateway), &snapshot.settings.overrides);
+        let admission = Admission {
+            incarnation: container.identity.incarnation.clone(),
+            ca_pem: container.identity.authority.pem().to_owned(),
+            program,
+            footprint,
+            allow_opens_lists: overrides.allowed_hosts.is_none(),
+            allow_opens_handler: overrides.bindings().next().is_none()
+                && Adjustments::reach_allow_hosts(spec),
+        };
+        Ok((container, admission))
+    }
+}
+
+/// None if an argument holds a value that has no placeholder. The user's shell expands `$TOKEN` in
+/// an argument before `outbound` starts.
+fn conceal(program: Program, container: &Container) -> Option<Program> {
+    let secrets = container.secrets();
+    let conceal = |text: &OsStr| secrets.conceal(text.as_bytes()).map(OsString::from_vec);
+    // A copy of a value under another name becomes the placeholder too, or else is left out.
+    let inherited =
+        program.environment.into_iter().filter_map(|(name, value)| Some((name, conceal(&value)?)));
+    let added =
+        container.environment().into_iter().map(|(name, value)| (name.into(), value.into()));
+    Some(Program {
+        arguments: program
+            .arguments
+            .iter()
+            .map(|argument| conceal(argument))
+            .collect::<Option<_>>()?,
+        environment: inherited.chain(added).collect(),
+    })
+}
+
+impl Footprint {
+    /// Of `config`, which was read from `file`, and of this program, which holds the stock handlers.
+    pub fn of(config: &Config, file: Option<&Path>) -> Self {
+        let commands = || {
+            config.secrets.values().filter_map(|secret| secret.from_command.as_ref()?.split_first())
+        };
+        let mut footprint = Self {
+            files: Vec::new(),
+            variables: config
+                .secrets
+                .values()
+                .filter_map(|secret| secret.from_env.clone())
+                .collect(),
+        };
+        footprint.add(
+            Cover::ReadOnly,
+            file.into_iter().chain(config.upstream.ca_files.iter().map(PathBuf::as_path)),
+        );
+        footprint.add(Cover::ReadOnly, config.handlers.values().map(|handler| &handler.file));
+        footprint.add(
+            Cover::ReadOnly,
+            commands().map(|(program, _)| program).filter(|program| program.contains('/')),
+        );
+        footprint.add(Cover::ReadOnly, std::env::current_exe());
+        footprint.add(
+            Cover::Hidden,
+            config.secrets.values().filter_map(|secret| secret.from_file.as_ref()),
+        );
+        footprint.add(
+            Cover::Hidden,
+            commands()
+                .flat_map(|(_, arguments)| arguments)
+                .filter(|path| Path::new(path).is_file()),
+        );
+        footprint
+    }
+
+    pub fn add(&mut self, cover: Cover, paths: impl IntoIterator<Item: AsRef<Path>>) {
+        self.files.extend(
+            paths
+                .into_iter()
+                .filter_map(|path| Some((std::path::absolute(path).ok()?.into(), cover.clone()))),
+        );
+    }
+
+    pub fn extend(&mut self, other: Self) {
+        self.files.extend(other.files);
+        self.variables.extend(other.variables);
+    }
+}

@@ -1,0 +1,115 @@
+//! Messages and descriptors over a Unix socket: between a launcher and its init, and between a
+//! launcher and a host.
+//!
+//! A message is its length in four bytes, little-endian, which carry the descriptors; then JSON.
+
+use std::io::{self, IoSlice, IoSliceMut, Read, Write};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+
+use parking_lot::Mutex;
+use rustix::io::retry_on_intr;
+use rustix::net::{
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags,
+};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::io::{AsyncReadExt, AsyncWriteExt, Interest};
+
+const MAX_DESCRIPTORS: usize = 8;
+/// Room for the largest environment and arguments that the kernel takes.
+const MAX_MESSAGE: usize = 64 << 20;
+
+/// The blocking kind. Any thread may send.
+pub struct Channel {
+    stream: UnixStream,
+    sending: Mutex<()>,
+}
+
+impl Channel {
+    pub fn new(stream: UnixStream) -> Self {
+        Self { stream, sending: Mutex::new(()) }
+    }
+
+    pub fn send(&self, message: &impl Serialize) -> io::Result<()> {
+        self.send_with(message, &[])
+    }
+
+    pub fn send_with(&self, message: &impl Serialize, descriptors: &[OwnedFd]) -> io::Result<()> {
+        let (length, json) = encode(message)?;
+        let descriptors: Vec<_> = descriptors.iter().map(AsFd::as_fd).collect();
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
+        let mut control = SendAncillaryBuffer::new(&mut space);
+        if !descriptors.is_empty() && !control.push(SendAncillaryMessage::ScmRights(&descriptors)) {
+            return Err(io::Error::other("too many descriptors"));
+        }
+        let _turn = self.sending.lock();
+        retry_on_intr(|| {
+            rustix::net::sendmsg(
+                &self.stream,
+                &[IoSlice::new(&length)],
+                &mut control,
+                SendFlags::NOSIGNAL,
+            )
+        })?;
+        (&self.stream).write_all(&json)
+    }
+
+    pub fn receive<T: DeserializeOwned>(&self) -> io::Result<(T, Vec<OwnedFd>)> {
+        let (mut json, descriptors) = receive_head(&self.stream)?;
+        (&self.stream).read_exact(&mut json)?;
+        Ok((serde_json::from_slice(&json)?, descriptors))
+    }
+
+    /// Tells the other side that no more will be sent. It can still answer.
+    pub fn finish(&self) {
+        let _ = self.stream.shutdown(std::net::Shutdown::Write);
+    }
+}
+
+pub async fn send(stream: &mut tokio::net::UnixStream, message: &impl Serialize) -> io::Result<()> {
+    let (length, json) = encode(message)?;
+    stream.write_all(&[&length[..], &json].concat()).await
+}
+
+pub async fn receive<T: DeserializeOwned>(
+    stream: &mut tokio::net::UnixStream,
+) -> io::Result<(T, Vec<OwnedFd>)> {
+    let (mut json, descriptors) =
+        stream.async_io(Interest::READABLE, || receive_head(&*stream)).await?;
+    stream.read_exact(&mut json).await?;
+    Ok((serde_json::from_slice(&json)?, descriptors))
+}
+
+fn encode(message: &impl Serialize) -> io::Result<([u8; 4], Vec<u8>)> {
+    let json = serde_json::to_vec(message)?;
+    Ok((u32::try_from(json.len()).map_err(io::Error::other)?.to_le_bytes(), json))
+}
+
+/// A buffer for the message, and its descriptors. The length is sent in one piece.
+fn receive_head(stream: impl AsFd) -> io::Result<(Vec<u8>, Vec<OwnedFd>)> {
+    let mut length = [0; 4];
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
+    let mut control = RecvAncillaryBuffer::new(&mut space);
+    let received = retry_on_intr(|| {
+        rustix::net::recvmsg(
+            &stream,
+            &mut [IoSliceMut::new(&mut length)],
+            &mut control,
+            RecvFlags::CMSG_CLOEXEC,
+        )
+    })?;
+    let mut descriptors = Vec::new();
+    for message in control.drain() {
+        if let RecvAncillaryMessage::ScmRights(received) = message {
+            descriptors.extend(received);
+        }
+    }
+    match u32::from_le_bytes(length) as usize {
+        _ if received.bytes < length.len() => Err(io::ErrorKind::UnexpectedEof.into()),
+        length @ ..=MAX_MESSAGE => Ok((vec![0; length], descriptors)),
+        _ => Err(io::ErrorKind::InvalidData.into()),
+    }
+}

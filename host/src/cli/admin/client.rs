@@ -1,0 +1,142 @@
+//! A client of the control API.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, anyhow, bail};
+use bytes::Bytes;
+use http::header::{AUTHORIZATION, HOST, IF_MATCH};
+use http::{Method, Request};
+use http_body_util::{BodyExt, Full};
+use hyper_util::rt::TokioIo;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::Value;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpStream, UnixStream};
+use tokio::runtime::Runtime;
+
+use super::output::Output;
+use crate::cli::directories;
+use crate::control::SOCKET_FILE;
+use crate::upstream::{Protocols, Tls};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Connection and output")]
+pub struct Connection {
+    /// The state directory of a host on this machine [default: ~/.local/state/outbound]
+    #[arg(long, global = true, value_name = "DIR", env = "OUTBOUND_STATE_DIR")]
+    state_dir: Option<PathBuf>,
+
+    /// The URL of a host's --listen instead. The token is taken from OUTBOUND_TOKEN
+    #[arg(long, global = true, value_name = "URL", env = "OUTBOUND_HOST")]
+    server: Option<String>,
+
+    /// A PEM file of authorities to trust for --server, besides the system's
+    #[arg(long, global = true, value_name = "FILE")]
+    server_ca: Option<PathBuf>,
+
+    /// Make the change only if what it changes still has this etag
+    #[arg(long, global = true, value_name = "ETAG")]
+    if_match: Option<String>,
+
+    /// Print JSON, for programs
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+pub struct Client<'a> {
+    connection: &'a Connection,
+    runtime: Runtime,
+}
+
+impl Connection {
+    /// Runs a command and prints what it yields.
+    pub fn run(&self, command: impl FnOnce(&Client) -> Result<Output>) -> Result<()> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let output = command(&Client { connection: self, runtime })?;
+        crate::cli::print(
+            if self.json { format!("{:#}\n", output.json) } else { output.text }.as_bytes(),
+        )
+    }
+}
+
+impl Client<'_> {
+    pub fn call(&self, method: Method, target: &str, body: Option<Value>) -> Result<Value> {
+        self.send(
+            method,
+            target,
+            body.map(|body| body.to_string().into_bytes()).unwrap_or_default(),
+        )
+    }
+
+    /// Every item of a paged list. `query` is empty, or ends in `&`.
+    pub fn list(&self, collection: &str, query: &str) -> Result<Value> {
+        let (mut items, mut after) = (Vec::new(), String::new());
+        loop {
+            let page = self.call(
+                Method::GET,
+                &format!("/v1/{collection}?{query}limit=1000&after={after}"),
+                None,
+            )?;
+            items.extend(page["items"].as_array().into_iter().flatten().cloned());
+            let Some(next) = page["next"].as_str() else { return Ok(items.into()) };
+            after = escape(next);
+        }
+    }
+
+    pub fn send(&self, method: Method, target: &str, body: Vec<u8>) -> Result<Value> {
+        let mut request = Request::builder().method(method).uri(target);
+        if let Some(etag) = &self.connection.if_match {
+            request = request.header(IF_MATCH, etag);
+        }
+        self.runtime.block_on(async {
+            let Some(url) = &self.connection.server else {
+                let socket = directories::state_or_default(self.connection.state_dir.as_deref())?.join(SOCKET_FILE);
+                let stream = UnixStream::connect(&socket).await;
+                let stream = stream.map_err(|error| anyhow!("no host answers at {}: {error}; start `outbound serve`, or give its --state-dir", socket.display()))?;
+                return exchange(stream, request.header(HOST, "outbound").body(body.into())?).await;
+            };
+            let origin = outbound_message::Request::new(Method::GET, url).map_err(|problem| anyhow!("--server: {}", problem.message))?.origin;
+            let token = std::env::var("OUTBOUND_TOKEN").context("--server needs a token in OUTBOUND_TOKEN; make one with `outbound token create`")?;
+            let request = request.header(HOST, origin.host_header()).header(AUTHORIZATION, format!("Bearer {}", token.trim())).body(body.into())?;
+            let stream = TcpStream::connect(origin.destination.to_string()).await.with_context(|| format!("no host answers at {origin}"))?;
+            if !origin.tls {
+                return exchange(stream, request).await;
+            }
+            let tls = Tls::new(self.connection.server_ca.as_slice()).map_err(|invalid| anyhow!("--server-ca: {}", invalid.message))?;
+            let stream = tls.connect(stream, &origin.destination, Protocols::Http1).await;
+            exchange(stream.map_err(|problem| anyhow!(problem.message.replace("upstream.caFiles", "--server-ca")))?, request).await
+        })
+    }
+}
+
+/// The path of the API that has these segments.
+pub fn path(segments: &[&str]) -> String {
+    segments.iter().fold("/v1".to_owned(), |path, segment| format!("{path}/{}", escape(segment)))
+}
+
+pub fn escape(text: &str) -> String {
+    utf8_percent_encode(text, NON_ALPHANUMERIC).to_string()
+}
+
+async fn exchange(
+    stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    request: Request<Full<Bytes>>,
+) -> Result<Value> {
+    let (mut sender, driver) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
+    tokio::spawn(driver);
+    let response = sender
+        .send_request(request)
+        .await
+        .context("the host did not answer, so a change may or may not have been made")?;
+    let (status, body) = (response.status(), response.into_body().collect().await?.to_bytes());
+    let json: Value = if body.is_empty() {
+        Value::Null
+    } else {
+        serde_json::from_slice(&body)
+            .with_context(|| format!("the answer, a {status}, is not from outbound's API"))?
+    };
+    if !status.is_success() {
+        bail!("{}", json["error"]["message"].as_str().unwrap_or(status.as_str()));
+    }
+    Ok(json)
+}

@@ -1,0 +1,44 @@
+use anyhow::Result;
+use clap::Subcommand;
+use http::Method;
+use serde_json::json;
+
+use super::client::{Client, path};
+use super::output::{Output, cell};
+use crate::gateway::Scope;
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// List tokens
+    List,
+    /// Make a token and print it, this once
+    Create {
+        name: String,
+        #[arg(long)]
+        scope: Scope,
+    },
+    /// Revoke a token
+    Revoke { name: String },
+}
+
+impl Command {
+    pub fn run(self, client: &Client) -> Result<Output> {
+        match self {
+            Self::List => Ok(Output::table(
+                client.list("tokens", "")?,
+                &[("NAME", "/name"), ("SCOPE", "/scope"), ("CREATED", "/createdAt")],
+            )),
+            Self::Create { name, scope } => {
+                let json = client.call(
+                    Method::POST,
+                    "/v1/tokens",
+                    Some(json!({"name": name, "scope": scope})),
+                )?;
+                Ok(Output { text: cell(&json["token"]) + "\n", json })
+            }
+            Self::Revoke { name } => {
+                client.call(Method::DELETE, &path(&["tokens", &name]), None).map(Output::silent)
+            }
+        }
+    }
+}

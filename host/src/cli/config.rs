@@ -1,0 +1,119 @@
+//! Reads the file of `--config`, and JSON that is typed as a flag.
+
+use std::path::Path;
+
+use anyhow::{Result, anyhow, bail};
+use outbound_policy::config::{Limits, Source, UpstreamConfig};
+use outbound_policy::{Config, Invalid, Place};
+use serde_json::{Map, Value};
+
+use crate::gateway::{LoadError, Registration};
+
+/// A configuration, and the text that it came from.
+#[derive(Default)]
+pub struct ConfigFile {
+    pub config: Config,
+    source: Option<Source>,
+}
+
+impl ConfigFile {
+    pub fn read(path: Option<&Path>) -> Result<Self> {
+        let Some(path) = path else { return Ok(Self::default()) };
+        let bytes = std::fs::read(path).map_err(|error| {
+            anyhow!("--config: {} cannot be read: {error}; check the path", path.display())
+        })?;
+        let source = Source::new(path.display(), &bytes)?;
+        let mut config = source.parse()?;
+        anchor_paths(&mut config, path.parent().unwrap_or(Path::new("")));
+        Ok(Self { config, source: Some(source) })
+    }
+
+    /// The policy and the secrets, as a container's own on a running host. The rest is the host's.
+    pub fn registration(
+        &self,
+        explain: impl Fn(&Invalid) -> anyhow::Error,
+    ) -> Result<Registration> {
+        let Config { upstream, limits, handlers, secrets, policy } = &self.config;
+        if !handlers.is_empty() {
+            bail!(
+                "a running host has its own handlers; upload yours with `outbound handler put NAME FILE`, and use that name"
+            );
+        }
+        if (upstream, limits) != (&UpstreamConfig::default(), &Limits::default()) {
+            bail!(
+                "for a container of a running host, [upstream] and [limits] belong in the configuration of `outbound serve`"
+            );
+        }
+        let read = |(name, config): (&String, _)| {
+            Ok((
+                name.clone(),
+                crate::secrets::read_spec(name, config).map_err(|invalid| explain(&invalid))?,
+            ))
+        };
+        Ok(Registration {
+            policy: self
+                .source
+                .as_ref()
+                .filter(|source| source.has(&Place::at("policy")))
+                .map(|_| policy.clone()),
+            secrets: secrets.iter().map(read).collect::<Result<_>>()?,
+            ..Registration::default()
+        })
+    }
+
+    /// A mistake, with its line.
+    pub fn explain(&self, invalid: &Invalid) -> anyhow::Error {
+        self.source
+            .as_ref()
+            .map_or_else(|| invalid.clone().into(), |source| source.locate(invalid).into())
+    }
+}
+
+impl LoadError {
+    pub(super) fn explained(
+        self,
+        explain: impl FnOnce(&Invalid) -> anyhow::Error,
+    ) -> anyhow::Error {
+        match self {
+            Self::Configuration(invalid) => explain(&invalid),
+            Self::State(error) => error,
+        }
+    }
+}
+
+/// The JSON object of a flag, which is empty if the flag is not given.
+pub fn json_object(flag: &str, text: Option<&str>) -> Result<Map<String, Value>> {
+    match text.map(serde_json::from_str).transpose() {
+        Ok(None) => Ok(Map::new()),
+        Ok(Some(Value::Object(object))) => Ok(object),
+        Ok(Some(_)) => {
+            bail!("{flag}: this is not a JSON object; write it like '{{\"key\": \"value\"}}'")
+        }
+        Err(error) => bail!(
+            "{flag}: this is not JSON: {error}; write it in single quotes, like '{{\"key\": \"value\"}}'"
+        ),
+    }
+}
+
+/// Makes each path of the file relative to the file, and expands `~/`. Of a command's arguments,
+/// only those that start with `~/`, `./` or `../` are taken for paths.
+fn anchor_paths(config: &mut Config, directory: &Path) {
+    let anchored = |path: &Path| match (path.strip_prefix("~"), std::env::home_dir()) {
+        (Ok(rest), Some(home)) => home.join(rest),
+        _ => directory.join(path),
+    };
+    let handlers = config.handlers.values_mut().map(|handler| &mut handler.file);
+    let secrets = config.secrets.values_mut().filter_map(|secret| secret.from_file.as_mut());
+    for path in config.upstream.ca_files.iter_mut().chain(handlers).chain(secrets) {
+        *path = anchored(path);
+    }
+    for command in config.secrets.values_mut().filter_map(|secret| secret.from_command.as_mut()) {
+        for (position, word) in command.iter_mut().enumerate() {
+            if position == 0 && word.contains('/')
+                || ["~/", "./", "../"].iter().any(|start| word.starts_with(start))
+            {
+                *word = anchored(Path::new(word)).to_string_lossy().into_owned();
+            }
+        }
+    }
+}

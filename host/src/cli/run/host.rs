@@ -1,0 +1,127 @@
+//! The host of a run: the `serve` of its state directory, or else one inside this process.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+
+use tokio::runtime::Runtime;
+use tokio::task::JoinSet;
+
+use super::{Flags, Settings};
+use crate::attach::{Admission, Application, Attachment, Footprint, Link};
+use crate::capture::{self, Listeners};
+use crate::cli::directories::Directories;
+use crate::container::{Adjustments, Container};
+use crate::gateway::{Gateway, Options, Registration, Rejection};
+use crate::history::Refusals;
+use crate::log::{self, Level};
+use crate::sandbox::Program;
+use crate::store;
+
+pub enum Host {
+    Private(Runtime, Arc<Container>),
+    Joined(Link),
+}
+
+pub enum Serving {
+    Private(Runtime, Arc<Container>, JoinSet<()>),
+    Joined(Attachment),
+}
+
+pub fn admit(
+    flags: &Flags,
+    settings: &Settings,
+    directories: &Directories,
+) -> Result<(Host, Admission)> {
+    let application = Application {
+        id: settings.id.clone(),
+        registration: Registration::default(),
+        adjustments: Adjustments::default(),
+        program: Program {
+            arguments: flags.command.clone(),
+            environment: std::env::vars_os().collect(),
+        },
+    };
+    if let Some(directory) = &flags.state_dir {
+        if let Some(link) = Link::connect(directory)
+            .with_context(|| format!("cannot reach the host of {}", directory.display()))?
+        {
+            return join(link, application, settings);
+        }
+        if directory.join(store::DATABASE_FILE).exists() {
+            log::line(
+                Level::Warn,
+                format_args!(
+                    "no host is serving {}, so this run has a private one and none of that state",
+                    directory.display()
+                ),
+            );
+        }
+    }
+    embed(application, settings, directories)
+}
+
+fn embed(
+    application: Application,
+    settings: &Settings,
+    directories: &Directories,
+) -> Result<(Host, Admission)> {
+    let mut config = settings.file.config.clone();
+    settings.adjustments.apply(&mut config.policy);
+    let runtime = Runtime::new().context("cannot start the host's threads")?;
+    let options = Options { cache: directories.cache.clone(), ..Options::default() };
+    let gateway = runtime
+        .block_on(Gateway::load(&config, options))
+        .map_err(|error| error.explained(|invalid| settings.explain(invalid)))?;
+    let (container, admission) = runtime
+        .block_on(application.admit(&gateway, None, Footprint::default()))
+        .map_err(|rejection| match rejection {
+            Rejection::Invalid(invalid) => settings.explain(&invalid),
+            rejection => rejection.into(),
+        })?;
+    runtime.spawn(gateway.keep_tidy());
+    Ok((Host::Private(runtime, container), admission))
+}
+
+/// The run's own policy and secrets become the container's. The rest is the host's to say.
+fn join(
+    link: Link,
+    mut application: Application,
+    settings: &Settings,
+) -> Result<(Host, Admission)> {
+    application.registration = settings.file.registration(|invalid| settings.explain(invalid))?;
+    application.adjustments = settings.adjustments.clone();
+    let admission = link.join(application)?.map_err(|invalid| settings.explain(&invalid))?;
+    Ok((Host::Joined(link), admission))
+}
+
+impl Host {
+    pub fn serve(self, id: &str, admission: &Admission, listeners: Listeners) -> Result<Serving> {
+        Ok(match self {
+            Self::Private(runtime, container) => {
+                let tasks = runtime.block_on(async { capture::serve(&container, listeners) })?;
+                Serving::Private(runtime, container, tasks)
+            }
+            Self::Joined(link) => Serving::Joined(link.attach(
+                id.to_owned(),
+                admission.incarnation.clone(),
+                listeners,
+            )?),
+        })
+    }
+}
+
+impl Serving {
+    /// What the container was refused.
+    pub fn end(self) -> Refusals {
+        match self {
+            Self::Private(runtime, container, tasks) => {
+                drop(tasks);
+                // A look-up that hangs must not hold up the exit.
+                runtime.shutdown_background();
+                container.history.refusals()
+            }
+            Self::Joined(attachment) => attachment.leave(),
+        }
+    }
+}

@@ -1,0 +1,215 @@
+//! `outbound serve`: a host for many containers, which keeps its state on disk.
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use outbound_policy::config::decode_text;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio::net::{TcpListener, UnixListener};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_rustls::TlsAcceptor;
+
+use super::config::ConfigFile;
+use super::{Verbosity, directories};
+use crate::attach::{self, Footprint};
+use crate::control::{self, Api};
+use crate::gateway::{Gateway, Options};
+use crate::intercept::{Socket, serve_proxy};
+use crate::log::{self, Level};
+use crate::sandbox::Cover;
+use crate::{crypto, listen, store};
+
+#[derive(clap::Args)]
+pub struct Flags {
+    /// A configuration file in TOML
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+
+    /// Where the state and the control socket are [default: ~/.local/state/outbound]
+    #[arg(long, value_name = "DIR", env = "OUTBOUND_STATE_DIR")]
+    state_dir: Option<PathBuf>,
+
+    /// The key of the state, unless OUTBOUND_KEY has it; made if the state is new [default: DIR/key]
+    #[arg(long, value_name = "FILE")]
+    key_file: Option<PathBuf>,
+
+    /// Serve the explicit proxy here, such as 127.0.0.1:3128
+    #[arg(long, value_name = "ADDR")]
+    proxy_listen: Option<SocketAddr>,
+
+    /// The proxy's address as workloads reach it, for their proxyUrl [default: that of --proxy-listen]
+    #[arg(long, value_name = "HOST:PORT", requires = "proxy_listen")]
+    proxy_address: Option<String>,
+
+    /// Also serve the API here, to bearer tokens; beyond loopback it needs TLS
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<SocketAddr>,
+
+    /// The certificate chain for --listen, in PEM
+    #[arg(long, value_name = "FILE", requires = "tls_key", requires = "listen")]
+    tls_cert: Option<PathBuf>,
+
+    /// Its private key, in PEM
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+
+    /// Serve --listen without TLS beyond loopback, so that tokens and secrets travel in the clear
+    #[arg(long, requires = "listen", conflicts_with = "tls_cert")]
+    danger_plaintext: bool,
+
+    /// How long running requests get to finish after SIGTERM
+    #[arg(long, value_name = "N", default_value_t = 30)]
+    drain_seconds: u64,
+
+    #[command(flatten)]
+    verbosity: Verbosity,
+}
+
+pub fn serve(flags: &Flags) -> Result<()> {
+    flags.verbosity.apply();
+    log::name_containers();
+    super::harden_host()?;
+    let runtime = tokio::runtime::Runtime::new().context("cannot start the host's threads")?;
+    let served = runtime.block_on(run(flags));
+    // A look-up that hangs must not hold up the exit.
+    runtime.shutdown_background();
+    served
+}
+
+async fn run(flags: &Flags) -> Result<()> {
+    let file = ConfigFile::read(flags.config.as_deref())?;
+    let tls = tls(flags)?;
+    let named = directories::state_or_default(flags.state_dir.as_deref())?;
+    let in_state = || format!("cannot use the state in {}", named.display());
+    let directory = directories::make_private(&named).with_context(in_state)?;
+    // For the sockets and the database, whatever the directory's own mode.
+    rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o077));
+    let key_file = flags.key_file.clone().unwrap_or_else(|| directory.join("key"));
+    let state = store::open(&directory, &key_file).with_context(in_state)?;
+
+    let (proxy, remote) =
+        (bind("--proxy-listen", flags.proxy_listen).await?, bind("--listen", flags.listen).await?);
+    let own_addresses = proxy.iter().chain(&remote).map(|(_, address)| *address).collect();
+    let options = Options {
+        cache: Some(directory.join(directories::COMPILED)),
+        state: Some(state),
+        own_addresses,
+    };
+    let gateway = Gateway::load(&file.config, options)
+        .await
+        .map_err(|error| error.explained(|invalid| file.explain(invalid)))?;
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+
+    let mut footprint = Footprint::of(&file.config, flags.config.as_deref());
+    footprint.add(Cover::Hidden, [&named, &key_file].into_iter().chain(&flags.tls_key));
+    footprint.add(Cover::ReadOnly, &flags.tls_cert);
+    let api = Api::new(
+        gateway.clone(),
+        flags.proxy_address.clone().or_else(|| Some(proxy.as_ref()?.1.to_string())),
+    );
+    tokio::spawn(attach::serve(
+        gateway.clone(),
+        bind_unix(&directory.join(attach::SOCKET_FILE))?,
+        footprint,
+    ));
+    tokio::spawn(control::serve_local(
+        api.clone(),
+        bind_unix(&directory.join(control::SOCKET_FILE))?,
+    ));
+    if let Some((listener, address)) = proxy {
+        log::line(Level::Info, format_args!("proxy on {address}"));
+        let (gateway, places, work) =
+            (gateway.clone(), gateway.places.clone(), gateway.drain.work());
+        tokio::spawn(listen::serve_tcp(listener, places, work, move |stream, place| {
+            serve_proxy(gateway.clone(), Socket::new(stream, place))
+        }));
+    }
+    if let Some((listener, address)) = remote {
+        log::line(
+            Level::Info,
+            format_args!("API on {}://{address}", if tls.is_some() { "https" } else { "http" }),
+        );
+        tokio::spawn(control::serve_remote(api, listener, tls));
+    }
+    tokio::spawn(gateway.clone().keep_tidy());
+    tokio::spawn(gateway.clone().keep_state());
+    for name in gateway.handlers.declared.keys() {
+        tokio::spawn(gateway.clone().watch_file(name.clone()));
+    }
+    log::line(Level::Info, "ready");
+
+    let mut told_to_end =
+        async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
+    told_to_end().await;
+    log::line(Level::Info, "draining");
+    tokio::select! {
+    () = gateway.drain.run() => {}
+    () = tokio::time::sleep(Duration::from_secs(flags.drain_seconds)) => log::line(Level::Warn, "ending the requests that are still running"),
+    () = told_to_end() => {} }
+    for socket in [attach::SOCKET_FILE, control::SOCKET_FILE] {
+        let _ = std::fs::remove_file(directory.join(socket));
+    }
+    Ok(())
+}
+
+async fn bind(
+    flag: &str,
+    address: Option<SocketAddr>,
+) -> Result<Option<(TcpListener, SocketAddr)>> {
+    let Some(address) = address else { return Ok(None) };
+    let listener = TcpListener::bind(address)
+        .await
+        .with_context(|| format!("{flag}: cannot listen on {address}"))?;
+    let bound = listener.local_addr()?;
+    Ok(Some((listener, bound)))
+}
+
+/// The state is locked, so a socket that is there is a dead host's.
+fn bind_unix(path: &Path) -> Result<UnixListener> {
+    let _ = std::fs::remove_file(path);
+    UnixListener::bind(path).map_err(|error| match error.kind() {
+        std::io::ErrorKind::InvalidInput => anyhow!(
+            "{} is too long a path for a socket; choose a shorter --state-dir",
+            path.display()
+        ),
+        _ => anyhow!("cannot listen on {}: {error}", path.display()),
+    })
+}
+
+fn tls(flags: &Flags) -> Result<Option<TlsAcceptor>> {
+    let (Some(chain), Some(key)) = (&flags.tls_cert, &flags.tls_key) else {
+        if flags.listen.is_some_and(|address| !address.ip().is_loopback())
+            && !flags.danger_plaintext
+        {
+            bail!(
+                "--listen: beyond loopback, tokens and secrets need TLS; add --tls-cert and --tls-key"
+            );
+        }
+        return Ok(None);
+    };
+    let text = |flag: &str, path: &Path| {
+        let bytes = std::fs::read(path)
+            .with_context(|| format!("{flag}: {} cannot be read", path.display()))?;
+        decode_text(&bytes).map_err(|_| anyhow!("{flag}: {} is not PEM text", path.display()))
+    };
+    let certificates = CertificateDer::pem_slice_iter(text("--tls-cert", chain)?.as_bytes())
+        .collect::<Result<Vec<_>, _>>()
+        .ok();
+    let certificates = certificates
+        .filter(|found| !found.is_empty())
+        .with_context(|| format!("--tls-cert: {} holds no PEM certificate", chain.display()))?;
+    let private = PrivateKeyDer::from_pem_slice(text("--tls-key", key)?.as_bytes()).ok();
+    let private = private.with_context(|| {
+        format!("--tls-key: {} holds no unencrypted PEM private key", key.display())
+    })?;
+    let config = crypto::server()
+        .with_no_client_auth()
+        .with_single_cert(certificates, private)
+        .context("--tls-key does not go with --tls-cert")?;
+    Ok(Some(Arc::new(config).into()))
+}

@@ -1,0 +1,138 @@
+//! The one way in which a container changes: checked, then stored, then put in force.
+//!
+//! These must run to their end, or what is stored and what is in force could differ. A caller that
+//! may be cancelled runs them in a task.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use outbound_message::{Code, Problem};
+use outbound_policy::{Binding, Rule};
+
+use super::{Condition, Container, Settings, Snapshot};
+use crate::gateway::Rejection;
+use crate::handlers::check_bindings;
+use crate::log::{self, Level};
+
+impl Container {
+    /// Applies `edit` to a copy of the settings, wholly or not at all.
+    pub async fn change(
+        &self,
+        edit: impl FnOnce(&Snapshot, &mut Settings) -> Result<(), Rejection>,
+    ) -> Result<Arc<Snapshot>, Rejection> {
+        let gateway = &self.gateway;
+        let _handlers = gateway.handlers.stay().await;
+        let _turn = self.changing.lock().await;
+        let old = self.living()?;
+        let mut settings = old.settings.clone();
+        edit(&old, &mut settings)?;
+
+        let version = old.version + 1;
+        let new = if (&settings.policy, &settings.overrides)
+            == (&old.settings.policy, &old.settings.overrides)
+        {
+            let policy = old.policy.clone();
+            Snapshot {
+                settings,
+                policy,
+                condition: Condition::Open,
+                version,
+                policy_version: old.policy_version,
+            }
+        } else {
+            let new = Snapshot::new(settings, version, &old.settings, gateway)?;
+            let checked: HashSet<_> =
+                old.policy.rules().map(|rule| (&rule.binding.handler, &rule.params)).collect();
+            let is_new =
+                |rule: &&Arc<Rule>| !checked.contains(&(&rule.binding.handler, &rule.params));
+            check_bindings(
+                &gateway.handlers,
+                &new.policy.rules().filter(is_new).cloned().collect::<Vec<_>>(),
+            )
+            .await?;
+            new
+        };
+        if let Some(state) = &gateway.state {
+            state.put_container(self, &new).await.inspect_err(|_| self.block(&old))?;
+        }
+        Ok(self.publish(new))
+    }
+
+    /// Makes `target` the runtime catch-all for a handler that knows the policy of version `known`,
+    /// and returns the version that it knows afterwards.
+    pub async fn switch(&self, known: u64, target: Binding) -> Result<u64, Problem> {
+        let mut was_set = false;
+        let changed = self.change(|old, settings| {
+            // Requests that race to make the same switch all get what they asked for.
+            was_set = settings.overrides.outbound.as_ref() == Some(&target);
+            if was_set || old.policy_version != known || old.condition == Condition::Blocked {
+                return Err(Rejection::Precondition);
+            }
+            settings.overrides.outbound = Some(target);
+            Ok(())
+        });
+        match changed.await {
+            Ok(new) => Ok(new.policy_version),
+            Err(_) if was_set => Ok(known),
+            Err(Rejection::Unwritable(_)) => {
+                Err(Code::StateUnwritable.because("the switch could not be stored"))
+            }
+            Err(Rejection::Invalid(invalid)) => Err(Code::HandlerMissing.because(invalid)),
+            Err(_) => Err(Code::PolicyChanged
+                .because("the policy changed after this request began; send it again")),
+        }
+    }
+
+    /// Erases the container, if `allowed` agrees. Its open connections are denied from then on.
+    pub async fn erase(
+        &self,
+        allowed: impl FnOnce(&Snapshot) -> Result<(), Rejection>,
+    ) -> Result<(), Rejection> {
+        let _turn = self.changing.lock().await;
+        let old = self.living()?;
+        allowed(&old)?;
+        if let Some(state) = &self.gateway.state {
+            state.delete_container(&self.id).await.inspect_err(|_| self.block(&old))?;
+        }
+        self.publish(Snapshot {
+            settings: Settings::default(),
+            condition: Condition::Deleted,
+            ..(*old).clone()
+        });
+        Ok(())
+    }
+
+    /// Stores the names that DNS has handed out, if there are new ones.
+    pub async fn save_names(&self) {
+        let Some((state, names)) =
+            self.gateway.state.as_ref().and_then(|state| Some((state, self.names.take_changes()?)))
+        else {
+            return;
+        };
+        let _turn = self.changing.lock().await;
+        if self.living().is_ok() && state.put_names(&self.id, &names).await.is_err() {
+            self.names.mark_changed();
+        }
+    }
+
+    fn living(&self) -> Result<Arc<Snapshot>, Rejection> {
+        Some(self.snapshot())
+            .filter(|snapshot| snapshot.condition != Condition::Deleted)
+            .ok_or_else(|| Rejection::missing("container", &self.id))
+    }
+
+    fn block(&self, old: &Snapshot) {
+        log::line(
+            Level::Error,
+            format_args!("{} is blocked until a change to it can be stored", self.id),
+        );
+        self.publish(Snapshot { condition: Condition::Blocked, ..old.clone() });
+    }
+
+    fn publish(&self, snapshot: Snapshot) -> Arc<Snapshot> {
+        let snapshot = Arc::new(snapshot);
+        self.snapshot.store(snapshot.clone());
+        self.changed.send_replace(());
+        snapshot
+    }
+}

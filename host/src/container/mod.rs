@@ -1,0 +1,167 @@
+//! All that the host keeps for one container. None of it is shared with another.
+
+mod adjust;
+mod change;
+mod snapshot;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+
+use arc_swap::{ArcSwap, Guard};
+use time::OffsetDateTime;
+use tokio::sync::{Mutex, Semaphore, watch};
+
+pub use self::adjust::Adjustments;
+pub use self::snapshot::{Condition, Settings, Snapshot};
+use crate::ca::Authority;
+use crate::dispatch::Slots;
+use crate::dns::Names;
+use crate::gateway::Gateway;
+use crate::history::History;
+use crate::secrets::Secrets;
+use crate::{random, upstream};
+
+pub struct Container {
+    pub id: String,
+    pub identity: Identity,
+    pub gateway: Arc<Gateway>,
+    pub names: Names,
+    pub history: History,
+    pub slots: Slots,
+    /// A place for each of its open connections.
+    pub places: Arc<Semaphore>,
+    pub instances: Arc<outbound_wasm::Pool>,
+    pub connections: upstream::Pool,
+    /// The launchers that are connected for it.
+    pub attachments: AtomicUsize,
+    snapshot: ArcSwap<Snapshot>,
+    /// Held from the start of a change until it is in force.
+    changing: Mutex<()>,
+    changed: watch::Sender<()>,
+    next_request: AtomicU64,
+}
+
+/// What lasts as long as the container, and is never given to another of the same ID.
+pub struct Identity {
+    /// Tells it from every other container that has had its ID.
+    pub incarnation: String,
+    pub created_at: OffsetDateTime,
+    pub authority: Authority,
+    /// The random part of its placeholders.
+    pub placeholder_tag: String,
+    pub proxy_password: String,
+}
+
+#[derive(Clone, Copy)]
+pub struct RequestId(u64);
+
+impl Identity {
+    pub fn generate() -> anyhow::Result<Self> {
+        Ok(Self {
+            incarnation: random::hex::<8>(),
+            created_at: crate::clock::now(),
+            authority: Authority::generate()?,
+            placeholder_tag: random::hex::<12>(),
+            proxy_password: random::hex::<24>(),
+        })
+    }
+}
+
+impl Container {
+    pub fn new(id: String, identity: Identity, gateway: Arc<Gateway>, snapshot: Snapshot) -> Self {
+        Self {
+            id,
+            identity,
+            names: Names::default(),
+            history: History::default(),
+            slots: Slots::new(gateway.limits, gateway.instances.clone()),
+            places: Arc::new(Semaphore::new(gateway.limits.connections.get() as usize)),
+            instances: outbound_wasm::Pool::new(gateway.limits),
+            connections: upstream::Pool::default(),
+            attachments: AtomicUsize::new(0),
+            snapshot: ArcSwap::from_pointee(snapshot),
+            changing: Mutex::new(()),
+            changed: watch::Sender::new(()),
+            next_request: AtomicU64::new(RequestId::random().0),
+            gateway,
+        }
+    }
+
+    pub fn snapshot(&self) -> Arc<Snapshot> {
+        self.snapshot.load_full()
+    }
+
+    /// The snapshot, more cheaply, for a moment's use.
+    pub fn current(&self) -> Guard<Arc<Snapshot>> {
+        self.snapshot.load()
+    }
+
+    /// Waits until the snapshot, now or after a change, makes `found` yield something.
+    pub async fn until<T>(&self, mut found: impl FnMut(&Snapshot) -> Option<T>) -> T {
+        let mut changes = self.changed.subscribe();
+        loop {
+            if let Some(found) = found(&self.snapshot()) {
+                return found;
+            }
+            // The sender is a field of `self`, so it is not dropped.
+            let _ = changes.changed().await;
+        }
+    }
+
+    /// Always the newest values, so that a rotation or a removal holds at once.
+    pub fn secrets(&self) -> Secrets<'_> {
+        Secrets::new(
+            self.current().settings.secrets.clone(),
+            self.gateway.secrets.load_full(),
+            &self.identity.placeholder_tag,
+        )
+    }
+
+    /// For the workload's environment.
+    pub fn environment(&self) -> std::collections::BTreeMap<String, String> {
+        let secrets = self.secrets();
+        let placeholders =
+            secrets.placeholders().map(|(name, placeholder)| (name.to_owned(), placeholder));
+        placeholders.chain([("OUTBOUND_CONTAINER_ID".to_owned(), self.id.clone())]).collect()
+    }
+
+    pub fn etag(&self, snapshot: &Snapshot) -> String {
+        format!("\"{}-{}\"", self.identity.incarnation, snapshot.version)
+    }
+
+    pub fn next_request_id(&self) -> RequestId {
+        RequestId(self.next_request.fetch_add(1, Relaxed))
+    }
+
+    /// Frees the instances and connections that have been idle since the last sweep.
+    pub fn sweep(&self) {
+        self.instances.sweep();
+        self.connections.sweep();
+    }
+}
+
+pub fn check_id(id: &str) -> Result<(), &'static str> {
+    let allowed = |c: char| c.is_ascii_alphanumeric() || matches!(c, '.' | '_' | '-');
+    match id.len() <= 128
+        && id.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && id.chars().all(allowed)
+    {
+        true => Ok(()),
+        false => Err(
+            "an ID is 1 to 128 letters, digits, `.`, `_` and `-`, and starts with a letter or a digit",
+        ),
+    }
+}
+
+impl RequestId {
+    /// For a request that belongs to no container.
+    pub fn random() -> Self {
+        Self(u64::from_le_bytes(random::bytes()))
+    }
+}
+
+impl std::fmt::Display for RequestId {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{:016x}", self.0)
+    }
+}

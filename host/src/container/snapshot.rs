@@ -1,0 +1,74 @@
+//! A container's settings at one moment.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use outbound_policy::{Binding, Invalid, Overrides, Policy, PolicySpec};
+
+use crate::gateway::Gateway;
+use crate::secrets::SecretSet;
+
+/// All of a container that can be changed.
+#[derive(Clone, Default)]
+pub struct Settings {
+    /// Without one, the host's.
+    pub policy: Option<PolicySpec>,
+    pub overrides: Overrides,
+    pub labels: BTreeMap<String, String>,
+    pub secrets: Arc<SecretSet>,
+    /// The process of the `run` that made the container, which ends with it.
+    pub launcher: Option<i32>,
+}
+
+/// It never changes, and a request is decided on the one that it began with.
+#[derive(Clone)]
+pub struct Snapshot {
+    pub settings: Settings,
+    pub policy: Arc<Policy>,
+    pub condition: Condition,
+    /// Counts every change.
+    pub version: u64,
+    /// The version that last changed the policy.
+    pub policy_version: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Condition {
+    Open,
+    /// A change could not be stored, and it may have been meant to shut something.
+    Blocked,
+    Deleted,
+}
+
+impl Snapshot {
+    /// Of `settings` that are new, or that were stored at `version`. A handler that `accepted` names
+    /// need not exist any more: its requests then fail, and the rest of the policy holds.
+    pub fn new(
+        settings: Settings,
+        version: u64,
+        accepted: &Settings,
+        gateway: &Gateway,
+    ) -> Result<Self, Invalid> {
+        let mut catalog = gateway.handlers.catalog();
+        for binding in accepted
+            .bindings(gateway)
+            .filter(|binding| !catalog.contains_key(&binding.handler))
+            .collect::<Vec<_>>()
+        {
+            catalog.insert(binding.handler.clone(), false);
+        }
+        let policy = Policy::new(settings.spec(gateway), &settings.overrides, &catalog)?.into();
+        Ok(Self { settings, policy, condition: Condition::Open, version, policy_version: version })
+    }
+}
+
+impl Settings {
+    pub fn spec<'a>(&'a self, gateway: &'a Gateway) -> &'a PolicySpec {
+        self.policy.as_ref().unwrap_or(&gateway.default_policy)
+    }
+
+    /// Those that an override hides included.
+    pub fn bindings<'a>(&'a self, gateway: &'a Gateway) -> impl Iterator<Item = &'a Binding> {
+        self.spec(gateway).bindings().chain(self.overrides.bindings())
+    }
+}

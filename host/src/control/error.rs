@@ -1,0 +1,58 @@
+//! A refusal by the API.
+
+use http::StatusCode;
+use outbound_policy::Invalid;
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use crate::gateway::Rejection;
+
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Error")]
+pub struct ApiError {
+    #[serde(skip)]
+    pub status: StatusCode,
+    error: Detail,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[schemars(inline)]
+struct Detail {
+    code: &'static str,
+    /// The cause, its place and its mend.
+    message: String,
+}
+
+impl ApiError {
+    pub fn new(status: StatusCode, code: &'static str, message: impl ToString) -> Self {
+        Self { status, error: Detail { code, message: message.to_string() } }
+    }
+
+    pub fn invalid(message: impl ToString) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, "invalid", message)
+    }
+}
+
+impl From<Rejection> for ApiError {
+    fn from(rejection: Rejection) -> Self {
+        let (status, code) = match rejection {
+            Rejection::Invalid(invalid) => return invalid.into(),
+            Rejection::Wasm(_) => (StatusCode::BAD_REQUEST, "invalid-wasm"),
+            Rejection::NotFound(_) => (StatusCode::NOT_FOUND, "not-found"),
+            Rejection::Conflict(_) => (StatusCode::CONFLICT, "conflict"),
+            Rejection::Precondition => (StatusCode::PRECONDITION_FAILED, "precondition-failed"),
+            Rejection::Unwritable(_) => (StatusCode::SERVICE_UNAVAILABLE, "state-unwritable"),
+        };
+        Self::new(status, code, rejection)
+    }
+}
+
+impl From<Invalid> for ApiError {
+    fn from(invalid: Invalid) -> Self {
+        if invalid.place.steps().is_empty() {
+            Self::invalid(invalid.message)
+        } else {
+            Self::invalid(invalid)
+        }
+    }
+}

@@ -1,0 +1,52 @@
+//! Every route of the API.
+
+mod containers;
+mod explain;
+mod handlers;
+mod policy;
+mod secrets;
+mod tokens;
+
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::call::{Answer, Call, Reply};
+use super::route::{Access, Route};
+use crate::gateway::Scope;
+
+pub fn all() -> Vec<Route> {
+    let every_token = Access::Scopes(&[Scope::Approver, Scope::Attach, Scope::Events, Scope::Read]);
+    let mut routes = vec![
+        Route::new("GET /v1/health", "getHealth", "Says that the host is serving", health)
+            .open_to(Access::Anyone),
+        Route::new("GET /v1/openapi.json", "getOpenApi", "This document", openapi)
+            .open_to(every_token),
+    ];
+    routes.extend(
+        [
+            containers::routes,
+            policy::routes,
+            explain::routes,
+            secrets::routes,
+            handlers::routes,
+            tokens::routes,
+        ]
+        .iter()
+        .flat_map(|routes| routes()),
+    );
+    routes
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Health {
+    status: &'static str,
+    version: &'static str,
+}
+
+async fn health(_: Call, (): ()) -> Answer<Health> {
+    Reply::ok(Health { status: "ok", version: env!("CARGO_PKG_VERSION") })
+}
+
+async fn openapi(call: Call, (): ()) -> Answer<serde_json::Value> {
+    Reply::ok(super::openapi::document(&call.api.routes))
+}

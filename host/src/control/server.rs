@@ -1,0 +1,212 @@
+//! Serves the API: finds the route, checks the token, and reads the body.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::{
+    AUTHORIZATION, CACHE_CONTROL, CONTENT_TYPE, ETAG, IF_MATCH, IF_NONE_MATCH, WWW_AUTHENTICATE,
+};
+use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, StatusCode};
+use http_body::Body as _;
+use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use percent_encoding::percent_decode_str;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, UnixListener};
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+use tokio_rustls::TlsAcceptor;
+
+use super::Api;
+use super::call::{Answer, Call};
+use super::error::ApiError;
+use super::route::{Access, Route};
+use crate::gateway::{Precondition, Scope};
+use crate::intercept::linger;
+use crate::listen;
+
+/// For a TLS handshake; for the head of a request, idle time included; and for its body.
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+const HEAD_TIMEOUT: Duration = Duration::from_secs(120);
+const BODY_TIMEOUT: Duration = Duration::from_secs(300);
+/// So that strangers cannot take the descriptors that containers need.
+const REMOTE_CONNECTIONS: usize = 1024;
+
+/// Whoever can open the socket is an admin.
+pub async fn serve_local(api: Arc<Api>, listener: UnixListener) {
+    let mut work = api.gateway.drain.work();
+    while let Some((stream, _)) = work.unless_stopped(listen::next(|| listener.accept())).await {
+        tokio::spawn(serve(api.clone(), stream, true));
+    }
+}
+
+pub async fn serve_remote(api: Arc<Api>, listener: TcpListener, tls: Option<TlsAcceptor>) {
+    listen::serve_tcp(
+        listener,
+        Arc::new(Semaphore::new(REMOTE_CONNECTIONS)),
+        api.gateway.drain.work(),
+        |stream, place| {
+            let (api, tls) = (api.clone(), tls.clone());
+            async move {
+                let _place = place;
+                match tls {
+                    None => serve(api, stream, false).await,
+                    Some(tls) => {
+                        if let Ok(Ok(stream)) = timeout(HANDSHAKE_TIMEOUT, tls.accept(stream)).await
+                        {
+                            serve(api, stream, false).await;
+                        }
+                    }
+                }
+            }
+        },
+    )
+    .await;
+}
+
+async fn serve(
+    api: Arc<Api>,
+    stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    is_local: bool,
+) {
+    let service = hyper::service::service_fn(|request| {
+        let api = api.clone();
+        async move { Ok::<_, Infallible>(response(answer(api, request, is_local).await)) }
+    });
+    let mut builder = http1::Builder::new();
+    builder.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT);
+    let connection = builder.serve_connection(TokioIo::new(stream), service);
+    let _ = api.gateway.drain.work().serve(connection, http1::Connection::graceful_shutdown).await;
+}
+
+async fn answer(api: Arc<Api>, request: Request<Incoming>, is_local: bool) -> Answer<Vec<u8>> {
+    let (head, body) = request.into_parts();
+    let mut body = linger::Upload::new(body);
+    let segments: Vec<_> = head
+        .uri
+        .path()
+        .split('/')
+        .map(|segment| percent_decode_str(segment).decode_utf8_lossy().into_owned())
+        .collect();
+    let on_path: Vec<_> =
+        api.routes.iter().filter_map(|route| Some((route, route.capture(&segments)?))).collect();
+    let found = on_path.iter().find(|(route, _)| route.method == head.method);
+
+    let scope = match found {
+        _ if is_local => Scope::Admin,
+        Some((Route { access: Access::Anyone, .. }, _)) => Scope::Read,
+        _ => authenticate(&api, &head.headers)?,
+    };
+    let Some(&(route, (id, name))) = found else {
+        let methods: Vec<_> = on_path.iter().map(|(route, _)| route.method.as_str()).collect();
+        return Err(match methods.is_empty() {
+            true => ApiError::new(
+                StatusCode::NOT_FOUND,
+                "not-found",
+                "there is no such route; /v1/openapi.json lists them",
+            ),
+            false => ApiError::new(
+                StatusCode::METHOD_NOT_ALLOWED,
+                "method-not-allowed",
+                format_args!("this route takes {}", methods.join(", ")),
+            ),
+        });
+    };
+    if matches!(route.access, Access::Scopes(scopes) if scope != Scope::Admin && !scopes.contains(&scope))
+    {
+        return Err(ApiError::new(
+            StatusCode::FORBIDDEN,
+            "forbidden",
+            format_args!("the scope of this token does not allow {}", route.operation),
+        ));
+    }
+    let query: Vec<_> = form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes())
+        .into_owned()
+        .collect();
+    if let Some((key, _)) =
+        query.iter().find(|(key, _)| !route.query.iter().any(|(known, _)| known == key))
+    {
+        return Err(ApiError::invalid(format_args!("this route has no query key {key:?}")));
+    }
+    let expected = Precondition {
+        one_of: tags(&head.headers, IF_MATCH),
+        none_of: tags(&head.headers, IF_NONE_MATCH).unwrap_or_default(),
+    };
+    let call =
+        Call { api: api.clone(), scope, id: id.to_owned(), name: name.to_owned(), query, expected };
+    let (running, work) =
+        ((route.run)(call, read(&mut body, route.max_body).await?), api.gateway.drain.work());
+    // In a task, so that a client which hangs up cannot stop a change halfway.
+    let ran = tokio::spawn(async move { (running.await, work).0 }).await;
+    ran.unwrap_or_else(|error| {
+        Err(ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, "internal", error))
+    })
+}
+
+fn authenticate(api: &Api, headers: &HeaderMap) -> Result<Scope, ApiError> {
+    let credentials =
+        headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+    let scope = credentials
+        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
+        .and_then(|(_, token)| api.gateway.scope_of(token.trim()));
+    scope.ok_or_else(|| {
+        ApiError::new(
+            StatusCode::UNAUTHORIZED,
+            "unauthorized",
+            "send `authorization: Bearer TOKEN`, with a token from `outbound token create`",
+        )
+    })
+}
+
+fn tags(headers: &HeaderMap, name: HeaderName) -> Option<Vec<String>> {
+    let values: Vec<_> = headers
+        .get_all(name)
+        .iter()
+        .map(|value| String::from_utf8_lossy(value.as_bytes()))
+        .collect();
+    (!values.is_empty())
+        .then(|| values.join(",").split(',').map(|tag| tag.trim().to_owned()).collect())
+}
+
+async fn read(body: &mut linger::Upload, limit: usize) -> Result<Bytes, ApiError> {
+    let too_large = || {
+        ApiError::new(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            "too-large",
+            format_args!("the body is over this route's limit of {} MiB", limit >> 20),
+        )
+    };
+    if body.size_hint().lower() > limit as u64 {
+        return Err(too_large());
+    }
+    match timeout(BODY_TIMEOUT, Limited::new(body, limit).collect()).await {
+        Ok(Ok(whole)) => Ok(whole.to_bytes()),
+        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
+        _ => Err(ApiError::invalid("the body did not arrive whole")),
+    }
+}
+
+fn response(answer: Answer<Vec<u8>>) -> Response<Full<Bytes>> {
+    let (status, etag, mut json) = match answer {
+        Ok(reply) => (reply.status, reply.etag, reply.body),
+        Err(error) => (error.status, None, serde_json::to_vec(&error).unwrap_or_default()),
+    };
+    let mut response = Response::new(Full::default());
+    *response.status_mut() = status;
+    if status != StatusCode::NO_CONTENT {
+        json.push(b'\n');
+        *response.body_mut() = json.into();
+        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    }
+    let headers = response.headers_mut();
+    headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    headers.extend(etag.and_then(|etag| Some((ETAG, etag.try_into().ok()?))));
+    if status == StatusCode::UNAUTHORIZED {
+        headers.insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+    }
+    response
+}

@@ -1,0 +1,172 @@
+//! Makes a gateway from a configuration and from what was stored, and finds every mistake on the way.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::Context;
+use arc_swap::ArcSwap;
+use outbound_policy::config::HandlerConfig;
+use outbound_policy::{Config, Invalid, Overrides, Place, Policy, Rule, suggestion};
+use tokio::sync::Semaphore;
+
+use super::Gateway;
+use crate::container::{Container, Snapshot};
+use crate::handlers::{Handler, Registry, Source, check_bindings, stock};
+use crate::log::{self, Level};
+use crate::secrets;
+use crate::store::{State, Stored};
+use crate::upstream::Upstream;
+
+#[derive(Default)]
+pub struct Options {
+    /// For compiled handlers. No workload may be able to write to it.
+    pub cache: Option<PathBuf>,
+    pub state: Option<State>,
+    /// Where this host listens, which no workload may reach.
+    pub own_addresses: Vec<SocketAddr>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum LoadError {
+    #[error(transparent)]
+    Configuration(#[from] Invalid),
+    #[error(transparent)]
+    State(#[from] anyhow::Error),
+}
+
+impl Gateway {
+    pub async fn load(config: &Config, options: Options) -> Result<Arc<Self>, LoadError> {
+        let upstream = Upstream::new(&config.upstream, options.own_addresses)?;
+        let mut stored = options.state.as_ref().map(State::load).transpose()?.unwrap_or_default();
+        let handlers = Registry::new(options.cache, config.limits, config.handlers.clone());
+        if options.state.is_some() {
+            restore_handlers(&handlers, &mut stored)?;
+        }
+        // Containers that are running must not lose their host over one handler.
+        let rules = load_declared(&handlers, config, !stored.containers.is_empty()).await?;
+        if options.state.is_none() {
+            check_secrets_exist(config, &rules)?;
+        }
+        // Last, so that nobody unlocks a password manager only to be told of a typo.
+        stored.secrets.extend(secrets::load(&config.secrets)?);
+
+        let places = |limit: std::num::NonZeroU32| Arc::new(Semaphore::new(limit.get() as usize));
+        let gateway = Arc::new(Self {
+            handlers,
+            upstream,
+            limits: config.limits,
+            default_policy: config.policy.clone(),
+            secrets: ArcSwap::from_pointee(stored.secrets),
+            state: options.state,
+            instances: places(config.limits.host_instances),
+            places: places(config.limits.host_connections),
+            drain: super::Drain::default(),
+            containers: dashmap::DashMap::new(),
+            tokens: ArcSwap::from_pointee(stored.tokens),
+            registering: tokio::sync::Mutex::default(),
+            changing: tokio::sync::Mutex::default(),
+        });
+        for stored in stored.containers {
+            let snapshot =
+                Snapshot::new(stored.settings.clone(), stored.version, &stored.settings, &gateway);
+            let snapshot = snapshot
+                .with_context(|| format!("the stored policy of {} is not valid", stored.id))?;
+            let container =
+                Container::new(stored.id.clone(), stored.identity, gateway.clone(), snapshot);
+            container.names.restore(stored.names);
+            gateway.containers.insert(stored.id, container.into());
+        }
+        Ok(gateway)
+    }
+}
+
+/// Also compiles every stock handler, so that no swap waits for that.
+fn restore_handlers(registry: &Registry, stored: &mut Stored) -> anyhow::Result<()> {
+    stock::STOCK.iter().try_for_each(|stock| registry.prepare(stock.name).map(drop))?;
+    for handler in
+        stored.handlers.drain(..).filter(|handler| !registry.declared.contains_key(&handler.name))
+    {
+        match registry.compile(&handler.wasm) {
+            Ok(module) => drop(registry.register(
+                &handler.name,
+                Handler::new(module, Source::Api, handler.exclusive, handler.grants),
+            )),
+            Err(error) => report_missing(&handler.name, error),
+        }
+    }
+    Ok(())
+}
+
+/// Loads the handlers of the configuration, and returns its rules, which they have checked.
+async fn load_declared(
+    registry: &Registry,
+    config: &Config,
+    may_be_missing: bool,
+) -> Result<Vec<Arc<Rule>>, Invalid> {
+    let mut rules: Vec<_> =
+        Policy::new(&config.policy, &Overrides::default(), &registry.catalog())?
+            .rules()
+            .cloned()
+            .collect();
+    let mut missing = Vec::new();
+    for (name, declared) in &config.handlers {
+        let place = Place::at("handlers").key(name);
+        if stock::is_reserved(name) {
+            return Err(place.invalid(stock::reserved(name)));
+        }
+        rules.extend(registry.switch_targets(&declared.grants, &place.key("grants"))?);
+        match load_file(registry, declared)
+            .await
+            .map_err(|why| format!("{}: {why}", declared.file.display()))
+        {
+            Ok(handler) => drop(registry.register(name, handler)),
+            Err(why) if may_be_missing => {
+                report_missing(name, why);
+                missing.push(name);
+            }
+            Err(why) => return Err(place.key("file").invalid(why)),
+        }
+    }
+    rules.retain(|rule| !missing.contains(&&rule.binding.handler));
+    check_bindings(registry, &rules).await.map(|()| rules)
+}
+
+async fn load_file(registry: &Registry, declared: &HandlerConfig) -> Result<Handler, String> {
+    let wasm = std::fs::read(&declared.file)
+        .map_err(|error| format!("cannot be read: {error}; check the path"))?;
+    let module = registry.compile(&wasm).map_err(|error| error.to_string())?;
+    registry.check(&module, &[]).await.map_err(|(_, why)| format!("the handler {why}"))?;
+    Ok(Handler::new(module, Source::Configuration, declared.exclusive, declared.grants.clone()))
+}
+
+fn report_missing(name: &str, why: impl std::fmt::Display) {
+    log::line(
+        Level::Error,
+        format_args!("requests for the handler {name} will fail until it is mended: {why}"),
+    );
+}
+
+/// No secret can be added to a private host later, so one that is missing now is a mistake.
+fn check_secrets_exist(config: &Config, rules: &[Arc<Rule>]) -> Result<(), Invalid> {
+    let in_params = rules.iter().filter_map(|rule| {
+        Some((stock::secret_named_by(&rule.binding)?, rule.place.key("params").key("secret")))
+    });
+    let in_grants = config.handlers.iter().flat_map(|(handler, declared)| {
+        [("secrets", &declared.grants.secrets), ("reveal", &declared.grants.reveal)]
+            .into_iter()
+            .flat_map(move |(key, names)| {
+                let place = Place::at("handlers").key(handler).key("grants").key(key);
+                names.iter().enumerate().map(move |(index, name)| (&**name, place.index(index)))
+            })
+    });
+    let Some((name, place)) =
+        in_params.chain(in_grants).find(|(name, _)| !config.secrets.contains_key(*name))
+    else {
+        return Ok(());
+    };
+    Err(place.invalid(match suggestion(name, config.secrets.keys().map(String::as_str)) {
+        Some(meant) => format!("there is no secret {name:?}; did you mean {meant:?}?"),
+        None => format!("there is no secret {name:?}; add it under [secrets], or with --secret"),
+    }))
+}

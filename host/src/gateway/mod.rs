@@ -1,0 +1,54 @@
+//! What all containers of a host share, and the changes that can be made to it.
+//!
+//! Each change is checked, then stored, then put in force, and must not be cancelled in between.
+
+mod containers;
+mod drain;
+mod handlers;
+mod load;
+mod rejection;
+mod secrets;
+mod tokens;
+mod upkeep;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+use dashmap::DashMap;
+use outbound_policy::PolicySpec;
+use outbound_policy::config::Limits;
+use tokio::sync::{Mutex, Semaphore};
+
+pub use self::containers::Registration;
+pub use self::drain::{Drain, Work};
+pub use self::load::{LoadError, Options};
+pub use self::rejection::{Precondition, Rejection};
+pub use self::tokens::{Scope, Token};
+use crate::container::Container;
+use crate::handlers::Registry;
+use crate::secrets::SecretSet;
+use crate::store::State;
+use crate::upstream::Upstream;
+
+pub struct Gateway {
+    pub handlers: Registry,
+    pub upstream: Upstream,
+    pub limits: Limits,
+    /// For a container without one of its own.
+    pub default_policy: PolicySpec,
+    /// The secrets of all containers.
+    pub secrets: ArcSwap<SecretSet>,
+    /// None for the private host of `run`, which keeps nothing.
+    pub state: Option<State>,
+    /// A place for each request inside handlers, and for each open connection.
+    pub instances: Arc<Semaphore>,
+    pub places: Arc<Semaphore>,
+    pub drain: Drain,
+    containers: DashMap<String, Arc<Container>>,
+    tokens: ArcSwap<BTreeMap<String, Token>>,
+    /// Held while a container is made or erased.
+    registering: Mutex<()>,
+    /// Held while `secrets` or `tokens` changes.
+    changing: Mutex<()>,
+}

@@ -1,0 +1,34 @@
+//! Changes to the secrets that all containers share.
+
+use std::sync::Arc;
+
+use super::{Gateway, Precondition, Rejection};
+use crate::secrets::Secret;
+
+impl Gateway {
+    /// Sets a secret, or with none removes it.
+    pub async fn set_secret(
+        &self,
+        name: &str,
+        secret: Option<Arc<Secret>>,
+        expected: &Precondition,
+    ) -> Result<(), Rejection> {
+        let _turn = self.changing.lock().await;
+        let mut secrets = (*self.secrets.load_full()).clone();
+        let old = secrets.remove(name);
+        if old.as_ref().is_some_and(|old| old.is_configured) {
+            return Err(Rejection::Conflict(format!(
+                "the secret {name} comes from the configuration file; change it there"
+            )));
+        } else if old.is_none() && secret.is_none() {
+            return Err(Rejection::missing("secret", name));
+        }
+        expected.check(old.map(|old| old.etag()).as_deref())?;
+        if let Some(state) = &self.state {
+            state.set_secret(name, secret.as_deref()).await?;
+        }
+        secrets.extend(secret.map(|secret| (name.to_owned(), secret)));
+        self.secrets.store(secrets.into());
+        Ok(())
+    }
+}

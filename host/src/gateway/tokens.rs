@@ -1,0 +1,83 @@
+//! Bearer tokens for the API. Only a digest of each is kept.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use outbound_policy::Place;
+use outbound_policy::config::check_name;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use time::OffsetDateTime;
+
+use super::{Gateway, Rejection};
+use crate::{clock, crypto, random};
+
+/// What a token may do.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema, clap::ValueEnum,
+)]
+#[serde(rename_all = "lowercase")]
+pub enum Scope {
+    Admin,
+    Approver,
+    Attach,
+    Events,
+    Read,
+}
+
+#[derive(Clone, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Token {
+    pub scope: Scope,
+    #[serde(with = "time::serde::rfc3339")]
+    pub created_at: OffsetDateTime,
+    sha256: String,
+}
+
+impl Gateway {
+    pub fn tokens(&self) -> Arc<BTreeMap<String, Token>> {
+        self.tokens.load_full()
+    }
+
+    /// Digests are compared, so the time taken says nothing of any token.
+    pub fn scope_of(&self, presented: &str) -> Option<Scope> {
+        let sha256 = crypto::sha256(presented);
+        self.tokens.load().values().find(|token| token.sha256 == sha256).map(|token| token.scope)
+    }
+
+    /// Returns the token's text, which is never known again.
+    pub async fn create_token(
+        &self,
+        name: &str,
+        scope: Scope,
+    ) -> Result<(Token, String), Rejection> {
+        check_name(name).map_err(|why| Place::at("name").invalid(why))?;
+        let text = format!("outbound_{}", random::hex::<32>());
+        let token = Token { scope, created_at: clock::now(), sha256: crypto::sha256(&text) };
+        self.set_token(name, Some(token.clone())).await.map(|()| (token, text))
+    }
+
+    pub async fn revoke_token(&self, name: &str) -> Result<(), Rejection> {
+        self.set_token(name, None).await
+    }
+
+    async fn set_token(&self, name: &str, token: Option<Token>) -> Result<(), Rejection> {
+        let _turn = self.changing.lock().await;
+        let mut tokens = (*self.tokens()).clone();
+        match (tokens.remove(name), &token) {
+            (Some(_), Some(_)) => {
+                return Err(Rejection::Conflict(format!(
+                    "there is already a token {name:?}; revoke it, or choose another name"
+                )));
+            }
+            (None, None) => return Err(Rejection::missing("token", name)),
+            _ => {}
+        }
+        if let Some(state) = &self.state {
+            state.set_token(name, token.as_ref()).await?;
+        }
+        tokens.extend(token.map(|token| (name.to_owned(), token)));
+        self.tokens.store(tokens.into());
+        Ok(())
+    }
+}

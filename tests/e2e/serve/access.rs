@@ -1,0 +1,160 @@
+//! Who can reach the API, and what each may do.
+
+use serde_json::{Value, json};
+
+use super::open_policy;
+use crate::lab::host::{address_after, connect};
+use crate::lab::origin::CA;
+use crate::lab::{Lab, Running};
+
+#[test]
+fn every_route_needs_a_token_of_a_scope_that_covers_it() {
+    let lab = Lab::new();
+    let host = lab.serve_with(&["--listen", "127.0.0.1:0"]);
+    let address = address_after(&host.greeting, "API on http://");
+    host.register("box", open_policy());
+    let document = host.get("/openapi.json");
+    let operations = document["paths"].as_object().unwrap().iter().flat_map(|(path, methods)| {
+        let path = path.replace("{id}", "box").replace("{name}", "absent");
+        methods
+            .as_object()
+            .unwrap()
+            .keys()
+            .map(move |method| format!("{} {path}", method.to_uppercase()))
+    });
+    let operations: Vec<_> = operations.collect();
+    let with = |token: &str| connect(address, format!("Authorization: Bearer {token}\r\n"));
+    let token_of = |scope: &str| {
+        host.call("POST /tokens", json!({"name": scope, "scope": scope}))["token"]
+            .as_str()
+            .unwrap()
+            .to_owned()
+    };
+    let reached = |token: &str| {
+        let is_reached = |line: &&String| {
+            !matches!(with(token).exchange(line, "", b"").unwrap().status, 401 | 403)
+        };
+        operations
+            .iter()
+            .filter(is_reached)
+            .map(|line| line.replace(" /v1", " "))
+            .collect::<Vec<_>>()
+    };
+
+    let before = host.get("/containers/box");
+    assert_eq!(reached("wrong"), ["GET /health"]);
+    for scope in ["approver", "events"] {
+        assert_eq!(reached(&token_of(scope)), ["GET /health", "GET /openapi.json"]);
+    }
+    assert_eq!(
+        reached(&token_of("attach")),
+        ["GET /containers/box", "GET /health", "GET /openapi.json"]
+    );
+    let reader = token_of("read");
+    let reads =
+        operations.iter().filter(|line| line.starts_with("GET") && !line.contains("tokens"));
+    assert_eq!(reached(&reader), reads.map(|line| line.replace(" /v1", " ")).collect::<Vec<_>>());
+    assert_eq!(with(&reader).get("/v1/containers/box").json()["proxyUrl"], Value::Null);
+    assert_eq!(host.get("/containers/box"), before);
+    assert_eq!(reached(&token_of("admin")).len(), operations.len());
+
+    let mut open = with(&reader);
+    assert_eq!(open.get("/v1/handlers").status, 200);
+    host.call("DELETE /tokens/read", Value::Null);
+    let refused = open.get("/v1/handlers");
+    assert_eq!((refused.status, refused.header("www-authenticate")), (401, "Bearer"));
+}
+
+#[test]
+fn the_api_is_served_over_tls_and_not_in_the_clear_beyond_loopback() {
+    let lab = Lab::new();
+    let key = rcgen::KeyPair::generate().unwrap();
+    lab.write(
+        "cert.pem",
+        rcgen::CertificateParams::new(["127.0.0.1".to_owned()])
+            .unwrap()
+            .signed_by(&key, &CA)
+            .unwrap()
+            .pem(),
+    );
+    lab.write("key.pem", key.serialize_pem());
+    lab.write("other.pem", rcgen::KeyPair::generate().unwrap().serialize_pem());
+    for (flags, words) in [
+        (&["--listen", "0.0.0.0:0"][..], "add --tls-cert and --tls-key"),
+        (
+            &["--listen", "127.0.0.1:0", "--tls-cert", "cert.pem", "--tls-key", "other.pem"],
+            "does not go with",
+        ),
+        (
+            &["--listen", "127.0.0.1:0", "--tls-cert", "key.pem", "--tls-key", "key.pem"],
+            "holds no PEM certificate",
+        ),
+    ] {
+        assert!(
+            !Running::start(lab.serve_command().args(flags)).finish().tells(words).status.success()
+        );
+    }
+    let host = lab.serve_with(&[
+        "--listen",
+        "127.0.0.1:0",
+        "--tls-cert",
+        "cert.pem",
+        "--tls-key",
+        "key.pem",
+    ]);
+    let address = address_after(&host.greeting, "API on https://");
+    lab.shell(&format!(
+        r#"export OUTBOUND_TOKEN=$(outbound token create remote --scope admin --state-dir state) OUTBOUND_HOST=https://{address}
+        can outbound container create box --server-ca origins.pem
+        status --cacert origins.pem -H "Authorization: Bearer $OUTBOUND_TOKEN" $OUTBOUND_HOST/v1/containers/box
+        can curl -f http://{address}/v1/health
+        outbound container list"#
+    ))
+    .prints(&["yes", "200", "no"])
+    .tells("--server-ca");
+}
+
+#[test]
+fn no_workload_reaches_the_api_or_the_proxy_even_with_a_token_and_every_permission() {
+    let lab = Lab::new();
+    let origin = lab.origin("a.test");
+    // All of loopback is open, by name and by address.
+    lab.write("open.toml", "policy.enableInternet = true\n[upstream]\nallowPrivate = ['127.0.0.0/8', '0.0.0.0']\nconnectTo.'host.test' = '127.0.0.2'");
+    let flags = [
+        "serve",
+        "--state-dir",
+        "state",
+        "--config",
+        "open.toml",
+        "--proxy-listen",
+        "127.0.0.1:0",
+        "--listen",
+        "0.0.0.0:0",
+        "--danger-plaintext",
+    ];
+    let host = Running::start(lab.command("outbound").args(flags));
+    let greeting = host.wait_until_told("ready");
+    let (api, proxy) = (
+        address_after(&greeting, "API on http://").port(),
+        address_after(&greeting, "proxy on ").port(),
+    );
+    let mut run = lab.join("box", &[]);
+    let mut ask = |name: &str, port: u16| {
+        run.ask(&format!("status -H 'Host: {name}' http://x.test:{port}/v1/health"))
+    };
+    for name in
+        ["localhost", "127.0.0.1", "127.9.9.9", "0.0.0.0", "[::ffff:127.0.0.1]", "host.test"]
+    {
+        assert_eq!(ask(name, api), "403 address-of-host", "{name}");
+    }
+    assert_eq!(ask("127.0.0.1", proxy), "403 address-of-host");
+    assert_eq!(ask("127.0.0.1", origin.address.port()), "200");
+
+    // Nor by the socket, from a run that joined this host or from one that did not.
+    let health = "can curl --unix-socket state/control.sock http://outbound/v1/health";
+    assert_eq!(run.ask(health), "no");
+    lab.run(&[], health).prints(&["no"]);
+    lab.shell(health).prints(&["yes"]);
+    lab.shell("stat -c %a state state/{*.sock,key,state.db} | xargs")
+        .prints(&["700 700 700 600 600"]);
+}

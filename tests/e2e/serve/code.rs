@@ -1,0 +1,158 @@
+//! Handlers' code and grants, changed while requests run.
+
+use serde_json::{Value, json};
+
+use crate::lab::origin::Gate;
+use crate::lab::wire::Wire;
+use crate::lab::{BOTH, Lab, eventually};
+
+/// The probe, which marks a response with `x-mark`, and another version, which uses `x-next`.
+fn versions(lab: &Lab) -> [Vec<u8>; 2] {
+    let first = std::fs::read(lab.path("probe.wasm")).unwrap();
+    let mut second = first.clone();
+    let at = first.windows(6).position(|window| window == b"x-mark").unwrap();
+    second[at..at + 6].copy_from_slice(b"x-next");
+    [first, second]
+}
+
+fn wrapping() -> Value {
+    json!({"policy": {"outbound": {"handler": "probe", "params": {"do": "wrap", "arg": "yes"}}}})
+}
+
+fn is_second_version(wire: &mut Wire) -> bool {
+    let received = wire.get("http://a.test/");
+    assert_eq!(received.status, 200);
+    received.header("x-next") == "yes"
+}
+
+#[test]
+fn an_upload_serves_the_next_request_while_a_running_one_finishes_on_the_old_code() {
+    let (lab, gate) = (Lab::with_probe(), Gate::default());
+    let (slow, _origin) =
+        (lab.origin_with("slow.test", BOTH, gate.service()), lab.origin("a.test"));
+    let (host, [first, second]) = (lab.serve(), versions(&lab));
+    let created = host.send("PUT /handlers/probe", "", &first);
+    assert_eq!(
+        (created.status, created.json()["version"].as_str()),
+        (201, lab.shell("sha256sum probe.wasm").stdout.split(' ').next())
+    );
+    let (mut running, mut next) = (host.register("box", wrapping()), host.connect_as("box"));
+    assert!(!is_second_version(&mut next));
+    running.send_head("GET http://slow.test/", "").unwrap();
+    eventually(|| !slow.seen().is_empty(), || "the slow request".into());
+
+    let replaced = host.send("PUT /handlers/probe", "", &second);
+    assert!(replaced.status == 200 && replaced.json()["version"] != created.json()["version"]);
+    assert!(is_second_version(&mut next));
+    gate.open();
+    assert_eq!(running.receive().unwrap().header("x-mark"), "yes");
+    assert!(lab.path("state/compiled").read_dir().unwrap().any(|entry| {
+        entry
+            .unwrap()
+            .file_name()
+            .to_str()
+            .unwrap()
+            .starts_with(replaced.json()["version"].as_str().unwrap())
+    }));
+}
+
+#[test]
+fn a_bad_upload_leaves_the_old_version_serving() {
+    let lab = Lab::with_probe();
+    lab.add_guest("audit");
+    let _origin = lab.origin("a.test");
+    let (host, [first, _]) = (lab.serve(), versions(&lab));
+    let before = host.send("PUT /handlers/probe", "", &first).json();
+    let mut wire = host.register("box", wrapping());
+    for (wasm, outcome, words) in [
+        (b"not wasm".to_vec(), "400 invalid-wasm", "not WebAssembly"),
+        (first[..first.len() / 2].to_vec(), "400 invalid-wasm", "cut short"),
+        (
+            std::fs::read(lab.path("audit.wasm")).unwrap(),
+            "409 conflict",
+            "the params that the container box gives it",
+        ),
+        (vec![0; (64 << 20) + 1], "413 too-large", "64 MiB"),
+    ] {
+        let refused = host.send("PUT /handlers/probe", "", &wasm);
+        assert!(refused.outcome() == outcome && refused.body.contains(words), "{refused:?}");
+        assert_eq!(wire.get("http://a.test/").header("x-mark"), "yes");
+    }
+    assert_eq!(host.get("/handlers/probe"), before);
+    assert_eq!(host.send("PUT /handlers/noHttp", "", &first).outcome(), "409 conflict");
+}
+
+#[test]
+fn a_changed_file_is_swapped_in_and_a_broken_one_is_not() {
+    let lab = Lab::with_probe();
+    let _origin = lab.origin("a.test");
+    let (host, [first, second]) =
+        (lab.configure("handlers.probe.file = 'probe.wasm'").serve(), versions(&lab));
+    let mut wire = host.register("box", wrapping());
+    lab.write("probe.wasm", &second[..100]);
+    host.process.wait_until_told("probe stays as it was");
+    assert!(!is_second_version(&mut wire));
+    lab.write("probe.wasm", second);
+    host.process.wait_until_told("probe is now at version");
+    assert!(is_second_version(&mut wire));
+    assert_eq!(host.send("PUT /handlers/probe", "", &first).outcome(), "409 conflict");
+}
+
+#[test]
+fn grants_hold_from_the_next_request_and_a_handler_in_use_cannot_be_deleted() {
+    let lab = Lab::with_probe();
+    let side = lab.origin("side.test");
+    let (host, [first, second]) = (lab.serve(), versions(&lab));
+    host.send("PUT /handlers/probe", "", &first);
+    let mut wire = host.register("box", json!({"policy": {"outbound": {"handler": "probe", "params": {"do": "fetch", "arg": "https://side.test/"}}}}));
+    assert_eq!(
+        (wire.get("http://a.test/").outcome(), side.connections()),
+        ("403 not-granted".to_owned(), 0)
+    );
+    host.call("PUT /handlers/probe/grants", json!({"fetch": ["side.test"]}));
+    host.send("PUT /handlers/probe", "", &second);
+    assert_eq!(wire.get("http://a.test/").body, "side.test");
+    assert_eq!(
+        host.try_call(
+            "PUT /handlers/probe/grants",
+            json!({"switchTo": [{"handler": "allowHosts"}]})
+        )
+        .outcome(),
+        "400 invalid"
+    );
+    host.call("PUT /handlers/probe/grants", json!({}));
+    assert_eq!(wire.get("http://a.test/").outcome(), "403 not-granted");
+
+    assert!(
+        host.try_call("DELETE /handlers/probe", Value::Null)
+            .body
+            .contains("named by the container box")
+    );
+    host.call("DELETE /containers/box", Value::Null);
+    host.call("DELETE /handlers/probe", Value::Null);
+    assert_eq!(host.try_call("GET /handlers/probe", Value::Null).status, 404);
+}
+
+#[test]
+fn the_example_allows_a_registry_and_locks_its_own_container_down_for_good() {
+    let lab = Lab::new();
+    lab.add_guest("install-then-lock");
+    let (registry, elsewhere) = (lab.origin("registry.test"), lab.origin("elsewhere.test"));
+    lab.configure(
+        "handlers.installThenLock = { file = 'install-then-lock.wasm', grants.switchTo = [{ handler = 'noHttp' }] }
+        policy.outbound = { handler = 'installThenLock', params.registries = ['registry.test'] }",
+    );
+    let host = lab.serve();
+    let mut wires = ["tidy", "curious", "busy"].map(|id| host.register(id, Value::Null));
+    assert!(wires.iter_mut().all(|wire| wire.get("https://registry.test/").status == 200));
+    assert_eq!(wires[0].get("http://install.done/").body, "locked down\n");
+    assert_eq!(wires[1].get("https://elsewhere.test/").outcome(), "403 no-http");
+    host.process.wait_until_told("outbound: tidy: installThenLock: locked down");
+
+    drop(host);
+    let host = lab.serve();
+    let outcomes = ["tidy", "curious", "busy"]
+        .map(|id| host.connect_as(id).get("https://registry.test/").outcome());
+    assert_eq!(outcomes, ["403 no-http", "403 no-http", "200"]);
+    assert_eq!((registry.seen().len(), elsewhere.connections()), (4, 0));
+}

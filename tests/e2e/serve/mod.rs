@@ -1,0 +1,26 @@
+//! `outbound serve`: changes while containers run.
+
+mod access;
+mod api;
+mod code;
+mod commands;
+mod joining;
+mod lockdown;
+mod proxy;
+mod secrets;
+mod state;
+mod swaps;
+
+use serde_json::{Value, json};
+
+fn respond(body: impl ToString) -> Value {
+    json!({"handler": "respond", "params": {"body": body.to_string()}})
+}
+
+fn allow_hosts(hosts: &[&str]) -> Value {
+    json!({"handler": "allowHosts", "params": {"allowedHostnames": hosts}})
+}
+
+fn open_policy() -> Value {
+    json!({"policy": {"enableInternet": true}})
+}
