@@ -12,6 +12,20 @@ use crate::gateway::Work;
 /// After a failed accept, as when descriptors have run out, so that the loop does not spin.
 const BACKOFF: Duration = Duration::from_millis(50);
 
+/// `wanted` connections, but no more than one part in `parts` of the descriptors that this process
+/// can have, so that those of one kind never take them all.
+pub fn affordable(wanted: usize, parts: usize) -> usize {
+    let descriptors = rustix::process::getrlimit(rustix::process::Resource::Nofile).maximum;
+    descriptors
+        .and_then(|most| usize::try_from(most).ok())
+        .map_or(wanted, |most| wanted.min(most / parts).max(1))
+}
+
+/// Places for the connections of a listener that anyone can reach.
+pub fn places_for_strangers() -> Arc<Semaphore> {
+    Arc::new(Semaphore::new(affordable(1024, 16)))
+}
+
 /// The next connection that `accept` yields.
 pub async fn next<T, F: Future<Output = io::Result<T>>>(accept: impl Fn() -> F) -> T {
     loop {

@@ -19,6 +19,8 @@ export interface ContainerSummary {
   labels: Record<string, string>;
   createdAt: string;
   attached: boolean;
+  /** Whether all its requests are denied, as a change to it could not be stored. */
+  blocked: boolean;
   etag: string;
 }
 

@@ -9,6 +9,9 @@ use serde::{Deserialize, Deserializer, Serialize};
 use crate::invalid::{Invalid, Place};
 use crate::{Destination, PathPattern, Pattern};
 
+/// Parsers give up at some depth, and params must still parse inside whatever record holds them.
+const MAX_PARAMS_DEPTH: usize = 32;
+
 /// A handler, its params, and what narrows it.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a binding such as { handler = \"noHttp\" }")]
@@ -98,7 +101,12 @@ impl Binding {
         any(&self.only).unwrap_or(Applies::Yes).min(spared)
     }
 
-    pub(crate) fn check_filters(&self, place: &Place) -> Result<(), Invalid> {
+    pub(crate) fn check(&self, place: &Place) -> Result<(), Invalid> {
+        if self.params.values().any(|value| depth(value) >= MAX_PARAMS_DEPTH) {
+            return Err(place.key("params").invalid(format_args!(
+                "they nest more than {MAX_PARAMS_DEPTH} deep; flatten them"
+            )));
+        }
         self.only.iter().try_for_each(|filter| filter.check(&place.key("match")))?;
         self.except.iter().try_for_each(|filter| filter.check(&place.key("except")))
     }
@@ -143,6 +151,14 @@ impl Filter {
             ))),
             None => Ok(()),
         }
+    }
+}
+
+fn depth(value: &serde_json::Value) -> usize {
+    match value {
+        serde_json::Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+        serde_json::Value::Object(entries) => 1 + entries.values().map(depth).max().unwrap_or(0),
+        _ => 0,
     }
 }
 

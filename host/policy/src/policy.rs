@@ -308,7 +308,7 @@ impl Rule {
                 .key("exclusive")
                 .invalid("only the catch-all, `outbound`, can be exclusive; remove the key"));
         }
-        binding.check_filters(&place)?;
+        binding.check(&place)?;
         Ok(Arc::new(Self {
             params: serde_json::Value::Object(binding.params.clone()).to_string(),
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),

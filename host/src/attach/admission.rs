@@ -9,7 +9,7 @@ use outbound_policy::Config;
 use serde::{Deserialize, Serialize};
 
 use crate::container::{Adjustments, Container};
-use crate::gateway::{Gateway, Precondition, Registration, Rejection};
+use crate::gateway::{Gateway, Precondition, Registration, Rejection, Run};
 use crate::sandbox::{Cover, Program};
 
 #[derive(Deserialize, Serialize)]
@@ -48,15 +48,15 @@ impl Application {
         launcher: Option<i32>,
         footprint: Footprint,
     ) -> Result<(Arc<Container>, Admission), Rejection> {
-        let registration =
-            Registration { adjustments: self.adjustments, launcher, ..self.registration };
+        let run = Run {
+            adjustments: self.adjustments,
+            launcher,
+            arguments: self.program.arguments.clone(),
+        };
+        let registration = Registration { run: Some(run), ..self.registration };
         let (container, _) =
             gateway.register(&self.id, registration, &Precondition::default()).await?;
-        let Some(program) = conceal(self.program, &container) else {
-            gateway.erase_if_abandoned(&container).await;
-            let why = "an argument of the command holds a secret's value; take it out, or give the secret `placeholder = true`";
-            return Err(Rejection::Conflict(why.to_owned()));
-        };
+        let program = conceal(self.program, &container);
         let snapshot = container.snapshot();
         let (spec, overrides) = (snapshot.settings.spec(gateway), &snapshot.settings.overrides);
         let admission = Admission {
@@ -72,9 +72,9 @@ impl Application {
     }
 }
 
-/// None if an argument holds a value that has no placeholder. The user's shell expands `$TOKEN` in
-/// an argument before `outbound` starts.
-fn conceal(program: Program, container: &Container) -> Option<Program> {
+/// The user's shell expands `$TOKEN` in an argument before `outbound` starts. One that cannot be
+/// given a placeholder was refused when the run was registered.
+fn conceal(program: Program, container: &Container) -> Program {
     let secrets = container.secrets();
     let conceal = |text: &OsStr| secrets.conceal(text.as_bytes()).map(OsString::from_vec);
     // A copy of a value under another name becomes the placeholder too, or else is left out.
@@ -82,14 +82,14 @@ fn conceal(program: Program, container: &Container) -> Option<Program> {
         program.environment.into_iter().filter_map(|(name, value)| Some((name, conceal(&value)?)));
     let added =
         container.environment().into_iter().map(|(name, value)| (name.into(), value.into()));
-    Some(Program {
+    Program {
         arguments: program
             .arguments
             .iter()
-            .map(|argument| conceal(argument))
-            .collect::<Option<_>>()?,
+            .map(|argument| conceal(argument).unwrap_or_default())
+            .collect(),
         environment: inherited.chain(added).collect(),
-    })
+    }
 }
 
 impl Footprint {

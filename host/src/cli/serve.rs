@@ -18,7 +18,7 @@ use super::{Verbosity, directories};
 use crate::attach::{self, Footprint};
 use crate::control::{self, Api};
 use crate::gateway::{Gateway, Options};
-use crate::intercept::{Socket, serve_proxy};
+use crate::intercept::serve_proxy;
 use crate::log::{self, Level};
 use crate::sandbox::Cover;
 use crate::{crypto, listen, store};
@@ -42,7 +42,7 @@ pub struct Flags {
     proxy_listen: Option<SocketAddr>,
 
     /// The proxy's address as workloads reach it, for their proxyUrl [default: that of --proxy-listen]
-    #[arg(long, value_name = "HOST:PORT", requires = "proxy_listen")]
+    #[arg(long, value_name = "HOST:PORT", requires = "proxy_listen", value_parser = host_and_port)]
     proxy_address: Option<String>,
 
     /// Also serve the API here, to bearer tokens; beyond loopback it needs TLS
@@ -124,9 +124,9 @@ async fn run(flags: &Flags) -> Result<()> {
     if let Some((listener, address)) = proxy {
         log::line(Level::Info, format_args!("proxy on {address}"));
         let (gateway, places, work) =
-            (gateway.clone(), gateway.places.clone(), gateway.drain.work());
+            (gateway.clone(), listen::places_for_strangers(), gateway.drain.work());
         tokio::spawn(listen::serve_tcp(listener, places, work, move |stream, place| {
-            serve_proxy(gateway.clone(), Socket::new(stream, place))
+            serve_proxy(gateway.clone(), stream, place)
         }));
     }
     if let Some((listener, address)) = remote {
@@ -155,6 +155,13 @@ async fn run(flags: &Flags) -> Result<()> {
         let _ = std::fs::remove_file(directory.join(socket));
     }
     Ok(())
+}
+
+fn host_and_port(text: &str) -> Result<String> {
+    match outbound_policy::Host::with_port(text) {
+        Ok((host, Some(port))) => Ok(format!("{host}:{port}")),
+        _ => bail!("write it like proxy.example.com:3128"),
+    }
 }
 
 async fn bind(

@@ -58,15 +58,25 @@ impl Container {
         Ok(self.publish(new))
     }
 
-    /// Makes `target` the runtime catch-all for a handler that knows the policy of version `known`,
+    /// Makes `target` the runtime catch-all for `handler`, which knows the policy of version `known`,
     /// and returns the version that it knows afterwards.
-    pub async fn switch(&self, known: u64, target: Binding) -> Result<u64, Problem> {
+    pub async fn switch(&self, handler: &str, known: u64, target: Binding) -> Result<u64, Problem> {
         let mut was_set = false;
         let changed = self.change(|old, settings| {
             // Requests that race to make the same switch all get what they asked for.
             was_set = settings.overrides.outbound.as_ref() == Some(&target);
             if was_set || old.policy_version != known || old.condition == Condition::Blocked {
                 return Err(Rejection::Precondition);
+            }
+            if settings
+                .overrides
+                .outbound
+                .as_ref()
+                .is_some_and(|set| set.exclusive == Some(true) && set.handler != handler)
+            {
+                return Err(Rejection::Conflict(
+                    "the container is locked down, which no other handler can undo".to_owned(),
+                ));
             }
             settings.overrides.outbound = Some(target);
             Ok(())
@@ -77,6 +87,7 @@ impl Container {
             Err(Rejection::Unwritable(_)) => {
                 Err(Code::StateUnwritable.because("the switch could not be stored"))
             }
+            Err(Rejection::Conflict(why)) => Err(Code::NotGranted.because(why)),
             Err(Rejection::Invalid(invalid)) => Err(Code::HandlerMissing.because(invalid)),
             Err(_) => Err(Code::PolicyChanged
                 .because("the policy changed after this request began; send it again")),

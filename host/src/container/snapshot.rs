@@ -55,7 +55,8 @@ impl Snapshot {
             .filter(|binding| !catalog.contains_key(&binding.handler))
             .collect::<Vec<_>>()
         {
-            catalog.insert(binding.handler.clone(), false);
+            // Where its binding does not say, the reading that shuts more.
+            catalog.insert(binding.handler.clone(), true);
         }
         let policy = Policy::new(settings.spec(gateway), &settings.overrides, &catalog)?.into();
         Ok(Self { settings, policy, condition: Condition::Open, version, policy_version: version })

@@ -17,7 +17,7 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use percent_encoding::percent_decode_str;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, UnixListener};
-use tokio::sync::Semaphore;
+
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
@@ -33,13 +33,12 @@ use crate::listen;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const HEAD_TIMEOUT: Duration = Duration::from_secs(120);
 const BODY_TIMEOUT: Duration = Duration::from_secs(300);
-/// So that strangers cannot take the descriptors that containers need.
-const REMOTE_CONNECTIONS: usize = 1024;
 
-/// Whoever can open the socket is an admin.
+/// Whoever can open the socket is an admin. It stays open during a drain, so that the requests which
+/// are still running can be locked down.
 pub async fn serve_local(api: Arc<Api>, listener: UnixListener) {
-    let mut work = api.gateway.drain.work();
-    while let Some((stream, _)) = work.unless_stopped(listen::next(|| listener.accept())).await {
+    loop {
+        let (stream, _) = listen::next(|| listener.accept()).await;
         tokio::spawn(serve(api.clone(), stream, true));
     }
 }
@@ -47,7 +46,7 @@ pub async fn serve_local(api: Arc<Api>, listener: UnixListener) {
 pub async fn serve_remote(api: Arc<Api>, listener: TcpListener, tls: Option<TlsAcceptor>) {
     listen::serve_tcp(
         listener,
-        Arc::new(Semaphore::new(REMOTE_CONNECTIONS)),
+        listen::places_for_strangers(),
         api.gateway.drain.work(),
         |stream, place| {
             let (api, tls) = (api.clone(), tls.clone());
@@ -80,7 +79,12 @@ async fn serve(
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT);
     let connection = builder.serve_connection(TokioIo::new(stream), service);
-    let _ = api.gateway.drain.work().serve(connection, http1::Connection::graceful_shutdown).await;
+    let _ = match is_local {
+        true => connection.await,
+        false => {
+            api.gateway.drain.work().serve(connection, http1::Connection::graceful_shutdown).await
+        }
+    };
 }
 
 async fn answer(api: Arc<Api>, request: Request<Incoming>, is_local: bool) -> Answer<Vec<u8>> {

@@ -136,8 +136,10 @@ impl Caller for Step {
                 .ok_or_else(|| self.not_granted("switchTo", format_args!("{handler:.100}")))?;
             let Operation { container, known_version, .. } = &*self.operation;
             let target = container.gateway.handlers.settled(target.clone());
-            known_version
-                .store(container.switch(known_version.load(Relaxed), target).await?, Relaxed);
+            known_version.store(
+                container.switch(self.name(), known_version.load(Relaxed), target).await?,
+                Relaxed,
+            );
             Ok(())
         };
         // In a task, so that a workload cannot stop a switch halfway by hanging up.

@@ -1,6 +1,7 @@
 //! Making, finding and erasing containers.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::sync::Arc;
 
 use outbound_policy::{Place, PolicySpec};
@@ -8,9 +9,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Gateway, Precondition, Rejection};
-use crate::container::{Adjustments, Container, Identity, Settings, Snapshot, check_id};
+use crate::container::{Adjustments, Condition, Container, Identity, Settings, Snapshot, check_id};
 use crate::handlers::check_bindings;
-use crate::secrets::{Secret, SecretSpec};
+use crate::secrets::{Secret, SecretSpec, Secrets};
 
 /// What a container is made with. For one that exists, what is left out stays as it is.
 #[derive(Clone, Default, Deserialize, Serialize, JsonSchema)]
@@ -22,10 +23,16 @@ pub struct Registration {
     pub secrets: BTreeMap<String, SecretSpec>,
     pub labels: Option<BTreeMap<String, String>>,
     #[serde(skip)]
+    pub run: Option<Run>,
+}
+
+/// What `outbound run` brings to a registration.
+#[derive(Clone)]
+pub struct Run {
     pub adjustments: Adjustments,
     /// The process with which a new container ends.
-    #[serde(skip)]
     pub launcher: Option<i32>,
+    pub arguments: Vec<OsString>,
 }
 
 impl Gateway {
@@ -51,8 +58,24 @@ impl Gateway {
         check_id(id).map_err(|why| Place::at("id").invalid(why))?;
         let _turn = self.registering.lock().await;
         if let Ok(container) = self.container(id) {
+            // A run that only attaches changes nothing, not even the etag.
+            if let Some(run) = registration.run.as_ref().filter(|_| registration.is_empty()) {
+                return run
+                    .check(&container.snapshot().settings, self)
+                    .map(|()| (container, false));
+            }
             let update = |old: &Snapshot, settings: &mut Settings| {
                 expected.check(Some(&container.etag(old)))?;
+                match &registration.run {
+                    // An orchestrator that registers a run's container has taken it over.
+                    None => settings.launcher = None,
+                    Some(_) if old.condition == Condition::Blocked => {
+                        return Err(Rejection::Conflict(format!(
+                            "{id} is blocked until its policy is set again"
+                        )));
+                    }
+                    Some(_) => {}
+                }
                 registration.apply(settings, self)
             };
             container.change(update).await?;
@@ -60,7 +83,10 @@ impl Gateway {
         }
         expected.check(None)?;
         let _handlers = self.handlers.stay().await;
-        let mut settings = Settings { launcher: registration.launcher, ..Settings::default() };
+        let mut settings = Settings {
+            launcher: registration.run.as_ref().and_then(|run| run.launcher),
+            ..Settings::default()
+        };
         registration.apply(&mut settings, self)?;
         let snapshot = Snapshot::new(settings, 1, &Settings::default(), self)?;
         // The host's own policy was checked when it started.
@@ -106,11 +132,28 @@ impl Gateway {
 }
 
 impl Registration {
+    fn is_empty(&self) -> bool {
+        self.policy.is_none()
+            && self.secrets.is_empty()
+            && self.labels.is_none()
+            && self.adjustments().is_none()
+    }
+
+    fn adjustments(&self) -> Option<&Adjustments> {
+        self.run
+            .as_ref()
+            .map(|run| &run.adjustments)
+            .filter(|adjustments| **adjustments != Adjustments::default())
+    }
+
     fn apply(self, settings: &mut Settings, gateway: &Gateway) -> Result<(), Rejection> {
-        settings.policy = self.policy.or(settings.policy.take());
-        if self.adjustments != Adjustments::default() {
-            self.adjustments
+        settings.policy = self.policy.clone().or(settings.policy.take());
+        if let Some(adjustments) = self.adjustments() {
+            adjustments
                 .apply(settings.policy.get_or_insert_with(|| gateway.default_policy.clone()));
+        }
+        if let Some(policy) = &mut settings.policy {
+            gateway.handlers.settle(policy);
         }
         for (name, spec) in self.secrets {
             let secret = Secret::new(&name, spec, &Place::at("secrets").key(&name))?;
@@ -119,6 +162,27 @@ impl Registration {
         if let Some(labels) = self.labels {
             settings.labels = labels;
         }
-        Ok(())
+        self.run.map_or(Ok(()), |run| run.check(settings, gateway))
+    }
+}
+
+impl Run {
+    /// Refuses a run that would not be confined as its command line says.
+    fn check(&self, settings: &Settings, gateway: &Gateway) -> Result<(), Rejection> {
+        let secrets = Secrets::new(settings.secrets.clone(), gateway.secrets.load_full(), "");
+        let why = if self
+            .arguments
+            .iter()
+            .any(|argument| secrets.conceal(argument.as_encoded_bytes()).is_none())
+        {
+            "an argument of the command holds a secret's value; take it out, or give the secret `placeholder = true`"
+        } else if self.adjustments.outbound.is_some() && settings.overrides.outbound.is_some() {
+            "--handler would not count, as the container has a runtime catch-all; use `outbound container set-handler`"
+        } else if self.adjustments.is_bound && settings.overrides.allowed_hosts.is_some() {
+            "--allow would not count, as the container has a runtime list; use `outbound container allow`"
+        } else {
+            return Ok(());
+        };
+        Err(Rejection::Conflict(why.to_owned()))
     }
 }

@@ -14,9 +14,9 @@ use super::Gateway;
 use crate::container::{Container, Snapshot};
 use crate::handlers::{Handler, Registry, Source, check_bindings, stock};
 use crate::log::{self, Level};
-use crate::secrets;
 use crate::store::{State, Stored};
 use crate::upstream::Upstream;
+use crate::{listen, secrets};
 
 #[derive(Default)]
 pub struct Options {
@@ -39,28 +39,41 @@ impl Gateway {
     pub async fn load(config: &Config, options: Options) -> Result<Arc<Self>, LoadError> {
         let upstream = Upstream::new(&config.upstream, options.own_addresses)?;
         let mut stored = options.state.as_ref().map(State::load).transpose()?.unwrap_or_default();
+        check_no_clash(config, &stored)?;
         let handlers = Registry::new(options.cache, config.limits, config.handlers.clone());
         if options.state.is_some() {
             restore_handlers(&handlers, &mut stored)?;
         }
-        // Containers that are running must not lose their host over one handler.
-        let rules = load_declared(&handlers, config, !stored.containers.is_empty()).await?;
+        // Containers that are running must not lose their host over one handler or secret.
+        let may_be_missing = !stored.containers.is_empty();
+        let rules = load_declared(&handlers, config, may_be_missing).await?;
         if options.state.is_none() {
             check_secrets_exist(config, &rules)?;
         }
         // Last, so that nobody unlocks a password manager only to be told of a typo.
-        stored.secrets.extend(secrets::load(&config.secrets)?);
+        for (name, source) in &config.secrets {
+            match secrets::load(name, source) {
+                Ok(secret) => drop(stored.secrets.insert(name.clone(), secret.into())),
+                Err(why) if may_be_missing => log::line(
+                    Level::Error,
+                    format_args!("requests that need the secret {name} will fail: {why}"),
+                ),
+                Err(why) => return Err(why.into()),
+            }
+        }
+        let mut default_policy = config.policy.clone();
+        handlers.settle(&mut default_policy);
 
-        let places = |limit: std::num::NonZeroU32| Arc::new(Semaphore::new(limit.get() as usize));
+        let places = |limit: usize| Arc::new(Semaphore::new(limit));
         let gateway = Arc::new(Self {
             handlers,
             upstream,
             limits: config.limits,
-            default_policy: config.policy.clone(),
+            default_policy,
             secrets: ArcSwap::from_pointee(stored.secrets),
             state: options.state,
-            instances: places(config.limits.host_instances),
-            places: places(config.limits.host_connections),
+            instances: places(config.limits.host_instances.get() as usize),
+            places: places(listen::affordable(config.limits.host_connections.get() as usize, 3)),
             drain: super::Drain::default(),
             containers: dashmap::DashMap::new(),
             tokens: ArcSwap::from_pointee(stored.tokens),
@@ -81,12 +94,24 @@ impl Gateway {
     }
 }
 
+/// What the file hid could not be deleted, and would come back when the file dropped the name.
+fn check_no_clash(config: &Config, stored: &Stored) -> Result<(), Invalid> {
+    let handlers = stored
+        .handlers
+        .iter()
+        .map(|handler| &handler.name)
+        .filter(|name| config.handlers.contains_key(*name));
+    let secrets = stored.secrets.keys().filter(|name| config.secrets.contains_key(*name));
+    let mut places = handlers
+        .map(|name| Place::at("handlers").key(name))
+        .chain(secrets.map(|name| Place::at("secrets").key(name)));
+    places.next().map_or(Ok(()), |place| Err(place.invalid("the state has one of this name, from the API; choose another, or start without this and delete that one")))
+}
+
 /// Also compiles every stock handler, so that no swap waits for that.
 fn restore_handlers(registry: &Registry, stored: &mut Stored) -> anyhow::Result<()> {
     stock::STOCK.iter().try_for_each(|stock| registry.prepare(stock.name).map(drop))?;
-    for handler in
-        stored.handlers.drain(..).filter(|handler| !registry.declared.contains_key(&handler.name))
-    {
+    for handler in stored.handlers.drain(..) {
         match registry.compile(&handler.wasm) {
             Ok(module) => drop(registry.register(
                 &handler.name,
@@ -109,27 +134,40 @@ async fn load_declared(
             .rules()
             .cloned()
             .collect();
-    let mut missing = Vec::new();
     for (name, declared) in &config.handlers {
         let place = Place::at("handlers").key(name);
         if stock::is_reserved(name) {
             return Err(place.invalid(stock::reserved(name)));
         }
         rules.extend(registry.switch_targets(&declared.grants, &place.key("grants"))?);
-        match load_file(registry, declared)
-            .await
-            .map_err(|why| format!("{}: {why}", declared.file.display()))
-        {
-            Ok(handler) => drop(registry.register(name, handler)),
+    }
+    for (name, declared) in &config.handlers {
+        let own: Vec<_> =
+            rules.iter().filter(|rule| rule.binding.handler == *name).cloned().collect();
+        let load = async {
+            let of_file = |why| {
+                Place::at("handlers")
+                    .key(name)
+                    .key("file")
+                    .invalid(format_args!("{}: {why}", declared.file.display()))
+            };
+            registry.register(name, load_file(registry, declared).await.map_err(of_file)?);
+            check_bindings(registry, &own).await
+        };
+        match load.await {
             Err(why) if may_be_missing => {
+                registry.remove(name);
                 report_missing(name, why);
-                missing.push(name);
             }
-            Err(why) => return Err(place.key("file").invalid(why)),
+            loaded => loaded?,
         }
     }
-    rules.retain(|rule| !missing.contains(&&rule.binding.handler));
-    check_bindings(registry, &rules).await.map(|()| rules)
+    let others: Vec<_> = rules
+        .iter()
+        .filter(|rule| !config.handlers.contains_key(&rule.binding.handler))
+        .cloned()
+        .collect();
+    check_bindings(registry, &others).await.map(|()| rules)
 }
 
 async fn load_file(registry: &Registry, declared: &HandlerConfig) -> Result<Handler, String> {

@@ -20,7 +20,7 @@ use outbound_policy::PolicySpec;
 use outbound_policy::config::Limits;
 use tokio::sync::{Mutex, Semaphore};
 
-pub use self::containers::Registration;
+pub use self::containers::{Registration, Run};
 pub use self::drain::{Drain, Work};
 pub use self::load::{LoadError, Options};
 pub use self::rejection::{Precondition, Rejection};

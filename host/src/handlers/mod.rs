@@ -9,7 +9,7 @@ use std::sync::{Arc, OnceLock};
 
 use dashmap::DashMap;
 use outbound_policy::config::{Grants, HandlerConfig, Limits};
-use outbound_policy::{Binding, Catalog, Invalid, PatternSet, Place, Rule};
+use outbound_policy::{Binding, Catalog, Invalid, PatternSet, Place, PolicySpec, Rule};
 use outbound_wasm::{Module, Pool, Runtime};
 use tokio::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 
@@ -138,6 +138,11 @@ impl Registry {
             exclusive: binding.exclusive.or_else(|| self.catalog().get(&binding.handler).copied()),
             ..binding
         }
+    }
+
+    /// Does the same for the catch-all of a policy.
+    pub fn settle(&self, policy: &mut PolicySpec) {
+        policy.outbound = policy.outbound.take().map(|binding| self.settled(binding));
     }
 
     /// The bindings of a `switchTo` grant, checked.

@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -13,17 +14,33 @@ use hyper_util::rt::TokioIo;
 use outbound_message::{Code, Problem, Response};
 use outbound_policy::Destination;
 use parking_lot::Mutex;
-use tokio::sync::OwnedSemaphorePermit;
+use tokio::net::TcpStream;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::{Inbound, Socket, exchange, http1_server, reply};
 use crate::container::{Container, RequestId};
 use crate::gateway::Gateway;
 
-/// A connection's place under the limit of the container that last used it.
-type Place = Mutex<Option<OwnedSemaphorePermit>>;
+/// How long a connection may go without showing a credential.
+const STRANGER_PATIENCE: Duration = Duration::from_secs(10);
 
-pub async fn serve_proxy(gateway: Arc<Gateway>, socket: Socket) {
-    let place = Arc::<Place>::default();
+/// What a connection counts against.
+enum Standing {
+    Stranger {
+        _place: OwnedSemaphorePermit,
+    },
+    /// The container that last used it, and the host.
+    Known {
+        own: OwnedSemaphorePermit,
+        _shared: OwnedSemaphorePermit,
+    },
+}
+
+type Place = Mutex<Standing>;
+
+/// `place` is one of those for strangers, and is given back at the first good credential.
+pub async fn serve_proxy(gateway: Arc<Gateway>, stream: TcpStream, place: OwnedSemaphorePermit) {
+    let place = Arc::new(Mutex::new(Standing::Stranger { _place: place }));
     let service = hyper::service::service_fn(|request| {
         let (gateway, place) = (gateway.clone(), place.clone());
         async move {
@@ -33,8 +50,19 @@ pub async fn serve_proxy(gateway: Arc<Gateway>, socket: Socket) {
             )
         }
     });
-    let connection = http1_server().serve_connection(TokioIo::new(socket), service).with_upgrades();
-    let _ = gateway.drain.work().serve(connection, UpgradeableConnection::graceful_shutdown).await;
+    let connection = http1_server()
+        .serve_connection(TokioIo::new(Socket::new(stream, place.clone())), service)
+        .with_upgrades();
+    let stays_a_stranger = async {
+        tokio::time::sleep(STRANGER_PATIENCE).await;
+        if matches!(*place.lock(), Standing::Known { .. }) {
+            std::future::pending().await
+        }
+    };
+    tokio::select! {
+        _ = gateway.drain.work().serve(connection, UpgradeableConnection::graceful_shutdown) => {}
+        () = stays_a_stranger => {}
+    }
 }
 
 /// Every request is authenticated, as a client may share one connection between credentials.
@@ -71,7 +99,6 @@ async fn answer(
     // Policy is asked about each request inside, so that a denial is one that the client can read.
     let upgrade = hyper::upgrade::on(&mut request);
     tokio::spawn(async move {
-        let _place = place;
         if let Some(parts) =
             upgrade.await.ok().and_then(|tunnel| tunnel.downcast::<TokioIo<Socket>>().ok())
         {
@@ -106,12 +133,18 @@ fn challenge() -> Problem {
 
 fn take_place(container: &Container, place: &Place) -> Result<(), Problem> {
     let mut place = place.lock();
-    if !place.as_ref().is_some_and(|held| Arc::ptr_eq(held.semaphore(), &container.places)) {
-        let full = |_| {
-            Code::Overloaded
-                .because("this container has too many open connections (limits.connections)")
+    if !matches!(&*place, Standing::Known { own, .. } if Arc::ptr_eq(own.semaphore(), &container.places))
+    {
+        let take = |places: &Arc<Semaphore>, limit: &str| {
+            places.clone().try_acquire_owned().map_err(|_| {
+                Code::Overloaded
+                    .because(format_args!("too many connections are open (limits.{limit})"))
+            })
         };
-        *place = Some(container.places.clone().try_acquire_owned().map_err(full)?);
+        *place = Standing::Known {
+            own: take(&container.places, "connections")?,
+            _shared: take(&container.gateway.places, "hostConnections")?,
+        };
     }
     Ok(())
 }

@@ -1,22 +1,16 @@
 //! Reads a secret's value from the environment, a file or a command.
 
-use std::collections::BTreeMap;
 use std::process::{Command, Stdio};
 
 use outbound_policy::config::{SecretConfig, SecretSource, decode_text};
 use outbound_policy::{Invalid, Place};
 
-use super::{Secret, SecretSet, SecretSpec};
+use super::{Secret, SecretSpec};
 
-/// Reads each secret of a configuration from its source.
-pub fn load(configs: &BTreeMap<String, SecretConfig>) -> Result<SecretSet, Invalid> {
-    let load = |(name, config): (&String, _)| {
-        let mut secret =
-            Secret::new(name, read_spec(name, config)?, &Place::at("secrets").key(name))?;
-        secret.is_configured = true;
-        Ok((name.clone(), secret.into()))
-    };
-    configs.iter().map(load).collect()
+/// Reads a secret of the configuration from its source.
+pub fn load(name: &str, config: &SecretConfig) -> Result<Secret, Invalid> {
+    let secret = Secret::new(name, read_spec(name, config)?, &Place::at("secrets").key(name))?;
+    Ok(Secret { is_configured: true, ..secret })
 }
 
 pub fn read_spec(name: &str, config: &SecretConfig) -> Result<SecretSpec, Invalid> {

@@ -9,8 +9,16 @@ use crate::lab::Lab;
 fn bad_input_gets_a_4xx_that_names_the_cause_and_changes_nothing() {
     let lab = Lab::new();
     let host = lab.serve();
-    let mut wire = host.register("box", json!({"policy": {"outbound": respond("kept")}}));
+    let mut wire = host.register(
+        "box",
+        json!({"policy": {"outbound": respond("kept"), "deniedHosts": ["*.b.test"]}}),
+    );
     let before = host.get("/containers/box");
+    let deep = format!(
+        r#"{{"handler": "noHttp", "params": {{"a": {}{}}}}}"#,
+        "[".repeat(120),
+        "]".repeat(120)
+    );
     let oversized = format!("[{}\"a.test\"]", "\"a.test\",".repeat(500_000));
     for (line, body, outcome, words) in [
         (
@@ -74,6 +82,19 @@ fn bad_input_gets_a_4xx_that_names_the_cause_and_changes_nothing() {
             "400 invalid",
             "no list to remove from",
         ),
+        (
+            "PATCH /containers/box/denied-hosts",
+            r#"{"remove": ["x.b.test"]}"#,
+            "400 invalid",
+            r#""*.b.test" covers it"#,
+        ),
+        (
+            "PATCH /containers/box/denied-hosts",
+            r#"{"add": ["c.test"], "remove": ["C.test"]}"#,
+            "400 invalid",
+            "also in `add`",
+        ),
+        ("PUT /containers/box/outbound-handler", &deep, "400 invalid", "nest more than 32 deep"),
         ("PUT /containers/box/allowed-hosts", &oversized, "413 too-large", "4 MiB"),
         (
             "PUT /containers/box/guards",

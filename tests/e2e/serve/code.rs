@@ -156,3 +156,54 @@ fn the_example_allows_a_registry_and_locks_its_own_container_down_for_good() {
     assert_eq!(outcomes, ["403 no-http", "403 no-http", "200"]);
     assert_eq!((registry.seen().len(), elsewhere.connections()), (4, 0));
 }
+
+#[test]
+fn a_binding_stays_exclusive_whatever_becomes_of_its_handler() {
+    let lab = Lab::with_probe();
+    let origin = lab.origin("a.test");
+    let policy = |handler| json!({"policy": {"outbound": {"handler": handler, "params": {"do": "deny"}}, "outboundByHost": {"a.test": {"handler": "readOnly"}}}});
+    let (host, [wasm, _]) = (
+        lab.configure("handlers.filed = { file = 'probe.wasm', exclusive = true }").serve(),
+        versions(&lab),
+    );
+    host.send("PUT /handlers/uploaded?exclusive=true", "", &wasm);
+    for handler in ["filed", "uploaded"] {
+        assert_eq!(
+            host.register(handler, policy(handler)).get("http://a.test/").outcome(),
+            "403 probed"
+        );
+    }
+    host.send("PUT /handlers/uploaded?exclusive=false", "", &wasm);
+    drop(host);
+    let host = lab.configure("").serve();
+    assert_eq!(
+        ["filed", "uploaded"].map(|id| host.connect_as(id).get("http://a.test/").outcome()),
+        ["502 handler-missing", "403 probed"]
+    );
+    assert_eq!(origin.connections(), 0);
+    assert_eq!(host.register("later", policy("uploaded")).get("http://a.test/").status, 200);
+}
+
+#[test]
+fn a_guard_cannot_switch_its_way_out_of_a_lockdown() {
+    let lab = Lab::with_probe();
+    let origin = lab.origin("a.test");
+    let host = lab.configure("handlers.probe = { file = 'probe.wasm', grants.switchTo = [{ handler = 'readOnly' }] }").serve();
+    let mut wire = host.register("box", json!({"policy": {"guards": [{"handler": "probe"}]}}));
+    for (exclusive, switch, next) in
+        [(true, "403 not-granted", "403 no-http"), (false, "403 no-http", "200")]
+    {
+        assert_eq!(origin.connections(), 0);
+        host.call(
+            "PUT /containers/box/outbound-handler",
+            json!({"handler": "noHttp", "exclusive": exclusive}),
+        );
+        assert_eq!(
+            wire.exchange("GET http://a.test/", "x-do: switch\r\nx-arg: readOnly\r\n", b"")
+                .unwrap()
+                .outcome(),
+            switch
+        );
+        assert_eq!(wire.get("http://a.test/").outcome(), next);
+    }
+}

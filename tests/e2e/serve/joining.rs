@@ -96,3 +96,38 @@ fn without_a_host_the_run_is_private_and_says_so() {
     assert_eq!(run.ask("status https://a.test/"), "403 host-not-allowed");
     run.finish().tells("no host is serving state");
 }
+
+#[test]
+fn a_run_changes_a_registered_container_only_as_its_flags_say_and_only_if_it_starts() {
+    let lab = Lab::new();
+    let host = lab.serve();
+    host.call(
+        "PUT /containers/box",
+        json!({"secrets": {"A": {"value": "the-real-value", "hosts": ["a.test"]}}}),
+    );
+    host.call("PUT /containers/box/outbound-handler", respond(""));
+    host.call("PUT /containers/box/allowed-hosts", json!(["a.test"]));
+    let before = host.get("/containers/box");
+    lab.export("TOKEN", "another-value");
+    for (flags, words) in [
+        ("--secret TOKEN@b.test echo the-real-value", "holds a secret's value"),
+        ("--handler noHttp echo started", "--handler would not count"),
+        ("--allow b.test echo started", "--allow would not count"),
+        ("curl -so /dev/null https://b.test/", "run outbound container allow box b.test"),
+    ] {
+        lab.shell(&format!("outbound run --state-dir state --id box {flags}"))
+            .prints(&[])
+            .tells(words);
+    }
+    assert_eq!(host.get("/containers/box"), before);
+}
+
+#[test]
+fn an_orchestrator_that_registers_a_runs_container_keeps_it() {
+    let lab = Lab::new();
+    let host = lab.serve();
+    let run = lab.join("box", &[]);
+    host.call("PUT /containers/box", Value::Null);
+    run.finish();
+    assert_eq!(host.get("/containers/box")["attached"], false);
+}

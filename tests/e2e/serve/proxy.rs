@@ -123,3 +123,18 @@ fn connections_count_against_their_own_container() {
     drop(first);
     crate::lab::eventually(|| second.get("http://a.test/").status == 200, || "a free place".into());
 }
+
+#[test]
+fn strangers_take_no_place_of_a_containers_and_are_not_waited_for() {
+    let lab = Lab::new();
+    let host =
+        lab.configure("limits.hostConnections = 2\npolicy.outbound.handler = 'respond'").serve();
+    let strangers = [(); 8].map(|()| connect(host.proxy, String::new()));
+    let mut known = host.register("box", Value::Null);
+    assert_eq!(known.get("http://a.test/").status, 200);
+    assert_eq!(lab.join("box", &[]).ask("status http://a.test/"), "200");
+    for mut stranger in strangers {
+        assert_eq!(stranger.line().unwrap_err().kind(), std::io::ErrorKind::UnexpectedEof);
+    }
+    assert_eq!(known.get("http://a.test/").status, 200);
+}

@@ -7,6 +7,7 @@ use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use super::{open_policy, respond};
+use crate::lab::host::Host;
 use crate::lab::origin::Gate;
 use crate::lab::{BOTH, Lab, Running, eventually, hand_over};
 
@@ -144,6 +145,7 @@ fn sigterm_lets_a_running_request_finish_and_takes_no_new_one() {
         || std::net::TcpStream::connect(host.proxy).is_err(),
         || "the proxy to close".into(),
     );
+    assert_eq!(host.get("/health")["status"], "ok");
     gate.open();
     run.wait_for("released");
     let output = host.process.finish();
@@ -272,8 +274,49 @@ fn a_change_that_cannot_be_stored_blocks_its_container_until_one_can() {
     assert_eq!(neighbour.get("http://a.test/").status, 200);
 
     lab.shell("rm state/filler");
+    // Only a change that is meant for it opens it again.
+    assert_eq!(lab.join("box", &[]).ask("status http://a.test/"), "503 state-unwritable");
+    lab.shell("outbound run --state-dir state --id box --allow a.test true")
+        .tells("box is blocked");
+    assert_eq!(host.get("/containers/box")["blocked"], true);
     host.call("PUT /containers/box/outbound-handler", json!({"handler": "readOnly"}));
     assert_eq!(wire.get("http://a.test/").status, 200);
     assert_eq!(host.try_call("GET /containers/new", Value::Null).status, 404);
     umount2(&state, nix::mount::MntFlags::MNT_DETACH).unwrap();
+}
+
+#[test]
+fn a_host_that_has_containers_starts_without_a_handler_or_a_secret_that_has_broken() {
+    let lab = Lab::with_probe();
+    lab.add_guest("audit");
+    let origin = lab.origin("a.test");
+    lab.write("token", "value");
+    lab.configure(
+        "handlers.probe.file = 'probe.wasm'
+        secrets.TOKEN = { fromFile = 'token', hosts = ['a.test'] }
+        policy.outbound = { handler = 'injectSecret', params.secret = 'TOKEN' }
+        policy.outboundByHost.'b.test' = { handler = 'probe', params.do = 'count' }",
+    );
+    let outcomes = |host: Host| {
+        ["https://a.test/", "https://b.test/"]
+            .map(|url| host.register("box", Value::Null).get(url).outcome())
+    };
+    assert_eq!(outcomes(lab.serve()), ["200"; 2]);
+    lab.shell("rm token; cp audit.wasm probe.wasm");
+    assert_eq!(
+        (outcomes(lab.serve()), origin.seen().len()),
+        (["502 secret-unavailable", "502 handler-missing"].map(String::from), 1)
+    );
+    lab.shell("rm -r state");
+    Running::start(&mut lab.serve_command()).finish().tells("probe refuses these params");
+}
+
+#[test]
+fn the_file_cannot_hide_a_secret_of_the_state() {
+    let lab = Lab::new();
+    lab.serve().call("PUT /secrets/A", json!({"value": "v", "hosts": ["a.test"]}));
+    lab.configure("secrets.A = { fromEnv = 'PATH', hosts = ['a.test'] }");
+    Running::start(&mut lab.serve_command())
+        .finish()
+        .tells("secrets.A: the state has one of this name");
 }

@@ -60,6 +60,7 @@ class ContainerSummary(TypedDict):
     labels: dict[str, str]
     createdAt: str
     attached: bool
+    blocked: bool
     etag: str
 
 

@@ -44,8 +44,10 @@ pub enum SecretSource<'a> {
 impl SecretConfig {
     pub fn source(&self, place: &Place) -> Result<SecretSource<'_>, Invalid> {
         match (&self.from_env, &self.from_file, self.from_command.as_deref()) {
-            (Some(variable), None, None) if variable.is_empty() => Err(place.key("fromEnv").invalid("name the variable that holds the value")),
-(Some(variable), None, None) => Ok(SecretSource::Env(variable)),
+            (Some(variable), None, None) if variable.is_empty() => {
+                Err(place.key("fromEnv").invalid("name the variable that holds the value"))
+            }
+            (Some(variable), None, None) => Ok(SecretSource::Env(variable)),
             (None, Some(file), None) => Ok(SecretSource::File(file)),
             (None, None, Some([program, arguments @ ..])) => {
                 Ok(SecretSource::Command(program, arguments))

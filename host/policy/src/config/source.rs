@@ -79,7 +79,9 @@ impl Source {
         let line = line.and_then(|line| self.text.lines().nth(line)).unwrap_or_default();
         let mend = if line.contains(['“', '”', '‘', '’']) {
             "; use straight quotes"
-        } else if line.starts_with("```") { "; remove the code fence" } else if line.contains(|c: char| c.is_whitespace() && !c.is_ascii()) {
+        } else if line.starts_with("```") {
+            "; remove the code fence"
+        } else if line.contains(|c: char| c.is_whitespace() && !c.is_ascii()) {
             "; the line has a space that is not an ordinary one, so type it again"
         } else {
             ""

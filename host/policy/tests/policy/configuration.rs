@@ -72,8 +72,8 @@ fn a_mistake_names_the_file_the_place_and_the_mend() {
             "use straight quotes",
         ),
         ("```toml\n[policy]", "1:8: this is not valid TOML", "remove the code fence"),
-("[secrets.T]\nfromEnv = ''\nhosts = []", "2:11: secrets.T.fromEnv:", "name the variable"),
-("[limits]\nhandlerCpuMs = 0", "2:16: limits.handlerCpuMs:", "above zero"),
+        ("[secrets.T]\nfromEnv = ''\nhosts = []", "2:11: secrets.T.fromEnv:", "name the variable"),
+        ("[limits]\nhandlerCpuMs = 0", "2:16: limits.handlerCpuMs:", "above zero"),
         (
             "[upstream]\nallowPrivate = ['db.test']",
             "2:17: upstream.allowPrivate[0]:",

@@ -170,6 +170,7 @@ fn describe(container: Value) -> Output {
         ("ID", "/id"),
         ("Created", "/createdAt"),
         ("Attached", "/attached"),
+        ("Blocked", "/blocked"),
         ("Labels", "/labels"),
         ("Proxy URL", "/proxyUrl"),
         ("Environment", "/env"),

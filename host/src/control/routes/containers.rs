@@ -7,7 +7,7 @@ use time::OffsetDateTime;
 
 use super::policy::Rules;
 use super::secrets::SecretDescription;
-use crate::container::{Container, Snapshot};
+use crate::container::{Condition, Container, Snapshot};
 use crate::control::call::{Answer, Call, Json, Page, Reply};
 use crate::control::error::ApiError;
 use crate::control::route::{Access, Route};
@@ -46,6 +46,8 @@ struct ContainerSummary {
     created_at: OffsetDateTime,
     /// Whether a launcher holds a network namespace for it.
     attached: bool,
+    /// Whether all its requests are denied, as a change to it could not be stored.
+    blocked: bool,
     etag: String,
 }
 
@@ -110,6 +112,7 @@ fn summarise(container: &Container, snapshot: &Snapshot) -> ContainerSummary {
         labels: snapshot.settings.labels.clone(),
         created_at: container.identity.created_at,
         attached: container.attachments.load(SeqCst) > 0,
+        blocked: snapshot.condition == Condition::Blocked,
         etag: container.etag(snapshot),
     }
 }

@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use outbound_policy::{Binding, Invalid, Overrides, Pattern, PatternSet, Policy, Role, Tier};
+use outbound_policy::{
+    Binding, Destination, Invalid, Overrides, Pattern, PatternSet, Place, Policy, Role, Tier,
+};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -72,7 +74,7 @@ pub fn routes() -> Vec<Route> {
                         let why = "there is no list to remove from, so this would shut nothing; add the host to denied-hosts, or set a list";
                         return Err(Tier::Runtime.place().key("allowedHosts").invalid(why));
                     }
-                    overrides.allowed_hosts = Some(edit.apply(policy.allowed_hosts()));
+                    overrides.allowed_hosts = Some(edit.apply(policy.allowed_hosts())?);
                     Ok(())
                 })
             },
@@ -97,7 +99,7 @@ pub fn routes() -> Vec<Route> {
             "Adds to and removes from deniedHosts",
             |call, Json(edit): Json<ListEdit>| {
                 change(call, move |policy, overrides| {
-                    overrides.denied_hosts = Some(edit.apply(Some(policy.denied_hosts())));
+                    overrides.denied_hosts = Some(edit.apply(Some(policy.denied_hosts()))?);
                     Ok(())
                 })
             },
@@ -177,11 +179,32 @@ impl Rules {
 }
 
 impl ListEdit {
-    fn apply(&self, list: Option<&PatternSet>) -> Vec<Pattern> {
-        let mut left_out: HashSet<_> = self.remove.iter().cloned().collect();
-        let all =
-            list.map(PatternSet::patterns).into_iter().flatten().chain(self.add.iter().cloned());
-        all.filter(|pattern| left_out.insert(pattern.clone())).collect()
+    /// Refuses a removal that would seem to succeed and change nothing for its host.
+    fn apply(&self, list: Option<&PatternSet>) -> Result<Vec<Pattern>, Invalid> {
+        let listed = list.map(PatternSet::patterns).unwrap_or_default();
+        let (present, added): (HashSet<_>, HashSet<_>) =
+            (listed.iter().collect(), self.add.iter().collect());
+        for (index, pattern) in self.remove.iter().enumerate() {
+            let place = Place::at("remove").index(index);
+            if added.contains(pattern) {
+                return Err(
+                    place.invalid(format_args!("\"{pattern}\" is also in `add`; keep one of them"))
+                );
+            }
+            let host = Destination::parse(&pattern.to_string(), 443)
+                .ok()
+                .filter(|_| !present.contains(pattern));
+            if let Some((wider, ())) = host.and_then(|host| list?.get(&host)) {
+                return Err(place.invalid(format_args!("\"{pattern}\" is not in the list itself, and \"{wider}\" covers it; remove that, or use the other list")));
+            }
+        }
+        let mut left_out: HashSet<_> = self.remove.iter().collect();
+        Ok(listed
+            .iter()
+            .chain(&self.add)
+            .filter(|pattern| left_out.insert(pattern))
+            .cloned()
+            .collect())
     }
 }
 
