@@ -45,6 +45,16 @@ pub fn target_directory() -> PathBuf {
 }
 
 fn enter() -> io::Result<()> {
+    // A runner may start the suite with signals ignored, which every command would inherit.
+    for signal in
+        [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU]
+    {
+        // SAFETY: the default action needs no handler.
+        unsafe { libc::signal(signal, libc::SIG_DFL) };
+    }
+    nix::sys::signal::SigSet::empty().thread_set_mask()?;
+    nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(0o022));
+
     let (uid, gid) = (geteuid(), getegid());
     if !uid.is_root() {
         unshare(CloneFlags::CLONE_NEWUSER)?;
