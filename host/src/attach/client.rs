@@ -117,7 +117,6 @@ fn offer(channel: &Channel, ask: &Ask, listeners: &Listeners) -> io::Result<Opti
 fn reattach(path: &Path, ask: &Ask, listeners: &Listeners) -> Channel {
     let mut has_told = false;
     let why = loop {
-        listeners.refuse_for(RETRY);
         match UnixStream::connect(path)
             .map(Channel::new)
             .and_then(|channel| Ok((offer(&channel, ask, listeners)?, channel)))
@@ -133,9 +132,13 @@ fn reattach(path: &Path, ask: &Ask, listeners: &Listeners) -> Channel {
                 "the host has gone; the command has no network until it is back",
             ),
         }
+        // Only once the host has been looked for, so that nothing is refused after it is back.
+        listeners.refuse_waiting();
+        std::thread::sleep(RETRY);
     };
     log::line(Level::Warn, format_args!("{why}, so the command has no network"));
     loop {
-        listeners.refuse_for(RETRY);
+        listeners.refuse_waiting();
+        std::thread::sleep(RETRY);
     }
 }

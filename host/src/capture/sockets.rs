@@ -44,10 +44,9 @@ impl Listeners {
         Ok(Self(sockets))
     }
 
-    /// Resets the connections that arrive during `time`. Queries wait, as answering one late is
+    /// Resets the connections that wait to be accepted. Queries stay, as answering one late is
     /// harmless, and lets a client ride out a short restart.
-    pub fn refuse_for(&self, time: Duration) {
-        std::thread::sleep(time);
+    pub fn refuse_waiting(&self) {
         for listener in self.0.iter().map(SockRef::from) {
             // A datagram socket fails this at once, and none of them blocks.
             for (connection, _) in
