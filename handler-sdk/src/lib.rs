@@ -39,7 +39,7 @@ mod patterns;
 pub use bindings::outbound::handler::http::{Error, Prefix};
 pub use body::{Body, Writer};
 pub use context::Context;
-pub use message::{Denial, Headers, PendingResponse, Request, Response};
+pub use message::{Denial, Headers, PendingResponse, Request, Response, SigV4};
 pub use patterns::PatternSet;
 
 /// The bindings that `wit/handler.wit` generates.

@@ -149,6 +149,18 @@ impl Request {
         secrets::inject_query(&self.0, secret, key)
     }
 
+    /// Like [`inject_header`](Self::inject_header), as an AWS signature.
+    pub fn inject_sigv4(&mut self, secret: &str, scope: &SigV4) -> Result<()> {
+        let SigV4 { access_key_id, region, service } = scope;
+        secrets::inject_sigv4(
+            &self.0,
+            secret,
+            access_key_id.as_deref(),
+            region.as_deref(),
+            service.as_deref(),
+        )
+    }
+
     /// Sends the request on and waits for the response. One request can be forwarded in each call.
     pub fn forward(self) -> Result<Response> {
         http::forward(self.0).map(Response)
@@ -246,4 +258,17 @@ impl Denial {
     pub fn with_header(self, name: &str, value: impl AsRef<[u8]>) -> Result<Self> {
         self.0.set_header(name, value.as_ref()).map(|()| self)
     }
+}
+
+/// What an AWS signature names. What is left out is taken from the secret, or from the signature
+/// that the client made with a key of no worth.
+#[derive(Clone, Debug, Default, serde::Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct SigV4 {
+    /// A secret in a credential process's JSON brings its own.
+    pub access_key_id: Option<String>,
+    /// Such as `us-east-1`.
+    pub region: Option<String>,
+    /// Such as `s3`.
+    pub service: Option<String>,
 }

@@ -2,7 +2,7 @@
 
 /// The methods of `AsyncWrite`, each passed to the stream that the closure picks out.
 macro_rules! pass_writes_to {
-    (|$this:ident| $inner:expr) => {
+    (|$this:ident| $inner:expr $(, at_shutdown: $note:expr)?) => {
         fn poll_write(
             self: Pin<&mut Self>,
             cx: &mut Context<'_>,
@@ -33,6 +33,7 @@ macro_rules! pass_writes_to {
 
         fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
             let $this = self.get_mut();
+            $($note;)?
             Pin::new($inner).poll_shutdown(cx)
         }
     };

@@ -1,6 +1,6 @@
 //! `injectSecret`: has the host put a secret into the request, and forwards it.
 
-use outbound_sdk::{Action, Context, Handler, Request, Result};
+use outbound_sdk::{Action, Context, Handler, Request, Result, SigV4};
 
 #[derive(serde::Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
@@ -10,14 +10,16 @@ struct InjectSecret {
     prefix: Option<String>,
     basic_user: Option<String>,
     query: Option<String>,
+    sigv4: Option<SigV4>,
 }
 
 impl Handler for InjectSecret {
     fn handle(&self, mut request: Request, _: &Context) -> Result<Action> {
-        match (&self.basic_user, &self.query) {
-            (Some(user), _) => request.inject_basic(&self.secret, user)?,
-            (_, Some(key)) => request.inject_query(&self.secret, key)?,
-            (None, None) => request.inject_header(&self.secret, self.header(), self.prefix())?,
+        match (&self.basic_user, &self.query, &self.sigv4) {
+            (Some(user), ..) => request.inject_basic(&self.secret, user)?,
+            (_, Some(key), _) => request.inject_query(&self.secret, key)?,
+            (.., Some(scope)) => request.inject_sigv4(&self.secret, scope)?,
+            _ => request.inject_header(&self.secret, self.header(), self.prefix())?,
         }
         Ok(Action::Forward(request))
     }
@@ -27,9 +29,10 @@ impl Handler for InjectSecret {
             self.header.is_some() || self.prefix.is_some(),
             self.basic_user.is_some(),
             self.query.is_some(),
+            self.sigv4.is_some(),
         ];
         if ways.iter().filter(|&&given| given).count() > 1 {
-            return Err("choose one way to send the secret: `header` and `prefix`, or `basicUser`, or `query`".into());
+            return Err("choose one way to send the secret: `header` and `prefix`, or `basicUser`, or `query`, or `sigv4`".into());
         }
         if self.basic_user.as_ref().is_some_and(|user| user.contains(':')) {
             return Err(
@@ -39,6 +42,16 @@ impl Handler for InjectSecret {
         }
         if self.query.as_ref().is_some_and(String::is_empty) {
             return Err("query: name the key that carries the secret".into());
+        }
+        let mut parts = self
+            .sigv4
+            .iter()
+            .flat_map(|scope| [&scope.access_key_id, &scope.region, &scope.service])
+            .flatten();
+        if let Some(part) = parts.find(|part| part.is_empty() || part.contains([' ', '/', ','])) {
+            return Err(format!(
+                "sigv4: {part:?} is not one word; write a region like \"us-east-1\" and a service like \"s3\""
+            ));
         }
         // The host knows which headers can be set.
         let trial = Request::new("GET", "http://check.invalid/").and_then(|mut request| {

@@ -10,6 +10,20 @@ use http_body_util::BodyExt;
 
 use crate::Decoder;
 
+/// The methods of `http_body::Body` that tell of its size, each passed to the body in a field.
+#[macro_export]
+macro_rules! pass_size_to {
+    ($field:ident) => {
+        fn is_end_stream(&self) -> bool {
+            http_body::Body::is_end_stream(&self.$field)
+        }
+
+        fn size_hint(&self) -> http_body::SizeHint {
+            http_body::Body::size_hint(&self.$field)
+        }
+    };
+}
+
 pub type BodyError = Box<dyn std::error::Error + Send + Sync>;
 
 /// The body of a request or a response. Once it has failed it keeps failing, so that a body which
@@ -91,6 +105,11 @@ impl Body {
         Ok(Prefix { bytes, complete })
     }
 
+    /// Puts frames that were read back at the start.
+    pub fn unread(&mut self, frames: impl IntoIterator<Item = Frame<Bytes>>) {
+        self.ready = frames.into_iter().chain(self.ready.drain(..)).collect();
+    }
+
     /// The bytes that are in memory.
     pub fn buffered(&self) -> usize {
         self.ready.iter().filter_map(Frame::data_ref).map(Bytes::len).sum()
@@ -167,13 +186,7 @@ impl HttpBody for Holding {
         Pin::new(&mut self.body).poll_frame(cx)
     }
 
-    fn is_end_stream(&self) -> bool {
-        self.body.is_end_stream()
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        self.body.size_hint()
-    }
+    pass_size_to!(body);
 }
 
 #[cfg(test)]

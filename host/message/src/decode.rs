@@ -4,15 +4,28 @@ use std::io;
 
 use bytes::{Buf, Bytes};
 use compression_codecs::core::util::{PartialBuffer, WriteBuffer};
-use compression_codecs::{BrotliDecoder, DecodeV2, GzipDecoder, ZlibDecoder, ZstdDecoder};
+use compression_codecs::{
+    BrotliDecoder, DecodeV2, DeflateDecoder, GzipDecoder, ZlibDecoder, ZstdDecoder,
+};
 use http::HeaderValue;
 
 /// The most that one [`Decoder::pull`] yields, however well the input was compressed.
 const CHUNK: usize = 32 * 1024;
 
+/// A content coding that the host can undo.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Coding {
+    Gzip,
+    Deflate,
+    Brotli,
+    Zstd,
+}
+
 /// Takes encoded chunks and yields decoded ones. The default passes bytes through.
 #[derive(Default)]
 pub struct Decoder {
+    coding: Option<Coding>,
+    /// Made at the first byte.
     codec: Option<Box<dyn DecodeV2 + Send>>,
     input: Bytes,
     state: State,
@@ -27,32 +40,70 @@ enum State {
     Between,
 }
 
+impl Coding {
+    /// What the values of `content-encoding` name. None if the body is as it is.
+    pub fn of<'a>(values: impl IntoIterator<Item = &'a HeaderValue>) -> io::Result<Option<Self>> {
+        /// What servers and stored objects say by mistake, and clients ignore.
+        const NO_CODING: [&str; 6] = ["", "identity", "none", "binary", "utf-8", "aws-chunked"];
+        let mut names = values
+            .into_iter()
+            .flat_map(|value| value.as_bytes().split(|&byte| byte == b','))
+            .map(<[u8]>::trim_ascii)
+            .filter(|name| {
+                !NO_CODING.iter().any(|none| name.eq_ignore_ascii_case(none.as_bytes()))
+            });
+        match (names.next(), names.next()) {
+            (None, _) => Ok(None),
+            (Some(_), Some(_)) => {
+                Err(io::Error::other("one encoding inside another is not supported"))
+            }
+            (Some(name), None) => Self::named(name).map(Some).ok_or_else(|| {
+                io::Error::other(format!(
+                    "the encoding \"{}\" is not supported",
+                    name.escape_ascii()
+                ))
+            }),
+        }
+    }
+
+    pub fn named(name: &[u8]) -> Option<Self> {
+        match &*name.to_ascii_lowercase() {
+            b"gzip" | b"x-gzip" => Some(Self::Gzip),
+            b"deflate" => Some(Self::Deflate),
+            b"br" => Some(Self::Brotli),
+            b"zstd" => Some(Self::Zstd),
+            _ => None,
+        }
+    }
+
+    pub fn decoder(self) -> Decoder {
+        Decoder { coding: Some(self), ..Decoder::default() }
+    }
+
+    fn codec(self, first_byte: u8) -> Box<dyn DecodeV2 + Send> {
+        match self {
+            Self::Gzip => Box::new(GzipDecoder::new()),
+            // Some servers leave zlib's header out, and clients have learnt to take both.
+            Self::Deflate if first_byte & 0x8f == 0x08 => Box::new(ZlibDecoder::new()),
+            Self::Deflate => Box::new(DeflateDecoder::new()),
+            Self::Brotli => Box::new(BrotliDecoder::new()),
+            Self::Zstd => Box::new(ZstdDecoder::new()),
+        }
+    }
+}
+
 impl Decoder {
     /// A decoder for the values of `content-encoding`.
     pub fn new<'a>(values: impl IntoIterator<Item = &'a HeaderValue>) -> io::Result<Self> {
-        let names =
-            values.into_iter().flat_map(|value| value.as_bytes().split(|&byte| byte == b','));
-        let names = names.map(|name| name.trim_ascii().to_ascii_lowercase());
-        let names: Vec<_> = names.filter(|name| !name.is_empty() && name != b"identity").collect();
-        let codec: Box<dyn DecodeV2 + Send> = match &*names.join(&b',') {
-            b"" => return Ok(Self::default()),
-            b"gzip" | b"x-gzip" => Box::new(GzipDecoder::new()),
-            b"deflate" => Box::new(ZlibDecoder::new()),
-            b"br" => Box::new(BrotliDecoder::new()),
-            b"zstd" => Box::new(ZstdDecoder::new()),
-            other => {
-                return Err(io::Error::other(format!(
-                    "the encoding \"{}\" is not supported",
-                    other.escape_ascii()
-                )));
-            }
-        };
-        Ok(Self { codec: Some(codec), ..Self::default() })
+        Ok(Coding::of(values)?.map(Coding::decoder).unwrap_or_default())
     }
 
     /// Hands over the next encoded chunk, once [`pull`](Self::pull) has yielded none.
     pub fn push(&mut self, chunk: Bytes) {
         debug_assert!(self.input.is_empty());
+        if self.codec.is_none() {
+            self.codec = self.coding.zip(chunk.first()).map(|(coding, &first)| coding.codec(first));
+        }
         self.input = chunk;
     }
 
@@ -102,29 +153,14 @@ impl Decoder {
 
 #[cfg(test)]
 mod tests {
-    use compression_codecs::core::Level;
-    use compression_codecs::{BrotliEncoder, EncodeV2, GzipEncoder, ZlibEncoder, ZstdEncoder};
-
     use super::*;
+    use crate::Encoder;
 
     fn encode(name: &str, plain: &[u8]) -> Vec<u8> {
-        let mut encoder: Box<dyn EncodeV2> = match name {
-            "gzip" => Box::new(GzipEncoder::new(Level::Fastest.into())),
-            "deflate" => Box::new(ZlibEncoder::new(Level::Fastest.into())),
-            "br" => Box::new(BrotliEncoder::new(
-                compression_codecs::brotli::params::EncoderParams::default()
-                    .quality(Level::Fastest),
-            )),
-            _ => Box::new(ZstdEncoder::new(1)),
-        };
-        let mut encoded = vec![0; plain.len() + 1024];
-        let (mut input, mut output) =
-            (PartialBuffer::new(plain), WriteBuffer::new_initialized(&mut encoded));
-        while !input.unwritten().is_empty() {
-            encoder.encode(&mut input, &mut output).unwrap();
-        }
-        while !encoder.finish(&mut output).unwrap() {}
-        output.written().to_vec()
+        let mut encoder = Encoder::new(Coding::named(name.as_bytes()).unwrap());
+        encoder.write(plain).unwrap();
+        encoder.finish().unwrap();
+        encoder.take().into()
     }
 
     fn decode(name: &'static str, encoded: &[u8], piece: usize) -> io::Result<Vec<u8>> {
@@ -162,6 +198,13 @@ mod tests {
                 assert!(decode(name, &encoded[..length], 5).is_err(), "{name} cut at {length}");
             }
         }
+    }
+
+    #[test]
+    fn deflate_is_read_without_its_header_too() {
+        let encoded = encode("deflate", b"a short text, a short text");
+        let bare = &encoded[2..encoded.len() - 4];
+        assert_eq!(decode("deflate", bare, 1).unwrap(), b"a short text, a short text");
     }
 
     #[test]

@@ -1,7 +1,10 @@
 //! The headers that frame a message on one connection. Each hop is framed anew, so nothing
 //! ambiguous is ever passed on.
 
-use http::header::{CONNECTION, CONTENT_LENGTH, HOST, TE, TRANSFER_ENCODING, UPGRADE};
+use http::header::{
+    AUTHORIZATION, CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, HOST, PROXY_AUTHORIZATION, TE,
+    TRAILER, TRANSFER_ENCODING, UPGRADE,
+};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use http_body::Body as _;
 
@@ -47,6 +50,32 @@ pub fn strip_connection_headers(headers: &mut HeaderMap) -> Result<(), &'static 
     Ok(())
 }
 
+/// Removes the trailers that a peer might take for headers of framing, routing or credentials. No
+/// handler has seen them.
+pub fn strip_trailers(trailers: &mut HeaderMap) {
+    let is_barred = |name: &&HeaderName| {
+        is_connection_header(name)
+            || [AUTHORIZATION, CONTENT_LENGTH, HOST, PROXY_AUTHORIZATION, TE, TRAILER]
+                .contains(name)
+    };
+    while let Some(name) = trailers.keys().find(is_barred).cloned() {
+        trailers.remove(name);
+    }
+}
+
+/// Whether the body is made of gRPC's messages, and its end is told in trailers.
+pub fn is_grpc(headers: &HeaderMap) -> bool {
+    let rest = headers
+        .get(CONTENT_TYPE)
+        .and_then(|value| value.as_bytes().strip_prefix(b"application/grpc"));
+    rest.is_some_and(|rest| matches!(rest.first(), None | Some(b'+' | b';')))
+}
+
+/// The length that the message states.
+pub fn stated_length(headers: &HeaderMap) -> Option<u64> {
+    headers.get(CONTENT_LENGTH)?.to_str().ok()?.parse().ok()
+}
+
 /// Whether the message asks for, or agrees to, a switch to WebSocket.
 pub fn names_websocket(headers: &HeaderMap) -> bool {
     has_token(headers, UPGRADE, "websocket") && has_token(headers, CONNECTION, "upgrade")
@@ -66,14 +95,22 @@ pub fn has_token(headers: &HeaderMap, name: HeaderName, token: &str) -> bool {
 /// and can change a method from or to HEAD.
 pub fn correct_length(headers: &mut HeaderMap, body: &Body) {
     if let Some(length) = body.size_hint().exact()
-        && let Some(stated) = headers.get(CONTENT_LENGTH)
-        && stated.to_str().ok().and_then(|stated| stated.parse().ok()) != Some(length)
+        && headers.contains_key(CONTENT_LENGTH)
+        && stated_length(headers) != Some(length)
     {
         headers.insert(CONTENT_LENGTH, length.into());
     }
 }
 
-fn tokens(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &[u8]> {
+/// Gives a body that a handler made its `content-length`, which HTTP/2 does not need and many peers do.
+pub fn state_length(headers: &mut HeaderMap, body: &Body) {
+    if let Some(length @ 1..) = body.size_hint().exact() {
+        headers.entry(CONTENT_LENGTH).or_insert_with(|| length.into());
+    }
+}
+
+/// The items of a header that is a list with commas.
+pub fn tokens(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &[u8]> {
     let values = headers.get_all(name).into_iter();
     values.flat_map(|value| value.as_bytes().split(|&byte| byte == b',')).map(<[u8]>::trim_ascii)
 }

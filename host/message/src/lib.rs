@@ -3,14 +3,20 @@
 
 mod body;
 mod decode;
+mod encode;
 pub mod framing;
+mod interim;
+mod opening;
 mod problem;
 mod request;
 
 pub use body::{Body, BodyError, Prefix};
-pub use decode::Decoder;
+pub use decode::{Coding, Decoder};
+pub use encode::Encoder;
+pub use interim::{Interim, Interims};
+pub use opening::Opening;
 pub use problem::{Code, Details, Problem};
-pub use request::{Injection, Origin, Request, SecretUse};
+pub use request::{Injection, Origin, Request, SecretUse, SigV4};
 
 pub type Response = http::Response<Body>;
 

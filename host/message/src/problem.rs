@@ -65,6 +65,7 @@ codes! {
     NotGranted "not-granted" 403 "http_request_denied",
     SecretNotAllowed "secret-not-allowed" 403 "http_request_denied",
     SecretUnavailable "secret-unavailable" 502 "proxy_configuration_error",
+    Unsignable "unsignable-request" 400 "http_request_error",
     HandlerMissing "handler-missing" 502 "proxy_configuration_error",
     HandlerError "handler-error" 502 "proxy_internal_error",
     HandlerTrap "handler-trap" 502 "proxy_internal_error",
@@ -80,6 +81,9 @@ codes! {
     Unreachable "upstream-unreachable" 502 "destination_unavailable",
     Certificate "upstream-certificate" 502 "tls_certificate_error",
     Tls "upstream-tls" 502 "tls_protocol_error",
+    ParentProxy "parent-proxy" 502 "proxy_configuration_error",
+    Unscrubbable "unscrubbable-response" 502 "http_response_content_coding",
+    Silent "upstream-silent" 504 "http_response_timeout",
     Upstream "upstream-error" 502 "http_protocol_error",
     Timeout "upstream-timeout" 504 "connection_timeout",
 }

@@ -7,7 +7,7 @@ use http::uri::{PathAndQuery, Scheme};
 use http::{Extensions, HeaderMap, HeaderName, HeaderValue, Method, Uri};
 use outbound_policy::{Destination, Facts};
 
-use crate::{Body, Code, Problem};
+use crate::{Body, Code, Interims, Problem};
 
 pub struct Request {
     pub method: Method,
@@ -21,6 +21,8 @@ pub struct Request {
     pub body: Body,
     /// Whether the client asks to switch to WebSocket.
     pub websocket: bool,
+    /// The way back for 1xx responses, if anyone waits for them.
+    pub interims: Option<Interims>,
     /// Secrets to put in as the request leaves. Until then it holds no value.
     pub injections: Vec<Injection>,
 }
@@ -44,12 +46,25 @@ pub enum SecretUse {
     Header { name: HeaderName, prefix: HeaderValue },
     Basic { user: String },
     Query { key: String },
+    SigV4(SigV4),
+}
+
+/// What an AWS signature names. What is left out is taken from the client's own signature.
+#[derive(Clone, Debug, Default)]
+pub struct SigV4 {
+    pub access_key_id: Option<String>,
+    pub region: Option<String>,
+    pub service: Option<String>,
 }
 
 impl Request {
     pub fn new(method: Method, url: &str) -> Result<Self, Problem> {
         let (origin, target) = parse_url(url)?;
-        Ok(Self {
+        Ok(Self::to(method, origin, target))
+    }
+
+    pub fn to(method: Method, origin: Origin, target: PathAndQuery) -> Self {
+        Self {
             method,
             headers: HeaderMap::from_iter([(HOST, origin.host_header())]),
             origin,
@@ -57,8 +72,9 @@ impl Request {
             extensions: Extensions::new(),
             body: Body::default(),
             websocket: false,
+            interims: None,
             injections: Vec::new(),
-        })
+        }
     }
 
     pub fn url(&self) -> String {

@@ -73,6 +73,10 @@ impl<T> PatternMap<T> {
         self.get(destination).is_some()
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
     pub fn patterns(&self) -> Vec<Pattern> {
         self.iter().map(|(pattern, _)| pattern.clone()).collect()
     }

@@ -24,6 +24,8 @@ pub struct PolicySpec {
     /// If present, nothing else is allowed.
     pub allowed_hosts: Option<Vec<Pattern>>,
     pub denied_hosts: Vec<Pattern>,
+    /// Destinations whose connections are passed on as they are, whatever they speak.
+    pub tunnels: Vec<Pattern>,
     pub guards: Vec<Binding>,
     /// The catch-all.
     pub outbound: Option<Binding>,
@@ -63,6 +65,7 @@ pub struct Policy {
     enable_internet: bool,
     allowed: Option<PatternSet>,
     denied: PatternSet,
+    tunnels: PatternSet,
     guards: Vec<Arc<Rule>>,
     /// The runtime tier, then the configured one.
     by_host: [PatternMap<Arc<Rule>>; 2],
@@ -139,6 +142,7 @@ impl Policy {
             enable_internet: spec.enable_internet,
             allowed: allowed.map(|patterns| patterns.iter().collect()),
             denied: overrides.denied_hosts.as_ref().unwrap_or(&spec.denied_hosts).iter().collect(),
+            tunnels: spec.tunnels.iter().collect(),
             guards: overrides
                 .guards
                 .as_ref()
@@ -166,6 +170,10 @@ impl Policy {
         &self.denied
     }
 
+    pub fn tunnels(&self) -> &PatternSet {
+        &self.tunnels
+    }
+
     pub fn listing(&self, destination: &Destination) -> Listing<'_> {
         match (self.denied_by(destination), &self.allowed) {
             (Some(pattern), _) => Listing::Denied(pattern),
@@ -190,7 +198,12 @@ impl Policy {
         self.guards.iter().enumerate().skip(from).find(|(_, guard)| guard.may_apply(request))
     }
 
+    /// A tunnel, which is a `CONNECT`, must be listed, and meets no handler but an exclusive one.
     pub fn choose(&self, request: Facts<'_>) -> Choice<'_> {
+        let is_tunnel = request.method == "CONNECT";
+        if is_tunnel && !self.tunnels.matches(request.destination) {
+            return Choice::Deny;
+        }
         let catch_all = self.catch_all.iter().flatten().find(|rule| rule.may_apply(request));
         let by_host = || {
             let mut tiers = self.by_host.iter();
@@ -198,10 +211,11 @@ impl Policy {
                 Some(tier.get_where(request.destination, |rule| rule.may_apply(request))?.1)
             })
         };
-        match catch_all.filter(|rule| rule.exclusive).or_else(by_host).or(catch_all) {
+        let others = || if is_tunnel { None } else { by_host().or(catch_all) };
+        match catch_all.filter(|rule| rule.exclusive).or_else(others) {
             Some(rule) if rule.binding.applies(request) == Applies::Yes => Choice::Handler(rule),
             Some(rule) => Choice::Ambiguous(rule),
-            None if self.enable_internet => Choice::Forward,
+            None if is_tunnel || self.enable_internet => Choice::Forward,
             None if self
                 .allowed
                 .as_ref()

@@ -104,17 +104,16 @@ impl Footprint {
                 .secrets
                 .values()
                 .filter_map(|secret| secret.from_env.clone())
+                .chain(config.upstream.proxy_from_env.clone())
                 .collect(),
         };
-        footprint.add(
-            Cover::ReadOnly,
-            file.into_iter().chain(config.upstream.ca_files.iter().map(PathBuf::as_path)),
-        );
+        let has_password =
+            config.upstream.proxy.as_ref().is_some_and(|url| url.credentials.is_some());
+        footprint.add(if has_password { Cover::Hidden } else { Cover::ReadOnly }, file);
+        footprint.add(Cover::ReadOnly, &config.upstream.ca_files);
+        footprint.add(Cover::Hidden, &config.identity.key_file);
         footprint.add(Cover::ReadOnly, config.handlers.values().map(|handler| &handler.file));
-        footprint.add(
-            Cover::ReadOnly,
-            commands().map(|(program, _)| program).filter(|program| program.contains('/')),
-        );
+        footprint.add(Cover::ReadOnly, commands().filter_map(|(program, _)| locate(program)));
         footprint.add(Cover::ReadOnly, std::env::current_exe());
         footprint.add(
             Cover::Hidden,
@@ -141,4 +140,14 @@ impl Footprint {
         self.files.extend(other.files);
         self.variables.extend(other.variables);
     }
+}
+
+/// The file that running `program` starts. It is run again while the workload lives.
+fn locate(program: &str) -> Option<PathBuf> {
+    if program.contains('/') {
+        return Some(program.into());
+    }
+    std::env::split_paths(&std::env::var_os("PATH")?)
+        .map(|directory| directory.join(program))
+        .find(|file| file.is_file())
 }

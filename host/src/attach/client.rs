@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail};
 use outbound_policy::Invalid;
 use parking_lot::Mutex;
 
-use super::{Admission, Answer, Application, Ask, SOCKET_FILE};
+use super::{Admission, Answer, Application, Ask, Followed, SOCKET_FILE};
 use crate::capture::Listeners;
 use crate::channel::Channel;
 use crate::history::Refusals;
@@ -54,7 +54,9 @@ impl Link {
             Answer::Joined(admission) => Ok(Ok(*admission)),
             Answer::Invalid(invalid) => Ok(Err(invalid)),
             Answer::Refused(why) => bail!(why),
-            Answer::Attached | Answer::Left(_) => bail!("the host spoke out of turn"),
+            Answer::Attached | Answer::Rotated | Answer::Left(_) => {
+                bail!("the host spoke out of turn")
+            }
         }
     }
 
@@ -63,7 +65,9 @@ impl Link {
         id: String,
         incarnation: String,
         listeners: Listeners,
+        secrets: Vec<Followed>,
     ) -> Result<Attachment> {
+        secrets.into_iter().try_for_each(|secret| secret.follow(&self.path, &id, &incarnation))?;
         let ask = Ask::Attach { id, incarnation };
         if let Some(why) = offer(&self.channel, &ask, &listeners)
             .context("the host ended before the command started")?

@@ -6,6 +6,7 @@
 
 mod admission;
 mod client;
+mod follow;
 mod server;
 
 use outbound_policy::Invalid;
@@ -13,8 +14,10 @@ use serde::{Deserialize, Serialize};
 
 pub use self::admission::{Admission, Application, Footprint};
 pub use self::client::{Attachment, Link};
+pub use self::follow::Followed;
 pub use self::server::serve;
 use crate::history::Refusals;
+use crate::secrets::SecretSpec;
 
 pub const SOCKET_FILE: &str = "attach.sock";
 
@@ -26,12 +29,20 @@ enum Ask {
         id: String,
         incarnation: String,
     },
+    /// On a connection of its own.
+    Rotate {
+        id: String,
+        incarnation: String,
+        name: String,
+        spec: Box<SecretSpec>,
+    },
 }
 
 #[derive(Deserialize, Serialize)]
 enum Answer {
     Joined(Box<Admission>),
     Attached,
+    Rotated,
     Left(Refusals),
     Invalid(Invalid),
     Refused(String),

@@ -5,12 +5,14 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
+use outbound_policy::Place;
 use tokio::net::{UnixListener, UnixStream};
 
 use super::{Answer, Ask, Footprint};
 use crate::capture::{self, Listeners};
 use crate::container::{Condition, Container};
 use crate::gateway::{Gateway, Rejection};
+use crate::secrets::{Secret, SecretSpec};
 use crate::{channel, listen};
 
 /// One launcher's hold on a container.
@@ -61,12 +63,14 @@ async fn converse(
         channel::send(stream, &answer).await?;
         (ask, sockets) = channel::receive(stream).await?;
     }
-    let Ask::Attach { id, incarnation } = ask else { return Ok(()) };
+    let (Ask::Attach { id, incarnation } | Ask::Rotate { id, incarnation, .. }) = &ask else {
+        return Ok(());
+    };
     // A container that was made again under the same ID is another's.
     let Some(container) = gateway
-        .container(&id)
+        .container(id)
         .ok()
-        .filter(|container| container.identity.incarnation == incarnation)
+        .filter(|container| container.identity.incarnation == *incarnation)
     else {
         return channel::send(
             stream,
@@ -74,8 +78,31 @@ async fn converse(
         )
         .await;
     };
+    if let Ask::Rotate { name, spec, .. } = ask {
+        let rotated = tokio::spawn(rotate(container, name, *spec)).await?;
+        let answer = rotated
+            .map_or_else(|rejection| Answer::Refused(rejection.to_string()), |()| Answer::Rotated);
+        return channel::send(stream, &answer).await;
+    }
     *hold = Some(Hold::new(container.clone()));
     serve_listeners(&container, stream, sockets).await
+}
+
+/// A secret that has been deleted since stays deleted, and a block is not the launcher's to lift.
+async fn rotate(
+    container: Arc<Container>,
+    name: String,
+    spec: SecretSpec,
+) -> Result<(), Rejection> {
+    let secret = Secret::new(&name, spec, &Place::at("secrets").key(&name))?;
+    let change = container.change(|old, settings| {
+        if old.condition != Condition::Open || !settings.secrets.contains_key(&name) {
+            return Err(Rejection::Precondition);
+        }
+        settings.put_secret(name, secret.into());
+        Ok(())
+    });
+    change.await.map(drop)
 }
 
 async fn serve_listeners(

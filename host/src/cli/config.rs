@@ -3,10 +3,11 @@
 use std::path::Path;
 
 use anyhow::{Result, anyhow, bail};
-use outbound_policy::config::{Limits, Source, UpstreamConfig};
+use outbound_policy::config::{IdentityConfig, Limits, Source, UpstreamConfig};
 use outbound_policy::{Config, Invalid, Place};
 use serde_json::{Map, Value};
 
+use crate::attach::Followed;
 use crate::gateway::{LoadError, Registration};
 
 /// A configuration, and the text that it came from.
@@ -28,37 +29,41 @@ impl ConfigFile {
         Ok(Self { config, source: Some(source) })
     }
 
-    /// The policy and the secrets, as a container's own on a running host. The rest is the host's.
+    /// The policy and the secrets, as a container's own on a running host, and the secrets that have
+    /// a source to follow. The rest is the host's.
     pub fn registration(
         &self,
         explain: impl Fn(&Invalid) -> anyhow::Error,
-    ) -> Result<Registration> {
-        let Config { upstream, limits, handlers, secrets, policy } = &self.config;
+    ) -> Result<(Registration, Vec<Followed>)> {
+        let Config { upstream, limits, identity, handlers, secrets, policy } = &self.config;
         if !handlers.is_empty() {
             bail!(
                 "a running host has its own handlers; upload yours with `outbound handler put NAME FILE`, and use that name"
             );
         }
-        if (upstream, limits) != (&UpstreamConfig::default(), &Limits::default()) {
+        if (upstream, limits, identity)
+            != (&UpstreamConfig::default(), &Limits::default(), &IdentityConfig::default())
+        {
             bail!(
-                "for a container of a running host, [upstream] and [limits] belong in the configuration of `outbound serve`"
+                "for a container of a running host, [upstream], [limits] and [identity] belong in the configuration of `outbound serve`"
             );
         }
-        let read = |(name, config): (&String, _)| {
-            Ok((
-                name.clone(),
-                crate::secrets::read_spec(name, config).map_err(|invalid| explain(&invalid))?,
-            ))
-        };
-        Ok(Registration {
+        let followed = secrets.iter().map(|(name, config)| Followed::read(name, config));
+        let followed =
+            followed.collect::<Result<Vec<_>, _>>().map_err(|invalid| explain(&invalid))?;
+        let registration = Registration {
             policy: self
                 .source
                 .as_ref()
                 .filter(|source| source.has(&Place::at("policy")))
                 .map(|_| policy.clone()),
-            secrets: secrets.iter().map(read).collect::<Result<_>>()?,
+            secrets: followed
+                .iter()
+                .map(|secret| (secret.name.clone(), secret.spec.clone()))
+                .collect(),
             ..Registration::default()
-        })
+        };
+        Ok((registration, followed))
     }
 
     /// A mistake, with its line.
@@ -104,7 +109,14 @@ fn anchor_paths(config: &mut Config, directory: &Path) {
     };
     let handlers = config.handlers.values_mut().map(|handler| &mut handler.file);
     let secrets = config.secrets.values_mut().filter_map(|secret| secret.from_file.as_mut());
-    for path in config.upstream.ca_files.iter_mut().chain(handlers).chain(secrets) {
+    for path in config
+        .upstream
+        .ca_files
+        .iter_mut()
+        .chain(handlers)
+        .chain(secrets)
+        .chain(&mut config.identity.key_file)
+    {
         *path = anchored(path);
     }
     for command in config.secrets.values_mut().filter_map(|secret| secret.from_command.as_mut()) {

@@ -12,15 +12,21 @@ pub struct Adjustments {
     pub outbound: Option<Binding>,
     /// Those of `--allow`, and the hosts of `--secret`.
     pub allow: Vec<Pattern>,
+    pub tunnels: Vec<Pattern>,
     /// Whether `--allow` was given, which says that nothing else is meant to be.
     pub is_bound: bool,
 }
 
 impl Adjustments {
-    /// `allow` makes up `allowedHosts`, or adds to it, without shutting the policy's rules by host.
+    /// `allow` makes up `allowedHosts`, or adds to it, without shutting the policy's rules by host
+    /// or its tunnels.
     pub fn apply(&self, policy: &mut PolicySpec) {
         if self.outbound.is_some() {
             policy.outbound.clone_from(&self.outbound);
+        }
+        add_new(&mut policy.tunnels, self.tunnels.iter().cloned());
+        if let Some(list) = &mut policy.allowed_hosts {
+            add_new(list, self.tunnels.iter().cloned());
         }
         if self.allow.is_empty() {
             return;
@@ -39,7 +45,7 @@ impl Adjustments {
             let by_host = policy.outbound_by_host.keys().filter_map(|text| text.parse().ok());
             add_new(
                 policy.allowed_hosts.insert(Vec::new()),
-                self.allow.iter().cloned().chain(by_host),
+                self.allow.iter().cloned().chain(by_host).chain(policy.tunnels.clone()),
             );
         }
         let catch_all = policy.outbound.as_mut().filter(|binding| binding.handler == ALLOW_HOSTS);

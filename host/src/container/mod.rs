@@ -18,7 +18,7 @@ use crate::dispatch::Slots;
 use crate::dns::Names;
 use crate::gateway::Gateway;
 use crate::history::History;
-use crate::secrets::Secrets;
+use crate::secrets::{Secrets, Wallet};
 use crate::{random, upstream};
 
 pub struct Container {
@@ -34,6 +34,7 @@ pub struct Container {
     pub connections: upstream::Pool,
     /// The launchers that are connected for it.
     pub attachments: AtomicUsize,
+    wallet: Wallet,
     snapshot: ArcSwap<Snapshot>,
     /// Held from the start of a change until it is in force.
     changing: Mutex<()>,
@@ -79,6 +80,7 @@ impl Container {
             instances: outbound_wasm::Pool::new(gateway.limits),
             connections: upstream::Pool::default(),
             attachments: AtomicUsize::new(0),
+            wallet: Wallet::default(),
             snapshot: ArcSwap::from_pointee(snapshot),
             changing: Mutex::new(()),
             changed: watch::Sender::new(()),
@@ -114,6 +116,7 @@ impl Container {
             self.current().settings.secrets.clone(),
             self.gateway.secrets.load_full(),
             &self.identity.placeholder_tag,
+            &self.wallet,
         )
     }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use outbound_policy::{Binding, Invalid, Overrides, Policy, PolicySpec};
 
 use crate::gateway::Gateway;
-use crate::secrets::SecretSet;
+use crate::secrets::{Secret, SecretSet};
 
 /// All of a container that can be changed.
 #[derive(Clone, Default)]
@@ -66,6 +66,11 @@ impl Snapshot {
 impl Settings {
     pub fn spec<'a>(&'a self, gateway: &'a Gateway) -> &'a PolicySpec {
         self.policy.as_ref().unwrap_or(&gateway.default_policy)
+    }
+
+    pub fn put_secret(&mut self, name: String, secret: Arc<Secret>) {
+        secret.succeed(self.secrets.get(&name));
+        Arc::make_mut(&mut self.secrets).insert(name, secret);
     }
 
     /// Those that an override hides included.

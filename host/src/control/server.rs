@@ -89,7 +89,7 @@ async fn serve(
 
 async fn answer(api: Arc<Api>, request: Request<Incoming>, is_local: bool) -> Answer<Vec<u8>> {
     let (head, body) = request.into_parts();
-    let mut body = linger::Upload::new(body);
+    let mut body = linger::Upload::new(outbound_message::Body::stream(body));
     let segments: Vec<_> = head
         .uri
         .path()

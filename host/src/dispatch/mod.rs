@@ -1,5 +1,6 @@
 //! Takes one request through the lists, the guards and one handler, under one snapshot of policy.
 
+mod leave;
 mod revocation;
 mod slots;
 mod step;
@@ -7,15 +8,14 @@ mod step;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
+use http::Method;
 use http::uri::PathAndQuery;
-use http::{Method, StatusCode};
-use http_body::Body as _;
 
 use outbound_message::{Code, Problem, Request, Response};
 use outbound_policy::{Choice, Destination, Listing, Mode, Pattern};
 use outbound_wasm::Outcome;
 
-pub use self::revocation::Departure;
+pub use self::leave::Switch;
 use self::slots::Slot;
 pub use self::slots::Slots;
 use self::step::Step;
@@ -116,38 +116,6 @@ impl Operation {
             Listing::Denied(pattern) => Err(denied(destination, pattern)),
             Listing::NotAllowed => Err(not_allowed(destination)),
         }
-    }
-
-    /// Sends a request that policy has allowed, unless a lockdown overtakes it. A 101 carries the
-    /// [`Departure`], by which its connection can be ended later.
-    async fn leave(
-        self: Arc<Self>,
-        mut request: Request,
-        is_side: bool,
-    ) -> Result<Response, Problem> {
-        let departure =
-            Departure { operation: self, destination: request.origin.destination.clone(), is_side };
-        let container = &departure.operation.container;
-        if !request.body.is_end_stream() {
-            request.body = departure.guard(request.body);
-        }
-        let sending = async {
-            container.secrets().put_into(&mut request)?;
-            let policy = container.current().policy.clone();
-            container
-                .gateway
-                .upstream
-                .send(request, &container.connections, &policy, &|| departure.check())
-                .await
-        };
-        // An upload that is revoked fails as any broken body does, so the reason is looked up.
-        let mut response = sending.await.map_err(|problem| {
-            departure.check().err().unwrap_or(problem).about(&departure.destination)
-        })?;
-        if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-            response.extensions_mut().insert(departure);
-        }
-        Ok(response)
     }
 }
 

@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
-use http_body::{Frame, SizeHint};
+use http_body::Frame;
 use outbound_message::{Body, BodyError, Code, Problem};
 use outbound_policy::{Binding, Choice, Destination, Facts, Listing};
 
@@ -99,11 +99,5 @@ impl http_body::Body for Upload {
         Pin::new(&mut self.body).poll_frame(cx)
     }
 
-    fn is_end_stream(&self) -> bool {
-        self.body.is_end_stream()
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        self.body.size_hint()
-    }
+    outbound_message::pass_size_to!(body);
 }

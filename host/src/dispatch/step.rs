@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use outbound_message::{Code, Origin, Problem, Request};
 use outbound_policy::Rule;
-use outbound_wasm::{Caller, Level, Sending, Switching};
+use outbound_wasm::{Caller, Level, Revealing, Sending, Switching};
 
 use super::{Operation, Slot, Stage, denied};
 use crate::handlers::Handler;
@@ -121,11 +121,14 @@ impl Caller for Step {
         }
     }
 
-    fn reveal(&self, secret: &str) -> Result<Vec<u8>, Problem> {
-        match self.handler.grants.reveal.iter().any(|granted| granted == secret) {
-            true => Ok(self.operation.container.secrets().reveal(secret)?.into()),
-            false => Err(self.not_granted("reveal", format_args!("{secret:.100}"))),
-        }
+    fn reveal(self: Arc<Self>, secret: String) -> Revealing {
+        Box::pin(async move {
+            if !self.handler.grants.reveal.contains(&secret) {
+                return Err(self.not_granted("reveal", format_args!("{secret:.100}")));
+            }
+            let container = &self.operation.container;
+            container.secrets().reveal(&secret, container).await
+        })
     }
 
     fn switch_to(self: Arc<Self>, handler: String) -> Switching {

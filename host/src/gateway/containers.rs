@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::{Gateway, Precondition, Rejection};
 use crate::container::{Adjustments, Condition, Container, Identity, Settings, Snapshot, check_id};
 use crate::handlers::check_bindings;
-use crate::secrets::{Secret, SecretSpec, Secrets};
+use crate::secrets::{Secret, SecretSpec, Secrets, Wallet};
 
 /// What a container is made with. For one that exists, what is left out stays as it is.
 #[derive(Clone, Default, Deserialize, Serialize, JsonSchema)]
@@ -157,7 +157,7 @@ impl Registration {
         }
         for (name, spec) in self.secrets {
             let secret = Secret::new(&name, spec, &Place::at("secrets").key(&name))?;
-            Arc::make_mut(&mut settings.secrets).insert(name, secret.into());
+            settings.put_secret(name, secret.into());
         }
         if let Some(labels) = self.labels {
             settings.labels = labels;
@@ -169,7 +169,9 @@ impl Registration {
 impl Run {
     /// Refuses a run that would not be confined as its command line says.
     fn check(&self, settings: &Settings, gateway: &Gateway) -> Result<(), Rejection> {
-        let secrets = Secrets::new(settings.secrets.clone(), gateway.secrets.load_full(), "");
+        let wallet = Wallet::default();
+        let secrets =
+            Secrets::new(settings.secrets.clone(), gateway.secrets.load_full(), "", &wallet);
         let why = if self
             .arguments
             .iter()

@@ -13,10 +13,11 @@ use tokio::sync::Semaphore;
 use super::Gateway;
 use crate::container::{Container, Snapshot};
 use crate::handlers::{Handler, Registry, Source, check_bindings, stock};
+use crate::listen;
 use crate::log::{self, Level};
+use crate::secrets::{Issuer, Secret, SecretSet};
 use crate::store::{State, Stored};
 use crate::upstream::Upstream;
-use crate::{listen, secrets};
 
 #[derive(Default)]
 pub struct Options {
@@ -50,17 +51,11 @@ impl Gateway {
         if options.state.is_none() {
             check_secrets_exist(config, &rules)?;
         }
+        let issuer = Issuer::new(&config.identity)?;
+        let has_key = options.state.is_some() || issuer.key.initialized();
+        let configured_secrets = check_secrets(config, has_key)?;
         // Last, so that nobody unlocks a password manager only to be told of a typo.
-        for (name, source) in &config.secrets {
-            match secrets::load(name, source) {
-                Ok(secret) => drop(stored.secrets.insert(name.clone(), secret.into())),
-                Err(why) if may_be_missing => log::line(
-                    Level::Error,
-                    format_args!("requests that need the secret {name} will fail: {why}"),
-                ),
-                Err(why) => return Err(why.into()),
-            }
-        }
+        read_sources(&configured_secrets, &mut stored.secrets, may_be_missing)?;
         let mut default_policy = config.policy.clone();
         handlers.settle(&mut default_policy);
 
@@ -71,6 +66,8 @@ impl Gateway {
             limits: config.limits,
             default_policy,
             secrets: ArcSwap::from_pointee(stored.secrets),
+            configured_secrets,
+            issuer,
             state: options.state,
             instances: places(config.limits.host_instances.get() as usize),
             places: places(listen::affordable(config.limits.host_connections.get() as usize, 3)),
@@ -96,16 +93,46 @@ impl Gateway {
 
 /// What the file hid could not be deleted, and would come back when the file dropped the name.
 fn check_no_clash(config: &Config, stored: &Stored) -> Result<(), Invalid> {
-    let handlers = stored
-        .handlers
-        .iter()
-        .map(|handler| &handler.name)
-        .filter(|name| config.handlers.contains_key(*name));
-    let secrets = stored.secrets.keys().filter(|name| config.secrets.contains_key(*name));
-    let mut places = handlers
-        .map(|name| Place::at("handlers").key(name))
-        .chain(secrets.map(|name| Place::at("secrets").key(name)));
-    places.next().map_or(Ok(()), |place| Err(place.invalid("the state has one of this name, from the API; choose another, or start without this and delete that one")))
+    let clash = stored.handlers.iter().find(|handler| config.handlers.contains_key(&handler.name));
+    clash.map_or(Ok(()), |handler| Err(Place::at("handlers").key(&handler.name).invalid("the state has one of this name, from the API; choose another, or start without this and delete that one")))
+}
+
+fn check_secrets(config: &Config, has_identity_key: bool) -> Result<SecretSet, Invalid> {
+    let check = |(name, config): (&String, _)| {
+        match Secret::configured(name, config)? {
+        secret if secret.needs_identity() && !has_identity_key => Err(Place::at("secrets").key(name).key("oauth").invalid(
+            "this needs an identity token, and a private host has no key to sign one; set identity.keyFile, or give the client its secret",
+        )),
+        secret => Ok((name.clone(), secret.into())),
+    }
+    };
+    config.secrets.iter().map(check).collect()
+}
+
+/// Adds the configured secrets to those of the API, which win.
+fn read_sources(
+    configured: &SecretSet,
+    all: &mut SecretSet,
+    may_fail: bool,
+) -> Result<(), Invalid> {
+    for (name, secret) in configured {
+        let is_hidden = all.contains_key(name);
+        match secret.read_source(name) {
+            _ if is_hidden => log::line(
+                Level::Warn,
+                format_args!(
+                    "the secret {name} has the value that was set through the API; `outbound secret delete {name}` brings back the configured one"
+                ),
+            ),
+            Err(why) if may_fail => log::line(
+                Level::Error,
+                format_args!("requests that need the secret {name} will fail: {why}"),
+            ),
+            read => read?,
+        }
+        all.entry(name.clone()).or_insert_with(|| secret.clone());
+    }
+    Ok(())
 }
 
 /// Also compiles every stock handler, so that no swap waits for that.

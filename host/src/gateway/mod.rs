@@ -5,6 +5,7 @@
 mod containers;
 mod drain;
 mod handlers;
+mod identity;
 mod load;
 mod rejection;
 mod secrets;
@@ -27,7 +28,7 @@ pub use self::rejection::{Precondition, Rejection};
 pub use self::tokens::{Scope, Token};
 use crate::container::Container;
 use crate::handlers::Registry;
-use crate::secrets::SecretSet;
+use crate::secrets::{Issuer, SecretSet};
 use crate::store::State;
 use crate::upstream::Upstream;
 
@@ -39,6 +40,9 @@ pub struct Gateway {
     pub default_policy: PolicySpec,
     /// The secrets of all containers.
     pub secrets: ArcSwap<SecretSet>,
+    /// Those of the configuration. One that was set through the API hides its namesake here.
+    configured_secrets: SecretSet,
+    pub issuer: Issuer,
     /// None for the private host of `run`, which keeps nothing.
     pub state: Option<State>,
     /// A place for each request inside handlers, and for each open connection.

@@ -6,7 +6,7 @@ use super::{Gateway, Precondition, Rejection};
 use crate::secrets::Secret;
 
 impl Gateway {
-    /// Sets a secret, or with none removes it.
+    /// Sets a secret, or with none removes it, which brings back a configured one of its name.
     pub async fn set_secret(
         &self,
         name: &str,
@@ -16,17 +16,19 @@ impl Gateway {
         let _turn = self.changing.lock().await;
         let mut secrets = (*self.secrets.load_full()).clone();
         let old = secrets.remove(name);
-        if old.as_ref().is_some_and(|old| old.is_configured) {
+        if secret.is_none() && old.as_ref().is_some_and(|old| old.is_configured) {
             return Err(Rejection::Conflict(format!(
-                "the secret {name} comes from the configuration file; change it there"
+                "the secret {name} comes from the configuration file; remove it there"
             )));
         } else if old.is_none() && secret.is_none() {
             return Err(Rejection::missing("secret", name));
         }
-        expected.check(old.map(|old| old.etag()).as_deref())?;
+        expected.check(old.as_ref().map(|old| old.etag()).as_deref())?;
         if let Some(state) = &self.state {
             state.set_secret(name, secret.as_deref()).await?;
         }
+        let secret = secret.or_else(|| self.configured_secrets.get(name).cloned());
+        secret.iter().for_each(|secret| secret.succeed(old.as_ref()));
         secrets.extend(secret.map(|secret| (name.to_owned(), secret)));
         self.secrets.store(secrets.into());
         Ok(())

@@ -1,7 +1,5 @@
 //! What a host does by itself, now and then.
 
-use std::os::unix::fs::MetadataExt;
-use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
@@ -11,6 +9,7 @@ use nix::unistd::Pid;
 use tokio::time::sleep;
 
 use super::Gateway;
+use crate::fingerprint::Fingerprint;
 use crate::log::{self, Level};
 
 /// An instance or a connection is dropped after it has been idle for one to two of these.
@@ -59,7 +58,7 @@ impl Gateway {
         let (mut handled, mut seen) = (None, None);
         loop {
             sleep(FILE_INTERVAL).await;
-            let now = fingerprint(file);
+            let now = Fingerprint::of(file);
             // Not until it has stopped changing: a build may still be writing it.
             if std::mem::replace(&mut seen, now) != now
                 || std::mem::replace(&mut handled, now) == now
@@ -89,10 +88,4 @@ impl Gateway {
             }
         }
     }
-}
-
-fn fingerprint(file: &Path) -> Option<(u64, u64, i64, i64)> {
-    file.metadata()
-        .ok()
-        .map(|metadata| (metadata.ino(), metadata.len(), metadata.ctime(), metadata.ctime_nsec()))
 }

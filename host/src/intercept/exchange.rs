@@ -1,59 +1,78 @@
 //! One request and its response, as the workload's connection sees them.
 
-use http::header::CONTENT_LENGTH;
+use http::header::{CONTENT_LENGTH, EXPECT};
 use http::{Method, StatusCode};
 use http_body::Body as _;
-use hyper::body::Incoming;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
-use outbound_message::{Body, Code, Problem, Response, framing};
+use outbound_message::{Body, Code, Interims, Problem, Request, Response, framing};
 
 use super::inbound::Inbound;
-use super::reply;
+use super::{relay, reply};
 use crate::container::RequestId;
-use crate::dispatch::{Departure, dispatch};
-use crate::gateway::Work;
+use crate::dispatch::{Switch, dispatch};
 use crate::log::{self, Level};
 
-pub(super) async fn exchange(inbound: &Inbound, request: http::Request<Incoming>) -> Response {
+pub(super) async fn exchange(
+    inbound: &Inbound,
+    request: http::Request<Body>,
+    interims: Option<Interims>,
+) -> Response {
     let id = inbound.container.next_request_id();
     let is_head = request.method() == Method::HEAD;
-    let response =
-        answer(inbound, id, request).await.unwrap_or_else(|problem| reply::explain(&problem, id));
+    let is_grpc = framing::is_grpc(request.headers());
+    let response = answer(inbound, id, request, interims).await.unwrap_or_else(|problem| {
+        if is_grpc { reply::explain_to_grpc(&problem, id) } else { reply::explain(&problem, id) }
+    });
     frame(response, is_head)
+}
+
+pub(super) fn expects_continue(request: &http::Request<Body>) -> bool {
+    !request.body().is_end_stream() && framing::has_token(request.headers(), EXPECT, "100-continue")
 }
 
 async fn answer(
     inbound: &Inbound,
     id: RequestId,
-    mut request: http::Request<Incoming>,
+    mut request: http::Request<Body>,
+    interims: Option<Interims>,
 ) -> Result<Response, Problem> {
-    let container = &inbound.container;
     let upgrade = request.extensions_mut().remove::<OnUpgrade>();
-    let request = inbound.admit(request).inspect_err(|problem| inbound.refuse(problem))?;
-    let (destination, upgrade) =
-        (request.origin.destination.clone(), upgrade.filter(|_| request.websocket));
-    // Without the query, which may hold a credential.
-    let line = log::enabled(Level::Debug)
-        .then(|| format!("{id} {} {}{}", request.method, request.origin, request.target.path()));
+    if let Some(interims) = interims.as_ref().filter(|_| expects_continue(&request)) {
+        request = request.map(|body| interims.expecting(body));
+    }
+    let request =
+        inbound.admit(request, interims).inspect_err(|problem| inbound.refuse(problem))?;
+    let upgrade = upgrade.filter(|_| request.websocket);
+    decide(inbound, id, request, |response| complete_upgrade(inbound, response, upgrade)).await
+}
 
+/// Takes a request through policy and its response through `accept`, and records how that went.
+pub(super) async fn decide<T>(
+    inbound: &Inbound,
+    id: RequestId,
+    request: Request,
+    accept: impl FnOnce(Response) -> Result<T, Problem>,
+) -> Result<T, Problem> {
+    let (container, destination) = (&inbound.container, request.origin.destination.clone());
+    let line = log::enabled(Level::Debug).then(|| match request.method {
+        Method::CONNECT => format!("{id} CONNECT {destination}"),
+        // Without the query, which may hold a credential.
+        _ => format!("{id} {} {}{}", request.method, request.origin, request.target.path()),
+    });
     let result = dispatch(container.clone(), id, request)
         .await
-        .and_then(|response| complete_upgrade(inbound, response, upgrade));
-    match (line, &result) {
-        (Some(line), Ok(response)) => log::about(
-            &container.id,
-            Level::Debug,
-            format_args!("{line} {}", response.status().as_u16()),
-        ),
-        (Some(line), Err(problem)) => log::about(
-            &container.id,
-            Level::Debug,
-            format_args!("{line} {} {problem}", problem.status.as_u16()),
-        ),
-        (None, _) => {}
+        .and_then(|response| Ok((response.status(), accept(response)?)));
+    if let Some(line) = line {
+        let outcome = match &result {
+            Ok((status, _)) => status.as_str().to_owned(),
+            Err(problem) => format!("{} {problem}", problem.status.as_str()),
+        };
+        log::about(&container.id, Level::Debug, format_args!("{line} {outcome}"));
     }
-    result.inspect_err(|problem| container.history.refused(&destination, problem))
+    result
+        .map(|(_, accepted)| accepted)
+        .inspect_err(|problem| container.history.refused(&destination, problem))
 }
 
 /// Makes the length agree with the body, and drops a body that the response may not have. A
@@ -71,6 +90,8 @@ fn frame(response: Response, is_head: bool) -> Response {
     } else {
         framing::correct_length(&mut head.headers, &body);
     }
+    // Only a request may have it, and HTTP/2 refuses to send a response that does.
+    head.headers.remove(http::header::TE);
     Response::from_parts(head, body)
 }
 
@@ -79,27 +100,20 @@ fn complete_upgrade(
     mut response: Response,
     client: Option<OnUpgrade>,
 ) -> Result<Response, Problem> {
-    if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-        let extensions = response.extensions_mut();
-        let Some((sides, departure)) =
-            client.zip(extensions.remove::<OnUpgrade>()).zip(extensions.remove::<Departure>())
-        else {
-            return Err(Code::Upstream
-                .because("the response switches to a protocol that was not asked for"));
-        };
-        framing::name_websocket(response.headers_mut());
-        tokio::spawn(join(sides, departure, inbound.container.gateway.drain.work()));
+    if response.status() != StatusCode::SWITCHING_PROTOCOLS {
+        return Ok(response);
     }
+    let (client, switch) = client.zip(Switch::take_from(&mut response)).ok_or_else(|| {
+        Code::Upstream.because("the response switches to a protocol that was not asked for")
+    })?;
+    framing::name_websocket(response.headers_mut());
+    let work = inbound.container.gateway.drain.work();
+    tokio::spawn(async move {
+        let _work = work;
+        if let Ok(client) = client.await {
+            let (from, to) = tokio::io::split(TokioIo::new(client));
+            let _ = relay::relay(async { Ok(from) }, to, switch).await;
+        }
+    });
     Ok(response)
-}
-
-/// Passes a WebSocket's bytes both ways until both sides have closed, or it is no longer allowed.
-async fn join((client, origin): (OnUpgrade, OnUpgrade), departure: Departure, _work: Work) {
-    let Ok((client, origin)) = tokio::try_join!(client, origin) else { return };
-    let (mut client, mut origin) = (TokioIo::new(client), TokioIo::new(origin));
-    tokio::select! {
-        biased;
-        _ = departure.revoked() => {}
-        _ = tokio::io::copy_bidirectional(&mut client, &mut origin) => {}
-    }
 }

@@ -9,12 +9,11 @@ use std::sync::Arc;
 use http::header::{COOKIE, HOST, PROXY_AUTHORIZATION, TE};
 use http::uri::PathAndQuery;
 use http::{HeaderMap, HeaderValue, Method, Version};
-use hyper::body::Incoming;
-use outbound_message::{Body, Code, Origin, Problem, Request, framing};
+
+use outbound_message::{Body, Code, Interims, Origin, Problem, Request, framing};
 use outbound_policy::{Destination, Host};
 use parking_lot::Mutex;
 
-use super::linger::Upload;
 use crate::container::Container;
 use crate::log::{self, Level};
 
@@ -53,6 +52,11 @@ impl Inbound {
         Destination { host: self.host.clone(), port: self.dialled.port }
     }
 
+    pub(super) fn is_tunnel(&self) -> bool {
+        let policy = &self.container.current().policy;
+        !policy.tunnels().is_empty() && policy.tunnels().matches(&self.destination())
+    }
+
     /// Records a connection on which no request could be answered.
     pub(super) fn refuse(&self, problem: &Problem) {
         log::about(
@@ -63,7 +67,11 @@ impl Inbound {
         self.container.history.refused(&self.destination(), problem);
     }
 
-    pub(super) fn admit(&self, request: http::Request<Incoming>) -> Result<Request, Problem> {
+    pub(super) fn admit(
+        &self,
+        request: http::Request<Body>,
+        interims: Option<Interims>,
+    ) -> Result<Request, Problem> {
         let (mut head, body) = request.into_parts();
         if head.method == Method::CONNECT {
             return Err(Code::NotHttp.because("CONNECT is refused: no proxy is needed here, so send the request straight to its host"));
@@ -103,12 +111,9 @@ impl Inbound {
         keep_only_trailers_in_te(&mut head.headers);
         // It is meant for this host, and no handler or origin may see it.
         head.headers.remove(PROXY_AUTHORIZATION);
-        let body = if head.version == Version::HTTP_2 {
+        if head.version == Version::HTTP_2 {
             join_cookies(&mut head.headers);
-            Body::stream(Upload::new(body))
-        } else {
-            Body::stream(body)
-        };
+        }
         Ok(Request {
             target: target_of(&head.method, head.uri)?,
             method: head.method,
@@ -117,6 +122,7 @@ impl Inbound {
             extensions: head.extensions,
             body,
             websocket,
+            interims,
             injections: Vec::new(),
         })
     }

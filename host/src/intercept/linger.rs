@@ -8,8 +8,9 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http_body::{Body, Frame, SizeHint};
-use hyper::body::Incoming;
+use http_body::Frame;
+use http_body_util::BodyExt;
+use outbound_message::{Body, BodyError};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
@@ -31,43 +32,38 @@ pub(super) fn close(mut stream: TcpStream, guard: impl Send + 'static) {
 }
 
 /// The body of a request, whose rest is discarded when it is dropped.
-pub struct Upload(Option<Incoming>);
+pub struct Upload {
+    body: Body,
+}
 
 impl Upload {
-    pub fn new(body: Incoming) -> Self {
-        Self(Some(body))
+    pub fn new(body: Body) -> Self {
+        Self { body }
     }
 }
 
-impl Body for Upload {
+impl http_body::Body for Upload {
     type Data = Bytes;
-    type Error = hyper::Error;
+    type Error = BodyError;
 
     fn poll_frame(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
-    ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
-        self.0.as_mut().map_or(Poll::Ready(None), |body| Pin::new(body).poll_frame(cx))
+    ) -> Poll<Option<Result<Frame<Bytes>, BodyError>>> {
+        Pin::new(&mut self.body).poll_frame(cx)
     }
 
-    fn is_end_stream(&self) -> bool {
-        self.0.as_ref().is_none_or(Body::is_end_stream)
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        self.0.as_ref().map(Body::size_hint).unwrap_or_default()
-    }
+    outbound_message::pass_size_to!(body);
 }
 
 impl Drop for Upload {
     fn drop(&mut self) {
-        let Some(mut body) = self.0.take().filter(|body| !body.is_end_stream()) else { return };
-        in_background(async move {
-            while let Ok(Some(Ok(_))) =
-                timeout(PAUSE, std::future::poll_fn(|cx| Pin::new(&mut body).poll_frame(cx))).await
-            {
-            }
-        });
+        if !http_body::Body::is_end_stream(&self.body) {
+            let mut body = std::mem::take(&mut self.body);
+            in_background(async move {
+                while let Ok(Some(Ok(_))) = timeout(PAUSE, body.frame()).await {}
+            });
+        }
     }
 }
 

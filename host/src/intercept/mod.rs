@@ -1,22 +1,21 @@
 //! Serves a captured connection: recognises its protocol, ends its TLS and speaks HTTP on it.
 
 mod exchange;
+mod http1;
+mod http2;
 mod inbound;
 pub mod linger;
 mod proxy;
+mod relay;
 mod reply;
 mod sniff;
 mod socket;
+mod tunnel;
 
-use std::convert::Infallible;
 use std::io;
-
-use std::sync::Arc;
 use std::time::Duration;
 
-use hyper::server::conn::{http1, http2};
-use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use outbound_message::{Code, MAX_HEAD_BYTES, MAX_HEADERS, Problem};
+use outbound_message::{Code, Opening, Problem};
 use outbound_policy::{Destination, Host};
 use rustls::AlertDescription;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -26,7 +25,8 @@ use tokio_rustls::server::TlsStream;
 
 pub use self::inbound::Inbound;
 pub use self::proxy::serve_proxy;
-use self::sniff::{Protocol, Sniffed};
+use self::sniff::Sniffed;
+use self::socket::Reset;
 pub use self::socket::Socket;
 use crate::gateway::Work;
 
@@ -38,42 +38,67 @@ const WEB_PORTS: [u16; 4] = [80, 443, 8080, 8443];
 /// How long an HTTP/1 connection may wait for the whole head of its next request. Longer than
 /// clients keep idle connections, so that it is they who close.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(600);
-/// Streams on one HTTP/2 connection, and what each may have in flight.
-const STREAMS: u32 = 256;
-const STREAM_WINDOW: u32 = 256 * 1024;
 
 /// Serves one connection of a workload's, of which `seen` has already been read.
 pub async fn serve(mut inbound: Inbound, socket: Socket, seen: &[u8]) {
-    let patience =
-        if WEB_PORTS.contains(&inbound.destination().port) { WEB_PATIENCE } else { OTHER_PATIENCE };
-    // A connection that has not begun a request need not hold up the end of the host.
-    let mut work = inbound.container.gateway.drain.work();
-    match work.unless_stopped(sniff::sniff(socket, seen, patience)).await {
-        Some((Protocol::Tls, socket)) => match Box::pin(accept_tls(&mut inbound, socket)).await {
-            Ok(Some(stream)) => {
-                // A client that negotiated HTTP may open the connection well before it needs it.
-                let patience = if stream.get_ref().1.alpn_protocol().is_some() {
-                    HEAD_TIMEOUT
-                } else {
-                    WEB_PATIENCE
-                };
-                if let Some((protocol, stream)) =
-                    work.unless_stopped(sniff::sniff(stream, &[], patience)).await
-                {
-                    serve_http(inbound, protocol, stream, work).await;
-                }
-            }
-            Ok(None) => {}
-            Err(problem) => inbound.refuse(&problem),
-        },
-        Some((protocol, mut socket)) => {
-            if matches!(protocol, Protocol::Other | Protocol::Silent) {
-                socket.inner_mut().reset_on_drop();
-            }
-            serve_http(inbound, protocol, socket, work).await;
-        }
-        None => {}
+    let (reset, mut socket) = (socket.reset.clone(), Sniffed::new(socket, seen));
+    if inbound.is_tunnel() {
+        return Box::pin(tunnel::serve(inbound, socket, reset)).await;
     }
+    let patience = if is_web(&inbound) { WEB_PATIENCE } else { OTHER_PATIENCE };
+    let mut work = inbound.container.gateway.drain.work();
+    match await_opening(&inbound, &mut socket, patience, &mut work).await {
+        Some(Opening::Tls) => {}
+        Some(opening) => return serve_http(inbound, opening, socket, reset, work).await,
+        None => return,
+    }
+    if Box::pin(names_tunnel(&mut inbound, &mut socket)).await {
+        drop(work);
+        return Box::pin(tunnel::serve(inbound, socket, reset)).await;
+    }
+    let stream = match Box::pin(accept_tls(&mut inbound, socket)).await {
+        Ok(Some(stream)) => stream,
+        Ok(None) => return,
+        Err(problem) => return inbound.refuse(&problem),
+    };
+    // A client that negotiated HTTP may open the connection well before it needs it.
+    let patience =
+        if stream.get_ref().1.alpn_protocol().is_some() { HEAD_TIMEOUT } else { WEB_PATIENCE };
+    let mut stream = Sniffed::new(stream, &[]);
+    if let Some(opening) = await_opening(&inbound, &mut stream, patience, &mut work).await {
+        serve_http(inbound, opening, stream, reset, work).await;
+    }
+}
+
+fn is_web(inbound: &Inbound) -> bool {
+    WEB_PORTS.contains(&inbound.destination().port)
+}
+
+/// None if the connection was never needed, or the host is ending.
+async fn await_opening(
+    inbound: &Inbound,
+    stream: &mut Sniffed<impl AsyncRead + Unpin>,
+    patience: Duration,
+    work: &mut Work,
+) -> Option<Opening> {
+    match work.unless_stopped(timeout(patience, stream.opening())).await? {
+        Ok(Some(opening)) => Some(opening),
+        Ok(None) if stream.is_silent() => None,
+        Err(_) if stream.is_silent() && is_web(inbound) => None,
+        Ok(None) | Err(_) => Some(Opening::Other),
+    }
+}
+
+/// Whether the hello names a tunnel, for a client that had the address from elsewhere than our DNS.
+async fn names_tunnel(inbound: &mut Inbound, socket: &mut Sniffed<Socket>) -> bool {
+    if inbound.container.current().policy.tunnels().is_empty() {
+        return false;
+    }
+    // A hello that cannot be read is for the handshake to refuse.
+    if let Ok(Ok(name @ Some(_))) = timeout(WEB_PATIENCE, socket.server_name()).await {
+        inbound.enter_tls(name);
+    }
+    inbound.is_tunnel()
 }
 
 /// None if the client went away, which is nobody's fault.
@@ -128,62 +153,24 @@ async fn accept_tls(
 
 async fn serve_http(
     inbound: Inbound,
-    protocol: Protocol,
+    opening: Opening,
     stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    reset: Reset,
     work: Work,
 ) {
-    let inbound = Arc::new(inbound);
-    let service = hyper::service::service_fn(|request| {
-        let inbound = inbound.clone();
-        async move { Ok::<_, Infallible>(exchange::exchange(&inbound, request).await) }
-    });
-    let stream = TokioIo::new(stream);
-    let ended = match protocol {
-        Protocol::Http1 => {
-            let connection = http1_server().serve_connection(stream, service).with_upgrades();
-            work.serve(connection, http1::UpgradeableConnection::graceful_shutdown).await
+    match opening {
+        Opening::Http1 => http1::serve(inbound, stream, reset, work).await,
+        Opening::Http2 => Box::pin(http2::serve(inbound, stream, work)).await,
+        Opening::Tls | Opening::Other => {
+            // No client takes a reset for an empty answer.
+            reset.arm();
+            inbound.refuse(&not_http(&inbound.destination()));
         }
-        Protocol::Http2 => {
-            let mut builder = http2::Builder::new(TokioExecutor::new());
-            builder
-                .auto_date_header(false)
-                .max_header_list_size(MAX_HEAD_BYTES)
-                .max_concurrent_streams(STREAMS);
-            builder
-                .initial_stream_window_size(STREAM_WINDOW)
-                .initial_connection_window_size(STREAMS * STREAM_WINDOW);
-            work.serve(
-                builder.serve_connection(stream, service),
-                http2::Connection::graceful_shutdown,
-            )
-            .await
-        }
-        Protocol::Closed => return,
-        Protocol::Silent if WEB_PORTS.contains(&inbound.destination().port) => return,
-        Protocol::Tls | Protocol::Other | Protocol::Silent => {
-            return inbound.refuse(&not_http(&inbound.destination()));
-        }
-    };
-    if let Err(error) = ended
-        && error.is_parse()
-    {
-        inbound
-            .refuse(&Code::BadRequest.because(format_args!("the request is malformed: {error}")));
     }
-}
-
-fn http1_server() -> http1::Builder {
-    let mut builder = http1::Builder::new();
-    builder.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).auto_date_header(false);
-    builder
-        .preserve_header_case(true)
-        .max_headers(MAX_HEADERS)
-        .max_header_size(MAX_HEAD_BYTES as usize);
-    builder
 }
 
 fn not_http(destination: &Destination) -> Problem {
     Code::NotHttp.because(format_args!(
-        "the connection to {destination} did not speak HTTP or HTTPS, and nothing else can leave"
+        "the connection to {destination} did not speak HTTP or HTTPS, and that is not among the policy's `tunnels`"
     ))
 }

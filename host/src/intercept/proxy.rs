@@ -17,9 +17,11 @@ use parking_lot::Mutex;
 use tokio::net::TcpStream;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::{Inbound, Socket, exchange, http1_server, reply};
+use super::http1::{self, Peer};
+use super::{Inbound, Sniffed, Socket, reply, tunnel};
 use crate::container::{Container, RequestId};
 use crate::gateway::Gateway;
+use crate::hop::http1::{Carried, Edited};
 
 /// How long a connection may go without showing a credential.
 const STRANGER_PATIENCE: Duration = Duration::from_secs(10);
@@ -41,18 +43,20 @@ type Place = Mutex<Standing>;
 /// `place` is one of those for strangers, and is given back at the first good credential.
 pub async fn serve_proxy(gateway: Arc<Gateway>, stream: TcpStream, place: OwnedSemaphorePermit) {
     let place = Arc::new(Mutex::new(Standing::Stranger { _place: place }));
+    let socket = Socket::new(stream, place.clone());
+    let (reset, (socket, editor)) = (socket.reset.clone(), Edited::new(socket));
+    let peer = Arc::new(Peer { editor, reset });
     let service = hyper::service::service_fn(|request| {
-        let (gateway, place) = (gateway.clone(), place.clone());
+        let (gateway, place, peer) = (gateway.clone(), place.clone(), peer.clone());
         async move {
-            let answered = answer(&gateway, place, request).await;
-            Ok::<_, Infallible>(
-                answered.unwrap_or_else(|problem| reply::explain(&problem, RequestId::random())),
-            )
+            let answered = answer(&gateway, &peer, place, request).await;
+            Ok::<_, Infallible>(answered.unwrap_or_else(|problem| {
+                peer.editor.carry_response(reply::explain(&problem, RequestId::random()))
+            }))
         }
     });
-    let connection = http1_server()
-        .serve_connection(TokioIo::new(Socket::new(stream, place.clone())), service)
-        .with_upgrades();
+    let connection =
+        http1::builder().serve_connection(TokioIo::new(socket), service).with_upgrades();
     let stays_a_stranger = async {
         tokio::time::sleep(STRANGER_PATIENCE).await;
         if matches!(*place.lock(), Standing::Known { .. }) {
@@ -68,44 +72,64 @@ pub async fn serve_proxy(gateway: Arc<Gateway>, stream: TcpStream, place: OwnedS
 /// Every request is authenticated, as a client may share one connection between credentials.
 async fn answer(
     gateway: &Gateway,
+    peer: &Peer,
     place: Arc<Place>,
-    mut request: http::Request<Incoming>,
-) -> Result<Response, Problem> {
-    let is_tunnel = request.method() == Method::CONNECT;
+    request: http::Request<Incoming>,
+) -> Result<http::Response<Carried>, Problem> {
+    let is_connect = request.method() == Method::CONNECT;
     let tls = request.uri().scheme_str() == Some("https");
     let authority = request
         .uri()
         .authority()
-        .filter(|_| is_tunnel || tls || request.uri().scheme_str() == Some("http"));
+        .filter(|_| is_connect || tls || request.uri().scheme_str() == Some("http"));
     let authority = authority.ok_or_else(|| {
         Code::BadRequest
             .because("this is a proxy: send CONNECT, or a request with a whole http or https URL")
     })?;
     let container = authenticate(gateway, request.headers()).ok_or_else(challenge)?;
     let destination =
-        Destination::parse(authority.as_str(), if tls || is_tunnel { 443 } else { 80 });
+        Destination::parse(authority.as_str(), if tls || is_connect { 443 } else { 80 });
     let destination = destination.map_err(|error| {
         Code::BadRequest.because(format_args!("the request has a malformed host: {error}"))
     })?;
     take_place(&container, &place)?;
 
     let mut inbound = Inbound::named(container, destination);
-    if !is_tunnel {
+    if !is_connect {
         if tls {
             inbound.enter_tls(None);
         }
-        return Ok(exchange::exchange(&inbound, request).await);
+        return Ok(peer.answer(&inbound, request).await);
     }
-    // Policy is asked about each request inside, so that a denial is one that the client can read.
-    let upgrade = hyper::upgrade::on(&mut request);
+    Ok(peer.editor.carry_response(Box::pin(connect(inbound, request)).await))
+}
+
+/// Unless it is a tunnel, policy is asked about each request inside, so that a denial is one that
+/// the client can read.
+async fn connect(inbound: Inbound, request: http::Request<Incoming>) -> Response {
+    let (id, mut switch) = (inbound.container.next_request_id(), None);
+    if inbound.is_tunnel() {
+        match tunnel::open(&inbound, id).await {
+            Ok(opened) => switch = Some(opened),
+            Err(problem) => return reply::explain(&problem, id),
+        }
+    }
     tokio::spawn(async move {
-        if let Some(parts) =
-            upgrade.await.ok().and_then(|tunnel| tunnel.downcast::<TokioIo<Socket>>().ok())
-        {
-            super::serve(inbound, parts.io.into_inner(), &parts.read_buf).await;
+        let upgraded = hyper::upgrade::on(request).await.ok();
+        let Some(parts) = upgraded.and_then(|all| all.downcast::<TokioIo<Edited<Socket>>>().ok())
+        else {
+            return;
+        };
+        let socket = parts.io.into_inner().into_inner();
+        match switch {
+            Some(switch) => {
+                socket.reset.arm();
+                tunnel::join(&inbound, Sniffed::new(socket, &parts.read_buf), switch).await;
+            }
+            None => super::serve(inbound, socket, &parts.read_buf).await,
         }
     });
-    Ok(Response::default())
+    Response::default()
 }
 
 fn authenticate(gateway: &Gateway, headers: &HeaderMap) -> Option<Arc<Container>> {

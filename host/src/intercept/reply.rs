@@ -1,9 +1,10 @@
 //! The one place where a problem becomes a response.
 
 use bytes::Bytes;
-use http::HeaderValue;
 use http::header::{CACHE_CONTROL, CONTENT_LENGTH, CONTENT_TYPE};
+use http::{HeaderValue, StatusCode};
 use outbound_message::{Problem, Response};
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 use crate::container::RequestId;
 
@@ -26,4 +27,27 @@ pub(super) fn explain(problem: &Problem, id: RequestId) -> Response {
     headers
         .insert("proxy-status", HeaderValue::try_from(status).expect("a code is printable ASCII"));
     response
+}
+
+/// gRPC's clients show no body. They take their status and message from the head of a response
+/// that has none.
+pub(super) fn explain_to_grpc(problem: &Problem, id: RequestId) -> Response {
+    const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
+    let (mut head, _) = explain(problem, id).into_parts();
+    let status: u16 = match problem.status {
+        StatusCode::UNAUTHORIZED => 16,
+        StatusCode::TOO_MANY_REQUESTS => 8,
+        StatusCode::GATEWAY_TIMEOUT => 4,
+        status if status.is_client_error() => 7,
+        _ => 14,
+    };
+    // Those clients take 8 KiB of headers.
+    let message =
+        utf8_percent_encode(&format!("{:.600} (request {id})", problem.to_string()), ESCAPED)
+            .to_string();
+    head.headers.remove(CONTENT_LENGTH);
+    head.headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
+    head.headers.insert("grpc-status", status.into());
+    head.headers.insert("grpc-message", message.try_into().expect("it is printable ASCII"));
+    Response::from_parts(head, Default::default())
 }

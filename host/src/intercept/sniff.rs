@@ -1,84 +1,71 @@
-//! Tells HTTP and TLS from everything else by a connection's first bytes.
+//! Looks at a connection's first bytes, and keeps them for whoever reads it next.
 
 use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll};
-use std::time::Duration;
 
-use bytes::{Buf, Bytes, BytesMut};
-use outbound_message::MAX_HEAD_BYTES;
+use bytes::{Buf, BytesMut};
+use outbound_message::Opening;
+use outbound_policy::Host;
+use rustls::server::Acceptor;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 
-const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n";
-/// Longer than any registered method.
-const MAX_METHOD: usize = 32;
+/// Twice the most that a hello can be, for the records round it.
+const MAX_HELLO: usize = 128 * 1024;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Protocol {
-    Tls,
-    Http1,
-    Http2,
-    Other,
-    /// Nothing arrived in time.
-    Silent,
-    /// The client left without a word.
-    Closed,
-}
-
-/// A stream that gives again the bytes that were looked at.
 pub struct Sniffed<S> {
-    seen: Bytes,
+    seen: BytesMut,
     stream: S,
 }
 
-pub async fn sniff<S: AsyncRead + Unpin>(
-    mut stream: S,
-    already: &[u8],
-    patience: Duration,
-) -> (Protocol, Sniffed<S>) {
-    let mut seen = BytesMut::with_capacity(2048);
-    seen.extend_from_slice(already);
-    let reading = async {
+impl<S: AsyncRead + Unpin> Sniffed<S> {
+    /// `seen` has already been read from `stream`.
+    pub fn new(stream: S, seen: &[u8]) -> Self {
+        Self { seen: seen.into(), stream }
+    }
+
+    pub fn is_silent(&self) -> bool {
+        self.seen.is_empty()
+    }
+
+    /// None if the stream ends before that is clear.
+    pub async fn opening(&mut self) -> Option<Opening> {
         loop {
-            if let Some(protocol) = classify(&seen) {
-                return Some(protocol);
+            if let Some(opening) = Opening::of(&self.seen) {
+                return Some(opening);
             }
-            stream.read_buf(&mut seen).await.ok().filter(|&count| count > 0)?;
+            self.read_more().await.ok()?;
         }
-    };
-    let protocol = match tokio::time::timeout(patience, reading).await {
-        Ok(Some(protocol)) => protocol,
-        _ if !seen.is_empty() => Protocol::Other,
-        Ok(None) => Protocol::Closed,
-        Err(_) => Protocol::Silent,
-    };
-    (protocol, Sniffed { seen: seen.freeze(), stream })
-}
-
-/// None while more bytes could still make it HTTP or TLS.
-fn classify(bytes: &[u8]) -> Option<Protocol> {
-    match bytes {
-        // A handshake record, of SSL 3 or any TLS.
-        [0x16] => return None,
-        [0x16, 0x03, ..] => return Some(Protocol::Tls),
-        _ if bytes.starts_with(HTTP2_PREFACE) => return Some(Protocol::Http2),
-        _ if HTTP2_PREFACE.starts_with(bytes) => return None,
-        _ => {}
     }
-    let mut request = httparse::Request::new(&mut []);
-    let parsed = request.parse(bytes);
-    match (request.version, request.method) {
-        // The rest is for the HTTP server to judge, and to answer with a status.
-        (Some(_), _) => Some(Protocol::Http1),
-        (None, None) if bytes.trim_ascii_start().len() > MAX_METHOD => Some(Protocol::Other),
-        _ if parsed.is_err() => Some(Protocol::Other),
-        _ => (bytes.len() > MAX_HEAD_BYTES as usize).then_some(Protocol::Http1),
-    }
-}
 
-impl<S> Sniffed<S> {
-    pub fn inner_mut(&mut self) -> &mut S {
-        &mut self.stream
+    /// Waits only for what tells TLS from the rest, as any other client may now await an answer.
+    pub async fn is_tls(&mut self) -> bool {
+        while matches!(*self.seen, [] | [0x16]) && self.read_more().await.is_ok() {}
+        Opening::of(&self.seen) == Some(Opening::Tls)
+    }
+
+    /// The name in the TLS hello that the stream starts with.
+    pub async fn server_name(&mut self) -> io::Result<Option<Host>> {
+        let (mut acceptor, mut fed) = (Acceptor::default(), 0);
+        while fed < MAX_HELLO {
+            if fed == self.seen.len() {
+                self.read_more().await?;
+            }
+            fed += acceptor.read_tls(&mut &self.seen[fed..])?;
+            if let Some(start) = acceptor.accept().map_err(|(error, _)| io::Error::other(error))? {
+                let name = start.client_hello().server_name().map(str::parse);
+                return name.transpose().map_err(io::Error::other);
+            }
+        }
+        Err(io::Error::other("the TLS hello is too long"))
+    }
+
+    async fn read_more(&mut self) -> io::Result<()> {
+        self.seen.reserve(2048);
+        match self.stream.read_buf(&mut self.seen).await? {
+            0 => Err(io::ErrorKind::UnexpectedEof.into()),
+            _ => Ok(()),
+        }
     }
 }
 
@@ -95,7 +82,7 @@ impl<S: AsyncRead + Unpin> AsyncRead for Sniffed<S> {
         buffer.put_slice(&self.seen[..count]);
         self.seen.advance(count);
         if self.seen.is_empty() {
-            self.seen = Bytes::new();
+            self.seen = BytesMut::new();
         }
         Poll::Ready(Ok(()))
     }
@@ -103,42 +90,4 @@ impl<S: AsyncRead + Unpin> AsyncRead for Sniffed<S> {
 
 impl<S: AsyncWrite + Unpin> AsyncWrite for Sniffed<S> {
     crate::pass_writes::pass_writes_to!(|this| &mut this.stream);
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn no_prefix_of_a_real_opening_is_misjudged() {
-        let openings: [(&[u8], _); 11] = [
-            (b"GET /@scope%2fname?a=b HTTP/1.1\r\nHost: a.test\r\n\r\n", Protocol::Http1),
-            (b"\r\nPROPFIND http://a.test/ HTTP/1.0\r\n\r\n", Protocol::Http1),
-            (b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", Protocol::Http2),
-            (b"\x16\x03\x01\x02\x00\x01", Protocol::Tls),
-            (b"SSH-2.0-OpenSSH_9.2p1 Debian-2\r\n", Protocol::Other),
-            (b"SSH-2.0-Go\r\n", Protocol::Other),
-            (b"\x00\x00\x00\x08\x04\xd2\x16\x2f", Protocol::Other),
-            (b"*1\r\n$4\r\nPING\r\n", Protocol::Other),
-            (b"GET key\r\n", Protocol::Other),
-            (b"OPTIONS rtsp://a.test RTSP/1.0\r\n", Protocol::Other),
-            (b"0032git-upload-pack /project.git\0host=a.test\0", Protocol::Other),
-        ];
-        for (opening, expected) in openings {
-            assert_eq!(classify(opening), Some(expected), "{}", opening.escape_ascii());
-            for length in 1..opening.len() {
-                assert!(
-                    classify(&opening[..length]).is_none_or(|early| early == expected),
-                    "{}",
-                    opening[..length].escape_ascii()
-                );
-            }
-        }
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn a_client_that_waits_for_a_greeting_is_given_up_on() {
-        let (_client, server) = tokio::io::duplex(64);
-        assert_eq!(sniff(server, &[], Duration::from_secs(2)).await.0, Protocol::Silent);
-    }
 }

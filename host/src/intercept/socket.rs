@@ -2,6 +2,8 @@
 
 use std::io;
 use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -12,17 +14,25 @@ pub struct Socket {
     /// Taken only by `drop`. With it are the connection's places under the limits.
     open: Option<(TcpStream, Box<dyn Send + Sync>)>,
     lingers: bool,
+    is_shut_down: bool,
+    pub(super) reset: Reset,
+}
+
+/// For a connection whose end is all that says that an answer is whole.
+#[derive(Clone, Default)]
+pub(super) struct Reset(Arc<AtomicBool>);
+
+impl Reset {
+    /// Unless the socket is shut down in good order, it ends with a reset.
+    pub fn arm(&self) {
+        self.0.store(true, Relaxed);
+    }
 }
 
 impl Socket {
     pub fn new(stream: TcpStream, places: impl Send + Sync + 'static) -> Self {
-        Self { open: Some((stream, Box::new(places))), lingers: true }
-    }
-
-    /// Ends the connection with a reset, which no client takes for an empty answer.
-    pub(super) fn reset_on_drop(&mut self) {
-        self.lingers = false;
-        let _ = socket2::SockRef::from(&*self.stream()).set_linger(Some(Duration::ZERO));
+        let open = Some((stream, Box::new(places) as _));
+        Self { open, lingers: true, is_shut_down: false, reset: Reset::default() }
     }
 
     fn stream(&mut self) -> Pin<&mut TcpStream> {
@@ -32,7 +42,10 @@ impl Socket {
 
 impl Drop for Socket {
     fn drop(&mut self) {
-        if let Some((stream, places)) = self.open.take().filter(|_| self.lingers) {
+        let Some((stream, places)) = self.open.take() else { return };
+        if self.reset.0.load(Relaxed) && !self.is_shut_down {
+            let _ = socket2::SockRef::from(&stream).set_linger(Some(Duration::ZERO));
+        } else if self.lingers {
             super::linger::close(stream, places);
         }
     }
@@ -54,5 +67,5 @@ impl AsyncRead for Socket {
 }
 
 impl AsyncWrite for Socket {
-    crate::pass_writes::pass_writes_to!(|this| this.stream().get_mut());
+    crate::pass_writes::pass_writes_to!(|this| this.stream().get_mut(), at_shutdown: this.is_shut_down = true);
 }

@@ -1,64 +1,131 @@
 //! Puts values into a request. This is the last thing that happens to it before it leaves.
 
-use base64::Engine;
-use base64::engine::DecodePaddingMode;
-use base64::engine::general_purpose::{GeneralPurpose, GeneralPurposeConfig, STANDARD};
-use http::header::{AUTHORIZATION, Entry};
-use http::{HeaderName, HeaderValue, Method};
-use outbound_message::{Code, Problem, Request, SecretUse};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use std::sync::Arc;
 
-use super::{Secret, Secrets, check_current, known, replace};
+use http::Method;
+use http::header::AUTHORIZATION;
+use outbound_message::{Code, Injection, Problem, Request, SecretUse, SigV4};
+use outbound_scrub::{Needles, Scrubber};
 
-const QUERY_ESCAPES: &AsciiSet =
-    &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
-const ANY_PADDING: GeneralPurpose = GeneralPurpose::new(
-    &base64::alphabet::STANDARD,
-    GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent),
-);
+use super::placeholder::Placeholder;
+use super::places::{basic, escape, has_key, query_pairs, set_header, set_query};
+use super::{Secret, Secrets, Taken, Value, sigv4};
+use crate::container::Container;
+
+/// What a response has to be treated with.
+#[derive(Default)]
+pub struct Sent {
+    /// For every secret that may go to the request's host, whether or not it went this time.
+    pub scrubber: Option<Scrubber>,
+    taken: Vec<Taken>,
+}
+
+impl Sent {
+    /// The origin answered 401, so what can be renewed is renewed for the next request.
+    pub fn were_refused(&self) {
+        self.taken.iter().for_each(|(value, source)| source.doubt(value));
+    }
+}
 
 impl Secrets<'_> {
-    /// Swaps placeholders, then makes the injections that handlers asked for. After an error the
-    /// request may hold a value, and must be dropped.
-    pub fn put_into(&self, request: &mut Request) -> Result<(), Problem> {
-        for (name, secret) in self.iter() {
-            // Toward any other host a placeholder is just a meaningless string.
-            if secret.spec.placeholder
-                && secret.hosts.matches(&request.origin.destination)
-                && let Some(placeholder) = self.bare_placeholder(secret)
-                && secret.swap(name, &placeholder, request)?
+    /// Swaps placeholders, then makes the injections that handlers asked for, and signs last. After
+    /// an error the request may hold a value, and must be dropped.
+    pub async fn put_into(
+        &self,
+        request: &mut Request,
+        container: &Arc<Container>,
+    ) -> Result<Sent, Problem> {
+        let all = self.own.iter().chain(&*self.shared);
+        let at_home: Vec<_> =
+            all.filter(|(_, secret)| secret.hosts.matches(&request.origin.destination)).collect();
+        if at_home.is_empty() && request.injections.is_empty() {
+            return Ok(Sent::default());
+        }
+        // Toward any other host a placeholder is just a meaningless string.
+        let is_swappable = |(_, secret): &(_, &Arc<Secret>)| {
+            secret.spec.placeholder && secret.hosts.matches(&request.origin.destination)
+        };
+        let swappable: Vec<_> = self.iter().filter(is_swappable).collect();
+        let mut injections = std::mem::take(&mut request.injections);
+        // Before any swap, which would spoil the client's signature.
+        for &(name, secret) in &swappable {
+            if sigv4::has_signature(request)
+                && let Some(key) = self.placeholder(secret)
+                && Box::pin(sigv4::is_signed_with(request, &key, &self.wallet.signing)).await
+            {
+                injections.insert(
+                    0,
+                    Injection {
+                        secret: name.to_owned(),
+                        usage: SecretUse::SigV4(SigV4::default()),
+                    },
+                );
+            }
+        }
+        let mut taken = Vec::new();
+        for (name, secret) in swappable {
+            let placeholder =
+                self.bare_placeholder(secret).map(|text| Placeholder { name, secret, text });
+            if let Some(placeholder) = placeholder.filter(|placeholder| placeholder.is_in(request))
             {
                 secret.check_route(name, request)?;
+                let (value, _) = taken.push_mut(self.take(name, secret, container).await?);
+                placeholder.swap(request, &value.text)?;
             }
         }
-        for injection in std::mem::take(&mut request.injections) {
-            let (name, secret) = (&injection.secret, self.get(&injection.secret)?);
-            secret.check_route(name, request)?;
-            match injection.usage {
-                SecretUse::Header { name: header, prefix } => set_header(
-                    request,
-                    header,
-                    name,
-                    [prefix.as_bytes(), secret.spec.value.as_bytes()].concat(),
-                )?,
-                SecretUse::Basic { user } => set_header(
-                    request,
-                    AUTHORIZATION,
-                    name,
-                    basic(format!("{user}:{}", secret.spec.value).as_bytes()),
-                )?,
+        outbound_scrub::narrow_offers(&mut request.headers);
+        let mut signature = None;
+        for Injection { secret: name, usage } in injections {
+            let secret = self.get(&name)?;
+            secret.check_route(&name, request)?;
+            let (value, _) = taken.push_mut(self.take(&name, secret, container).await?);
+            match usage {
+                SecretUse::Header { name: header, prefix } => {
+                    set_header(
+                        request,
+                        header,
+                        &name,
+                        [prefix.as_bytes(), value.text.as_bytes()].concat(),
+                    )?;
+                }
+                SecretUse::Basic { user } => {
+                    set_header(
+                        request,
+                        AUTHORIZATION,
+                        &name,
+                        basic(format!("{user}:{}", value.text).as_bytes()),
+                    )?;
+                }
                 SecretUse::Query { key } => {
-                    let mut pairs: Vec<_> = query_pairs(request)
-                        .filter(|pair| !has_key(pair, &key))
-                        .map(str::to_owned)
+                    let others =
+                        query_pairs(request).filter(|pair| !has_key(pair, &key)).map(str::to_owned);
+                    let pairs: Vec<_> = others
+                        .chain([format!("{}={}", escape(&key), escape(&value.text))])
                         .collect();
-                    pairs.push(format!("{}={}", escape(&key), escape(&secret.spec.value)));
                     set_query(request, &pairs)?;
                 }
+                SecretUse::SigV4(scope) => signature = Some((name, value.clone(), scope)),
             }
         }
-        Ok(())
+        if let Some((name, value, scope)) = signature {
+            Box::pin(sigv4::sign(request, &name, &value, scope, &self.wallet.signing)).await?;
+        }
+
+        let values: Vec<_> =
+            at_home.iter().flat_map(|(name, secret)| self.remembered(name, secret)).collect();
+        let is_forgotten =
+            |value: &&Arc<Value>| !values.iter().any(|known| Arc::ptr_eq(known, value));
+        let forgotten = taken.iter().map(|(value, _)| value).filter(is_forgotten);
+        let needles =
+            values.iter().chain(forgotten).flat_map(|value| value.needles.iter().cloned());
+        Ok(Sent { scrubber: Some(Scrubber::new(needles.chain(basic_as_sent(request)))), taken })
     }
+}
+
+/// All of it, as the characters at the value's edges each hold a few of its bits.
+fn basic_as_sent(request: &Request) -> Option<Arc<Needles>> {
+    let sent = request.headers.get(AUTHORIZATION).filter(|sent| sent.is_sensitive())?;
+    Some(Needles::exactly(sent.as_bytes().strip_prefix(b"Basic ")?).into())
 }
 
 impl Secret {
@@ -71,94 +138,8 @@ impl Secret {
         } else if request.method.as_str().eq_ignore_ascii_case(Method::TRACE.as_str()) {
             "is never sent with TRACE, which echoes the request".to_owned()
         } else {
-            return check_current(name, self);
+            return Ok(());
         };
         Err(Code::SecretNotAllowed.because(format_args!("the secret {name} {why}")))
     }
-
-    /// Swaps `placeholder`, with whatever public prefix it has, and says whether it was found.
-    fn swap(&self, name: &str, placeholder: &str, request: &mut Request) -> Result<bool, Problem> {
-        let swapped =
-            |text: &[u8], value: &str| replace(text, placeholder, value, known::trailing_prefix);
-        let (value, keys) = (&self.spec.value, &self.spec.query_keys);
-        let mut found = false;
-        for header in &self.headers {
-            let Ok(Entry::Occupied(mut entry)) = request.headers.try_entry(header) else {
-                continue;
-            };
-            for sent in entry.iter_mut() {
-                let in_basic = || Some(basic(&swapped(&basic_credentials(sent)?, value)?));
-                if let Some(swapped) = swapped(sent.as_bytes(), value).or_else(in_basic) {
-                    (*sent, found) = (sensitive(name, swapped)?, true);
-                }
-            }
-        }
-        let in_pair = |pair: &str| {
-            keys.iter()
-                .any(|key| has_key(pair, key))
-                .then(|| String::from_utf8(swapped(pair.as_bytes(), &escape(value))?).ok())?
-        };
-        if !keys.is_empty() && query_pairs(request).any(|pair| in_pair(pair).is_some()) {
-            let pairs: Vec<_> = query_pairs(request)
-                .map(|pair| in_pair(pair).unwrap_or_else(|| pair.to_owned()))
-                .collect();
-            set_query(request, &pairs)?;
-            found = true;
-        }
-        Ok(found)
-    }
-}
-
-fn set_header(
-    request: &mut Request,
-    header: HeaderName,
-    secret: &str,
-    value: Vec<u8>,
-) -> Result<(), Problem> {
-    let inserted = request.headers.try_insert(header, sensitive(secret, value)?);
-    inserted.map(drop).map_err(|_| Code::BadRequest.because("the request has too many headers"))
-}
-
-/// Sensitive, so that HTTP/2 keeps it out of the compression table that the workload also fills.
-fn sensitive(secret: &str, value: Vec<u8>) -> Result<HeaderValue, Problem> {
-    let unfit = |_| {
-        Code::SecretUnavailable.because(format_args!("the secret {secret} has a line break or a control character, so it cannot go in a header"))
-    };
-    let mut value = HeaderValue::from_maybe_shared(bytes::Bytes::from(value)).map_err(unfit)?;
-    value.set_sensitive(true);
-    Ok(value)
-}
-
-fn basic(credentials: &[u8]) -> Vec<u8> {
-    format!("Basic {}", STANDARD.encode(credentials)).into_bytes()
-}
-
-fn basic_credentials(header: &HeaderValue) -> Option<Vec<u8>> {
-    let (scheme, encoded) = header.to_str().ok()?.split_once(' ')?;
-    scheme.eq_ignore_ascii_case("basic").then(|| ANY_PADDING.decode(encoded.trim()).ok())?
-}
-
-fn query_pairs(request: &Request) -> impl Iterator<Item = &str> {
-    request
-        .target
-        .query()
-        .filter(|query| !query.is_empty())
-        .into_iter()
-        .flat_map(|query| query.split('&'))
-}
-
-fn has_key(pair: &str, key: &str) -> bool {
-    percent_decode_str(pair.split_once('=').map_or(pair, |(key, _)| key)).eq(key.bytes())
-}
-
-fn escape(text: &str) -> String {
-    utf8_percent_encode(text, QUERY_ESCAPES).to_string()
-}
-
-fn set_query(request: &mut Request, pairs: &[String]) -> Result<(), Problem> {
-    let target = format!("{}?{}", request.target.path(), pairs.join("&"));
-    request.target = target
-        .parse()
-        .map_err(|_| Code::BadRequest.because("the URL is too long to take a secret"))?;
-    Ok(())
 }

@@ -2,8 +2,15 @@
 
 /// Headers in which a placeholder is always swapped. They carry credentials and nothing that an
 /// origin would store or show to others.
-pub const CREDENTIAL_HEADERS: [&str; 6] =
-    ["authorization", "api-key", "private-token", "x-api-key", "x-auth-token", "x-goog-api-key"];
+pub const CREDENTIAL_HEADERS: [&str; 7] = [
+    "authorization",
+    "api-key",
+    "private-token",
+    "x-amz-security-token",
+    "x-api-key",
+    "x-auth-token",
+    "x-goog-api-key",
+];
 
 /// The hosts of a secret that goes by one of the usual names. Never a glob: providers give
 /// subdomains to their customers.

@@ -1,17 +1,29 @@
 //! Secrets: values that the host puts into a request as it leaves, and that nobody else holds.
 
+mod identity;
 mod inject;
 pub mod known;
+mod oauth;
+mod placeholder;
+mod places;
+mod renewable;
 mod secret;
-mod source;
+mod sigv4;
+pub mod source;
+mod value;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use outbound_message::{Code, Problem};
+use parking_lot::Mutex;
 
+pub use self::identity::{Issuer, Jwks, SigningKey};
+use self::renewable::Renewable;
+pub use self::renewable::Term;
 pub use self::secret::{Secret, SecretSpec};
-pub use self::source::{load, read_spec};
+use self::value::Value;
+use crate::container::Container;
 
 pub type SecretSet = BTreeMap<String, Arc<Secret>>;
 
@@ -21,19 +33,35 @@ pub struct Secrets<'a> {
     shared: Arc<SecretSet>,
     /// The container's part of each placeholder.
     tag: &'a str,
+    wallet: &'a Wallet,
 }
+
+/// What the host holds for one container besides its secrets.
+#[derive(Default)]
+pub struct Wallet {
+    /// The access tokens that its identity got, by the name and with the revision of their secret.
+    tokens: Mutex<BTreeMap<String, (String, Arc<Renewable>)>>,
+    signing: sigv4::Room,
+}
+
+/// A value, and where it was taken from.
+type Taken = (Arc<Value>, Arc<Renewable>);
 
 /// Inside a longer text, a value shorter than this is more likely chance than a copy.
 const RECOGNISABLE_LENGTH: usize = 8;
 
 impl<'a> Secrets<'a> {
-    pub fn new(own: Arc<SecretSet>, shared: Arc<SecretSet>, tag: &'a str) -> Self {
-        Self { own, shared, tag }
+    pub fn new(
+        own: Arc<SecretSet>,
+        shared: Arc<SecretSet>,
+        tag: &'a str,
+        wallet: &'a Wallet,
+    ) -> Self {
+        Self { own, shared, tag, wallet }
     }
 
-    pub fn reveal(&self, name: &str) -> Result<&str, Problem> {
-        let secret = self.get(name)?;
-        check_current(name, secret).map(|()| &*secret.spec.value)
+    pub async fn reveal(&self, name: &str, container: &Arc<Container>) -> Result<Vec<u8>, Problem> {
+        Ok(self.take(name, self.get(name)?, container).await?.0.text.clone().into())
     }
 
     /// The names and stand-ins of the secrets that have one.
@@ -44,9 +72,9 @@ impl<'a> Secrets<'a> {
     /// `text` with placeholders in place of values. None if it holds a value that has none.
     pub fn conceal(&self, text: &[u8]) -> Option<Vec<u8>> {
         let mut concealed = text.to_vec();
-        for secret in self.found_in(text) {
-            concealed = replace(&concealed, &secret.spec.value, &self.placeholder(secret)?, |_| 0)
-                .unwrap_or(concealed);
+        for (secret, value) in self.found_in(text) {
+            concealed =
+                replace(&concealed, &value, &self.placeholder(secret)?, |_| 0).unwrap_or(concealed);
         }
         Some(concealed)
     }
@@ -55,11 +83,49 @@ impl<'a> Secrets<'a> {
     pub fn mask(&self, text: &str) -> String {
         self.found_in(text.as_bytes())
             .into_iter()
-            .fold(text.to_owned(), |text, secret| text.replace(&secret.spec.value, "[secret]"))
+            .fold(text.to_owned(), |text, (_, value)| text.replace(&value, "[secret]"))
+    }
+
+    /// What `secret` stands for now: its value, or an access token.
+    async fn take(
+        &self,
+        name: &str,
+        secret: &Arc<Secret>,
+        container: &Arc<Container>,
+    ) -> Result<Taken, Problem> {
+        if secret.has_expired() {
+            return Err(Code::SecretUnavailable
+                .because(format_args!("the secret {name} has expired; ask for it to be renewed")));
+        }
+        if secret.spec.oauth.is_none() {
+            return Ok((secret.value(name).await?, secret.values.clone()));
+        }
+        let tokens = if secret.needs_identity() {
+            self.wallet.tokens_of(name, secret)
+        } else {
+            secret.tokens.clone()
+        };
+        let fetch = || oauth::fetch(name.to_owned(), secret.clone(), container.clone());
+        Ok((Box::pin(tokens.get(fetch)).await?, tokens))
+    }
+
+    /// All that `secret` has lately stood for.
+    fn remembered(&self, name: &str, secret: &Secret) -> Vec<Arc<Value>> {
+        let mut values = secret.values.remembered();
+        values.extend(secret.tokens.remembered());
+        values.extend(
+            self.wallet.tokens.lock().get(name).into_iter().flat_map(|(_, own)| own.remembered()),
+        );
+        values
     }
 
     fn placeholder(&self, secret: &Secret) -> Option<String> {
-        Some(known::public_prefix(&secret.spec.value).to_owned() + &self.bare_placeholder(secret)?)
+        let values = secret.values.remembered();
+        let value = values.first().filter(|_| secret.spec.oauth.is_none());
+        Some(
+            value.map_or("", |value| known::public_prefix(&value.text)).to_owned()
+                + &self.bare_placeholder(secret)?,
+        )
     }
 
     /// A placeholder without its public prefix, which a rotation may change.
@@ -68,40 +134,43 @@ impl<'a> Secrets<'a> {
     }
 
     /// Longest first, as one value may be part of another.
-    fn found_in(&self, text: &[u8]) -> Vec<&Secret> {
-        let occurs = |secret: &&Secret| match secret.spec.value.as_bytes() {
+    fn found_in(&self, text: &[u8]) -> Vec<(&Secret, String)> {
+        let occurs = |part: &&str| match part.as_bytes() {
             short if short.len() < RECOGNISABLE_LENGTH => text == short,
             value => memchr::memmem::find(text, value).is_some(),
         };
-        let mut found: Vec<_> = self
-            .own
-            .values()
-            .chain(self.shared.values())
-            .map(|secret| &**secret)
-            .filter(occurs)
-            .collect();
-        found.sort_by_key(|secret| std::cmp::Reverse(secret.spec.value.len()));
+        let mut found = Vec::new();
+        for (name, secret) in self.own.iter().chain(&*self.shared) {
+            for value in self.remembered(name, secret) {
+                found.extend(value.parts().filter(occurs).map(|part| (&**secret, part.to_owned())));
+            }
+        }
+        found.sort_by_key(|(_, part)| std::cmp::Reverse(part.len()));
         found
     }
 
-    fn iter(&self) -> impl Iterator<Item = (&str, &Secret)> {
+    fn iter(&self) -> impl Iterator<Item = (&str, &Arc<Secret>)> {
         let shared = self.shared.iter().filter(|(name, _)| !self.own.contains_key(*name));
-        self.own.iter().chain(shared).map(|(name, secret)| (&**name, &**secret))
+        self.own.iter().chain(shared).map(|(name, secret)| (&**name, secret))
     }
 
-    fn get(&self, name: &str) -> Result<&Secret, Problem> {
-        let secret = self.own.get(name).or_else(|| self.shared.get(name));
-        secret.map(|secret| &**secret).ok_or_else(|| {
+    fn get(&self, name: &str) -> Result<&Arc<Secret>, Problem> {
+        self.own.get(name).or_else(|| self.shared.get(name)).ok_or_else(|| {
             Code::SecretUnavailable.because(format_args!("this container has no secret {name}"))
         })
     }
 }
 
-fn check_current(name: &str, secret: &Secret) -> Result<(), Problem> {
-    match secret.has_expired() {
-        true => Err(Code::SecretUnavailable
-            .because(format_args!("the secret {name} has expired; ask for it to be renewed"))),
-        false => Ok(()),
+impl Wallet {
+    fn tokens_of(&self, name: &str, secret: &Secret) -> Arc<Renewable> {
+        let mut all = self.tokens.lock();
+        let (revision, tokens) = all.entry(name.to_owned()).or_default();
+        if *revision != secret.revision {
+            let earlier = std::mem::take(tokens);
+            tokens.succeed(&earlier);
+            revision.clone_from(&secret.revision);
+        }
+        tokens.clone()
     }
 }
 

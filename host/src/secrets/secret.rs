@@ -1,17 +1,21 @@
 //! One secret: its value and the terms of its use.
 
+use std::sync::Arc;
+
 use http::HeaderName;
-use outbound_policy::config::check_secret_name;
+use outbound_message::{Code, Problem};
+use outbound_policy::config::{OAuth, SecretConfig, SecretSource, check_secret_name};
 use outbound_policy::{Invalid, Pattern, PatternSet, Place};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use time::OffsetDateTime;
 
-use super::known;
+use super::renewable::{Renewable, Term};
+use super::source::{self, Occasion};
+use super::value::{MAX_VALUE, Value};
+use super::{known, oauth};
+use crate::log::{self, Level};
 use crate::{crypto, random};
-
-/// Far more than any credential, and small enough to copy into a request.
-const MAX_VALUE: usize = 64 * 1024;
 
 /// A secret as it is given to the host. It has no `Debug`, so that it cannot end up in a log.
 #[derive(Clone, Deserialize, Serialize, JsonSchema)]
@@ -21,7 +25,10 @@ const MAX_VALUE: usize = 64 * 1024;
     expecting = "an object with `value` and `hosts`"
 )]
 pub struct SecretSpec {
-    pub value: String,
+    /// Only an OAuth client can do without.
+    pub value: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub oauth: Option<OAuth>,
     /// The only destinations that the value is sent to.
     pub hosts: Vec<Pattern>,
     /// Whether the container's environment holds a stand-in under the secret's name.
@@ -47,6 +54,11 @@ pub struct Secret {
     pub revision: String,
     /// Whether it comes from the configuration, and not from the API.
     pub is_configured: bool,
+    /// Where the value comes from, unless it is in `spec`.
+    source: Option<SecretSource>,
+    pub(super) values: Arc<Renewable>,
+    /// The access tokens that were got with the value, which are the same for every container.
+    pub(super) tokens: Arc<Renewable>,
     pub(super) hosts: PatternSet,
     /// Where its placeholder is swapped.
     pub(super) headers: Vec<HeaderName>,
@@ -54,13 +66,103 @@ pub struct Secret {
     pub(super) name_tag: String,
 }
 
+impl SecretSpec {
+    /// Without its value.
+    pub fn configured(config: &SecretConfig) -> Self {
+        let SecretConfig {
+            oauth, hosts, placeholder, headers, query_keys, allow_plaintext, ..
+        } = config.clone();
+        Self {
+            value: None,
+            oauth,
+            hosts,
+            placeholder,
+            headers,
+            query_keys,
+            allow_plaintext,
+            expires_at: None,
+        }
+    }
+}
+
 impl Secret {
     pub fn new(name: &str, spec: SecretSpec, place: &Place) -> Result<Self, Invalid> {
-        check_secret_name(name).map_err(|why| place.invalid(why))?;
-        if spec.value.is_empty() || spec.value.len() > MAX_VALUE {
+        let is_fit = |value: &String| (1..=MAX_VALUE).contains(&value.len());
+        if !spec.value.as_ref().map_or(spec.oauth.is_some(), is_fit) {
             return Err(place
                 .key("value")
-                .invalid(format_args!("a secret's value has 1 to {MAX_VALUE} bytes")));
+                .invalid(format_args!("a secret needs a value of 1 to {MAX_VALUE} bytes")));
+        }
+        let secret = Self::checked(name, spec, None, place)?;
+        secret
+            .spec
+            .value
+            .iter()
+            .for_each(|value| drop(secret.values.set(value.clone(), Term::Always)));
+        Ok(secret)
+    }
+
+    /// Its source is not yet read.
+    pub fn configured(name: &str, config: &SecretConfig) -> Result<Self, Invalid> {
+        let place = Place::at("secrets").key(name);
+        let secret =
+            Self::checked(name, SecretSpec::configured(config), config.source(&place)?, &place)?;
+        Ok(Self { is_configured: true, ..secret })
+    }
+
+    /// Reads the source for the first time. It blocks.
+    pub fn read_source(&self, name: &str) -> Result<(), Invalid> {
+        let read = self
+            .source
+            .as_ref()
+            .map(|source| source::read(source, name, Occasion::Start))
+            .transpose()?;
+        read.into_iter().for_each(|(text, term)| drop(self.values.set(text, term)));
+        Ok(())
+    }
+
+    /// Goes on masking the values of the secret that this takes the place of.
+    pub fn succeed(&self, earlier: Option<&Arc<Self>>) {
+        if let Some(earlier) = earlier {
+            self.values.succeed(&earlier.values);
+            self.tokens.succeed(&earlier.tokens);
+        }
+    }
+
+    pub fn needs_identity(&self) -> bool {
+        self.spec.oauth.as_ref().is_some_and(|oauth| oauth::needs_identity(oauth, self.has_value()))
+    }
+
+    pub(super) fn has_value(&self) -> bool {
+        self.source.is_some() || self.spec.value.is_some()
+    }
+
+    /// Why a source failed is for the operator alone: it names this machine's files.
+    pub(super) async fn value(&self, name: &str) -> Result<Arc<Value>, Problem> {
+        let renew = || {
+            let (source, name) = (self.source.clone(), name.to_owned());
+            let failed = Code::SecretUnavailable.because(format_args!(
+                "the source of the secret {name} has failed, so nothing was sent; the host's log says why"
+            ));
+            let read = move || {
+                let read = source::read(&source?, &name, Occasion::Refresh);
+                read.inspect_err(|why| log::line(Level::Error, why)).ok()
+            };
+            async { tokio::task::spawn_blocking(read).await.ok().flatten().ok_or(failed) }
+        };
+        self.values.get(renew).await
+    }
+
+    fn checked(
+        name: &str,
+        spec: SecretSpec,
+        source: Option<SecretSource>,
+        place: &Place,
+    ) -> Result<Self, Invalid> {
+        check_secret_name(name).map_err(|why| place.invalid(why))?;
+        if let Some(oauth) = &spec.oauth {
+            let has_value = source.is_some() || spec.value.is_some();
+            oauth::check(oauth, has_value, spec.allow_plaintext, &place.key("oauth"))?;
         }
         if spec.hosts.is_empty() {
             return Err(place
@@ -88,6 +190,9 @@ impl Secret {
         Ok(Self {
             revision: random::hex::<8>(),
             is_configured: false,
+            source,
+            values: Arc::default(),
+            tokens: Arc::default(),
             hosts: spec.hosts.iter().collect(),
             headers,
             name_tag: format!("{:.12}", crypto::sha256(name)),

@@ -81,6 +81,9 @@ struct SecretRecord {
 /// The owner of the secrets that belong to no container. No ID is empty.
 const SHARED: &str = "";
 
+/// An entry of `meta`: the key that signs identity tokens, in PKCS #8 and sealed.
+const IDENTITY_KEY: &str = "identity-key";
+
 impl State {
     pub fn load(&self) -> Result<Stored> {
         let mut names: BTreeMap<String, SavedNames> = self.read(Table::Names)?;
@@ -149,6 +152,16 @@ impl State {
             secret.map(|secret| self.seal_secret(SHARED, name, secret)).as_ref(),
         )
         .await
+    }
+
+    pub fn identity_key(&self) -> Result<Option<Vec<u8>>> {
+        let sealed = self.store.read(Table::Meta)?.into_iter().find(|(key, _)| key == IDENTITY_KEY);
+        sealed.map(|(_, sealed)| self.vault.unseal(IDENTITY_KEY, &sealed)).transpose()
+    }
+
+    pub async fn put_identity_key(&self, pkcs8: &[u8]) -> Result<(), Rejection> {
+        let sealed = self.vault.seal(IDENTITY_KEY, pkcs8);
+        self.commit(vec![write(Table::Meta, IDENTITY_KEY, Some(sealed.into()))]).await
     }
 
     pub async fn set_token(&self, name: &str, token: Option<&Token>) -> Result<(), Rejection> {
@@ -224,8 +237,11 @@ impl State {
     }
 
     fn seal_secret(&self, owner: &str, name: &str, secret: &Secret) -> SecretRecord {
-        let value =
-            self.vault.seal(&format!("secret/{owner}/{name}"), secret.spec.value.as_bytes());
+        let value = secret
+            .spec
+            .value
+            .as_ref()
+            .map(|value| self.vault.seal(&format!("secret/{owner}/{name}"), value.as_bytes()));
         SecretRecord {
             revision: secret.revision.clone(),
             spec: SecretSpec { value, ..secret.spec.clone() },
@@ -238,9 +254,11 @@ impl State {
         records: BTreeMap<String, SecretRecord>,
     ) -> Result<SecretSet> {
         let unseal = |(name, SecretRecord { revision, spec }): (String, _)| {
-            let value = String::from_utf8(
-                self.vault.unseal(&format!("secret/{owner}/{name}"), spec.value.as_bytes())?,
-            )?;
+            let unseal = |sealed: &String| {
+                self.vault.unseal(&format!("secret/{owner}/{name}"), sealed.as_bytes())
+            };
+            let value =
+                spec.value.as_ref().map(unseal).transpose()?.map(String::from_utf8).transpose()?;
             let mut secret = Secret::new(&name, SecretSpec { value, ..spec }, &Place::at(&name))?;
             secret.revision = revision;
             Ok((name, Arc::new(secret)))

@@ -1,6 +1,7 @@
-//! Resolves a name once, checks each address, and dials only those that passed.
+//! Resolves a name once, checks each address, and dials only those that passed. The families race
+//! as in RFC 8305, from the look-up on.
 
-use std::io;
+use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::pin::Pin;
 use std::task::Poll;
@@ -8,60 +9,31 @@ use std::time::Duration;
 
 use outbound_message::{Code, Problem};
 use outbound_policy::config::{ConnectTarget, UpstreamConfig};
-use outbound_policy::{Destination, Invalid, PatternMap, PatternSet, Policy, special_purpose};
-use tokio::net::TcpStream;
+use outbound_policy::{Destination, Host, Invalid, PatternMap, Policy};
+use tokio::time::{Instant, sleep_until};
 
-/// How long one address has before the next is tried beside it (RFC 8305).
+use super::guard::Guard;
+use super::network::{Family, Network};
+
+/// How long one address has before the next is tried beside it.
 const HEAD_START: Duration = Duration::from_millis(250);
-/// Finds a peer that has vanished, and keeps a slow answer's place in NAT tables.
-const KEEPALIVE: Duration = Duration::from_secs(60);
+/// How long IPv4's addresses wait for the answer about IPv6.
+const RESOLUTION_DELAY: Duration = Duration::from_millis(50);
 
-/// The resolver and the sockets, apart so that tests of the guard send no packet.
-pub trait Network: Send + Sync {
-    type Stream: Send;
-    fn resolve(
-        &self,
-        name: &str,
-        port: u16,
-    ) -> impl Future<Output = io::Result<Vec<SocketAddr>>> + Send;
-    fn connect(&self, address: SocketAddr)
-    -> impl Future<Output = io::Result<Self::Stream>> + Send;
-}
-
-pub struct SystemNetwork;
-
-impl Network for SystemNetwork {
-    type Stream = TcpStream;
-
-    async fn resolve(&self, name: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
-        Ok(tokio::net::lookup_host((name, port)).await?.collect())
-    }
-
-    async fn connect(&self, address: SocketAddr) -> io::Result<TcpStream> {
-        let stream = TcpStream::connect(address).await?;
-        stream.set_nodelay(true)?;
-        socket2::SockRef::from(&stream)
-            .set_tcp_keepalive(&socket2::TcpKeepalive::new().with_time(KEEPALIVE))?;
-        Ok(stream)
-    }
-}
-
-pub struct Dialer<N> {
+pub(super) struct Dialer<N> {
     network: N,
     routes: PatternMap<ConnectTarget>,
-    allow_private: PatternSet,
-    /// Where the host itself listens.
-    own: Vec<SocketAddr>,
+    pub guard: Guard,
 }
 
 impl<N: Network> Dialer<N> {
     pub fn new(config: &UpstreamConfig, own: Vec<SocketAddr>, network: N) -> Result<Self, Invalid> {
-        Ok(Self {
-            network,
-            own,
-            routes: config.routes()?,
-            allow_private: config.allow_private.iter().collect(),
-        })
+        let guard = Guard { allow_private: config.allow_private.iter().collect(), own };
+        Ok(Self { network, routes: config.routes()?, guard })
+    }
+
+    pub fn has_route(&self, destination: &Destination) -> bool {
+        self.routes.matches(destination)
     }
 
     pub async fn dial(
@@ -69,139 +41,141 @@ impl<N: Network> Dialer<N> {
         destination: &Destination,
         policy: &Policy,
     ) -> Result<(N::Stream, SocketAddr), Problem> {
-        let route = self.routes.get(destination).map(|(_, target)| target);
-        let (host, port) = route.map_or((&destination.host, destination.port), |to| {
-            (&to.host, to.port.unwrap_or(destination.port))
-        });
-        let addresses = match host.ip() {
-            Some(ip) => vec![SocketAddr::new(ip, port)],
-            None => self.network.resolve(&host.to_string(), port).await.map_err(|error| {
-                Code::Dns.because(format_args!("{host} does not resolve: {error}"))
-            })?,
-        };
-        let mut refusal = None;
-        let passes = |address: &SocketAddr| {
-            self.check(*address, destination, route.is_some(), policy)
-                .map_err(|problem| refusal = Some(problem))
-                .is_ok()
-        };
-        let addresses: Vec<_> = addresses.into_iter().filter(passes).collect();
-        if addresses.is_empty() {
-            return Err(
-                refusal.unwrap_or_else(|| Code::Dns.because(format_args!("{host} has no address")))
-            );
-        }
-        self.race(alternate_families(addresses)).await.map_err(|error| {
-            Code::Unreachable.because(format_args!("cannot connect to {destination}: {error}"))
-        })
+        let is_routed = self.has_route(destination);
+        self.race(destination, |address| self.guard.check(address, destination, is_routed, policy))
+            .await
     }
 
-    /// The messages name no resolved address: the workload could use them to map a private network.
-    fn check(
-        &self,
-        address: SocketAddr,
-        destination: &Destination,
-        is_routed: bool,
-        policy: &Policy,
-    ) -> Result<(), Problem> {
-        let host = &destination.host;
-        if let Some(pattern) = policy.denied_address(address) {
-            return Err(Code::AddressDenied.because(format_args!(
-                "the address of {host} is denied by \"{pattern}\" in deniedHosts"
-            )));
-        }
-        if self.is_own(address) {
-            return Err(Code::AddressOfHost.because(format_args!(
-                "{destination} is the egress host itself, which no setting lets a container reach"
-            )));
-        }
-        match special_purpose(address.ip()) {
-            Some(kind) if !is_routed && !self.allow_private.matches(&address.into()) => Err(Code::AddressNotPublic.because(format_args!(
-                "the address of {host} is not public ({kind}); only upstream.allowPrivate or upstream.connectTo lets it be reached"
-            ))),
-            _ => Ok(()),
-        }
-    }
-
-    fn is_own(&self, address: SocketAddr) -> bool {
-        let ip = address.ip().to_canonical();
-        // Only an address of this machine can be bound. Binding sends nothing.
-        let is_local = || std::net::UdpSocket::bind((ip, 0)).is_ok();
-        let reaches = |own: &SocketAddr| {
-            own.ip().to_canonical() == ip
-                || ip.is_unspecified()
-                || own.ip().is_unspecified() && is_local()
+    /// The operator chose it, so it may be anywhere but in the host itself.
+    pub async fn dial_parent(&self, parent: &Destination) -> Result<N::Stream, Problem> {
+        let check = |address| match self.guard.is_own(address) {
+            true => Err(Code::AddressOfHost.because("it is this host itself")),
+            false => Ok(()),
         };
-        self.own.iter().any(|own| own.port() == address.port() && reaches(own))
+        Ok(self.race(parent, check).await?.0)
     }
 
     /// The first connection to be made. Each address starts when the one before has failed or has
-    /// had its head start.
-    async fn race(&self, addresses: Vec<SocketAddr>) -> io::Result<(N::Stream, SocketAddr)> {
-        let mut waiting = addresses.into_iter();
-        let mut attempts = Vec::new();
-        loop {
-            attempts.extend(
-                waiting.next().map(|address| (Box::pin(self.network.connect(address)), address)),
-            );
-            let first_to_end = std::future::poll_fn(|cx| {
-                let ended = attempts.iter_mut().enumerate().find_map(|(index, (attempt, _))| {
-                    match Pin::as_mut(attempt).poll(cx) {
-                        Poll::Ready(result) => Some((index, result)),
-                        Poll::Pending => None,
-                    }
-                });
-                ended.map_or(Poll::Pending, Poll::Ready)
+    /// had its head start, with the families taking turns.
+    async fn race(
+        &self,
+        destination: &Destination,
+        check: impl Fn(SocketAddr) -> Result<(), Problem>,
+    ) -> Result<(N::Stream, SocketAddr), Problem> {
+        let (host, port) = self
+            .routes
+            .get(destination)
+            .map_or((&destination.host, destination.port), |(_, to)| {
+                (&to.host, to.port.unwrap_or(destination.port))
             });
-            if let Ok((index, result)) = tokio::time::timeout(HEAD_START, first_to_end).await {
-                let (_, address) = attempts.swap_remove(index);
-                if result.is_ok() || attempts.len() + waiting.len() == 0 {
-                    return Ok((result?, address));
+        let mut lookups = Vec::from(
+            [Family::V6, Family::V4].map(|family| (Box::pin(self.resolve(host, family)), family)),
+        );
+        let (mut waiting, mut attempts) = ([VecDeque::new(), VecDeque::new()], Vec::new());
+        let (mut turn, mut next_start) = (0, Instant::now());
+        let (mut unreachable, mut refusal, mut unresolved) = (None, None, None);
+        loop {
+            let has_waiting = waiting.iter().any(|family| !family.is_empty());
+            tokio::select! {
+                biased;
+                (answer, family) = first_to_end(&mut lookups), if !lookups.is_empty() => {
+                    for ip in answer.map_err(|error| unresolved = Some(error)).unwrap_or_default() {
+                        match check(SocketAddr::new(ip, port)) {
+                            Ok(()) => waiting[family as usize].push_back(SocketAddr::new(ip, port)),
+                            Err(problem) => refusal = Some(problem),
+                        }
+                    }
+                    if attempts.is_empty() {
+                        let awaits_v6 = lookups.iter().any(|(_, family)| *family == Family::V6);
+                        next_start = Instant::now() + if awaits_v6 { RESOLUTION_DELAY } else { Duration::ZERO };
+                    }
                 }
+                (connected, address) = first_to_end(&mut attempts), if !attempts.is_empty() => match connected {
+                    Ok(stream) => return Ok((stream, address)),
+                    Err(error) => (unreachable, next_start) = (Some(error), Instant::now()),
+                },
+                () = at(next_start), if has_waiting => {
+                    let family = if waiting[turn].is_empty() { 1 - turn } else { turn };
+                    let address = waiting[family].pop_front();
+                    attempts.extend(address.map(|address| (Box::pin(self.network.connect(address)), address)));
+                    (turn, next_start) = (1 - family, Instant::now() + HEAD_START);
+                }
+                else => break,
+            }
+        }
+        Err(match (unreachable, refusal, unresolved) {
+            (Some(error), ..) => {
+                Code::Unreachable.because(format_args!("cannot connect to {destination}: {error}"))
+            }
+            (_, Some(refusal), _) => refusal,
+            (.., Some(error)) => {
+                Code::Dns.because(format_args!("{host} does not resolve: {error}"))
+            }
+            _ => Code::Dns.because(format_args!("{host} has no address")),
+        })
+    }
+
+    async fn resolve(&self, host: &Host, family: Family) -> std::io::Result<Vec<std::net::IpAddr>> {
+        match host.name() {
+            Some(name) => self.network.resolve(name, family).await,
+            None => {
+                Ok(Vec::from_iter(host.ip().filter(|ip| ip.is_ipv6() == (family == Family::V6))))
             }
         }
     }
 }
 
-/// The resolver's first choice, then the other family's, and so on.
-fn alternate_families(addresses: Vec<SocketAddr>) -> Vec<SocketAddr> {
-    let first_is_v6 = addresses.first().is_some_and(SocketAddr::is_ipv6);
-    let (first, second): (Vec<_>, Vec<_>) =
-        addresses.into_iter().partition(|address| address.is_ipv6() == first_is_v6);
-    (0..first.len().max(second.len()))
-        .flat_map(|index| [first.get(index), second.get(index)])
-        .flatten()
-        .copied()
-        .collect()
+/// A timer would round up to its next tick.
+async fn at(time: Instant) {
+    if time > Instant::now() {
+        sleep_until(time).await;
+    }
+}
+
+/// Takes it out of `running`, and returns its output with its label.
+async fn first_to_end<F: Future, L>(running: &mut Vec<(Pin<Box<F>>, L)>) -> (F::Output, L) {
+    std::future::poll_fn(|cx| {
+        for index in 0..running.len() {
+            if let Poll::Ready(output) = running[index].0.as_mut().poll(cx) {
+                return Poll::Ready((output, running.remove(index).1));
+            }
+        }
+        Poll::Pending
+    })
+    .await
 }
 
 #[cfg(test)]
 mod tests {
+    use std::io;
+    use std::net::IpAddr;
+
     use outbound_policy::config::Source;
     use outbound_policy::{Catalog, Overrides};
     use parking_lot::Mutex;
 
     use super::*;
 
-    /// Gives the next of its answers to each query, records each dial, and touches no socket.
-    /// IPv6 never answers.
+    /// Gives the next of its answers to each query of a family, records each dial, and touches no
+    /// socket. No IPv6 address answers, and nor does the resolver for IPv6 where it is to say `mute`.
     #[derive(Default)]
     struct Stub {
-        answers: Mutex<Vec<&'static str>>,
+        answers: Vec<&'static str>,
+        asked: Mutex<[usize; 2]>,
         dialled: Mutex<Vec<String>>,
     }
 
     impl Network for Stub {
         type Stream = ();
 
-        async fn resolve(&self, _: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
-            Ok(self
-                .answers
-                .lock()
-                .remove(0)
-                .split_whitespace()
-                .map(|ip| SocketAddr::new(ip.parse().unwrap(), port))
-                .collect())
+        async fn resolve(&self, _: &str, family: Family) -> io::Result<Vec<IpAddr>> {
+            let answer = self.answers[self.asked.lock()[family as usize]];
+            self.asked.lock()[family as usize] += 1;
+            if family == Family::V6 && answer.contains("mute") {
+                return std::future::pending().await;
+            }
+            let all = answer.split_whitespace().filter_map(|ip| ip.parse::<IpAddr>().ok());
+            Ok(all.filter(|ip| ip.is_ipv6() == (family == Family::V6)).collect())
         }
 
         async fn connect(&self, address: SocketAddr) -> io::Result<()> {
@@ -221,7 +195,7 @@ mod tests {
         let dialer = Dialer::new(
             &config.upstream,
             Vec::new(),
-            Stub { answers: answers.to_vec().into(), ..Stub::default() },
+            Stub { answers: answers.to_vec(), ..Stub::default() },
         )
         .unwrap();
         let result = dialer.dial(&Destination::parse(destination, 443).unwrap(), &policy).await;
@@ -291,11 +265,18 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_silent_family_costs_one_head_start() {
-        let start = tokio::time::Instant::now();
+        let start = Instant::now();
         assert_eq!(
             dial("", "a.test", &["2600::1 2600::2 11.0.0.1"]).await.unwrap(),
             ["[2600::1]:443", "11.0.0.1:443"]
         );
         assert_eq!(start.elapsed(), HEAD_START);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_query_that_is_never_answered_does_not_hold_up_the_other_family() {
+        let start = Instant::now();
+        assert_eq!(dial("", "a.test", &["mute 11.0.0.1"]).await.unwrap(), ["11.0.0.1:443"]);
+        assert_eq!(start.elapsed(), RESOLUTION_DELAY);
     }
 }

@@ -1,44 +1,79 @@
 //! The only code that connects out.
 
-mod abrupt_end;
-mod connection;
 mod dial;
+mod endings;
+mod guard;
+mod http1;
+mod http2;
+mod network;
+mod parent;
+mod patience;
 mod pool;
+mod resolve;
 mod tls;
 mod wire;
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use outbound_message::{Code, Problem, Request, Response};
 use outbound_policy::config::UpstreamConfig;
-use outbound_policy::{Invalid, Policy};
+use outbound_policy::{Destination, Invalid, Policy};
+use tokio::io::{AsyncRead, AsyncWrite};
 
-use self::abrupt_end::AbruptEnd;
-use self::connection::{Connection, Failure};
-use self::dial::{Dialer, SystemNetwork};
-use self::pool::{Found, Key};
+use self::dial::Dialer;
+use self::endings::AbruptEnd;
+pub use self::http1::upgraded;
+use self::network::SystemNetwork;
+use self::parent::Parent;
+use self::patience::Patience;
+use self::pool::{Connection, Found, Home, Key, Turn};
 pub use self::pool::{Pool, Protocols};
 pub use self::tls::Tls;
 
-/// For resolving, connecting and the TLS handshake together.
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 /// Connections on which one request is tried, while it is certain that no origin has acted on it.
 const ATTEMPTS: usize = 10;
 
 /// Other requests' dials that one waits for before it makes its own.
 const TURNS_WAITED: usize = 4;
 
+pub trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<S: AsyncRead + AsyncWrite + Send + Unpin> Duplex for S {}
+
+/// A connection to an origin, by whatever way.
+pub type Stream = Box<dyn Duplex>;
+
+/// Says whether a request may still leave.
+pub type Permission<'a> = &'a (dyn Fn() -> Result<(), Problem> + Sync);
+
 pub struct Upstream {
     dialer: Dialer<SystemNetwork>,
+    parent: Option<Parent>,
     tls: Tls,
+    connect_timeout: Duration,
+    first_byte_timeout: Duration,
+    silence_timeout: Duration,
+}
+
+enum Failure {
+    /// None of the request was written, or the origin says that it did not act on it.
+    NotSent(Box<Request>),
+    /// The origin may have acted on the request, so it is never sent again.
+    Other(Problem),
 }
 
 impl Upstream {
     /// `own` is where the host itself listens.
-    pub fn new(config: &UpstreamConfig, own: Vec<std::net::SocketAddr>) -> Result<Self, Invalid> {
+    pub fn new(config: &UpstreamConfig, own: Vec<SocketAddr>) -> Result<Self, Invalid> {
+        let seconds = |count: std::num::NonZeroU32| Duration::from_secs(count.get().into());
         Ok(Self {
-            dialer: Dialer::new(config, own, SystemNetwork)?,
+            dialer: Dialer::new(config, own, SystemNetwork::new(config)?)?,
+            parent: Parent::new(config)?,
             tls: Tls::new(&config.ca_files)?,
+            connect_timeout: seconds(config.connect_timeout_seconds),
+            first_byte_timeout: seconds(config.first_byte_timeout_seconds),
+            silence_timeout: seconds(config.silence_timeout_seconds),
         })
     }
 
@@ -49,23 +84,34 @@ impl Upstream {
         mut request: Request,
         pool: &Pool,
         policy: &Policy,
-        still_allowed: &(dyn Fn() -> Result<(), Problem> + Sync),
+        still_allowed: Permission<'_>,
     ) -> Result<Response, Problem> {
         let key =
             Key { protocols: Protocols::for_request(&request), origin: request.origin.clone() };
+        let mut patience = Patience::watching(&mut request.body);
         for _ in 0..ATTEMPTS {
             still_allowed()?;
             let connection = match pool.find(&key, policy) {
                 Found::Ready(connection) => connection,
                 pending => {
                     // Boxed, to keep the handshake's state out of every request's future.
-                    let connection = Box::pin(self.obtain(pending, &key, pool, policy)).await?;
+                    let obtaining = self.obtain(pending, &key, pool, policy);
+                    let connection =
+                        Box::pin(self.in_time(&key.origin.destination, obtaining)).await?;
                     still_allowed()?;
                     connection
                 }
             };
-            match connection.exchange(request).await {
-                Ok(response) => return Ok(response),
+            let exchange = async {
+                match connection {
+                    Connection::Http1(connection) => connection.exchange(request).await,
+                    Connection::Http2(connection) => connection.exchange(request).await,
+                }
+            };
+            match patience.await_head(self.first_byte_timeout, exchange).await? {
+                Ok(response) => {
+                    return Ok(response.map(|body| patience.with(self.silence_timeout, body)));
+                }
                 Err(Failure::NotSent(returned)) => request = *returned,
                 Err(Failure::Other(problem)) => return Err(problem),
             }
@@ -74,6 +120,15 @@ impl Upstream {
             "{} turns the request away on each connection",
             key.origin.destination
         )))
+    }
+
+    /// A connection to `destination`, on which nothing has been said.
+    pub async fn tunnel(
+        &self,
+        destination: &Destination,
+        policy: &Policy,
+    ) -> Result<Stream, Problem> {
+        Ok(self.in_time(destination, self.reach(destination, policy)).await?.0)
     }
 
     async fn obtain(
@@ -92,33 +147,83 @@ impl Upstream {
                 break;
             }
         }
-        let (home, turn) = match found {
-            Found::Ready(connection) => return Ok(connection),
-            Found::Dialing(dialing) => (dialing.home, None),
-            Found::Nothing(home, turn) => (home, turn),
+        match found {
+            Found::Ready(connection) => Ok(connection),
+            Found::Dialing(dialing) => self.open(key, dialing.home, None, policy).await,
+            Found::Nothing(home, turn) => self.open(key, home, turn, policy).await,
+        }
+    }
+
+    async fn open(
+        &self,
+        key: &Key,
+        home: Home,
+        turn: Option<Turn>,
+        policy: &Policy,
+    ) -> Result<Connection, Problem> {
+        let destination = &key.origin.destination;
+        // Many parents allow CONNECT to port 443 alone, so plain HTTP goes to them as it is.
+        let is_plain = !key.origin.tls && key.protocols == Protocols::Http1;
+        if let Some(parent) = self.parent_for(destination).filter(|_| is_plain) {
+            let peer = self.dialer.guard.check_unresolved(destination, policy)?;
+            let stream = parent.dial(&self.dialer, &self.tls).await?;
+            return http1::open(stream, peer, home, Some(parent.clone()))
+                .await
+                .map(Connection::Http1);
+        }
+        let (mut stream, peer) = self.reach(destination, policy).await?;
+        let mut is_http2 = key.protocols == Protocols::Http2;
+        if key.origin.tls {
+            let secured = self.tls.connect(stream, destination, key.protocols).await?;
+            is_http2 = secured.get_ref().1.alpn_protocol() == Some(b"h2");
+            stream = Box::new(AbruptEnd(secured));
+        }
+        home.learn(!is_http2);
+        match is_http2 {
+            true => http2::open(stream, peer, &home, turn).await.map(Connection::Http2),
+            false => http1::open(stream, peer, home, None).await.map(Connection::Http1),
+        }
+    }
+
+    /// With the address at its far end, where that is known.
+    async fn reach(
+        &self,
+        destination: &Destination,
+        policy: &Policy,
+    ) -> Result<(Stream, Option<SocketAddr>), Problem> {
+        let Some(parent) = self.parent_for(destination) else {
+            let (stream, peer) = self.dialer.dial(destination, policy).await?;
+            return Ok((Box::new(stream), Some(peer)));
         };
-        let connecting = async {
-            let (stream, peer) = self.dialer.dial(&key.origin.destination, policy).await?;
-            if !key.origin.tls {
-                return Connection::open(
-                    stream,
-                    key.protocols == Protocols::Http2,
-                    peer,
-                    home,
-                    turn,
-                )
-                .await;
-            }
-            let stream = self.tls.connect(stream, &key.origin.destination, key.protocols).await?;
-            let is_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
-            Connection::open(AbruptEnd(stream), is_http2, peer, home, turn).await
-        };
-        tokio::time::timeout(CONNECT_TIMEOUT, connecting).await.unwrap_or_else(|_| {
+        let peer = self.dialer.guard.check_unresolved(destination, policy)?;
+        Ok((parent.connect(parent.dial(&self.dialer, &self.tls).await?, destination).await?, peer))
+    }
+
+    fn parent_for(&self, destination: &Destination) -> Option<&Parent> {
+        self.parent
+            .as_ref()
+            .filter(|parent| parent.serves(destination) && !self.dialer.has_route(destination))
+    }
+
+    async fn in_time<T>(
+        &self,
+        destination: &Destination,
+        connecting: impl Future<Output = Result<T, Problem>>,
+    ) -> Result<T, Problem> {
+        tokio::time::timeout(self.connect_timeout, connecting).await.unwrap_or_else(|_| {
             Err(Code::Timeout.because(format_args!(
-                "no connection to {} was made in {} s",
-                key.origin.destination,
-                CONNECT_TIMEOUT.as_secs()
+                "no connection to {destination} was made in {} s (upstream.connectTimeoutSeconds)",
+                self.connect_timeout.as_secs()
             )))
         })
     }
+}
+
+fn failed(error: &dyn std::error::Error) -> Problem {
+    let causes = std::iter::successors(Some(error), |error| error.source());
+    let causes: Vec<_> = causes.map(ToString::to_string).collect();
+    Code::Upstream.because(format_args!(
+        "the exchange with the origin failed, and it may have acted on the request: {}",
+        causes.join(": ")
+    ))
 }

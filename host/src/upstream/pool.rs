@@ -6,20 +6,14 @@
 use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use http::header::CONTENT_TYPE;
-use hyper::client::conn::{http1, http2};
-use outbound_message::{Body, Origin, Request};
+use outbound_message::{Origin, Request, framing};
 use outbound_policy::Policy;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use super::connection::Connection;
+use super::{http1, http2};
 
-/// Streams on one HTTP/2 connection, unless its origin allows fewer: the least that RFC 9113 advises a server to allow. More would
-/// wait behind streams that may never end.
-const STREAMS_PER_CONNECTION: usize = 100;
 const IDLE_PER_ORIGIN: usize = 512;
 
 #[derive(Default)]
@@ -34,6 +28,8 @@ pub(super) struct Key {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Protocols {
     Http1,
+    /// HTTP/1.1 that a parent proxy could not pass on, so that it needs a tunnel.
+    Http1EndToEnd,
     Http2,
     /// As the origin chooses in the TLS handshake.
     Either,
@@ -46,21 +42,22 @@ pub(super) struct Home(Arc<Mutex<Connections>>);
 #[derive(Default)]
 struct Connections {
     /// Most recently used last.
-    idle: Vec<Kept<http1::SendRequest<Body>>>,
-    shared: Vec<Kept<(http2::SendRequest<Body>, StreamCount)>>,
+    idle: Vec<Kept<http1::Link>>,
+    shared: Vec<Kept<http2::Connection>>,
     is_http1: bool,
     dialing: Option<watch::Receiver<()>>,
 }
 
-struct Kept<S> {
-    sender: S,
-    peer: SocketAddr,
+struct Kept<C> {
+    connection: C,
     /// Whether it has been idle since the last sweep.
     swept: bool,
 }
 
-/// How many streams the origin allows. Each stream holds a clone, which counts it.
-pub(super) type StreamCount = Arc<AtomicUsize>;
+pub(super) enum Connection {
+    Http1(http1::Connection),
+    Http2(http2::Connection),
+}
 
 pub(super) enum Found {
     Ready(Connection),
@@ -80,16 +77,18 @@ pub(super) struct Dialing {
 
 impl Protocols {
     pub fn for_request(request: &Request) -> Self {
-        let is_grpc = |value: &http::HeaderValue| {
-            value == "application/grpc" || value.as_bytes().starts_with(b"application/grpc+")
-        };
         match request.origin.tls {
-            _ if request.websocket => Self::Http1,
+            _ if request.websocket => Self::Http1EndToEnd,
             true => Self::Either,
             // Without TLS an origin cannot say what it speaks. gRPC needs HTTP/2; all else is safer without.
-            false if request.headers.get(CONTENT_TYPE).is_some_and(is_grpc) => Self::Http2,
+            false if framing::is_grpc(&request.headers) => Self::Http2,
+            false if request.target == "*" => Self::Http1EndToEnd,
             false => Self::Http1,
         }
+    }
+
+    pub(super) fn has_http2(self) -> bool {
+        matches!(self, Self::Http2 | Self::Either)
     }
 }
 
@@ -99,29 +98,27 @@ impl Pool {
             let mut homes = self.0.lock();
             homes.get(key).cloned().unwrap_or_else(|| homes.entry(key.clone()).or_default().clone())
         };
-        let allowed = |peer| policy.denied_address(peer).is_none();
-        let mut connections = home.0.lock();
-        let has_room = |(sender, streams): &(http2::SendRequest<Body>, StreamCount)| {
-            !sender.is_closed()
-                && Arc::strong_count(streams) <= STREAMS_PER_CONNECTION.min(streams.load(Relaxed))
+        let allowed = |peer: Option<SocketAddr>| {
+            peer.is_none_or(|peer| policy.denied_address(peer).is_none())
         };
-        if let Some(kept) =
-            connections.shared.iter_mut().find(|kept| has_room(&kept.sender) && allowed(kept.peer))
-        {
+        let mut connections = home.0.lock();
+        connections.shared.retain_mut(|kept| !kept.connection.is_spent());
+        let has_room = |kept: &&mut Kept<http2::Connection>| {
+            kept.connection.has_room() && allowed(kept.connection.peer)
+        };
+        if let Some(kept) = connections.shared.iter_mut().find(has_room) {
             kept.swept = false;
-            let (sender, streams) = kept.sender.clone();
-            return Found::Ready(Connection::Http2 { sender, streams });
+            return Found::Ready(Connection::Http2(kept.connection.clone()));
         }
-        if let Some(at) =
-            connections.idle.iter().rposition(|kept| kept.sender.is_ready() && allowed(kept.peer))
-        {
-            let Kept { sender, peer, .. } = connections.idle.remove(at);
+        let is_ready =
+            |kept: &Kept<http1::Link>| kept.connection.is_ready() && allowed(kept.connection.peer);
+        if let Some(at) = connections.idle.iter().rposition(is_ready) {
+            let link = connections.idle.remove(at).connection;
             drop(connections);
-            return Found::Ready(Connection::Http1 { sender, peer, home });
+            return Found::Ready(Connection::Http1(http1::Connection { link, home }));
         }
-        connections.idle.retain(|kept| !kept.sender.is_closed());
-        connections.shared.retain(|kept| !kept.sender.0.is_closed());
-        if key.protocols == Protocols::Http1 || connections.is_http1 {
+        connections.idle.retain(|kept| !kept.connection.is_spent());
+        if !key.protocols.has_http2() || connections.is_http1 {
             return Found::Nothing(home.clone(), None);
         }
         if let Some(done) = connections.dialing.clone().filter(|done| done.has_changed().is_ok()) {
@@ -138,7 +135,7 @@ impl Pool {
             let Connections { idle, shared, .. } = &mut *home.0.lock();
             idle.retain_mut(|kept| !std::mem::replace(&mut kept.swept, true));
             shared.retain_mut(|kept| {
-                Arc::strong_count(&kept.sender.1) > 1 || !std::mem::replace(&mut kept.swept, true)
+                kept.connection.is_busy() || !std::mem::replace(&mut kept.swept, true)
             });
             !idle.is_empty() || !shared.is_empty() || Arc::strong_count(&home.0) > 1
         });
@@ -150,15 +147,15 @@ impl Home {
         self.0.lock().is_http1 = is_http1;
     }
 
-    pub fn keep_idle(&self, sender: http1::SendRequest<Body>, peer: SocketAddr) {
+    pub fn keep_idle(&self, connection: http1::Link) {
         let idle = &mut self.0.lock().idle;
-        if idle.len() < IDLE_PER_ORIGIN && !sender.is_closed() {
-            idle.push(Kept { sender, peer, swept: false });
+        if idle.len() < IDLE_PER_ORIGIN && !connection.is_spent() {
+            idle.push(Kept { connection, swept: false });
         }
     }
 
-    pub fn share(&self, sender: http2::SendRequest<Body>, streams: StreamCount, peer: SocketAddr) {
-        self.0.lock().shared.push(Kept { sender: (sender, streams), peer, swept: false });
+    pub fn share(&self, connection: http2::Connection) {
+        self.0.lock().shared.push(Kept { connection, swept: false });
     }
 }
 

@@ -12,11 +12,11 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{CertificateError, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
-use tokio::net::TcpStream;
+
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
-use super::pool::Protocols;
+use super::{Duplex, Protocols};
 use crate::crypto;
 
 pub struct Tls {
@@ -44,12 +44,12 @@ impl Tls {
         Ok(Self { extra_roots, connectors: OnceLock::new() })
     }
 
-    pub async fn connect(
+    pub async fn connect<S: Duplex>(
         &self,
-        stream: TcpStream,
+        stream: S,
         destination: &Destination,
         protocols: Protocols,
-    ) -> Result<TlsStream<TcpStream>, Problem> {
+    ) -> Result<TlsStream<S>, Problem> {
         let host = &destination.host;
         let Some(connectors) = self.connectors.get_or_init(|| self.build_connectors()) else {
             return Err(Code::Certificate.because("this machine has no root certificates; install ca-certificates, or set upstream.caFiles"));
@@ -59,8 +59,7 @@ impl Tls {
             None => ServerName::try_from(host.to_string())
                 .map_err(|_| Code::Tls.because(format_args!("no certificate can name {host}")))?,
         };
-        let connector =
-            if protocols == Protocols::Http1 { &connectors.http1 } else { &connectors.either };
+        let connector = if protocols.has_http2() { &connectors.either } else { &connectors.http1 };
         connector.connect(name, stream).await.map_err(|error| match error.get_ref().and_then(|inner| inner.downcast_ref()) {
             Some(Error::InvalidCertificate(CertificateError::UnknownIssuer)) => Code::Certificate.because(format_args!(
                 "the certificate of {host} is from an unknown authority; a private one belongs in upstream.caFiles"

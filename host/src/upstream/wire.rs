@@ -1,58 +1,67 @@
 //! Writes a request in the origin's version of HTTP, and takes that version out of its response.
 
-use http::header::{CONNECTION, CONTENT_LENGTH, HOST, TRANSFER_ENCODING, UPGRADE};
+use http::header::{
+    CONNECTION, CONTENT_LENGTH, HOST, PROXY_AUTHORIZATION, TRANSFER_ENCODING, UPGRADE,
+};
 use http::uri::{Authority, PathAndQuery};
 use http::{HeaderValue, Method, StatusCode, Uri, Version};
 use http_body::Body as _;
-use outbound_message::{Body, Code, Origin, Problem, Request, Response, framing};
+use outbound_message::{Body, Code, Interims, Origin, Problem, Request, Response, framing};
 
-/// What a request was besides the message that hyper took.
+/// What a request was besides the message that is written.
 pub(super) struct Envelope {
     origin: Origin,
     websocket: bool,
+    pub interims: Option<Interims>,
     /// In HTTP/2 it travels in the URI.
     host: Option<HeaderValue>,
 }
 
+/// How a request names its target.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Form {
+    Origin,
+    /// HTTP/1.1 to a parent proxy.
+    Absolute,
+    Http2,
+}
+
 pub(super) fn outgoing(
     request: Request,
-    is_http2: bool,
+    form: Form,
 ) -> Result<(http::Request<Body>, Envelope), Problem> {
-    let Request { method, origin, target, mut headers, extensions, body, websocket, .. } = request;
+    let Request {
+        method, origin, target, mut headers, extensions, body, websocket, interims, ..
+    } = request;
     if method == Method::CONNECT {
         return Err(Code::NotHttp.because(
-            "CONNECT opens a tunnel that no handler could see into, so it is never sent",
+            "a handler cannot make a request into a CONNECT, as no handler could see into its tunnel",
         ));
     }
     framing::correct_length(&mut headers, &body);
     let mut host = None;
-    let uri = if is_http2 {
+    if form == Form::Http2 {
         host = headers.remove(HOST);
-        absolute_uri(&origin, host.as_ref(), target)?
-    } else {
-        if websocket {
-            framing::name_websocket(&mut headers);
-        }
-        // Left to itself, hyper would drop the body of a GET.
-        if body.size_hint().exact().is_none() && !headers.contains_key(CONTENT_LENGTH) {
-            headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
-        }
-        Uri::from(target)
+        framing::state_length(&mut headers, &body);
+    } else if websocket {
+        framing::name_websocket(&mut headers);
+    }
+    // Left to itself, hyper would drop the body of a GET.
+    if form != Form::Http2
+        && body.size_hint().exact().is_none()
+        && !headers.contains_key(CONTENT_LENGTH)
+    {
+        headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
+    }
+    let uri = match form {
+        Form::Origin => Uri::from(target),
+        Form::Absolute | Form::Http2 => absolute_uri(&origin, host.as_ref(), target)?,
     };
     let mut message = http::Request::new(body);
-    *message.version_mut() = if is_http2 { Version::HTTP_2 } else { Version::HTTP_11 };
+    *message.version_mut() = if form == Form::Http2 { Version::HTTP_2 } else { Version::HTTP_11 };
     (*message.method_mut(), *message.uri_mut()) = (method, uri);
     (*message.headers_mut(), *message.extensions_mut()) = (headers, extensions);
-    Ok((message, Envelope { origin, websocket, host }))
-}
-
-/// A message with the same head, and no body.
-pub(super) fn copy_head(message: &http::Request<Body>) -> http::Request<Body> {
-    let mut copy = http::Request::default();
-    (*copy.method_mut(), *copy.uri_mut()) = (message.method().clone(), message.uri().clone());
-    (*copy.headers_mut(), *copy.extensions_mut()) =
-        (message.headers().clone(), message.extensions().clone());
-    copy
+    Ok((message, Envelope { origin, websocket, interims, host }))
 }
 
 impl Envelope {
@@ -71,7 +80,7 @@ impl Envelope {
     /// The request again, from a message that was not sent.
     pub(super) fn restore(self, message: http::Request<Body>) -> Request {
         let (mut head, body) = message.into_parts();
-        for added in [CONNECTION, TRANSFER_ENCODING, UPGRADE] {
+        for added in [CONNECTION, PROXY_AUTHORIZATION, TRANSFER_ENCODING, UPGRADE] {
             head.headers.remove(added);
         }
         head.headers.extend(self.host.map(|host| (HOST, host)));
@@ -83,6 +92,7 @@ impl Envelope {
             extensions: head.extensions,
             body,
             websocket: self.websocket,
+            interims: self.interims,
             injections: Vec::new(),
         }
     }
@@ -102,5 +112,5 @@ fn absolute_uri(
     uri.scheme(origin.scheme())
         .path_and_query(target)
         .build()
-        .map_err(|_| Code::BadRequest.because("the URL cannot be sent over HTTP/2"))
+        .map_err(|_| Code::BadRequest.because("the URL cannot be written whole"))
 }

@@ -13,6 +13,7 @@ wasmtime::component::bindgen!({
         "outbound:handler/http.[static]pending-response.wait": async | trappable,
         "outbound:handler/http.forward": async | trappable,
         "outbound:handler/http.fetch": async | trappable,
+        "outbound:handler/secrets.reveal": async | trappable,
         "outbound:handler/policy.set-outbound-handler": async | trappable,
         default: trappable,
     },

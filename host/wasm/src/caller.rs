@@ -12,6 +12,9 @@ pub type Sending = Pin<Box<dyn Future<Output = Result<Response, Problem>> + Send
 /// A switch of policy, which ends when it is stored and in force.
 pub type Switching = Pin<Box<dyn Future<Output = Result<(), Problem>> + Send>>;
 
+/// A secret's value, which may have to be renewed first.
+pub type Revealing = Pin<Box<dyn Future<Output = Result<Vec<u8>, Problem>> + Send>>;
+
 /// The host's side of one call. It enforces the handler's grants, and is dropped when the handler
 /// and all that it started have ended.
 pub trait Caller: Send + Sync {
@@ -24,7 +27,7 @@ pub trait Caller: Send + Sync {
     fn forward(self: Arc<Self>, request: Request) -> Sending;
     fn fetch(self: Arc<Self>, request: Request) -> Sending;
     fn may_inject(&self, secret: &str) -> Result<(), Problem>;
-    fn reveal(&self, secret: &str) -> Result<Vec<u8>, Problem>;
+    fn reveal(self: Arc<Self>, secret: String) -> Revealing;
     fn switch_to(self: Arc<Self>, handler: String) -> Switching;
 }
 

@@ -1,6 +1,8 @@
 //! The configuration file. Unknown keys are errors everywhere.
 
 mod limits;
+mod oauth;
+mod proxy;
 mod secret;
 mod source;
 mod upstream;
@@ -14,9 +16,11 @@ use serde::de::{Deserializer, Visitor};
 use serde::{Deserialize, Serialize};
 
 pub use self::limits::Limits;
+pub use self::oauth::{ClientAuth, IdentityConfig, OAuth, OAuthGrant};
+pub use self::proxy::ProxyUrl;
 pub use self::secret::{SecretConfig, SecretSource, check_secret_name};
 pub use self::source::{Mistake, Source, decode_text, in_plain_words};
-pub use self::upstream::{ConnectTarget, UpstreamConfig};
+pub use self::upstream::{ConnectTarget, Nameserver, UpstreamConfig};
 use crate::invalid::{Invalid, Place};
 use crate::{Binding, Pattern, PolicySpec};
 
@@ -26,6 +30,7 @@ use crate::{Binding, Pattern, PolicySpec};
 pub struct Config {
     pub upstream: UpstreamConfig,
     pub limits: Limits,
+    pub identity: IdentityConfig,
     pub handlers: BTreeMap<String, HandlerConfig>,
     pub secrets: BTreeMap<String, SecretConfig>,
     pub policy: PolicySpec,

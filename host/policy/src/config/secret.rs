@@ -1,7 +1,9 @@
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::time::Duration;
 
 use serde::Deserialize;
 
+use super::OAuth;
 use crate::Pattern;
 use crate::invalid::{Invalid, Place};
 
@@ -17,6 +19,9 @@ pub struct SecretConfig {
     pub from_file: Option<PathBuf>,
     /// A program and its arguments, run without a shell.
     pub from_command: Option<Vec<String>>,
+    /// How long the output of `from_command` is used before the command is run again.
+    pub refresh_seconds: Option<u32>,
+    pub oauth: Option<OAuth>,
     /// The only destinations that the value is sent to.
     pub hosts: Vec<Pattern>,
     /// Whether the container's environment holds a stand-in under the secret's name.
@@ -34,27 +39,41 @@ pub struct SecretConfig {
 }
 
 /// The one source of a secret.
-#[derive(Clone, Copy, Debug)]
-pub enum SecretSource<'a> {
-    Env(&'a str),
-    File(&'a Path),
-    Command(&'a str, &'a [String]),
+#[derive(Clone, Debug)]
+pub enum SecretSource {
+    Env(String),
+    File(PathBuf),
+    Command { program: String, arguments: Vec<String>, refresh: Duration },
 }
 
+/// Well within the life that is left to the cached tokens that cloud tools print.
+const REFRESH_SECONDS: u32 = 60;
+
 impl SecretConfig {
-    pub fn source(&self, place: &Place) -> Result<SecretSource<'_>, Invalid> {
+    /// None for an OAuth client without a secret of its own.
+    pub fn source(&self, place: &Place) -> Result<Option<SecretSource>, Invalid> {
+        if self.refresh_seconds.is_some() && self.from_command.is_none() {
+            return Err(place.key("refreshSeconds").invalid(
+                "this is for `fromCommand` alone, as a file is read whenever it changes; remove it",
+            ));
+        }
         match (&self.from_env, &self.from_file, self.from_command.as_deref()) {
             (Some(variable), None, None) if variable.is_empty() => {
                 Err(place.key("fromEnv").invalid("name the variable that holds the value"))
             }
-            (Some(variable), None, None) => Ok(SecretSource::Env(variable)),
-            (None, Some(file), None) => Ok(SecretSource::File(file)),
-            (None, None, Some([program, arguments @ ..])) => {
-                Ok(SecretSource::Command(program, arguments))
-            }
+            (Some(variable), None, None) => Ok(Some(SecretSource::Env(variable.clone()))),
+            (None, Some(file), None) => Ok(Some(SecretSource::File(file.clone()))),
+            (None, None, Some([program, arguments @ ..])) => Ok(Some(SecretSource::Command {
+                program: program.clone(),
+                arguments: arguments.to_vec(),
+                refresh: Duration::from_secs(
+                    self.refresh_seconds.unwrap_or(REFRESH_SECONDS).into(),
+                ),
+            })),
             (None, None, Some([])) => Err(place
                 .key("fromCommand")
                 .invalid("name a program, as in [\"gh\", \"auth\", \"token\"]")),
+            (None, None, None) if self.oauth.is_some() => Ok(None),
             _ => Err(place.invalid("give exactly one of `fromEnv`, `fromFile` and `fromCommand`")),
         }
     }

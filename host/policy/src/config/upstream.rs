@@ -1,14 +1,19 @@
 use std::collections::BTreeMap;
+use std::net::{IpAddr, SocketAddr};
+use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::str::FromStr;
 
+use serde::de::value::SeqAccessDeserializer;
+use serde::de::{SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
+use super::ProxyUrl;
 use crate::invalid::{Invalid, Place};
 use crate::{Host, Pattern, PatternMap};
 
 /// How the host reaches origins.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(
     default,
     deny_unknown_fields,
@@ -22,6 +27,22 @@ pub struct UpstreamConfig {
     pub connect_to: BTreeMap<String, ConnectTarget>,
     /// Special addresses that may be dialled.
     pub allow_private: Vec<Pattern>,
+    /// The parent proxy, or the variable that holds its URL.
+    pub proxy: Option<ProxyUrl>,
+    pub proxy_from_env: Option<String>,
+    /// Destinations that are reached without the parent.
+    pub no_proxy: Vec<Pattern>,
+    /// The addresses that connections leave from, one of each family at most.
+    #[serde(deserialize_with = "one_or_both")]
+    pub source_address: Vec<SourceAddress>,
+    /// In place of the system's.
+    pub nameservers: Vec<Nameserver>,
+    /// For resolving, connecting and the TLS handshake together.
+    pub connect_timeout_seconds: NonZeroU32,
+    /// From the last byte of a request to the head of its response.
+    pub first_byte_timeout_seconds: NonZeroU32,
+    /// Within a response's body, while nothing moves in either direction.
+    pub silence_timeout_seconds: NonZeroU32,
 }
 
 /// The right-hand side of `connectTo`. Without a port, the request's own is used.
@@ -29,6 +50,33 @@ pub struct UpstreamConfig {
 pub struct ConnectTarget {
     pub host: Host,
     pub port: Option<u16>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SourceAddress(pub IpAddr);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Nameserver(pub SocketAddr);
+
+impl Default for UpstreamConfig {
+    fn default() -> Self {
+        let seconds = |value| NonZeroU32::new(value).expect("no default is zero");
+        Self {
+            ca_files: Vec::new(),
+            connect_to: BTreeMap::new(),
+            allow_private: Vec::new(),
+            proxy: None,
+            proxy_from_env: None,
+            no_proxy: Vec::new(),
+            source_address: Vec::new(),
+            nameservers: Vec::new(),
+            connect_timeout_seconds: seconds(30),
+            // A model that does not stream can think for many minutes, and its client should be the
+            // one to give up.
+            first_byte_timeout_seconds: seconds(3600),
+            silence_timeout_seconds: seconds(3600),
+        }
+    }
 }
 
 impl UpstreamConfig {
@@ -41,11 +89,25 @@ impl UpstreamConfig {
 
     pub(super) fn check(&self, place: &Place) -> Result<(), Invalid> {
         self.routes()?;
-        match self.allow_private.iter().position(|pattern| !pattern.is_network()) {
-            Some(index) => Err(place.key("allowPrivate").index(index).invalid(
+        if let Some(index) = self.allow_private.iter().position(|pattern| !pattern.is_network()) {
+            return Err(place.key("allowPrivate").index(index).invalid(
                 "this list holds addresses, not names; write one like \"10.1.0.0/16\", or route the name with `connectTo`",
-            )),
-            None => Ok(()),
+            ));
+        }
+        let in_family = |v6| self.source_address.iter().filter(|ip| ip.0.is_ipv6() == v6).count();
+        if in_family(true) > 1 || in_family(false) > 1 {
+            return Err(place
+                .key("sourceAddress")
+                .invalid("give one address, or one of IPv4 and one of IPv6"));
+        }
+        match (&self.proxy, &self.proxy_from_env) {
+            (Some(_), Some(_)) => Err(place
+                .key("proxyFromEnv")
+                .invalid("give only one of `proxy` and `proxyFromEnv`")),
+            (None, None) if !self.no_proxy.is_empty() => Err(place
+                .key("noProxy")
+                .invalid("there is no parent proxy to go round; set `proxy`, or remove this")),
+            _ => Ok(()),
         }
     }
 }
@@ -63,8 +125,59 @@ impl FromStr for ConnectTarget {
     }
 }
 
-impl<'de> Deserialize<'de> for ConnectTarget {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        super::from_text(deserializer)
+impl FromStr for SourceAddress {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        text.parse().map(|ip: IpAddr| Self(ip.to_canonical())).map_err(|_| {
+            format!("{text:?} is not an address; write one of this machine's, without a port")
+        })
     }
+}
+
+impl FromStr for Nameserver {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let address = Host::with_port(text)
+            .ok()
+            .and_then(|(host, port)| Some(SocketAddr::new(host.ip()?, port.unwrap_or(53))));
+        address.map(Self).ok_or_else(|| {
+            format!("{text:?} is not an address; write one like \"10.0.0.2\" or \"10.0.0.2:53\"")
+        })
+    }
+}
+
+macro_rules! written_as_text {
+    ($($name:ty),*) => {$(
+        impl<'de> Deserialize<'de> for $name {
+            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                super::from_text(deserializer)
+            }
+        }
+    )*};
+}
+
+written_as_text!(ConnectTarget, SourceAddress, Nameserver, ProxyUrl);
+
+fn one_or_both<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<SourceAddress>, D::Error> {
+    struct Addresses;
+
+    impl<'de> Visitor<'de> for Addresses {
+        type Value = Vec<SourceAddress>;
+
+        fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            f.write_str("an address in quotes, or a list of two")
+        }
+
+        fn visit_str<E: serde::de::Error>(self, text: &str) -> Result<Self::Value, E> {
+            Ok(vec![text.parse().map_err(E::custom)?])
+        }
+
+        fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<Self::Value, A::Error> {
+            Vec::deserialize(SeqAccessDeserializer::new(list))
+        }
+    }
+
+    deserializer.deserialize_any(Addresses)
 }

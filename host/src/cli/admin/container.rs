@@ -155,7 +155,7 @@ impl Command {
 
 fn registration(config: Option<PathBuf>, labels: &[String]) -> Result<Value> {
     let file = ConfigFile::read(config.as_deref())?;
-    let mut registration = file.registration(|invalid| file.explain(invalid))?;
+    let (mut registration, _) = file.registration(|invalid| file.explain(invalid))?;
     let pairs: Option<_> = labels
         .iter()
         .map(|label| label.split_once('=').map(|(key, value)| (key.to_owned(), value.to_owned())))

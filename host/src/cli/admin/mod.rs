@@ -7,12 +7,15 @@ mod output;
 mod secret;
 mod token;
 
+use std::path::PathBuf;
+
 use anyhow::Result;
 use clap::Subcommand;
 use http::Method;
 
 use self::client::{Client, Connection, path};
 use self::output::{Output, cell, table};
+use crate::secrets::SigningKey;
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -24,6 +27,14 @@ pub enum Command {
     Secret(WithHost<secret::Command>),
     /// Make and revoke tokens for the API
     Token(WithHost<token::Command>),
+    /// Print the public keys of containers' identity tokens, as a JSON Web Key Set
+    Identity {
+        /// Of this private key, and not of a running host
+        #[arg(long, value_name = "FILE")]
+        key_file: Option<PathBuf>,
+        #[command(flatten)]
+        connection: Connection,
+    },
     /// Say which rules and handlers a request would meet, and why
     Explain {
         /// The container
@@ -51,6 +62,13 @@ impl Command {
             Self::Handler(with) => with.connection.run(|client| with.command.run(client)),
             Self::Secret(with) => with.connection.run(|client| with.command.run(client)),
             Self::Token(with) => with.connection.run(|client| with.command.run(client)),
+            Self::Identity { key_file, connection } => connection.run(|client| {
+                let json = match key_file {
+                    Some(file) => serde_json::to_value(SigningKey::read(&file)?.jwks())?,
+                    None => client.call(Method::GET, "/.well-known/jwks.json", None)?,
+                };
+                Ok(Output { text: format!("{json:#}\n"), json })
+            }),
             Self::Explain { id, url, method, connection } => {
                 connection.run(|client| explain(client, &id, &url, &method))
             }

@@ -9,6 +9,7 @@ use time::format_description::well_known::Rfc3339;
 
 use super::client::{Client, path};
 use super::output::{Columns, Output};
+use crate::cli::config::json_object;
 use crate::secrets::known;
 
 pub const COLUMNS: &Columns = &[
@@ -63,6 +64,12 @@ pub struct Set {
     /// Let the value travel without TLS
     #[arg(long)]
     allow_plaintext: bool,
+    /// Send OAuth access tokens, got as this JSON object says, with the value as the client secret
+    #[arg(long, value_name = "JSON")]
+    oauth: Option<String>,
+    /// The OAuth client has no secret, and shows the container's identity token instead
+    #[arg(long, requires = "oauth", conflicts_with = "from_env")]
+    no_value: bool,
     /// Stop using the value after this many seconds
     #[arg(long, value_name = "SECONDS")]
     expires_in: Option<u32>,
@@ -108,7 +115,8 @@ impl Set {
             (crate::clock::now() + time::Duration::seconds(seconds.into())).format(&Rfc3339)
         });
         Ok(json!({
-            "value": self.value()?.trim(),
+            "oauth": self.oauth.as_deref().map(|text| json_object("--oauth", Some(text))).transpose()?,
+            "value": if self.no_value { None } else { Some(self.value()?.trim().to_owned()) },
             "hosts": hosts,
             "placeholder": self.placeholder,
             "headers": self.header,

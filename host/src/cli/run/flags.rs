@@ -13,6 +13,10 @@ pub struct Flags {
     #[arg(long, value_name = "PATTERN", value_delimiter = ',')]
     pub allow: Vec<String>,
 
+    /// Pass connections to this destination on as they are, such as github.com:22 for SSH
+    #[arg(long, value_name = "PATTERN", value_delimiter = ',')]
+    pub tunnel: Vec<String>,
+
     /// Give the command a placeholder for this variable, and send the value only to HOSTS (a list
     /// with commas; known for Anthropic's, OpenAI's, GitHub's and npm's usual names)
     #[arg(long, value_name = "NAME[@HOSTS]")]

@@ -8,7 +8,7 @@ use tokio::runtime::Runtime;
 use tokio::task::JoinSet;
 
 use super::{Flags, Settings};
-use crate::attach::{Admission, Application, Attachment, Footprint, Link};
+use crate::attach::{Admission, Application, Attachment, Followed, Footprint, Link};
 use crate::capture::{self, Listeners};
 use crate::cli::directories::Directories;
 use crate::container::{Adjustments, Container};
@@ -20,7 +20,7 @@ use crate::store;
 
 pub enum Host {
     Private(Runtime, Arc<Container>),
-    Joined(Link),
+    Joined(Link, Vec<Followed>),
 }
 
 pub enum Serving {
@@ -89,10 +89,12 @@ fn join(
     mut application: Application,
     settings: &Settings,
 ) -> Result<(Host, Admission)> {
-    application.registration = settings.file.registration(|invalid| settings.explain(invalid))?;
+    let (registration, secrets) =
+        settings.file.registration(|invalid| settings.explain(invalid))?;
+    application.registration = registration;
     application.adjustments = settings.adjustments.clone();
     let admission = link.join(application)?.map_err(|invalid| settings.explain(&invalid))?;
-    Ok((Host::Joined(link), admission))
+    Ok((Host::Joined(link, secrets), admission))
 }
 
 impl Host {
@@ -102,10 +104,11 @@ impl Host {
                 let tasks = runtime.block_on(async { capture::serve(&container, listeners) })?;
                 Serving::Private(runtime, container, tasks)
             }
-            Self::Joined(link) => Serving::Joined(link.attach(
+            Self::Joined(link, secrets) => Serving::Joined(link.attach(
                 id.to_owned(),
                 admission.incarnation.clone(),
                 listeners,
+                secrets,
             )?),
         })
     }

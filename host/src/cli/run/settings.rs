@@ -27,18 +27,22 @@ impl Settings {
     pub fn gather(flags: &Flags) -> Result<Self> {
         let id = flags.id.clone().unwrap_or_else(|| format!("run-{}", random::hex::<6>()));
         check_id(&id).map_err(|why| anyhow!("--id: {why}"))?;
-        let allow: Vec<Pattern> = flags
-            .allow
-            .iter()
-            .map(|text| text.trim().parse().context("--allow"))
-            .collect::<Result<_>>()?;
+        let patterns = |flag: &'static str, texts: &[String]| {
+            texts
+                .iter()
+                .map(|text| text.trim().parse().context(flag))
+                .collect::<Result<Vec<Pattern>>>()
+        };
+        let (allow, tunnels) =
+            (patterns("--allow", &flags.allow)?, patterns("--tunnel", &flags.tunnel)?);
         if allow.iter().any(is_own_loopback) {
             log::line(
                 Level::Warn,
                 "--allow: inside, localhost is the command's own; to reach a server on this machine, name it in upstream.connectTo",
             );
         }
-        let adjustments = Adjustments { outbound: None, is_bound: !allow.is_empty(), allow };
+        let adjustments =
+            Adjustments { outbound: None, is_bound: !allow.is_empty(), allow, tunnels };
         let mut settings = Self {
             id,
             file: ConfigFile::read(flags.config.as_deref())?,

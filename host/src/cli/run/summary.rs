@@ -61,6 +61,13 @@ fn requests(count: u64) -> String {
 }
 
 fn advice(entry: &Refusal, admission: &Admission, id: &str) -> String {
+    if entry.code == Code::NotHttp.name() && !matches!(entry.port, 80 | 443) {
+        let quote = if entry.host.contains('[') { "'" } else { "" };
+        return format!(
+            "it is not HTTP; to pass it on unseen, add --tunnel {quote}{}:{}{quote}",
+            entry.host, entry.port
+        );
+    }
     if entry.code != Code::HostNotAllowed.name() {
         return printable(&entry.message);
     }

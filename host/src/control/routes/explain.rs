@@ -1,6 +1,7 @@
 //! Which rules and handlers a request would meet, and why. No handler is run and no name resolved.
 
 use http::Method;
+use http::uri::PathAndQuery;
 use outbound_message::Request;
 use outbound_policy::{Applies, Binding, Choice, Facts, Listing, Mode, Policy, Role, Rule};
 use schemars::JsonSchema;
@@ -39,7 +40,7 @@ enum Outcome {
 
 #[derive(Serialize, JsonSchema)]
 struct Step {
-    /// `container`, `deniedHosts`, `allowedHosts`, `guard`, `handler` or `default`.
+    /// `container`, `deniedHosts`, `allowedHosts`, `guard`, `tunnels`, `handler` or `default`.
     stage: &'static str,
     /// What runs at this step, if anything does.
     binding: Option<Binding>,
@@ -56,8 +57,11 @@ async fn explain(call: Call, (): ()) -> Answer<Explanation> {
         .last()
         .ok_or_else(|| ApiError::invalid("url: it is missing; give the request's whole URL"))?;
     let method = call.parsed("method", "a method such as POST")?.unwrap_or(Method::GET);
-    let request =
+    let mut request =
         Request::new(method, url).map_err(|problem| ApiError::invalid(&problem.message))?;
+    if snapshot.policy.tunnels().matches(&request.origin.destination) {
+        (request.method, request.target) = (Method::CONNECT, PathAndQuery::from_static("/"));
+    }
     let mut steps = Steps::default();
     let outcome = match snapshot.condition {
         Condition::Open => steps.walk(&snapshot.policy, request.facts()),
@@ -121,6 +125,15 @@ impl Steps {
                 format!("{} depends on a path that origins read in different ways", rule.place),
                 Outcome::Denied,
             ),
+            Choice::Forward if request.method == Method::CONNECT => self.end(
+                "tunnels",
+                None,
+                "a pattern matches, so the connection is passed on as it is",
+                Outcome::Forwarded,
+            ),
+            Choice::Deny if request.method == Method::CONNECT => {
+                self.end("tunnels", None, "no pattern matches", Outcome::Denied)
+            }
             Choice::Forward if allowed_by.is_some() => self.end(
                 "default",
                 None,

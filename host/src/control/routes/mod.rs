@@ -3,6 +3,7 @@
 mod containers;
 mod explain;
 mod handlers;
+mod identity;
 mod policy;
 mod secrets;
 mod tokens;
@@ -30,6 +31,7 @@ pub fn all() -> Vec<Route> {
             secrets::routes,
             handlers::routes,
             tokens::routes,
+            identity::routes,
         ]
         .iter()
         .flat_map(|routes| routes()),

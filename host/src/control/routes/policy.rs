@@ -141,6 +141,7 @@ pub struct Rules {
     enable_internet: bool,
     allowed_hosts: Option<Vec<Pattern>>,
     denied_hosts: Vec<Pattern>,
+    tunnels: Vec<Pattern>,
     /// Those that still apply, in the order of choice.
     rules: Vec<RuleInForce>,
 }
@@ -173,6 +174,7 @@ impl Rules {
             enable_internet: policy.enable_internet(),
             allowed_hosts: policy.allowed_hosts().map(PatternSet::patterns),
             denied_hosts: policy.denied_hosts().patterns(),
+            tunnels: policy.tunnels().patterns(),
             rules: rules.collect(),
         }
     }

@@ -1,5 +1,6 @@
 use std::sync::Arc;
 
+use outbound_policy::config::OAuth;
 use outbound_policy::{Pattern, Place};
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -53,6 +54,7 @@ pub fn routes() -> Vec<Route> {
 #[serde(rename_all = "camelCase")]
 pub struct SecretDescription {
     name: String,
+    oauth: Option<OAuth>,
     hosts: Vec<Pattern>,
     placeholder: bool,
     headers: Vec<String>,
@@ -69,6 +71,7 @@ impl SecretDescription {
     pub fn new(name: &str, secret: &Secret, etag: String) -> Self {
         let SecretSpec {
             value: _,
+            oauth,
             hosts,
             placeholder,
             headers,
@@ -79,6 +82,7 @@ impl SecretDescription {
         let source = if secret.is_configured { Source::Configuration } else { Source::Api };
         Self {
             name: name.to_owned(),
+            oauth,
             hosts,
             placeholder,
             headers,
@@ -124,11 +128,10 @@ async fn set_own(call: &Call, secret: Option<Arc<Secret>>) -> Result<String, Api
     let container = call.container()?;
     let changing = container.change(|old, settings| {
         call.expected.check(Some(&container.etag(old)))?;
-        let secrets = Arc::make_mut(&mut settings.secrets);
         match secret {
-            Some(secret) => drop(secrets.insert(call.name.clone(), secret)),
+            Some(secret) => settings.put_secret(call.name.clone(), secret),
             None => drop(
-                secrets
+                Arc::make_mut(&mut settings.secrets)
                     .remove(&call.name)
                     .ok_or_else(|| Rejection::missing("secret", &call.name))?,
             ),

@@ -1,5 +1,5 @@
 use ::http::header::CONTENT_LENGTH;
-use outbound_message::{Injection, Problem, SecretUse};
+use outbound_message::{Injection, Problem, SecretUse, SigV4};
 use wasmtime::component::Resource;
 use wasmtime::ensure;
 
@@ -49,8 +49,32 @@ impl secrets::Host for State {
         self.inject(&request, secret, usage)
     }
 
-    fn reveal(&mut self, secret: String) -> Reply<Vec<u8>> {
-        let value = self.caller()?.reveal(&secret);
+    fn inject_sigv4(
+        &mut self,
+        request: Handle,
+        secret: String,
+        access_key_id: Option<String>,
+        region: Option<String>,
+        service: Option<String>,
+    ) -> Reply<()> {
+        let is_plain = |part: &String| {
+            (1..=128).contains(&part.len())
+                && part.bytes().all(|byte| byte.is_ascii_graphic() && !b"/,".contains(&byte))
+        };
+        let are_plain = [&access_key_id, &region, &service].into_iter().flatten().all(is_plain);
+        let usage = match are_plain {
+            true => Ok(SecretUse::SigV4(SigV4 { access_key_id, region, service })),
+            false => Err(invalid(
+                "an access key ID, a region or a service is 1 to 128 characters, without spaces, `/` or `,`",
+            )),
+        };
+        self.inject(&request, secret, usage)
+    }
+
+    async fn reveal(&mut self, secret: String) -> Reply<Vec<u8>> {
+        let _waiting = self.signals.network_wait();
+        let revealing = self.caller()?.clone().reveal(secret);
+        let value = revealing.await;
         self.reply(value)
     }
 }

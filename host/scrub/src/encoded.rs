@@ -1,0 +1,160 @@
+//! Masks a body that has a `content-encoding`, and leaves its bytes alone where that can be done.
+//!
+//! An encoding cannot be taken over halfway, so the choice is made before the first byte leaves:
+//!
+//! | body | without an echo | with one |
+//! |---|---|---|
+//! | read whole beforehand | as it came | encoded anew |
+//! | a stream, or a large one without a length | encoded anew | encoded anew |
+//! | a large one with a length | as it came | cut off before the echo |
+
+use std::collections::VecDeque;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::HeaderMap;
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
+use http_body::{Body as HttpBody, Frame, SizeHint};
+use outbound_message::{Body, BodyError, Code, Coding, Decoder, Problem};
+
+use crate::{Masker, Scrubber, transcode, unreadable};
+
+/// The most that is read beforehand.
+const WHOLE: usize = 2 << 20;
+/// How long a body without a length has to end in, before it is taken for a stream.
+const PROMPT: Duration = Duration::from_millis(50);
+/// How far what is passed on stays behind what was searched. A decoder yields nothing of a block
+/// until it has all of it, which in zstd is up to 128 KiB.
+const LAG: usize = 256 << 10;
+/// What a frame is counted as besides its bytes.
+const FRAME_COST: usize = 64;
+/// They speak of the bytes as the origin encoded them.
+const DIGESTS: [&str; 4] = ["content-digest", "content-md5", "digest", "repr-digest"];
+
+pub(crate) async fn clean(
+    scrubber: &Scrubber,
+    coding: Coding,
+    headers: &mut HeaderMap,
+    body: Body,
+) -> Result<Body, Problem> {
+    let mut search = Search::new(scrubber, coding, body);
+    let has_length = search.has_length;
+    let is_events = |kind: &http::HeaderValue| kind.as_bytes().starts_with(b"text/event-stream");
+    let reading = std::future::poll_fn(|cx| search.poll_until(WHOLE, cx));
+    let read = match headers.get(CONTENT_TYPE).is_some_and(is_events) {
+        true => None,
+        false if has_length => Some(reading.await),
+        false => tokio::time::timeout(PROMPT, reading).await.ok(),
+    };
+    match read {
+        Some(Ok(())) if has_length || search.has_ended => Ok(Body::stream(search)),
+        Some(Err(Stop::Undecodable(error))) => Err(unreadable(error)),
+        Some(Err(Stop::Broken(error))) => {
+            Err(Code::Body.because(format_args!("the origin's response was cut off: {error}")))
+        }
+        Some(Ok(()) | Err(Stop::Echo)) | None => {
+            for name in DIGESTS.into_iter().chain([CONTENT_LENGTH.as_str()]) {
+                headers.remove(name);
+            }
+            let Search { mut body, read, .. } = search;
+            body.unread(read);
+            let masked = scrubber.sieve(transcode::decoded(body, coding), Masker::new(scrubber));
+            Ok(transcode::encoded(masked, coding))
+        }
+    }
+}
+
+/// Reads ahead and searches. As a body, it yields what was found clean, as it came.
+struct Search {
+    body: Body,
+    scrubber: Scrubber,
+    decoder: Decoder,
+    /// One for the decoded bytes, and one for what decoding skips, such as gzip's comment.
+    maskers: [Masker; 2],
+    read: VecDeque<Frame<Bytes>>,
+    /// The bytes in `read`.
+    ahead: usize,
+    has_length: bool,
+    has_ended: bool,
+}
+
+enum Stop {
+    Echo,
+    Undecodable(std::io::Error),
+    Broken(BodyError),
+}
+
+impl Search {
+    fn new(scrubber: &Scrubber, coding: Coding, body: Body) -> Self {
+        Self {
+            has_length: body.size_hint().exact().is_some(),
+            body,
+            scrubber: scrubber.clone(),
+            decoder: coding.decoder(),
+            maskers: [Masker::new(scrubber), Masker::new(scrubber)],
+            read: VecDeque::new(),
+            ahead: 0,
+            has_ended: false,
+        }
+    }
+
+    /// Goes on until more than `limit` has been read ahead, or all of the body.
+    fn poll_until(&mut self, limit: usize, cx: &mut Context<'_>) -> Poll<Result<(), Stop>> {
+        while !self.has_ended {
+            let decoded = ready!(transcode::poll_pull(&mut self.decoder, cx));
+            if let Some(chunk) = decoded.map_err(Stop::Undecodable)? {
+                self.maskers[0].mask(chunk);
+            } else if self.body.is_end_stream() {
+                self.decoder.finish().map_err(Stop::Undecodable)?;
+                self.has_ended = true;
+            } else if self.ahead > limit || self.read.len() > WHOLE / FRAME_COST {
+                break;
+            } else if let Some(frame) = ready!(Pin::new(&mut self.body).poll_frame(cx)) {
+                let mut frame = frame.map_err(Stop::Broken)?;
+                frame
+                    .trailers_mut()
+                    .into_iter()
+                    .for_each(|trailers| self.scrubber.clean_headers(trailers));
+                let chunk = frame.data_ref().cloned().unwrap_or_default();
+                self.ahead += chunk.len();
+                self.read.push_back(frame);
+                self.maskers[1].mask(chunk.clone());
+                self.decoder.push(chunk);
+            }
+            if self.maskers.iter().any(Masker::has_found) {
+                return Poll::Ready(Err(Stop::Echo));
+            }
+        }
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl HttpBody for Search {
+    type Data = Bytes;
+    type Error = BodyError;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, BodyError>>> {
+        let next = self.read.front().and_then(Frame::data_ref).map_or(0, Bytes::len);
+        ready!(self.poll_until(LAG + next, cx)).map_err(|stop| match stop {
+            Stop::Echo => "the body holds a secret, too far in to be masked".into(),
+            Stop::Undecodable(error) => error.into(),
+            Stop::Broken(error) => error,
+        })?;
+        self.ahead -= next;
+        Poll::Ready(self.read.pop_front().map(Ok))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.has_ended && self.read.is_empty()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        let rest = self.body.size_hint().exact().filter(|_| self.has_length);
+        rest.map(|rest| SizeHint::with_exact(rest + self.ahead as u64)).unwrap_or_default()
+    }
+}

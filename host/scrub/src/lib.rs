@@ -1,0 +1,129 @@
+//! Masks the echoes of secrets in what an origin sends.
+//!
+//! Each byte of an echo becomes `*`, so lengths and offsets stay true. What holds no echo passes as
+//! it came, and nothing waits but bytes that may be the start of one.
+
+mod encoded;
+mod envelopes;
+mod frames;
+mod masker;
+mod needles;
+mod sieve;
+mod transcode;
+
+use std::io;
+use std::sync::Arc;
+
+use http::header::{ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_LENGTH, SEC_WEBSOCKET_EXTENSIONS};
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use http_body::Body as _;
+use outbound_message::{Body, Code, Coding, Problem, Response, framing};
+use tokio::io::{AsyncRead, AsyncWrite};
+
+pub use self::envelopes::Envelopes;
+pub use self::frames::Frames;
+pub use self::masker::Masker;
+pub use self::needles::Needles;
+pub use self::sieve::Sieve;
+use self::sieve::Sieved;
+
+/// The values to look for in one exchange.
+#[derive(Clone)]
+pub struct Scrubber(Arc<[Arc<Needles>]>);
+
+/// Takes out of a request the offers of encodings that could not be looked into.
+pub fn narrow_offers(headers: &mut HeaderMap) {
+    const OFFERS: [HeaderName; 3] = [
+        ACCEPT_ENCODING,
+        HeaderName::from_static("grpc-accept-encoding"),
+        HeaderName::from_static("connect-accept-encoding"),
+    ];
+    let is_readable = |offer: &&[u8]| {
+        let name = offer.split(|&byte| byte == b';').next().unwrap_or_default().trim_ascii();
+        name.is_empty() || name.eq_ignore_ascii_case(b"identity") || Coding::named(name).is_some()
+    };
+    for name in OFFERS {
+        if !framing::tokens(headers, name.clone()).all(|offer| is_readable(&offer)) {
+            let kept: Vec<_> = framing::tokens(headers, name.clone()).filter(is_readable).collect();
+            let kept =
+                HeaderValue::try_from(kept.join(&b", "[..])).ok().filter(|kept| !kept.is_empty());
+            headers.insert(name, kept.unwrap_or(HeaderValue::from_static("identity")));
+        }
+    }
+    headers.remove(SEC_WEBSOCKET_EXTENSIONS);
+}
+
+impl Scrubber {
+    pub fn new(values: impl IntoIterator<Item = Arc<Needles>>) -> Self {
+        Self(values.into_iter().collect())
+    }
+
+    /// `text` masked, unless it holds no echo.
+    pub fn mask(&self, text: &[u8]) -> Option<Vec<u8>> {
+        let mut masked = None;
+        for found in self.needles().flat_map(|needle| needle.find_in(text)) {
+            masked.get_or_insert_with(|| text.to_vec())[found].fill(b'*');
+        }
+        masked
+    }
+
+    /// Masks values, and drops a header whose name holds an echo.
+    pub fn clean_headers(&self, headers: &mut HeaderMap) {
+        let tells = |name: &&HeaderName| self.0.iter().any(|value| value.is_in_name(name.as_str()));
+        while let Some(name) = headers.keys().find(tells).cloned() {
+            headers.remove(name);
+        }
+        for (_, value) in headers.iter_mut().filter(|(name, _)| *name != CONTENT_LENGTH) {
+            if let Some(masked) = self.mask(value.as_bytes()) {
+                *value =
+                    HeaderValue::try_from(masked).expect("a star may stand anywhere in a value");
+            }
+        }
+    }
+
+    /// The response with its headers, body and trailers masked. What follows a 101 is for
+    /// [`copy_frames`](Self::copy_frames).
+    pub async fn clean(&self, response: Response) -> Result<Response, Problem> {
+        let (mut head, body) = response.into_parts();
+        self.clean_headers(&mut head.headers);
+        if head.status == StatusCode::SWITCHING_PROTOCOLS
+            && head.headers.contains_key(SEC_WEBSOCKET_EXTENSIONS)
+        {
+            return Err(unreadable("it uses a WebSocket extension that was not offered"));
+        }
+        if body.is_end_stream() {
+            return Ok(Response::from_parts(head, body));
+        }
+        let body = match Coding::of(head.headers.get_all(CONTENT_ENCODING)).map_err(unreadable)? {
+            Some(coding) => Box::pin(encoded::clean(self, coding, &mut head.headers, body)).await?,
+            None => match Envelopes::of(self, &mut head.headers).map_err(unreadable)? {
+                Some(envelopes) => self.sieve(body, envelopes),
+                None => self.sieve(body, Masker::new(self)),
+            },
+        };
+        Ok(Response::from_parts(head, body))
+    }
+
+    /// Copies a WebSocket's frames from its origin, masked, until that side ends.
+    pub async fn copy_frames(
+        &self,
+        from: &mut (impl AsyncRead + Unpin),
+        to: &mut (impl AsyncWrite + Unpin),
+    ) -> io::Result<()> {
+        sieve::copy(Frames::new(self), from, to).await
+    }
+
+    fn sieve(&self, body: Body, sieve: impl Sieve + Send + Unpin + 'static) -> Body {
+        Body::stream(Sieved::new(body, sieve, self.clone()))
+    }
+
+    fn needles(&self) -> impl Iterator<Item = &needles::Needle> {
+        self.0.iter().flat_map(|value| value.iter())
+    }
+}
+
+fn unreadable(why: impl std::fmt::Display) -> Problem {
+    Code::Unscrubbable.because(format_args!(
+        "the origin answered, but its response cannot be searched for secrets, so it is withheld: {why}"
+    ))
+}

@@ -1,0 +1,139 @@
+//! Bodies on HTTP/2 streams. Each takes from its source only what the peer has room for.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use h2::{Reason, RecvStream, SendStream};
+use http::HeaderMap;
+use http_body::{Body as _, Frame, SizeHint};
+use outbound_message::{Body, BodyError, framing};
+
+/// What is queued for one stream beyond the chunk in hand.
+pub const SEND_BUFFER: usize = 128 * 1024;
+
+/// Only END_STREAM ends it. Any reset fails it, whatever the code.
+pub fn receive(stream: RecvStream, headers: &HeaderMap) -> Body {
+    Body::stream(Receiving { stream, left: framing::stated_length(headers) })
+}
+
+struct Receiving {
+    stream: RecvStream,
+    left: Option<u64>,
+}
+
+impl http_body::Body for Receiving {
+    type Data = Bytes;
+    type Error = h2::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, h2::Error>>> {
+        if self.stream.is_end_stream() {
+            return Poll::Ready(None);
+        }
+        let Some(chunk) = ready!(self.stream.poll_data(cx)).transpose()? else {
+            let trailers = ready!(self.stream.poll_trailers(cx))?;
+            return Poll::Ready(trailers.map(Frame::trailers).map(Ok));
+        };
+        let _ = self.stream.flow_control().release_capacity(chunk.len());
+        self.left = self.left.map(|left| left.saturating_sub(chunk.len() as u64));
+        Poll::Ready(Some(Ok(Frame::data(chunk))))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.stream.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.left.map(SizeHint::with_exact).unwrap_or_default()
+    }
+}
+
+/// Sends a body. It yields the body's error, if it had one, and the caller then resets the stream.
+pub struct Sending {
+    pub stream: SendStream<Bytes>,
+    body: Body,
+    /// A chunk that waits for room.
+    waiting: Option<Bytes>,
+    /// A copy of all that was read, and how much more of that may be kept.
+    kept: Option<(Vec<Frame<Bytes>>, usize)>,
+}
+
+impl Sending {
+    pub fn new(stream: SendStream<Bytes>, body: Body) -> Self {
+        Self { stream, body, waiting: None, kept: None }
+    }
+
+    /// Keeps up to `limit` bytes, or none, for [`take_back`](Self::take_back).
+    pub fn keep(&mut self, limit: Option<usize>) {
+        self.kept = limit.map(|limit| (Vec::new(), limit));
+    }
+
+    /// The body from its start, unless too much of it has gone.
+    pub fn take_back(mut self) -> Option<Body> {
+        self.body.unread(self.kept?.0);
+        Some(self.body)
+    }
+
+    /// Says whether the stream takes more.
+    fn poll_step(&mut self, cx: &mut Context<'_>) -> Poll<Result<bool, BodyError>> {
+        if self.stream.poll_reset(cx).is_ready() {
+            return Poll::Ready(Ok(false));
+        }
+        if let Some(chunk) = &self.waiting {
+            // Asking for one byte is enough to be told of room, and takes none from other streams.
+            self.stream.reserve_capacity(chunk.len().min(1));
+            while !chunk.is_empty() && self.stream.capacity() == 0 {
+                if !matches!(ready!(self.stream.poll_capacity(cx)), Some(Ok(_))) {
+                    return Poll::Ready(Ok(false));
+                }
+            }
+            let is_last = self.body.is_end_stream();
+            let sent = self.stream.send_data(self.waiting.take().unwrap_or_default(), is_last);
+            return Poll::Ready(Ok(sent.is_ok() && !is_last));
+        }
+        let frame = ready!(Pin::new(&mut self.body).poll_frame(cx)).transpose()?;
+        match frame.unwrap_or_else(|| Frame::data(Bytes::new())).into_trailers() {
+            Ok(mut trailers) => {
+                framing::strip_trailers(&mut trailers);
+                self.remember(0, || Frame::trailers(trailers.clone()));
+                let _ = self.stream.send_trailers(trailers);
+                Poll::Ready(Ok(false))
+            }
+            Err(frame) => {
+                let chunk = frame.into_data().unwrap_or_default();
+                self.remember(chunk.len(), || Frame::data(chunk.clone()));
+                self.waiting =
+                    Some(chunk).filter(|chunk| !chunk.is_empty() || self.body.is_end_stream());
+                Poll::Ready(Ok(true))
+            }
+        }
+    }
+
+    fn remember(&mut self, length: usize, copy: impl FnOnce() -> Frame<Bytes>) {
+        self.kept = self.kept.take().and_then(|(mut frames, room)| {
+            frames.push(copy());
+            Some((frames, room.checked_sub(length + size_of::<Frame<Bytes>>())?))
+        });
+    }
+}
+
+impl Future for Sending {
+    type Output = Result<(), BodyError>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        while ready!(self.poll_step(cx))? {}
+        Poll::Ready(Ok(()))
+    }
+}
+
+/// The code with which the other peer reset its stream, as gRPC reads its status from that.
+pub fn reason_for(error: &BodyError, otherwise: Reason) -> Reason {
+    let reset =
+        error.downcast_ref::<h2::Error>().filter(|error| error.is_reset() && error.is_remote());
+    // Some take the first for an ending, and the second invites a retry.
+    let passes = |reason: &Reason| ![Reason::NO_ERROR, Reason::REFUSED_STREAM].contains(reason);
+    reset.and_then(h2::Error::reason).filter(passes).unwrap_or(otherwise)
+}

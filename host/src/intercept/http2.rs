@@ -1,0 +1,121 @@
+//! Serves HTTP/2 to a workload.
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::{Poll, ready};
+use std::time::Duration;
+
+use bytes::Bytes;
+use h2::server::{Builder, SendResponse};
+use h2::{Reason, RecvStream};
+use http_body::Body as _;
+use outbound_message::{Body, Code, Interims, MAX_HEAD_BYTES, Response, framing};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::time::{sleep, timeout};
+
+use super::exchange::exchange;
+use super::linger::Upload;
+use super::{Inbound, WEB_PATIENCE};
+use crate::gateway::Work;
+use crate::hop::http2::{self, SEND_BUFFER, Sending};
+
+/// Streams on one connection, and what each may have in flight.
+const STREAMS: u32 = 256;
+const STREAM_WINDOW: u32 = 256 * 1024;
+/// A reset drops what is queued for its stream, so that gets this long to leave.
+const BEFORE_RESET: Duration = Duration::from_millis(50);
+
+pub(super) async fn serve(
+    inbound: Inbound,
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    mut work: Work,
+) {
+    let inbound = Arc::new(inbound);
+    let mut builder = Builder::new();
+    builder
+        .max_header_list_size(MAX_HEAD_BYTES)
+        .max_concurrent_streams(STREAMS)
+        // A browser that leaves a page cancels all of its streams at once.
+        .max_pending_accept_reset_streams(STREAMS as usize)
+        .max_send_buffer_size(SEND_BUFFER)
+        .initial_window_size(STREAM_WINDOW)
+        .initial_connection_window_size(STREAMS * STREAM_WINDOW);
+    let serving = async {
+        let Ok(connection) = timeout(WEB_PATIENCE, builder.handshake(stream)).await else {
+            return Ok(());
+        };
+        let (mut connection, mut is_draining) = (connection?, false);
+        loop {
+            tokio::select! {
+                biased;
+                () = work.told_to_stop(), if !is_draining => {
+                    is_draining = true;
+                    connection.graceful_shutdown();
+                }
+                accepted = connection.accept() => match accepted.transpose()? {
+                    Some((request, respond)) => drop(tokio::spawn(answer(inbound.clone(), request, respond))),
+                    None => return Ok::<_, h2::Error>(()),
+                }
+            }
+        }
+    };
+    if let Err(error) = serving.await
+        && error.is_library()
+    {
+        inbound.refuse(
+            &Code::BadRequest
+                .because(format_args!("the client broke the rules of HTTP/2: {error}")),
+        );
+    }
+}
+
+async fn answer(
+    inbound: Arc<Inbound>,
+    request: http::Request<RecvStream>,
+    mut respond: SendResponse<Bytes>,
+) {
+    let Some(response) = await_response(&inbound, request, &mut respond).await else { return };
+    let (mut head, body) = response.into_parts();
+    framing::state_length(&mut head.headers, &body);
+    let is_whole = body.is_end_stream();
+    let Ok(stream) = respond.send_response(http::Response::from_parts(head, ()), is_whole) else {
+        return respond.send_reset(Reason::INTERNAL_ERROR);
+    };
+    if is_whole {
+        return;
+    }
+    let mut sending = Sending::new(stream, body);
+    if let Err(error) = (&mut sending).await {
+        sleep(BEFORE_RESET).await;
+        sending.stream.send_reset(http2::reason_for(&error, Reason::INTERNAL_ERROR));
+    }
+}
+
+/// None if the client cancels the request, which drops all that was under way for it.
+async fn await_response(
+    inbound: &Inbound,
+    request: http::Request<RecvStream>,
+    respond: &mut SendResponse<Bytes>,
+) -> Option<Response> {
+    let (head, stream) = request.into_parts();
+    let body = Body::stream(Upload::new(http2::receive(stream, &head.headers)));
+    let interims = Interims::default();
+    let mut answering =
+        pin!(exchange(inbound, http::Request::from_parts(head, body), Some(interims.clone())));
+    let mut response = None;
+    poll_fn(|cx| {
+        if respond.poll_reset(cx).is_ready() {
+            return Poll::Ready(None);
+        }
+        while let Some((status, headers)) =
+            ready!(interims.poll_before(answering.as_mut(), &mut response, cx))
+        {
+            let mut interim = http::Response::new(());
+            (*interim.status_mut(), *interim.headers_mut()) = (status, headers);
+            let _ = respond.send_informational(interim);
+        }
+        Poll::Ready(response.take())
+    })
+    .await
+}

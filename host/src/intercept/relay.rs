@@ -1,0 +1,35 @@
+//! Passes the bytes of a WebSocket or a tunnel both ways.
+
+use outbound_message::Problem;
+use tokio::io::{self, AsyncRead, AsyncWrite, AsyncWriteExt};
+
+use crate::dispatch::Switch;
+
+/// Runs until both sides have closed, one fails, or it is no longer allowed. One side's close is
+/// passed on, and the other may go on sending. What the client sends is read once `from_client`
+/// has let it pass.
+pub(super) async fn relay(
+    from_client: impl Future<Output = Result<impl AsyncRead + Unpin, Problem>>,
+    mut to_client: impl AsyncWrite + Unpin,
+    Switch { origin, departure, scrubber }: Switch,
+) -> Result<(), Problem> {
+    let (mut from_origin, mut to_origin) = io::split(origin);
+    // A peer that breaks off is no problem of the host's.
+    let outward = async {
+        io::copy(&mut from_client.await.map_err(Some)?, &mut to_origin).await.map_err(|_| None)?;
+        to_origin.shutdown().await.map_err(|_| None)
+    };
+    let inward = async {
+        match &scrubber {
+            Some(scrubber) => scrubber.copy_frames(&mut from_origin, &mut to_client).await,
+            None => io::copy(&mut from_origin, &mut to_client).await.map(drop),
+        }
+        .map_err(|_| None)?;
+        to_client.shutdown().await.map_err(|_| None)
+    };
+    tokio::select! {
+        biased;
+        problem = departure.revoked() => Err(problem),
+        ended = async { tokio::try_join!(inward, outward) } => ended.err().flatten().map_or(Ok(()), Err),
+    }
+}

@@ -1,0 +1,47 @@
+//! One value of a secret.
+
+use std::sync::Arc;
+
+use outbound_scrub::Needles;
+use serde::Deserialize;
+
+use super::known;
+
+/// Far more than any credential, and small enough to copy into a request.
+pub const MAX_VALUE: usize = 64 * 1024;
+
+/// It has no `Debug`, so that it cannot end up in a log.
+pub struct Value {
+    pub text: String,
+    pub aws: Option<AwsKeys>,
+    /// One for each of [`parts`](Self::parts).
+    pub needles: Vec<Arc<Needles>>,
+}
+
+/// What `aws configure export-credentials` and other credential processes print.
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct AwsKeys {
+    pub access_key_id: String,
+    pub secret_access_key: String,
+    pub session_token: Option<String>,
+}
+
+impl Value {
+    pub fn new(text: String) -> Arc<Self> {
+        let aws = text.starts_with('{').then(|| serde_json::from_str(&text).ok()).flatten();
+        let mut value = Self { text, aws, needles: Vec::new() };
+        let needles = |part| Arc::new(Needles::of(part, known::public_prefix(part).len()));
+        value.needles = value.parts().map(needles).collect();
+        value.into()
+    }
+
+    /// What must not be seen.
+    pub fn parts(&self) -> impl Iterator<Item = &str> {
+        let parts = match &self.aws {
+            Some(keys) => [Some(&keys.secret_access_key), keys.session_token.as_ref()],
+            None => [Some(&self.text), None],
+        };
+        parts.into_iter().flatten().map(String::as_str).filter(|part| !part.is_empty())
+    }
+}

@@ -1,0 +1,205 @@
+//! Exchanges on an HTTP/2 connection to an origin, which they share.
+
+use std::future::poll_fn;
+use std::net::SocketAddr;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use bytes::Bytes;
+use h2::client::{Builder, ResponseFuture, SendRequest};
+use h2::{Reason, RecvStream};
+use http_body::{Body as _, Frame};
+use outbound_message::{Body, BodyError, Interims, MAX_HEAD_BYTES, Problem, Request, Response};
+use tokio::task::AbortHandle;
+
+use super::pool::{Home, Turn};
+use super::wire::{self, Form};
+use super::{Failure, Stream, failed};
+use crate::hop::http2::{self, SEND_BUFFER, Sending};
+
+/// Unless the origin allows fewer: the least that RFC 9113 advises a server to allow. More would
+/// wait behind streams that may never end.
+const STREAMS: usize = 100;
+/// What one slow reader can make the host buffer, and what one stream can have in flight.
+const STREAM_WINDOW: u32 = 2 << 20;
+/// Room for every stream of a connection to stall without stopping the others.
+const CONNECTION_WINDOW: u32 = 128 * STREAM_WINDOW;
+/// Streams on a connection whose origin has not yet said how many it allows, and how long other
+/// requests wait for it to say so.
+const UNTIL_SETTINGS: (usize, Duration) = (1, Duration::from_secs(1));
+/// The most of a body that is kept until the origin answers, in case it turns the stream away.
+const KEPT: usize = 256 * 1024;
+/// Many origins that say 100 in HTTP/1.1 never do in HTTP/2. This is how long curl and Go wait.
+const CONTINUE_WITHIN: Duration = Duration::from_secs(1);
+
+/// Each clone beyond the pool's own stands for one stream.
+#[derive(Clone)]
+pub(super) struct Connection {
+    sender: SendRequest<Bytes>,
+    streams: Arc<()>,
+    pub peer: Option<SocketAddr>,
+}
+
+/// `turn` is held until it is known how many streams the origin allows.
+pub(super) async fn open(
+    stream: Stream,
+    peer: Option<SocketAddr>,
+    home: &Home,
+    turn: Option<Turn>,
+) -> Result<Connection, Problem> {
+    let (first_limit, patience) = UNTIL_SETTINGS;
+    let mut builder = Builder::new();
+    builder
+        .enable_push(false)
+        .initial_window_size(STREAM_WINDOW)
+        .initial_connection_window_size(CONNECTION_WINDOW)
+        .max_header_list_size(MAX_HEAD_BYTES)
+        .max_send_buffer_size(SEND_BUFFER)
+        .initial_max_send_streams(first_limit);
+    let (sender, mut driver) = builder.handshake(stream).await.map_err(|error| failed(&error))?;
+    let connection = Connection { sender, streams: Arc::default(), peer };
+    home.share(connection.clone());
+    tokio::spawn(async move {
+        let settled = poll_fn(|cx| match Pin::new(&mut driver).poll(cx) {
+            Poll::Pending if driver.max_concurrent_send_streams() == first_limit => Poll::Pending,
+            polled => Poll::Ready(polled.is_ready()),
+        });
+        let has_ended = tokio::time::timeout(patience, settled).await == Ok(true);
+        drop(turn);
+        if !has_ended {
+            let _ = driver.await;
+        }
+    });
+    Ok(connection)
+}
+
+impl Connection {
+    pub fn is_busy(&self) -> bool {
+        Arc::strong_count(&self.streams) > 1
+    }
+
+    pub fn has_room(&self) -> bool {
+        Arc::strong_count(&self.streams) <= STREAMS.min(self.sender.current_max_send_streams())
+    }
+
+    /// Whether it has ended, or has been told to start nothing more.
+    pub fn is_spent(&mut self) -> bool {
+        matches!(
+            self.sender.poll_ready(&mut Context::from_waker(Waker::noop())),
+            Poll::Ready(Err(_))
+        )
+    }
+
+    pub async fn exchange(mut self, request: Request) -> Result<Response, Failure> {
+        let (message, envelope) = wire::outgoing(request, Form::Http2).map_err(Failure::Other)?;
+        let (mut spare, body) = message.into_parts();
+        spare.extensions.clear();
+        let (head, is_whole) = (http::Request::from_parts(spare.clone(), ()), body.is_end_stream());
+        let (mut answer, stream) = match self.sender.send_request(head, is_whole) {
+            Ok(opened) => opened,
+            Err(_) if self.is_spent() => {
+                return Err(Failure::NotSent(
+                    envelope.restore(http::Request::from_parts(spare, body)).into(),
+                ));
+            }
+            Err(error) => return Err(Failure::Other(failed(&error))),
+        };
+        envelope.interims.iter().for_each(|interims| interims.leave_to_origin(CONTINUE_WITHIN));
+        let (mut sending, mut is_sent) = (Sending::new(stream, body), is_whole);
+        sending.keep(Some(KEPT));
+        let answered = poll_fn(|cx| {
+            if !is_sent && let Poll::Ready(sent) = Pin::new(&mut sending).poll(cx) {
+                is_sent = true;
+                if let Err(error) = sent {
+                    sending.stream.send_reset(Reason::CANCEL);
+                    return Poll::Ready(Err(error));
+                }
+            }
+            poll_head(&mut answer, envelope.interims.as_ref(), cx).map(Ok)
+        });
+        match answered.await.map_err(|error| Failure::Other(failed(&*error)))? {
+            Ok(response) => {
+                let upload = (!is_sent).then(|| finish_upload(sending, self.streams.clone()));
+                let (head, stream) = response.into_parts();
+                let body = http2::receive(stream, &head.headers);
+                let body = Body::stream(Leased { body, upload, _stream: self.streams });
+                envelope.incoming(Response::from_parts(head, body)).map_err(Failure::Other)
+            }
+            Err(error) => Err(match sending.take_back().filter(|_| was_turned_away(&error)) {
+                Some(body) => Failure::NotSent(
+                    envelope.restore(http::Request::from_parts(spare, body)).into(),
+                ),
+                None => Failure::Other(failed(&error)),
+            }),
+        }
+    }
+}
+
+fn poll_head(
+    answer: &mut ResponseFuture,
+    interims: Option<&Interims>,
+    cx: &mut Context<'_>,
+) -> Poll<Result<http::Response<RecvStream>, h2::Error>> {
+    while let Some(interim) = std::task::ready!(answer.poll_informational(cx)) {
+        let (head, ()) = interim?.into_parts();
+        if let Some(interims) =
+            interims.filter(|_| head.status != http::StatusCode::SWITCHING_PROTOCOLS)
+        {
+            interims.send(head.status, head.headers);
+        }
+    }
+    Pin::new(answer).poll(cx)
+}
+
+/// Goes on with a body whose response has begun.
+fn finish_upload(mut sending: Sending, stream: Arc<()>) -> AbortHandle {
+    sending.keep(None);
+    let task = tokio::spawn(async move {
+        let _stream = stream;
+        if let Err(error) = (&mut sending).await {
+            sending.stream.send_reset(http2::reason_for(&error, Reason::CANCEL));
+        }
+    });
+    task.abort_handle()
+}
+
+/// Whether the origin has said that it did not act on the stream (RFC 9113, section 8.7).
+fn was_turned_away(error: &h2::Error) -> bool {
+    // Only the streams above a GOAWAY's last one get its error.
+    error.is_remote()
+        && (error.is_go_away() && error.reason() == Some(Reason::NO_ERROR)
+            || error.is_reset() && error.reason() == Some(Reason::REFUSED_STREAM))
+}
+
+/// A response's body. Dropped unfinished, it cancels its stream in both directions.
+struct Leased {
+    body: Body,
+    upload: Option<AbortHandle>,
+    _stream: Arc<()>,
+}
+
+impl http_body::Body for Leased {
+    type Data = Bytes;
+    type Error = BodyError;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, BodyError>>> {
+        Pin::new(&mut self.body).poll_frame(cx)
+    }
+
+    outbound_message::pass_size_to!(body);
+}
+
+impl Drop for Leased {
+    fn drop(&mut self) {
+        if let Some(upload) =
+            self.upload.take().filter(|_| self.body.size_hint().exact() != Some(0))
+        {
+            upload.abort();
+        }
+    }
+}

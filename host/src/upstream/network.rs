@@ -1,0 +1,80 @@
+//! The resolver and the sockets, apart so that tests of the guard send no packet.
+
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use outbound_policy::config::UpstreamConfig;
+use outbound_policy::{Invalid, Place};
+use socket2::{SockRef, TcpKeepalive};
+use tokio::net::{TcpSocket, TcpStream};
+
+use super::resolve::Resolver;
+
+/// Finds a peer that has vanished, and keeps a slow answer's place in NAT tables.
+const KEEPALIVE: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Family {
+    V6,
+    V4,
+}
+
+pub trait Network: Send + Sync {
+    type Stream: Send;
+    fn resolve(
+        &self,
+        name: &str,
+        family: Family,
+    ) -> impl Future<Output = io::Result<Vec<IpAddr>>> + Send;
+    fn connect(&self, address: SocketAddr)
+    -> impl Future<Output = io::Result<Self::Stream>> + Send;
+}
+
+pub struct SystemNetwork {
+    resolver: Resolver,
+    sources: Vec<IpAddr>,
+}
+
+impl SystemNetwork {
+    pub fn new(config: &UpstreamConfig) -> Result<Self, Invalid> {
+        let sources: Vec<_> = config.source_address.iter().map(|source| source.0).collect();
+        if let Some(foreign) = sources.iter().find(|source| !is_local(**source)) {
+            return Err(Place::at("upstream").key("sourceAddress").invalid(format_args!(
+                "{foreign} is not an address of this machine; `ip address` lists them"
+            )));
+        }
+        Ok(Self { resolver: Resolver::new(config.nameservers.clone()), sources })
+    }
+}
+
+/// Only an address of this machine can be bound. Binding sends nothing.
+pub fn is_local(ip: IpAddr) -> bool {
+    std::net::UdpSocket::bind((ip, 0)).is_ok()
+}
+
+impl Network for SystemNetwork {
+    type Stream = TcpStream;
+
+    async fn resolve(&self, name: &str, family: Family) -> io::Result<Vec<IpAddr>> {
+        self.resolver.resolve(name, family).await
+    }
+
+    async fn connect(&self, address: SocketAddr) -> io::Result<TcpStream> {
+        let socket = if address.is_ipv6() { TcpSocket::new_v6() } else { TcpSocket::new_v4() }?;
+        match self.sources.iter().find(|source| source.is_ipv6() == address.is_ipv6()) {
+            Some(&source) => socket.bind(SocketAddr::new(source, 0))?,
+            None if self.sources.is_empty() => {}
+            // Whoever chose an address relies on the origin seeing no other.
+            None => {
+                return Err(io::Error::other(
+                    "upstream.sourceAddress has no address of its family",
+                ));
+            }
+        }
+        let stream = socket.connect(address).await?;
+        stream.set_nodelay(true)?;
+        SockRef::from(&stream).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE))?;
+        Ok(stream)
+    }
+}

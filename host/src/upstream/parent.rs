@@ -1,0 +1,100 @@
+//! The parent proxy. It is told names, and resolves them itself.
+
+use std::sync::Arc;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use http::header::{HOST, PROXY_AUTHORIZATION};
+use http::{HeaderValue, StatusCode};
+use hyper_util::rt::TokioIo;
+use outbound_message::{Body, Code, Problem};
+use outbound_policy::config::{ProxyUrl, UpstreamConfig};
+use outbound_policy::{Destination, Invalid, PatternSet, Place};
+
+use super::dial::Dialer;
+use super::endings::AbruptEnd;
+use super::network::SystemNetwork;
+use super::{Protocols, Stream, Tls};
+
+#[derive(Clone)]
+pub(super) struct Parent(Arc<(ProxyUrl, PatternSet)>);
+
+impl Parent {
+    pub fn new(config: &UpstreamConfig) -> Result<Option<Self>, Invalid> {
+        let from_env = |variable: &String| {
+            let url = std::env::var(variable).map_err(|_| "it is not set; export it first");
+            url.and_then(|url| url.parse()).map_err(|why| {
+                // What does not look like a name may be a URL that was pasted in its place.
+                let name = if variable.contains([':', '@']) { "that it names" } else { variable };
+                Place::at("upstream")
+                    .key("proxyFromEnv")
+                    .invalid(format_args!("the variable {name} is not usable: {why}"))
+            })
+        };
+        let url =
+            config.proxy_from_env.as_ref().map(from_env).transpose()?.or(config.proxy.clone());
+        Ok(url.map(|url| Self(Arc::new((url, config.no_proxy.iter().collect())))))
+    }
+
+    pub fn serves(&self, destination: &Destination) -> bool {
+        !self.0.1.matches(destination)
+    }
+
+    pub fn credentials(&self) -> Option<HeaderValue> {
+        let credentials = self.0.0.credentials.as_ref()?;
+        format!("Basic {}", STANDARD.encode(credentials)).try_into().ok()
+    }
+
+    /// A connection to the parent itself.
+    pub async fn dial(&self, dialer: &Dialer<SystemNetwork>, tls: &Tls) -> Result<Stream, Problem> {
+        let url = &self.0.0;
+        let dialing = async {
+            let stream = dialer.dial_parent(&url.destination).await?;
+            Ok::<Stream, Problem>(match url.tls {
+                true => Box::new(AbruptEnd(
+                    tls.connect(stream, &url.destination, Protocols::Http1).await?,
+                )),
+                false => Box::new(stream),
+            })
+        };
+        dialing.await.map_err(|problem| unusable(&problem.message))
+    }
+
+    /// Has the parent at the other end of `stream` join it to `destination`.
+    pub async fn connect(
+        &self,
+        stream: Stream,
+        destination: &Destination,
+    ) -> Result<Stream, Problem> {
+        let authority = destination.to_string();
+        let request = http::Request::connect(&authority).header(HOST, &authority);
+        let mut request = request.body(Body::default()).map_err(unusable)?;
+        request.headers_mut().extend(self.credentials().map(|value| (PROXY_AUTHORIZATION, value)));
+        let (mut sender, driver) =
+            hyper::client::conn::http1::handshake(TokioIo::new(stream)).await.map_err(unusable)?;
+        tokio::spawn(driver.with_upgrades());
+        let response = sender.send_request(request).await.map_err(unusable)?;
+        if !response.status().is_success() {
+            return Err(self.refusal(response.status()));
+        }
+        Ok(Box::new(TokioIo::new(hyper::upgrade::on(response).await.map_err(unusable)?)))
+    }
+
+    pub fn refusal(&self, status: StatusCode) -> Problem {
+        let advice = match (status, &self.0.0.credentials) {
+            (StatusCode::PROXY_AUTHENTICATION_REQUIRED, None) => {
+                "; give its URL a user and a password"
+            }
+            (StatusCode::PROXY_AUTHENTICATION_REQUIRED, Some(_)) => {
+                "; check the user and password in its URL"
+            }
+            _ => "",
+        };
+        Code::ParentProxy.because(format_args!("the parent proxy answered {status}{advice}"))
+    }
+}
+
+fn unusable(why: impl std::fmt::Display) -> Problem {
+    Code::ParentProxy
+        .because(format_args!("the parent proxy (upstream.proxy) cannot be used: {why}"))
+}
