@@ -9,6 +9,7 @@
 //! Init sets the namespaces up, sends the listeners out, and starts the command only when the host
 //! serves them. It ends with the command or the launcher, and the kernel then ends all the rest.
 
+mod content;
 mod diagnosis;
 mod init;
 mod job;
@@ -23,6 +24,7 @@ use std::ffi::OsString;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::content::Content;
 pub use self::init::{INIT_ARGUMENT, init_main};
 pub use self::launch::Sandbox;
 pub use self::mounts::{Cover, View};

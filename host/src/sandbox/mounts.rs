@@ -12,6 +12,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use rustix::fs::{AtFlags, Mode, OFlags, StatxAttributes, StatxFlags};
 use serde::{Deserialize, Serialize};
 
+use super::content::Content;
 use super::{diagnosis, pins};
 use crate::log::{self, Level};
 
@@ -23,7 +24,7 @@ const EMPTY: &str = "empty";
 pub struct View {
     /// A directory that is replaced by one with only `files` in it.
     pub stage: OsString,
-    pub files: Vec<(String, String)>,
+    pub files: Vec<(String, Content)>,
     pub covers: Vec<(OsString, Cover)>,
     /// Paths that stay as they are inside a hidden directory.
     pub exposed: Vec<OsString>,
@@ -40,6 +41,8 @@ pub enum Cover {
     ReadOnly,
     /// The file of this name in the stage takes its place.
     Staged(String),
+    /// A writable directory, with a copy of the file of this name in the stage, takes its place.
+    Scratch(String),
 }
 
 /// Puts a cover back when its file is replaced from outside, which makes the kernel drop it.
@@ -68,7 +71,7 @@ impl View {
         new_tmpfs(&stage).map_err(refused)?;
         fs::write(stage.join(EMPTY), "")?;
         for (name, content) in std::mem::take(&mut self.files) {
-            write_public(&stage.join(name), &content)?;
+            write_public(&stage.join(name), content.0)?;
         }
         pins::pin(&self.pinned, &stage)
             .context("cannot pin the directories above the configuration")?;
@@ -117,6 +120,10 @@ impl View {
             Cover::Hidden => bind(&staged(EMPTY), path)?,
             Cover::Staged(name) => bind(&staged(name), path)?,
             Cover::ReadOnly => bind(path, path)?,
+            Cover::Scratch(name) => {
+                self.hide_directory(path)?;
+                return write_public(&path.join(name), File::open(staged(name))?);
+            }
         }
         make_read_only(path)
     }
@@ -186,8 +193,8 @@ fn is_uncovered(path: &Path) -> bool {
 }
 
 /// Readable whatever the umask, for a command that changes its user.
-fn write_public(path: &Path, content: &str) -> io::Result<()> {
-    fs::write(path, content)?;
+fn write_public(path: &Path, mut content: File) -> io::Result<()> {
+    io::copy(&mut content, &mut File::create(path)?)?;
     Ok(rustix::fs::chmod(path, Mode::from_raw_mode(0o644))?)
 }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::io;
 
+use super::git;
 use super::trust::Trust;
 use crate::attach::Footprint;
 use crate::sandbox::Program;
@@ -35,7 +36,8 @@ pub fn finish(concealed: &Program, footprint: &Footprint, trust: &Trust) -> Prog
         .filter(|(name, value)| !is_withheld(name, value))
         .cloned()
         .collect();
-    environment.extend(trust.variables().map(|(name, value)| (name.into(), value)));
+    trust.export(&mut environment);
+    git::add_credential_helper(&mut environment);
     Program {
         arguments: concealed.arguments.clone(),
         environment: environment.into_iter().collect(),

@@ -2,6 +2,7 @@
 
 mod environment;
 mod flags;
+mod git;
 mod host;
 mod settings;
 mod summary;
@@ -30,7 +31,8 @@ pub fn run(flags: &Flags) -> Result<ExitCode> {
     let mut footprint = Footprint::of(&settings.file.config, flags.config.as_deref());
     footprint.add(Cover::Hidden, flags.state_dir.iter().chain(&directories.default_state));
     footprint.extend(admission.footprint.clone());
-    let trust = Trust::new(&admission.ca_pem, &directories.stage);
+    let trust = Trust::new(&admission.ca_pem, &directories.stage)
+        .context("cannot make the stores of trust")?;
     let program = environment::finish(&admission.program, &footprint, &trust);
     let (view, watched) = view::plan(flags, footprint, &directories, trust)?;
     let (sandbox, listeners) = Sandbox::prepare(view).context("the command was not started")?;

@@ -64,7 +64,7 @@ pub fn plan(
         return Err(anyhow!("the root directory cannot be hidden; name what is inside it"));
     }
 
-    trust.add_to(&mut view);
+    trust.add_to(&mut view, &exposed);
     view.covers.extend(covers.into_iter().map(|(path, cover)| (path.into(), cover)));
     view.exposed = exposed.into_iter().map(Into::into).collect();
     Ok((view, watched))

@@ -1,0 +1,125 @@
+//! Makes the command trust its container's CA, besides all that it trusted before.
+
+mod der;
+mod java;
+mod nss;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use crate::sandbox::{Content, Cover, View};
+
+const CA_FILE: &str = "ca.pem";
+const BUNDLE_FILE: &str = "ca-bundle.pem";
+const JAVA_FILE: &str = "ca-bundle.jks";
+
+/// Where the distributions keep their roots.
+const SYSTEM_BUNDLES: [&str; 5] = [
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
+    "/etc/ssl/ca-bundle.pem",
+    "/etc/ssl/cert.pem",
+];
+
+/// For the tools that bring their own roots, or that the user may have pointed elsewhere. Each
+/// replaces the tool's whole list.
+const BUNDLE_VARIABLES: [&str; 17] = [
+    "AWS_CA_BUNDLE",
+    "BUNDLE_SSL_CA_CERT",
+    "CARGO_HTTP_CAINFO",
+    "CLOUDSDK_CORE_CUSTOM_CA_CERTS_FILE",
+    "COMPOSER_CAFILE",
+    "CONDA_SSL_VERIFY",
+    "CURL_CA_BUNDLE",
+    "GIT_SSL_CAINFO",
+    "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
+    "HEX_CACERTS_PATH",
+    "HTTPLIB2_CA_CERTS",
+    "NIX_SSL_CERT_FILE",
+    "PERL_LWP_SSL_CA_FILE",
+    "PIP_CERT",
+    "REQUESTS_CA_BUNDLE",
+    "SSL_CERT_FILE",
+    "npm_config_cafile",
+];
+/// These add to the tool's list.
+const CA_VARIABLES: [&str; 2] = ["DENO_CERT", "NODE_EXTRA_CA_CERTS"];
+
+pub struct Trust {
+    files: Vec<(String, Content)>,
+    stage: PathBuf,
+    /// The system's files, which the staged ones take the place of.
+    system_bundles: Vec<PathBuf>,
+    system_java_stores: Vec<PathBuf>,
+}
+
+impl Trust {
+    pub fn new(ca: &str, stage: &Path) -> Result<Self> {
+        let system_bundles = existing(&SYSTEM_BUNDLES);
+        // First, for the tools that stop at a certificate that they cannot parse.
+        let mut bundle = ca.as_bytes().to_vec();
+        if let Some(path) = system_bundles.first() {
+            let _ = File::open(path).and_then(|mut roots| roots.read_to_end(&mut bundle));
+        }
+        let certificates = der::certificates(&bundle);
+        let own = certificates.first().context("the CA has no certificate")?;
+        let file = |name: &str, bytes: &[u8]| {
+            Content::new(bytes).map(|content| (name.to_owned(), content))
+        };
+        Ok(Self {
+            files: vec![
+                file(CA_FILE, ca.as_bytes())?,
+                file(BUNDLE_FILE, &bundle)?,
+                file(JAVA_FILE, &java::store(&certificates))?,
+                file(nss::FILE, &nss::database(own)?)?,
+            ],
+            stage: stage.to_owned(),
+            system_bundles,
+            system_java_stores: existing(&java::SYSTEM_STORES),
+        })
+    }
+
+    pub fn export(&self, environment: &mut BTreeMap<OsString, OsString>) {
+        // The system's path can be read even by a command that changes its user.
+        let path = |system: &[PathBuf], staged| {
+            system.first().cloned().unwrap_or_else(|| self.stage.join(staged))
+        };
+        let (bundle, ca) = (path(&self.system_bundles, BUNDLE_FILE), self.stage.join(CA_FILE));
+        // The bundle is slower to load, so it serves for these only where the user can change.
+        let extra = if nix::unistd::geteuid().is_root() { &bundle } else { &ca };
+        let java_options = java::options(
+            environment.get(OsStr::new(java::VARIABLE)).map(OsString::as_os_str),
+            &path(&self.system_java_stores, JAVA_FILE),
+        );
+        environment.extend(BUNDLE_VARIABLES.map(|name| (name.into(), bundle.clone().into())));
+        environment.extend(CA_VARIABLES.map(|name| (name.into(), extra.into())));
+        environment.insert(java::VARIABLE.into(), java_options);
+        environment.insert("OUTBOUND_CA_FILE".into(), ca.into());
+    }
+
+    /// An NSS database that the user has `exposed` stays as it is.
+    pub fn add_to(self, view: &mut View, exposed: &[PathBuf]) {
+        view.files.extend(self.files);
+        let mut databases = nss::directories();
+        databases.retain(|directory| !exposed.contains(directory));
+        for (paths, cover) in [
+            (self.system_bundles, Cover::Staged(BUNDLE_FILE.to_owned())),
+            (self.system_java_stores, Cover::Staged(JAVA_FILE.to_owned())),
+            // A browser opens its database for writing, or not at all.
+            (databases, Cover::Scratch(nss::FILE.to_owned())),
+        ] {
+            view.covers.extend(paths.into_iter().map(|path| (path.into(), cover.clone())));
+        }
+    }
+}
+
+fn existing(paths: &[&str]) -> Vec<PathBuf> {
+    let real = paths.iter().filter_map(|path| Path::new(path).canonicalize().ok());
+    real.collect::<BTreeSet<_>>().into_iter().collect()
+}
