@@ -11,6 +11,10 @@ use super::{BOTH, Lab, Origin, Request, Response, reply};
 
 /// Serves an empty `project.git` to the user `me` with the password `real-git-token`.
 pub fn serve(lab: &Lab, host: &str) -> Origin {
+    serve_to(lab, host, "me")
+}
+
+pub fn serve_to(lab: &Lab, host: &str, login: &'static str) -> Origin {
     assert!(lab.shell("git init -q --bare server/project.git").status.success());
     let (root, user) = (
         lab.path("server"),
@@ -25,14 +29,16 @@ pub fn serve(lab: &Lab, host: &str) -> Origin {
             .env_clear()
             .env("PATH", super::PATH)
             .env("GIT_PROJECT_ROOT", &root);
-        answer(backend, request)
+        answer(backend, login, request)
     })
 }
 
-async fn answer(mut backend: Command, request: Request) -> Response {
+async fn answer(mut backend: Command, login: &str, request: Request) -> Response {
     let (head, body) = request.into_parts();
     let header = |name| head.headers.get(name).map_or("", |value| value.to_str().unwrap());
-    if header("authorization") != format!("Basic {}", STANDARD.encode("me:real-git-token")) {
+    if header("authorization")
+        != format!("Basic {}", STANDARD.encode(format!("{login}:real-git-token")))
+    {
         return http::Response::builder()
             .status(401)
             .header("www-authenticate", "Basic")
@@ -41,7 +47,7 @@ async fn answer(mut backend: Command, request: Request) -> Response {
     }
     backend.stdin(Stdio::piped()).stdout(Stdio::piped()).envs([
         ("GIT_HTTP_EXPORT_ALL", "1"),
-        ("REMOTE_USER", "me"),
+        ("REMOTE_USER", login),
         ("REQUEST_METHOD", head.method.as_str()),
         ("PATH_INFO", head.uri.path()),
         ("QUERY_STRING", head.uri.query().unwrap_or_default()),

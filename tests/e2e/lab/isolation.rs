@@ -73,6 +73,16 @@ fn enter() -> io::Result<()> {
             .map_or_else(|| target_directory().join("outbound"), PathBuf::from),
         BINARY,
     )?;
+    // Where these are, the lab's user may not be let in.
+    let tools = Path::new(env!("CARGO_MANIFEST_DIR")).join("../target/tools");
+    let toolchain = Path::new(env!("CARGO")).ancestors().nth(2).unwrap();
+    for (name, source) in [("tools", &*tools), ("rust", toolchain)] {
+        let target = format!("{ROOT}/{name}");
+        fs::create_dir(&target)?;
+        if source.exists() {
+            bind(source, &target)?;
+        }
+    }
     let hosts = format!(
         "127.0.0.1 localhost\n{PUBLIC_ADDRESS} api.github.com registry.npmjs.org other.test\n"
     );
@@ -88,7 +98,7 @@ fn enter() -> io::Result<()> {
 const NONE: Option<&str> = None;
 
 fn bind(source: &Path, target: &str) -> nix::Result<()> {
-    mount(Some(source), target, NONE, MsFlags::MS_BIND, NONE)
+    mount(Some(source), target, NONE, MsFlags::MS_BIND | MsFlags::MS_REC, NONE)
 }
 
 fn configure_loopback() -> io::Result<()> {

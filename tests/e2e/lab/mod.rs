@@ -22,7 +22,8 @@ pub use self::origin::{BOTH, Origin, Request, Response, echo, reply};
 pub use self::running::{Output, Running, eventually};
 
 const NOBODY: u32 = 65534;
-const PATH: &str = "/dev/shm/bin:/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin";
+/// The tools of `scripts/test-tools` come last, so that they shadow nothing of the machine's.
+const PATH: &str = "/dev/shm/bin:/dev/shm/rust/bin:/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin:/dev/shm/tools/bin";
 
 /// Shell functions for the scripts. Each prints one line.
 const PRELUDE: &str = r#"

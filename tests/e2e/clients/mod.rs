@@ -1,0 +1,118 @@
+//! Real clients at their real jobs, with no flag for trust or credentials. Each goes through the
+//! stock `injectSecret` to a server that refuses a request without the secret.
+//!
+//! `scripts/test-tools` installs them. The programs that the tests run are in `programs/`.
+
+mod browser;
+mod git;
+mod languages;
+mod packages;
+mod roots;
+mod streams;
+
+use std::path::Path;
+
+use bytes::Bytes;
+use http_body_util::{BodyExt, Channel};
+use rcgen::{CertificateParams, Issuer, KeyPair};
+
+use crate::lab::{BOTH, Lab, Origin, Output, Request, Response, Running, echo, origin, reply};
+
+const PYTHON: &str = "python3.13";
+/// Only against its calls home, which the host would deny anyway.
+const CHROMIUM: &str =
+    "chromium --headless --disable-background-networking --disable-component-update";
+
+/// A lab with the programs, and the secret `TOKEN`.
+fn lab() -> Lab {
+    let lab = Lab::new();
+    let programs = Path::new(env!("CARGO_MANIFEST_DIR")).join("e2e/clients/programs");
+    for entry in programs.read_dir().unwrap().map(Result::unwrap) {
+        lab.write(entry.file_name().to_str().unwrap(), std::fs::read(entry.path()).unwrap());
+    }
+    lab.export("TOKEN", "real-secret").configure(
+        "secrets.TOKEN = { fromEnv = 'TOKEN', hosts = ['*.test'], allowPlaintext = true }",
+    );
+    lab
+}
+
+/// Runs a script in which every command must succeed.
+#[track_caller]
+fn run(lab: &Lab, script: &str) -> Output {
+    let params = r#"{"secret": "TOKEN", "prefix": "Bearer "}"#;
+    let flags = ["--allow", "*.test", "--handler", "injectSecret", "--params", params];
+    succeeded(lab.run(&flags, &format!("set -e\n{script}")))
+}
+
+/// The same, outside the sandbox.
+#[track_caller]
+fn prepare(lab: &Lab, script: &str) {
+    succeeded(lab.shell(&format!("set -e\n{script}")));
+}
+
+#[track_caller]
+fn succeeded(output: Output) -> Output {
+    assert!(output.status.success(), "{output:#?}");
+    output
+}
+
+/// Serves the lab's directory `site` as `a.test`, with `/hello`, `/echo` and `/events`.
+fn site(lab: &Lab) -> Origin {
+    lab.write("site/hello", "hello");
+    let root = lab.path("site");
+    lab.origin_with("a.test", BOTH, move |request: Request| {
+        let mut file = root.join(&request.uri().path()[1..]);
+        if file.is_dir() {
+            file.push("index.html");
+        }
+        async move { answer(request, &file).await }
+    })
+}
+
+async fn answer(request: Request, file: &Path) -> Response {
+    let head = http::Response::builder();
+    if request.headers().get("authorization").is_none_or(|sent| sent != "Bearer real-secret") {
+        return head.status(401).body(reply("refused").into_body()).unwrap();
+    }
+    let response = match (request.uri().path(), std::fs::read(file)) {
+        ("/echo", _) => return echo(request).await,
+        // It never ends, so a client gets the event only if nothing waits for the end.
+        ("/events", _) => {
+            let (mut events, body) = Channel::new(1);
+            tokio::spawn(async move {
+                events.send_data(Bytes::from("data: event\n\n")).await.unwrap();
+                std::future::pending::<()>().await;
+            });
+            head.header("content-type", "text/event-stream").body(body.boxed())
+        }
+        ("/never", _) => std::future::pending().await,
+        (_, Ok(content)) => {
+            let kind = match file.extension().and_then(|extension| extension.to_str()) {
+                Some("html") => "text/html",
+                Some("mjs") => "text/javascript",
+                _ => "application/octet-stream",
+            };
+            head.header("content-type", kind).body(reply(content).into_body())
+        }
+        (_, Err(_)) => head.status(404).body(reply("").into_body()),
+    };
+    response.unwrap()
+}
+
+/// Starts a server in Python for `a.test`. It answers each of `routes` with the port to use.
+fn python_server(lab: &Lab, program: &str, routes: &[&str]) -> Running {
+    certify(lab, "a.test", &origin::CA);
+    let mut server = Running::start(lab.command(PYTHON).args(["-u", program]));
+    for route in routes {
+        lab.route(route, ([127, 0, 0, 1], server.ask(route).parse().unwrap()).into());
+    }
+    server
+}
+
+/// Writes `cert.pem` and `key.pem`.
+fn certify(lab: &Lab, name: &str, issuer: &Issuer<'_, KeyPair>) {
+    let key = KeyPair::generate().unwrap();
+    let params = CertificateParams::new([name.to_owned()]).unwrap();
+    lab.write("cert.pem", params.signed_by(&key, issuer).unwrap().pem());
+    lab.write("key.pem", key.serialize_pem());
+}
