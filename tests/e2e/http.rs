@@ -1,7 +1,5 @@
 //! What a handler does not change arrives as it was sent.
 
-use std::io::{BufRead, BufReader, Write};
-use std::net::TcpListener;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -14,19 +12,6 @@ use crate::lab::{BOTH, Lab, Request, Response, echo, lacks, reply};
 
 const THROUGH_WASM: [&str; 4] =
     ["--handler", "allowHosts", "--params", r#"{"allowedHostnames": ["*.test"]}"#];
-
-/// An origin that speaks no HTTP of its own: it reads one head, sends `response` and closes.
-fn scripted(lab: &Lab, host: &str, response: &'static str) -> std::thread::JoinHandle<String> {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    lab.route(host, listener.local_addr().unwrap());
-    std::thread::spawn(move || {
-        let (stream, _) = listener.accept().unwrap();
-        let (mut head, mut reader) = (String::new(), BufReader::new(&stream));
-        while !head.ends_with("\r\n\r\n") && reader.read_line(&mut head).unwrap() > 0 {}
-        (&stream).write_all(response.as_bytes()).unwrap();
-        head
-    })
-}
 
 #[test]
 fn either_version_reaches_an_origin_of_either_version() {
@@ -65,13 +50,13 @@ fn heads_pass_byte_for_byte() {
     let lab = Lab::new();
     const REQUEST: &str = "GET /@scope%2fname/../x//y?a=%20&b HTTP/1.1\r\nHost: A.test\r\nX-Odd-CASE: b\r\nX-Odd-CASE: a\r\nempty: \r\n\r\n";
     const RESPONSE: &str = "HTTP/1.1 299 Quite Fine\r\nSet-Cookie: b\r\nSet-Cookie: a\r\nETag: x\r\nContent-Length: 2\r\n\r\nok";
-    let origin = scripted(&lab, "a.test", RESPONSE);
+    let origin = lab.answering("a.test", RESPONSE);
     lab.write("request", REQUEST);
     let output = lab.run(
         &THROUGH_WASM,
         &format!("exec 3<>/dev/tcp/a.test/80; cat request >&3; head -c {} <&3", RESPONSE.len()),
     );
-    assert_eq!(origin.join().unwrap().replace("empty:\r", "empty: \r"), REQUEST);
+    assert_eq!(origin.notes().concat().replace("empty:\r", "empty: \r"), REQUEST);
     assert_eq!(output.stdout, RESPONSE);
 }
 
@@ -138,18 +123,13 @@ fn an_event_arrives_at_once_and_its_stream_outlives_the_handlers_limits() {
 #[test]
 fn a_reply_that_is_cut_off_upstream_is_cut_off_downstream() {
     let lab = Lab::new();
-    scripted(
-        &lab,
-        "cut.test",
-        "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n4\r\nhalf\r\n",
-    );
-    scripted(&lab, "short.test", "HTTP/1.1 200 OK\r\nContent-Length: 10\r\n\r\nhalf");
-    scripted(
-        &lab,
+    lab.answering("cut.test", "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n4\r\nhalf\r\n");
+    lab.answering("short.test", "HTTP/1.1 200 OK\r\nContent-Length: 10\r\n\r\nhalf");
+    lab.answering(
         "whole.test",
         "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n4\r\nhalf\r\n0\r\n\r\n",
     );
-    scripted(&lab, "old.test", "HTTP/1.0 200 OK\r\n\r\nuntil the end");
+    lab.answering("old.test", "HTTP/1.0 200 OK\r\n\r\nuntil the end");
     lab.run(
         &THROUGH_WASM,
         "for host in cut short whole; do can curl http://$host.test/; done; get http://old.test/",
@@ -194,10 +174,59 @@ fn a_websocket_passes_and_no_other_upgrade_does() {
 }
 
 #[test]
+fn a_cut_reply_does_not_look_whole_to_a_client_of_any_version() {
+    let lab = Lab::new();
+    lab.answering("a.test", "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n4\r\nhalf\r\n");
+    let script = "for version in 1.0 1.1 2-prior-knowledge; do curl -s --http$version http://a.test/ || echo ' cut'; done";
+    lab.run(&THROUGH_WASM, script).prints(&["half cut"; 3]);
+}
+
+#[test]
+fn a_reply_with_old_syntax_is_mended_and_an_ambiguous_one_is_refused() {
+    let lab = Lab::new();
+    lab.answering(
+        "old.test",
+        "HTTP/1.1 200 OK\r\nX-A: one\r\n two\r\nX-B : three\r\nContent-Length: 0\r\n\r\n",
+    );
+    lab.answering(
+        "two.test",
+        "HTTP/1.1 200 OK\r\nContent-Length: 1\r\nContent-Length: 2\r\n\r\nab",
+    );
+    lab.answering("coded.test", "HTTP/1.1 200 OK\r\nTransfer-Encoding: gzip\r\n\r\nab");
+    lab.answering("other.test", "SSH-2.0-OpenSSH\r\n");
+    lab.answering("long.test", format!("HTTP/1.1 200 OK\r\nX: {}\r\n\r\n", "x".repeat(1 << 20)));
+    let script = "get -w '%header{x-a}|%header{x-b}' http://old.test/; for host in two coded other long; do status http://$host.test/; done";
+    lab.run(&THROUGH_WASM, script)
+        .prints(&[&["one two|three"][..], &["502 upstream-error"; 4]].concat());
+}
+
+#[test]
+fn what_only_starts_like_tls_http2_or_a_chunk_is_closed_and_never_forwarded() {
+    let lab = Lab::new();
+    let origin = lab.origin_with("a.test", BOTH, |request: Request| async {
+        reply(if request.into_body().collect().await.is_ok() { "whole" } else { "cut" })
+    });
+    let script = r#"
+        ends() { (exec 3<>/dev/tcp/a.test/443 && printf "$1" >&3 && cat <&3) 2>/dev/null | grep -ac whole; }
+        ends '\x16\x03\x01\x00\x05\x01\x00\x00\x01x'
+        ends '\x16\x03\x01\xff\xffx'
+        ends 'PRI * HTTP/2.0\r\n\r\nXX\r\n\r\n'
+        ends 'PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\1\4\0\0\0\0\0x'
+        ends 'GET / HTTP/1.1\r\nHost : a.test\r\n\r\n'
+        ends 'GET / HTTP/1.1\r\nHost: a.test\r\nX: a\r\n b\r\n\r\n'"#;
+    lab.run(&THROUGH_WASM, script).prints(&["0"; 6]);
+    assert_eq!(origin.connections(), 0);
+
+    let script = r#"
+        post() { printf "POST / HTTP/1.1\r\nHost: a.test\r\nConnection: close\r\nTransfer-Encoding: chunked\r\n\r\n$1\r\n0\r\n\r\n" >&3; grep -ac whole <&3; }
+        for chunk in '1\r\nx' '-1\r\nx' '1\nx' '1\r\nxy' '10000000000000001\r\nx'; do post "$chunk" 3<>/dev/tcp/a.test/80; done"#;
+    lab.run(&THROUGH_WASM, script).prints(&["1", "0", "0", "0", "0"]);
+}
+
+#[test]
 fn an_origin_cannot_switch_protocols_unasked() {
     let lab = Lab::new();
-    scripted(
-        &lab,
+    lab.answering(
         "a.test",
         "HTTP/1.1 101 Switching Protocols\r\nConnection: upgrade\r\nUpgrade: websocket\r\n\r\n",
     );

@@ -131,8 +131,137 @@ fn grudging(lab: &Lab) {
 fn a_stream_that_the_origin_turns_away_unread_is_sent_again() {
     let lab = Lab::new();
     grudging(&lab);
-    let script = "curl -s --parallel --parallel-max 16 -w '%{http_code}\n' 'https://a.test/[1-100]' | uniq -c | xargs";
-    lab.run(&["--allow", "a.test"], script).prints(&["100 200"]);
+    let script = "for body in '' '-d body'; do
+        curl -s $body --parallel --parallel-max 16 -w '%{http_code}\n' 'https://a.test/[1-100]' | uniq -c | xargs; done";
+    lab.run(&["--allow", "a.test"], script).prints(&["100 200"; 2]);
+}
+
+#[test]
+fn a_request_that_may_have_arrived_is_never_sent_again() {
+    let lab = Lab::new();
+    let origin = lab.scripted("a.test", |peer| {
+        peer.head();
+        peer.send("HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n");
+        let head = peer.head();
+        peer.note(head.lines().next().unwrap());
+    });
+    let dying =
+        lab.origin_with("b.test", &["h2"], |_| async { std::panic::resume_unwind(Box::new(())) });
+    let script = "status http://a.test/warm; get http://a.test/once | grep -c 'may have acted'; status https://b.test/once";
+    lab.run(&["--allow", "*.test"], script).prints(&["200", "1", "502 upstream-error"]);
+    assert_eq!(
+        (origin.notes(), dying.targets()),
+        (vec!["GET /once HTTP/1.1".into()], vec!["/once".into()])
+    );
+}
+
+#[test]
+fn an_origin_that_says_nothing_is_given_up_on_at_each_stage() {
+    let lab = Lab::new();
+    let mute = |first: &'static str| {
+        move |peer: &mut crate::lab::script::Peer| {
+            if !first.is_empty() {
+                peer.head();
+                peer.send(first);
+            }
+            peer.drain();
+            peer.note("closed");
+        }
+    };
+    let origins = [
+        lab.scripted("a.test", mute("")),
+        lab.scripted("b.test", mute("HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nhalf")),
+    ];
+    for (key, call, outcome) in [
+        ("connect", "status https://a.test/", "504 upstream-timeout"),
+        ("firstByte", "status http://a.test/", "504 upstream-silent"),
+        ("silence", "curl -s http://b.test/ || echo ' cut'", "half cut"),
+    ] {
+        lab.configure_upstream(&format!("{key}TimeoutSeconds = 1"))
+            .run(&["--allow", "*.test"], call)
+            .prints(&[outcome]);
+    }
+    origins[0].await_notes(&["closed"; 2]);
+}
+
+#[test]
+fn connections_leave_from_the_chosen_address_or_not_at_all() {
+    let lab = Lab::new();
+    let origin = lab.scripted("a.test", |peer| {
+        peer.note(peer.stream.get_ref().peer_addr().unwrap().ip());
+        peer.head();
+        peer.send("HTTP/1.1 204 None\r\n\r\n");
+    });
+    let (flags, script) = (
+        ["--allow", "a.test", "--tunnel", "a.test:22"],
+        "status http://a.test/; status http://a.test:22/ 2>/dev/null",
+    );
+    lab.configure_upstream("sourceAddress = '::1'")
+        .run(&flags, script)
+        .prints(&["502 upstream-unreachable", ""]);
+    lab.configure_upstream("sourceAddress = ['127.0.0.7', '::1']")
+        .run(&flags, script)
+        .prints(&["204"; 2]);
+    assert_eq!(origin.notes(), ["127.0.0.7"; 2]);
+    lab.configure_upstream("sourceAddress = '203.0.113.5'")
+        .run(&flags, script)
+        .tells("not an address of this machine");
+}
+
+/// Answers for IPv4 with the loopback address, unless the name starts with `no`, and ignores each
+/// query for IPv6. It notes the names that it is asked about for IPv4.
+fn nameserver() -> (std::net::SocketAddr, std::sync::mpsc::Receiver<String>) {
+    use simple_dns::{CLASS, Packet, PacketFlag, RCODE, ResourceRecord, TYPE, rdata::RData};
+    let (socket, (note, asked)) =
+        (std::net::UdpSocket::bind("127.0.0.1:0").unwrap(), std::sync::mpsc::channel());
+    let address = socket.local_addr().unwrap();
+    std::thread::spawn(move || {
+        let mut bytes = [0; 1500];
+        while let Ok((length, client)) = socket.recv_from(&mut bytes) {
+            let query = Packet::parse(&bytes[..length]).unwrap();
+            let (question, mut answer) =
+                (query.questions[0].clone(), Packet::new_reply(query.id()));
+            answer.set_flags(PacketFlag::RECURSION_AVAILABLE);
+            let name = question.qname.to_string();
+            if name.starts_with("no") {
+                *answer.rcode_mut() = RCODE::NameError;
+            } else if question.qtype == TYPE::A.into() && note.send(name).is_ok() {
+                let data = RData::A(std::net::Ipv4Addr::LOCALHOST.into());
+                answer.answers.push(ResourceRecord::new(
+                    question.qname.clone(),
+                    CLASS::IN,
+                    300,
+                    data,
+                ));
+            } else {
+                continue;
+            }
+            answer.questions.push(question);
+            socket.send_to(&answer.build_bytes_vec().unwrap(), client).unwrap();
+        }
+    });
+    (address, asked)
+}
+
+#[test]
+fn a_name_is_resolved_once_and_only_if_it_is_allowed() {
+    let (lab, (nameserver, asked)) = (Lab::new(), nameserver());
+    let origin = lab.answering("unused.test", "HTTP/1.1 204 None\r\nConnection: close\r\n\r\n");
+    lab.configure_upstream(&format!(
+        "nameservers = ['{nameserver}']\nallowPrivate = ['{}']",
+        origin.address
+    ));
+    let script = format!(
+        "for host in a_b a_b denied none; do status http://$host.test:{}/; done",
+        origin.address.port()
+    );
+    lab.run(&["--allow", "a_b.test,none.test"], &script).prints(&[
+        "204",
+        "204",
+        "403 host-not-allowed",
+        "502 dns-error",
+    ]);
+    assert_eq!(asked.try_iter().collect::<Vec<_>>(), ["a_b.test"]);
 }
 
 #[test]

@@ -16,6 +16,8 @@ def change(read, method, *args):
 
 def call_everything(outbound):
     outbound.health()
+    outbound.identity_keys()
+    outbound.identity_provider()
     outbound.create_token("it", "read")
     list(outbound.list_tokens())
     outbound.delete_token("it")

@@ -6,6 +6,8 @@ import type {
   ContainerSummary,
   HandlerInfo,
   Health,
+  IdentityKeys,
+  IdentityProvider,
   NewToken,
   Scope,
   Secret,
@@ -29,6 +31,15 @@ export class Outbound {
 
   health(options?: CallOptions): Promise<Health> {
     return this.#transport.call("GET", "/v1/health", { ...options });
+  }
+
+  /** The keys that containers' identity tokens are checked with. */
+  identityKeys(options?: CallOptions): Promise<IdentityKeys> {
+    return this.#transport.call("GET", "/.well-known/jwks.json", { ...options });
+  }
+
+  identityProvider(options?: CallOptions): Promise<IdentityProvider> {
+    return this.#transport.call("GET", "/.well-known/openid-configuration", { ...options });
   }
 
   openApi(options?: CallOptions): Promise<Record<string, unknown>> {

@@ -10,12 +10,17 @@ export interface HandlerParams {
   noHttp: Record<string, never>;
   readOnly: Record<string, never>;
   injectSecret: { secret: string } & (
-    | { header?: string; prefix?: string; basicUser?: never; query?: never }
-    | { basicUser: string; header?: never; prefix?: never; query?: never }
-    | { query: string; header?: never; prefix?: never; basicUser?: never }
+    | Only<{ header?: string; prefix?: string }>
+    | Only<{ basicUser: string }>
+    | Only<{ query: string }>
+    | Only<{ sigv4: { accessKeyId?: string; region?: string; service?: string } }>
   );
   respond: { status?: number; headers?: Record<string, string>; body?: string };
 }
+
+/** One way of sending a secret, without the keys of the others. */
+type Only<Way> = Way &
+  Partial<Record<Exclude<"header" | "prefix" | "basicUser" | "query" | "sigv4", keyof Way>, never>>;
 
 /** Any name, with the known ones offered for completion. */
 export type HandlerName = keyof HandlerParams | (string & {});
@@ -79,6 +84,8 @@ export interface Policy<
   HostNames extends NamesByHost = NamesByHost,
 > {
   deniedHosts?: readonly Pattern[];
+  /** Connections to these are passed on as they are, whatever they speak. */
+  tunnels?: readonly Pattern[];
   /** All else is denied, so `[]` denies all. */
   allowedHosts?: readonly Pattern[];
   guards?: Guards<GuardNames>;

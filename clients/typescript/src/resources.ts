@@ -40,6 +40,7 @@ export interface PolicyState {
   /** Null if there is no list. */
   allowedHosts: Pattern[] | null;
   deniedHosts: Pattern[];
+  tunnels: Pattern[];
   /** What still applies, in the order of choice. */
   rules: Rule[];
 }
@@ -63,8 +64,23 @@ export interface Step {
   reason: string;
 }
 
-export interface Secret {
-  value: string;
+/** Makes a secret stand for access tokens. Its value, if it has one, is the client secret. */
+export interface OAuth {
+  tokenUrl: string;
+  grant?: "client-credentials" | "token-exchange";
+  clientId?: string | null;
+  clientAuth?: "basic" | "post";
+  scopes?: readonly string[];
+  /** Further fields of the token request, such as `audience`. */
+  params?: Record<string, string>;
+  /** The `aud` of the container's identity token; by default `tokenUrl`. */
+  identityAudience?: string | null;
+}
+
+export type Secret = SecretTerms &
+  ({ value: string; oauth?: OAuth } | { value?: string; oauth: OAuth });
+
+export interface SecretTerms {
   /** Where the value may be sent. */
   hosts: readonly Pattern[];
   /** Whether the container's `env` holds a stand-in under the secret's name. */
@@ -81,6 +97,7 @@ export interface Secret {
 export interface SecretInfo {
   name: string;
   source: "api" | "configuration";
+  oauth: OAuth | null;
   hosts: Pattern[];
   placeholder: boolean;
   headers: string[];
@@ -116,4 +133,18 @@ export interface NewToken extends TokenInfo {
 export interface Health {
   status: string;
   version: string;
+}
+
+/** A JSON Web Key Set. */
+export interface IdentityKeys {
+  keys: Record<string, string>[];
+}
+
+/** The document of OpenID Connect Discovery. */
+export interface IdentityProvider {
+  issuer: string;
+  jwks_uri: string;
+  response_types_supported: string[];
+  subject_types_supported: string[];
+  id_token_signing_alg_values_supported: string[];
 }

@@ -16,6 +16,8 @@ async function callEverything(outbound) {
   const wasm = await auditWasm();
 
   await outbound.health();
+  await outbound.identityKeys();
+  await outbound.identityProvider();
   await outbound.createToken("it", "read");
   await collect(outbound.listTokens());
   await outbound.deleteToken("it");

@@ -23,7 +23,7 @@ use crate::{Masker, Scrubber, transcode, unreadable};
 
 /// The most that is read beforehand.
 const WHOLE: usize = 2 << 20;
-/// How long a body without a length has to end in, before it is taken for a stream.
+/// How long a body without a length, or one of events, has to end in, before it is taken for a stream.
 const PROMPT: Duration = Duration::from_millis(50);
 /// How far what is passed on stays behind what was searched. A decoder yields nothing of a block
 /// until it has all of it, which in zstd is up to 128 KiB.
@@ -43,18 +43,19 @@ pub(crate) async fn clean(
     let has_length = search.has_length;
     let is_events = |kind: &http::HeaderValue| kind.as_bytes().starts_with(b"text/event-stream");
     let reading = std::future::poll_fn(|cx| search.poll_until(WHOLE, cx));
-    let read = match headers.get(CONTENT_TYPE).is_some_and(is_events) {
-        true => None,
-        false if has_length => Some(reading.await),
+    let read = match has_length && !headers.get(CONTENT_TYPE).is_some_and(is_events) {
+        true => Some(reading.await),
         false => tokio::time::timeout(PROMPT, reading).await.ok(),
     };
     match read {
-        Some(Ok(())) if has_length || search.has_ended => Ok(Body::stream(search)),
+        Some(Ok(())) if !search.has_found() && (has_length || search.has_ended) => {
+            Ok(Body::stream(search))
+        }
         Some(Err(Stop::Undecodable(error))) => Err(unreadable(error)),
         Some(Err(Stop::Broken(error))) => {
             Err(Code::Body.because(format_args!("the origin's response was cut off: {error}")))
         }
-        Some(Ok(()) | Err(Stop::Echo)) | None => {
+        Some(Ok(())) | None => {
             for name in DIGESTS.into_iter().chain([CONTENT_LENGTH.as_str()]) {
                 headers.remove(name);
             }
@@ -81,7 +82,6 @@ struct Search {
 }
 
 enum Stop {
-    Echo,
     Undecodable(std::io::Error),
     Broken(BodyError),
 }
@@ -98,6 +98,10 @@ impl Search {
             ahead: 0,
             has_ended: false,
         }
+    }
+
+    fn has_found(&self) -> bool {
+        self.maskers.iter().any(Masker::has_found)
     }
 
     /// Goes on until more than `limit` has been read ahead, or all of the body.
@@ -123,9 +127,6 @@ impl Search {
                 self.maskers[1].mask(chunk.clone());
                 self.decoder.push(chunk);
             }
-            if self.maskers.iter().any(Masker::has_found) {
-                return Poll::Ready(Err(Stop::Echo));
-            }
         }
         Poll::Ready(Ok(()))
     }
@@ -141,10 +142,14 @@ impl HttpBody for Search {
     ) -> Poll<Option<Result<Frame<Bytes>, BodyError>>> {
         let next = self.read.front().and_then(Frame::data_ref).map_or(0, Bytes::len);
         ready!(self.poll_until(LAG + next, cx)).map_err(|stop| match stop {
-            Stop::Echo => "the body holds a secret, too far in to be masked".into(),
             Stop::Undecodable(error) => error.into(),
             Stop::Broken(error) => error,
         })?;
+        if self.has_found() {
+            return Poll::Ready(Some(Err(
+                "the body holds a secret, too far in to be masked".into()
+            )));
+        }
         self.ahead -= next;
         Poll::Ready(self.read.pop_front().map(Ok))
     }

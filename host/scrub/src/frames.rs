@@ -11,6 +11,8 @@ use crate::{Masker, Scrubber};
 
 const FINAL: u8 = 0x80;
 const CONTROL: u8 = 0x08;
+/// Only an extension gives them a meaning, and none was agreed.
+const RESERVED: u8 = 0x70;
 const MAX_CONTROL: u64 = 125;
 /// Frames that can wait behind the start of an echo: enough for the longest, a byte in each.
 const MAX_ASIDES: usize = 128 * 1024;
@@ -43,14 +45,19 @@ impl Frames {
     }
 
     /// Moves bytes from `chunk` to `start`, and acts on it once it is whole.
-    fn read_start(&mut self, chunk: &mut Bytes) -> io::Result<()> {
+    fn read_start(&mut self, chunk: &mut Bytes) {
         loop {
             let (header, length) = measure(&self.start);
             let is_control = self.start.first().is_some_and(|first| first & CONTROL != 0);
+            let is_malformed = self.start.first().is_some_and(|first| first & RESERVED != 0)
+                || is_control && length > Some(MAX_CONTROL);
+            // All that follows is then one text.
+            if is_malformed {
+                *chunk = [&self.start.split(), &**chunk].concat().into();
+                self.payload = Some((u64::MAX, false));
+                return;
+            }
             let wanted = match length {
-                Some(length) if is_control && length > MAX_CONTROL => {
-                    return Err(io::Error::other("a control frame is too long"));
-                }
                 Some(length) if is_control => header + length as usize,
                 _ => header,
             };
@@ -62,9 +69,9 @@ impl Frames {
                     start[header..].copy_from_slice(&masked);
                 }
                 self.asides.push_back((self.fed, start.freeze()));
-                return Ok(());
+                return;
             } else if chunk.is_empty() {
-                return Ok(());
+                return;
             }
             self.start
                 .extend_from_slice(&chunk.split_to(chunk.len().min(wanted - self.start.len())));
@@ -104,7 +111,7 @@ impl Sieve for Frames {
     fn feed(&mut self, mut chunk: Bytes, output: &mut Output) -> io::Result<()> {
         while !chunk.is_empty() {
             if self.payload.is_none() {
-                self.read_start(&mut chunk)?;
+                self.read_start(&mut chunk);
             }
             let mut masked = Bytes::new();
             if let Some((left, is_final)) = self.payload.take() {

@@ -24,8 +24,8 @@ pub use self::envelopes::Envelopes;
 pub use self::frames::Frames;
 pub use self::masker::Masker;
 pub use self::needles::Needles;
-pub use self::sieve::Sieve;
 use self::sieve::Sieved;
+pub use self::sieve::{Output, Sieve};
 
 /// The values to look for in one exchange.
 #[derive(Clone)]

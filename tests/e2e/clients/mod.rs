@@ -3,14 +3,17 @@
 //!
 //! `scripts/test-tools` installs them. The programs that the tests run are in `programs/`.
 
+mod aws;
 mod browser;
 mod git;
 mod languages;
 mod packages;
 mod roots;
 mod streams;
+mod tunnels;
 
 use std::path::Path;
+use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
 
 use bytes::Bytes;
 use http_body_util::{BodyExt, Channel};
@@ -106,6 +109,20 @@ fn python_server(lab: &Lab, program: &str, routes: &[&str]) -> Running {
     for route in routes {
         lab.route(route, ([127, 0, 0, 1], server.ask(route).parse().unwrap()).into());
     }
+    server
+}
+
+/// A port that nothing listens on. No two calls give the same, and the kernel gives out none of them.
+fn free_port() -> u16 {
+    static NEXT: AtomicU16 = AtomicU16::new(20_000);
+    NEXT.fetch_add(1, Relaxed)
+}
+
+/// Runs a server's script, and waits until it listens on `port`.
+fn server(lab: &Lab, port: u16, script: &str) -> Running {
+    let server = Running::start(lab.command("bash").args(["-ec", script]));
+    let listens = || std::net::TcpStream::connect(("127.0.0.1", port)).is_ok();
+    crate::lab::eventually(listens, || format!("{script}: {}", server.wait_until_told("")));
     server
 }
 

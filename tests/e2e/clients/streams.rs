@@ -50,15 +50,16 @@ fn a_grpc_deadline_reaches_the_server_and_ends_the_call() {
 }
 
 #[test]
-fn a_compressed_websocket_passes_on_another_port() {
+fn a_websocket_passes_on_another_port_and_echoes_no_secret() {
     if lacks(&[PYTHON]) {
         return;
     }
     let lab = lab();
     let _server = python_server(&lab, "websocket_server.py", &["a.test:9443"]);
     run(&lab, "python3.13 websocket_client.py").prints(&[
-        "permessage-deflate greeting",
+        "greeting",
         "text True",
+        "you sent Bearer *********** to me",
         "pong",
         "closed 4000 done",
     ]);

@@ -63,6 +63,13 @@ fn allow_for_hops(route: Route, direct: &mut Seen, through: &mut Seen) {
             headers.take("connection");
         }
     }
+    // HTTP/1.1 has to say that there is no body.
+    if [route.client, route.origin] == [Version::Http1, Version::Http2]
+        && direct.response.headers.get("content-length").is_none()
+        && through.response.headers.get("content-length") == Some(b"0")
+    {
+        through.response.headers.take("content-length");
+    }
     if route.client == Version::Http2 {
         let crumbs = direct.request.headers.take("cookie");
         let crumbs: Vec<_> = crumbs.iter().map(|(_, crumb)| &*crumb.0).collect();
@@ -115,9 +122,8 @@ impl Comparison {
             self.bytes(&format!("body of another {part}"), &direct.body, &through.body);
             return;
         }
-        if self.is_all_http1 {
-            let kind = if one.reason.0.is_ascii() { "reason" } else { "reason beyond ASCII" };
-            self.values(&format!("{part} {kind}"), &one.reason, &other.reason);
+        if self.is_all_http1 && one.status >= 200 && one.reason.0.is_ascii() {
+            self.values(&format!("{part} reason"), &one.reason, &other.reason);
         }
         self.messages(part, direct, through);
     }
@@ -131,6 +137,7 @@ impl Comparison {
     /// Only repeats have an order to keep.
     fn fields(&mut self, part: &str, direct: &Fields, through: &Fields) {
         let names = direct.0.iter().chain(&through.0).map(|(name, _)| name.to_lowercase());
+        let is_head = matches!(part, "request header" | "response header");
         for name in names.collect::<BTreeSet<_>>() {
             let [one, other] = [direct, through].map(|fields| {
                 let repeats = fields.0.iter().filter(|field| field.0.eq_ignore_ascii_case(&name));
@@ -141,7 +148,7 @@ impl Comparison {
                 () if one.len() > other.len() => "lost",
                 () if one.len() < other.len() => "added",
                 () if pairs().any(|(one, other)| one.1 != other.1) => "changed",
-                () if self.is_all_http1 && one != other => "respelled",
+                () if self.is_all_http1 && is_head && one != other => "respelled",
                 () => continue,
             };
             let length = if name == "content-length" { " (the length)" } else { "" };

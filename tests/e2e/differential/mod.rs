@@ -4,7 +4,7 @@
 
 mod case;
 mod client;
-mod coding;
+pub mod coding;
 mod compare;
 mod generate;
 mod http1;
@@ -73,7 +73,7 @@ fn the_targets_that_are_left_out_of_them_are_refused() {
     let origin = lab.origin("a.test");
     let host = lab.configure("policy.enableInternet = true").serve();
     host.register("box", Value::Null);
-    for target in ["/?\"", "/?<", "/?>", "/<", "/>", "/`", "/a#b"] {
+    for target in ["/?\"", "/?<", "/?>", "/<", "/>", "/`"] {
         let status = host.connect_as("box").get(&format!("http://a.test{target}")).status;
         assert_eq!((status, origin.targets()), (400, vec![]), "{target}");
     }

@@ -5,6 +5,7 @@ pub mod host;
 pub mod isolation;
 pub mod origin;
 pub mod running;
+pub mod script;
 pub mod wire;
 
 use std::cell::RefCell;
@@ -41,6 +42,7 @@ pub struct Lab {
     directory: TempDir,
     routes: RefCell<String>,
     config: RefCell<String>,
+    upstream: RefCell<String>,
     variables: RefCell<Vec<(String, String)>>,
 }
 
@@ -53,6 +55,7 @@ impl Lab {
             directory,
             routes: RefCell::default(),
             config: RefCell::default(),
+            upstream: RefCell::default(),
             variables: RefCell::default(),
         };
         lab.write("origins.pem", origin::CA.pem());
@@ -94,6 +97,12 @@ impl Lab {
     /// Sets the configuration, apart from the way to the origins.
     pub fn configure(&self, toml: &str) -> &Self {
         self.config.replace(toml.to_owned());
+        self
+    }
+
+    /// Sets further keys of `[upstream]`.
+    pub fn configure_upstream(&self, toml: &str) -> &Self {
+        self.upstream.replace(toml.to_owned());
         self
     }
 
@@ -143,7 +152,8 @@ impl Lab {
 
     fn write_config(&self) {
         let upstream = format!(
-            "[upstream]\ncaFiles = ['origins.pem']\n[upstream.connectTo]\n{}",
+            "[upstream]\ncaFiles = ['origins.pem']\n{}\n[upstream.connectTo]\n{}",
+            self.upstream.borrow(),
             self.routes.borrow()
         );
         self.write("outbound.toml", format!("{}\n{upstream}", self.config.borrow()));

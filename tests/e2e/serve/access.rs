@@ -42,12 +42,14 @@ fn every_route_needs_a_token_of_a_scope_that_covers_it() {
     };
 
     let before = host.get("/containers/box");
-    assert_eq!(reached("wrong"), ["GET /health"]);
+    let public =
+        ["GET /.well-known/jwks.json", "GET /.well-known/openid-configuration", "GET /health"];
+    assert_eq!(reached("wrong"), public);
     for scope in ["approver", "events"] {
-        assert_eq!(reached(&token_of(scope)), ["GET /health", "GET /openapi.json"]);
+        assert_eq!(reached(&token_of(scope)), [&public[..], &["GET /openapi.json"]].concat());
     }
     assert_eq!(
-        reached(&token_of("attach")),
+        reached(&token_of("attach"))[2..],
         ["GET /containers/box", "GET /health", "GET /openapi.json"]
     );
     let reader = token_of("read");

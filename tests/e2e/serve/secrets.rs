@@ -127,7 +127,7 @@ fn no_reply_log_line_or_stored_file_holds_a_value_or_a_key() {
         host.try_call("PUT /containers/box", json!({"secrets": {"TOKEN": secret(VALUE)}})),
         host.try_call("PUT /secrets/OTHER", secret(VALUE)),
         host.try_call("GET /secrets", Value::Null),
-        host.try_call("PUT /secrets/FILED", secret(VALUE)),
+        host.try_call("DELETE /secrets/FILED", Value::Null),
         host.try_call("PUT /secrets/OTHER", json!(VALUE)),
         host.try_call("PUT /containers/box", json!({"secrets": {"TOKEN": VALUE}})),
         host.send("PUT /secrets/OTHER", "", format!(r#"{{"value": "{VALUE}"#).as_bytes()),

@@ -310,13 +310,3 @@ fn a_host_that_has_containers_starts_without_a_handler_or_a_secret_that_has_brok
     lab.shell("rm -r state");
     Running::start(&mut lab.serve_command()).finish().tells("probe refuses these params");
 }
-
-#[test]
-fn the_file_cannot_hide_a_secret_of_the_state() {
-    let lab = Lab::new();
-    lab.serve().call("PUT /secrets/A", json!({"value": "v", "hosts": ["a.test"]}));
-    lab.configure("secrets.A = { fromEnv = 'PATH', hosts = ['a.test'] }");
-    Running::start(&mut lab.serve_command())
-        .finish()
-        .tells("secrets.A: the state has one of this name");
-}

@@ -11,6 +11,8 @@ from .resources import (
     ContainerSummary,
     HandlerInfo,
     Health,
+    IdentityKeys,
+    IdentityProvider,
     NewToken,
     Scope,
     Secret,
@@ -51,6 +53,13 @@ class Outbound:
 
     def open_api(self) -> dict[str, Any]:
         return self._call(dict[str, Any], "GET", "/v1/openapi.json")
+
+    def identity_keys(self) -> IdentityKeys:
+        """The keys that containers' identity tokens are checked with."""
+        return self._call(IdentityKeys, "GET", "/.well-known/jwks.json")
+
+    def identity_provider(self) -> IdentityProvider:
+        return self._call(IdentityProvider, "GET", "/.well-known/openid-configuration")
 
     def container(self, id: str) -> Container:
         """A handle on a container. This makes no call: `put` registers the container."""

@@ -33,6 +33,7 @@ class Binding(_BindingOptions):
 
 class Policy(TypedDict, total=False):
     deniedHosts: Sequence[str]
+    tunnels: Sequence[str]
     allowedHosts: Sequence[str]
     guards: Sequence[Binding]
     outboundByHost: Mapping[str, Binding]

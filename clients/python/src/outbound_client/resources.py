@@ -1,6 +1,6 @@
 """What the API takes and returns, with its own spelling of keys. Times are in RFC 3339."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Literal, TypedDict
 
@@ -9,7 +9,24 @@ from .policy import Binding, Grants
 Scope = Literal["admin", "read", "attach", "approver", "events"]
 
 
+class _OAuthOptions(TypedDict, total=False):
+    grant: Literal["client-credentials", "token-exchange"]
+    clientId: str | None
+    clientAuth: Literal["basic", "post"]
+    scopes: Sequence[str]
+    params: Mapping[str, str]
+    identityAudience: str | None
+
+
+class OAuth(_OAuthOptions):
+    """Makes a secret stand for access tokens. Its value, if it has one, is the client secret."""
+
+    tokenUrl: str
+
+
 class _SecretOptions(TypedDict, total=False):
+    value: str
+    oauth: OAuth
     placeholder: bool
     headers: Sequence[str]
     queryKeys: Sequence[str]
@@ -18,15 +35,15 @@ class _SecretOptions(TypedDict, total=False):
 
 
 class Secret(_SecretOptions):
-    """A value, and the hosts that it may be sent to."""
+    """A value, and the hosts that it may be sent to. Only an OAuth client needs no value."""
 
-    value: str
     hosts: Sequence[str]
 
 
 class SecretInfo(TypedDict):
     name: str
     source: Literal["api", "configuration"]
+    oauth: OAuth | None
     hosts: list[str]
     placeholder: bool
     headers: list[str]
@@ -52,6 +69,7 @@ class PolicyState(TypedDict):
     enableInternet: bool
     allowedHosts: list[str] | None
     deniedHosts: list[str]
+    tunnels: list[str]
     rules: list[Rule]
 
 
@@ -110,3 +128,19 @@ class NewToken(TokenInfo):
 class Health(TypedDict):
     status: str
     version: str
+
+
+class IdentityKeys(TypedDict):
+    """A JSON Web Key Set."""
+
+    keys: list[dict[str, str]]
+
+
+class IdentityProvider(TypedDict):
+    """The document of OpenID Connect Discovery."""
+
+    issuer: str
+    jwks_uri: str
+    response_types_supported: list[str]
+    subject_types_supported: list[str]
+    id_token_signing_alg_values_supported: list[str]

@@ -11,6 +11,8 @@ async def main():
         await socket.send("text")
         await socket.send(large)
         print(await socket.recv(), await socket.recv() == large)
+        await socket.send("tell")
+        print(await socket.recv())
         await (await socket.ping())
         print("pong")
         await socket.send("bye")

@@ -16,6 +16,9 @@ async def talk(connection):
     async for message in connection:
         if message == "bye":
             return await connection.close(4000, "done")
+        if message == "tell":
+            sent = connection.request.headers["authorization"]
+            message = ["you sent ", sent[:12], sent[12:], " to me"]  # A fragment for each.
         await connection.send(message)
 
 

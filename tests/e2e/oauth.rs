@@ -1,0 +1,171 @@
+//! A secret that stands for access tokens.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use http_body_util::BodyExt;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+use crate::lab::running::OBEY;
+use crate::lab::{BOTH, Lab, Origin, Request, eventually, lacks, reply};
+
+const INJECT: &str = "policy.outbound = { handler = 'injectSecret', params = { secret = 'API', prefix = 'Bearer ' } }";
+const URL: &str = "https://auth.test/token";
+
+type Forms = Arc<Mutex<Vec<BTreeMap<String, String>>>>;
+
+/// `auth.test`, which numbers its tokens and refuses the client `unknown`, and `api.test`, which
+/// echoes the token that it is sent.
+fn servers(lab: &Lab, life: Value) -> (Origin, Forms, Origin) {
+    let forms = Forms::default();
+    let noted = forms.clone();
+    let auth = lab.origin_with("auth.test", BOTH, move |request: Request| {
+        let (forms, life) = (noted.clone(), life.clone());
+        async move {
+            let body = request.into_body().collect().await.unwrap().to_bytes();
+            let form: BTreeMap<String, String> =
+                form_urlencoded::parse(&body).into_owned().collect();
+            let mut forms = forms.lock();
+            forms.push(form.clone());
+            let (status, answer) = match form.get("client_id").is_some_and(|id| id == "unknown") {
+                true => (
+                    401,
+                    json!({"error": "invalid_client", "error_description": format!("{form:?}")}),
+                ),
+                false => (
+                    200,
+                    json!({"access_token": format!("token-{}", forms.len()), "expires_in": life}),
+                ),
+            };
+            http::Response::builder()
+                .status(status)
+                .body(reply(answer.to_string()).into_body())
+                .unwrap()
+        }
+    });
+    let api = lab.origin_with("api.test", BOTH, |request: Request| async move {
+        reply(request.headers()["authorization"].as_bytes().to_vec())
+    });
+    (auth, forms, api)
+}
+
+fn with_client(lab: &Lab, oauth: &str) {
+    lab.export("CLIENT_SECRET", "client secret/1").configure(&format!(
+        "{INJECT}\nsecrets.API = {{ fromEnv = 'CLIENT_SECRET', hosts = ['api.test'], oauth = {{ tokenUrl = '{URL}', {oauth} }} }}"
+    ));
+}
+
+#[test]
+fn racing_requests_share_one_token_which_the_command_never_sees() {
+    let lab = Lab::new();
+    let (auth, forms, api) = servers(&lab, json!(3600));
+    with_client(&lab, "clientId = 'my app', scopes = ['read', 'write'], params.audience = 'api'");
+    let script = "curl -sS --parallel -o 'got#1' 'https://api.test/[1-20]' 2>/dev/null; sort -u got*; status https://auth.test/token";
+    lab.run(&[], script).prints(&["Bearer *******", "403 secret-not-allowed"]);
+    assert_eq!(api.headers("authorization"), ["Bearer token-1"; 20]);
+    assert_eq!(
+        auth.headers("authorization"),
+        [format!("Basic {}", STANDARD.encode("my%20app:client%20secret%2F1"))]
+    );
+    assert_eq!(
+        json!(*forms.lock()),
+        json!([{"grant_type": "client_credentials", "scope": "read write", "audience": "api"}])
+    );
+}
+
+#[test]
+fn a_token_is_replaced_before_it_ends() {
+    let lab = Lab::new();
+    let (_auth, forms, api) = servers(&lab, json!("1"));
+    with_client(&lab, "clientId = 'app', clientAuth = 'post'");
+    let mut run = lab.start(&[], OBEY);
+    let has_second = || {
+        run.ask("status https://api.test/") == "200"
+            && api.headers("authorization").contains(&"Bearer token-2".into())
+    };
+    eventually(has_second, || "a second token".into());
+    assert_eq!(forms.lock()[1]["client_secret"], "client secret/1");
+}
+
+#[test]
+fn a_refusal_by_the_authorization_server_is_told_and_nothing_is_sent() {
+    let lab = Lab::new();
+    let (_auth, _, api) = servers(&lab, json!(3600));
+    with_client(&lab, "clientId = 'unknown', clientAuth = 'post'");
+    let output = lab.run(&[], "get https://api.test/");
+    assert!(output.stdout.contains("answered 401 with invalid_client"), "{output:?}");
+    assert!(!format!("{output:?}").contains("client secret"));
+    assert_eq!(api.connections(), 0);
+}
+
+/// The claims of `token`, if a real library accepts it by the keys that `keys` prints.
+fn verify(lab: &Lab, token: &str, keys: &str, audience: &str) -> Value {
+    let check = "import json, sys, jwt
+token, audience = sys.argv[1:]
+key = jwt.PyJWKSet.from_json(sys.stdin.read())[jwt.get_unverified_header(token)['kid']]
+print(json.dumps(jwt.decode(token, key, audience=audience, options={'require': ['exp', 'jti']})))";
+    let output = lab
+        .shell(&format!("outbound identity {keys} | python3.13 -c \"{check}\" {token} {audience}"));
+    serde_json::from_str(&output.stdout).unwrap_or_else(|_| panic!("{output:#?}"))
+}
+
+#[test]
+fn each_container_exchanges_its_own_identity_under_a_key_that_outlives_the_host() {
+    if lacks(&["python3.13"]) {
+        return;
+    }
+    let lab = Lab::new();
+    let (_auth, forms, api) = servers(&lab, json!(3600));
+    let host =
+        lab.configure(&format!("{INJECT}\nidentity.issuer = 'https://outbound.test'")).serve();
+    host.call(
+        "PUT /secrets/API",
+        json!({"hosts": ["api.test"], "oauth": {"grant": "token-exchange", "tokenUrl": URL}}),
+    );
+    for id in ["one", "two", "one"] {
+        host.register(id, json!({"labels": {"team": id}})).get("https://api.test/");
+    }
+    assert_eq!(
+        api.headers("authorization"),
+        ["Bearer token-1", "Bearer token-2", "Bearer token-1"]
+    );
+    drop(host);
+
+    let host = lab.serve();
+    let form = forms.lock()[1].clone();
+    assert_eq!(form["grant_type"], "urn:ietf:params:oauth:grant-type:token-exchange");
+    let claims = verify(&lab, &form["subject_token"], "--state-dir state", URL);
+    assert_eq!(
+        [&claims["iss"], &claims["sub"], &claims["labels"]["team"]],
+        ["https://outbound.test", "two", "two"]
+    );
+    assert_eq!(claims["exp"].as_u64().unwrap() - claims["iat"].as_u64().unwrap(), 300);
+    let provider = host.api().get("/.well-known/openid-configuration").json();
+    assert_eq!(provider["jwks_uri"], "https://outbound.test/.well-known/jwks.json");
+    assert_eq!(host.connect_as("two").get("https://api.test/").body, "Bearer *******");
+}
+
+#[test]
+fn a_private_host_signs_with_a_key_file_that_the_command_cannot_read() {
+    if lacks(&["python3.13", "openssl"]) {
+        return;
+    }
+    let lab = Lab::new();
+    let (_auth, forms, _api) = servers(&lab, json!(3600));
+    let secret = format!(
+        "secrets.API = {{ hosts = ['api.test'], oauth = {{ tokenUrl = '{URL}', clientId = 'app', identityAudience = 'cloud' }} }}"
+    );
+    lab.configure(&format!("{INJECT}\n{secret}"))
+        .run(&[], "echo ran")
+        .prints(&[])
+        .tells("set identity.keyFile");
+
+    lab.shell("openssl genrsa -out key.pem 2048");
+    lab.configure(&format!("{INJECT}\n{secret}\nidentity.keyFile = 'key.pem'"));
+    lab.run(&["--id", "box"], "status https://api.test/; wc -c <key.pem").prints(&["200", "0"]);
+    let assertion = forms.lock()[0]["client_assertion"].clone();
+    assert_eq!(verify(&lab, &assertion, "--key-file key.pem", "cloud")["sub"], "box");
+}
