@@ -191,3 +191,24 @@ fn a_value_stays_masked_after_it_has_been_replaced() {
     host.call("PUT /containers/box/secrets/TOKEN", secret("new-value"));
     assert_eq!(workload.get("https://a.test/").body, "********* ********* ***********");
 }
+
+#[test]
+fn an_open_stream_masks_a_value_that_is_newer_than_it() {
+    let (lab, turn) = (Lab::new(), Arc::new(Barrier::new(2)));
+    let waiting = turn.clone();
+    lab.scripted("a.test", move |peer| {
+        peer.head();
+        peer.send(format!("{CHUNKED}\r\n"));
+        peer.chunk("old-value\n");
+        waiting.wait();
+        peer.chunk("old-value new-value\n");
+    });
+    let host = lab.configure("policy.enableInternet = true").serve();
+    let set = |value| host.call("PUT /secrets/TOKEN", json!({"value": value, "hosts": ["a.test"]}));
+    set("old-value");
+    let mut run = lab.join("box", &[]);
+    assert_eq!(run.ask("curl -sN http://a.test/"), "*********");
+    set("new-value");
+    turn.wait();
+    run.wait_for("********* *********\n");
+}

@@ -61,10 +61,16 @@ fn the_command_cannot_change_the_program_that_is_run_again() {
     let lab = Lab::new();
     lab.write("bin/print-token", "#!/bin/sh\necho value\n");
     lab.shell("chmod +x bin/print-token");
-    lab.export("PATH", &format!("{}:/usr/bin:/bin", lab.path("bin").display()));
-    configure(&lab, "fromCommand = ['print-token']");
-    lab.run(&[], "can touch bin/print-token; can mv bin/print-token bin/away; can touch bin/other")
-        .prints(&["no", "no", "yes"]);
+    let origin = lab.origin("a.test");
+    lab.export(
+        "PATH",
+        &format!("{}:{}:/usr/bin:/bin", lab.path("early").display(), lab.path("bin").display()),
+    );
+    configure(&lab, "fromCommand = ['print-token'], refreshSeconds = 0");
+    let script = format!("can touch bin/print-token; can mv bin/print-token bin/away
+        mkdir early; sed s/value/planted/ bin/print-token >early/print-token; chmod +x early/*; {GET}");
+    lab.run(&[], &script).prints(&["no", "no", "200"]);
+    assert_eq!(origin.headers("authorization"), ["value"]);
 }
 
 #[test]

@@ -284,3 +284,35 @@ fn tls_that_ends_without_notice_ends_only_a_body_that_has_no_length() {
     lab.run(&["--allow", "*.test"], "get https://old.test/; can curl https://cut.test/")
         .prints(&["body", "no"]);
 }
+
+#[test]
+fn a_body_without_a_length_is_not_lost_after_an_answer_in_http_1_0() {
+    let lab = Lab::new();
+    let origin = lab.scripted("a.test", |peer| {
+        while let Some(head) = Some(peer.head()).filter(|head| !head.is_empty()) {
+            peer.note(head.contains("chunked"));
+            peer.send("HTTP/1.0 200 OK\r\nConnection: keep-alive\r\nContent-Length: 0\r\nContent-Length: 0\r\n\r\n");
+            if head.contains("chunked") {
+                peer.drain();
+            }
+        }
+    });
+    let script = "status -I --http2-prior-knowledge http://a.test/; echo body | status -H Expect: -T - http://a.test/";
+    lab.run(&["--allow", "a.test"], script).prints(&["200"; 2]);
+    assert_eq!(origin.notes(), ["false", "true"]);
+}
+
+#[test]
+fn connections_to_origins_are_bounded_and_requests_wait_their_turn() {
+    let lab = Lab::new();
+    let gate = crate::lab::origin::Gate::default();
+    let origin = lab.origin_with("a.test", &["http/1.1"], gate.service());
+    let script =
+        "curl -s --parallel -o /dev/null -w '%{http_code}\n' 'https://a.test/[1-6]' | grep -c 200";
+    let run = lab.configure("limits.connections = 2").start(&["--allow", "a.test"], script);
+    crate::lab::eventually(|| origin.seen().len() == 2, || "two requests".into());
+    std::thread::sleep(std::time::Duration::from_millis(300));
+    assert_eq!(origin.connections(), 2);
+    gate.open();
+    run.finish().prints(&["6"]);
+}

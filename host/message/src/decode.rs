@@ -44,7 +44,8 @@ impl Coding {
     /// What the values of `content-encoding` name. None if the body is as it is.
     pub fn of<'a>(values: impl IntoIterator<Item = &'a HeaderValue>) -> io::Result<Option<Self>> {
         /// What servers and stored objects say by mistake, and clients ignore.
-        const NO_CODING: [&str; 6] = ["", "identity", "none", "binary", "utf-8", "aws-chunked"];
+        const NO_CODING: [&str; 7] =
+            ["", "identity", "none", "binary", "utf8", "utf-8", "aws-chunked"];
         let mut names = values
             .into_iter()
             .flat_map(|value| value.as_bytes().split(|&byte| byte == b','))
@@ -118,6 +119,11 @@ impl Decoder {
             && (self.state == State::Within || !self.input.is_empty())
         {
             if self.state == State::Between {
+                // Clients pass over padding, with which no gzip member starts.
+                if self.coding == Some(Coding::Gzip) && b"\0\r\n ".contains(&self.input[0]) {
+                    self.input.advance(1);
+                    continue;
+                }
                 codec.reinit()?;
             }
             let (mut input, before) = (PartialBuffer::new(&*self.input), output.written_len());
@@ -209,7 +215,8 @@ mod tests {
 
     #[test]
     fn a_second_member_is_not_hidden() {
-        let encoded = [encode("gzip", b"harmless "), encode("gzip", b"and more")].concat();
+        let encoded =
+            [encode("gzip", b"harmless "), b"\0\n".to_vec(), encode("gzip", b"and more")].concat();
         assert_eq!(decode("gzip", &encoded, 1000).unwrap(), b"harmless and more");
     }
 

@@ -21,6 +21,7 @@ pub fn is_connection_header(name: &HeaderName) -> bool {
 /// Removes the headers of the connection, and those that `connection` names. The error completes
 /// the sentence "the message ...".
 pub fn strip_connection_headers(headers: &mut HeaderMap) -> Result<(), &'static str> {
+    merge_lengths(headers)?;
     if !headers.keys().any(is_connection_header) {
         return Ok(());
     }
@@ -47,6 +48,18 @@ pub fn strip_connection_headers(headers: &mut HeaderMap) -> Result<(), &'static 
     while let Some(name) = headers.keys().find(|name| is_connection_header(name)).cloned() {
         headers.remove(name);
     }
+    Ok(())
+}
+
+/// A length may be said more than once, and many peers refuse that.
+fn merge_lengths(headers: &mut HeaderMap) -> Result<(), &'static str> {
+    let mut lengths = tokens(headers, CONTENT_LENGTH);
+    let Some((first, second)) = lengths.next().zip(lengths.next()) else { return Ok(()) };
+    let merged = HeaderValue::from_bytes(first)
+        .ok()
+        .filter(|_| first == second && lengths.all(|other| other == first));
+    drop(lengths);
+    headers.insert(CONTENT_LENGTH, merged.ok_or("has two different lengths")?);
     Ok(())
 }
 

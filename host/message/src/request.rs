@@ -132,12 +132,18 @@ fn parse_url(url: &str) -> Result<(Origin, PathAndQuery), Problem> {
     let invalid = |why: &dyn fmt::Display| {
         Code::InvalidArgument.because(format_args!("the URL is not usable: {why}"))
     };
+    if !url.contains("://") {
+        return Err(invalid(&"it must start with http:// or https://"));
+    }
     let uri: Uri = url.parse().map_err(|error| invalid(&error))?;
     let (tls, authority) = match (uri.scheme_str(), uri.authority()) {
         (Some("https"), Some(authority)) => (true, authority),
         (Some("http"), Some(authority)) => (false, authority),
         _ => return Err(invalid(&"it must start with http:// or https://")),
     };
+    if authority.as_str().contains('@') {
+        return Err(invalid(&"it cannot hold a user or a password"));
+    }
     let destination = Destination::parse(authority.as_str(), default_port(tls))
         .map_err(|error| invalid(&error))?;
     let target = match uri.query() {

@@ -15,11 +15,11 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::HeaderMap;
-use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
+use http::header::{ETAG, HeaderName, HeaderValue};
 use http_body::{Body as HttpBody, Frame, SizeHint};
 use outbound_message::{Body, BodyError, Code, Coding, Decoder, Problem};
 
-use crate::{Masker, Scrubber, transcode, unreadable};
+use crate::{Masker, Scrubber, is_of_type, transcode, unreadable};
 
 /// The most that is read beforehand.
 const WHOLE: usize = 2 << 20;
@@ -30,8 +30,6 @@ const PROMPT: Duration = Duration::from_millis(50);
 const LAG: usize = 256 << 10;
 /// What a frame is counted as besides its bytes.
 const FRAME_COST: usize = 64;
-/// They speak of the bytes as the origin encoded them.
-const DIGESTS: [&str; 4] = ["content-digest", "content-md5", "digest", "repr-digest"];
 
 pub(crate) async fn clean(
     scrubber: &Scrubber,
@@ -41,9 +39,8 @@ pub(crate) async fn clean(
 ) -> Result<Body, Problem> {
     let mut search = Search::new(scrubber, coding, body);
     let has_length = search.has_length;
-    let is_events = |kind: &http::HeaderValue| kind.as_bytes().starts_with(b"text/event-stream");
     let reading = std::future::poll_fn(|cx| search.poll_until(WHOLE, cx));
-    let read = match has_length && !headers.get(CONTENT_TYPE).is_some_and(is_events) {
+    let read = match has_length && !is_of_type(headers, "text/event-stream") {
         true => Some(reading.await),
         false => tokio::time::timeout(PROMPT, reading).await.ok(),
     };
@@ -56,14 +53,37 @@ pub(crate) async fn clean(
             Err(Code::Body.because(format_args!("the origin's response was cut off: {error}")))
         }
         Some(Ok(())) | None => {
-            for name in DIGESTS.into_iter().chain([CONTENT_LENGTH.as_str()]) {
-                headers.remove(name);
-            }
+            forget_the_bytes(headers);
             let Search { mut body, read, .. } = search;
             body.unread(read);
             let masked = scrubber.sieve(transcode::decoded(body, coding), Masker::new(scrubber));
             Ok(transcode::encoded(masked, coding))
         }
+    }
+}
+
+/// Takes out what speaks of the bytes as the origin encoded them.
+fn forget_the_bytes(headers: &mut HeaderMap) {
+    const NAMES: [&str; 7] = [
+        "accept-ranges",
+        "content-digest",
+        "content-length",
+        "content-md5",
+        "digest",
+        "repr-digest",
+        "x-goog-hash",
+    ];
+    let is_stale = |name: &&HeaderName| {
+        NAMES.contains(&name.as_str()) || name.as_str().starts_with("x-amz-checksum-")
+    };
+    while let Some(name) = headers.keys().find(is_stale).cloned() {
+        headers.remove(name);
+    }
+    let strong = headers.get(ETAG).filter(|etag| etag.as_bytes().starts_with(b"\""));
+    if let Some(weak) =
+        strong.and_then(|etag| HeaderValue::try_from([b"W/", etag.as_bytes()].concat()).ok())
+    {
+        headers.insert(ETAG, weak);
     }
 }
 

@@ -5,11 +5,11 @@ use std::io;
 
 use bytes::{BufMut, Bytes, BytesMut};
 use http::HeaderMap;
-use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
+use http::header::CONTENT_LENGTH;
 use outbound_message::Coding;
 
 use crate::sieve::{Output, Sieve};
-use crate::{Masker, Scrubber};
+use crate::{Masker, Scrubber, is_of_type};
 
 const HEADER: usize = 5;
 const COMPRESSED: u8 = 0x01;
@@ -37,11 +37,11 @@ impl Envelopes {
 
     /// None unless a response with these headers is made of such messages.
     pub(crate) fn of(scrubber: &Scrubber, headers: &mut HeaderMap) -> io::Result<Option<Self>> {
-        let coding = match headers.get(CONTENT_TYPE).map_or(&[][..], |kind| kind.as_bytes()) {
-            kind if kind.starts_with(b"application/grpc-web-text") => return Ok(None),
-            kind if kind.starts_with(b"application/grpc") => "grpc-encoding",
-            kind if kind.starts_with(b"application/connect+") => "connect-content-encoding",
-            _ => return Ok(None),
+        let coding = match () {
+            () if is_of_type(headers, "application/grpc-web-text") => return Ok(None),
+            () if is_of_type(headers, "application/grpc") => "grpc-encoding",
+            () if is_of_type(headers, "application/connect+") => "connect-content-encoding",
+            () => return Ok(None),
         };
         let coding = Coding::of(headers.get_all(coding))?;
         if coding.is_some() {
@@ -87,22 +87,30 @@ fn check_size(size: usize) -> io::Result<()> {
 impl Sieve for Envelopes {
     fn feed(&mut self, mut chunk: Bytes, output: &mut Output) -> io::Result<()> {
         while !chunk.is_empty() {
+            self.feed_some(&mut chunk, output)?;
+        }
+        Ok(())
+    }
+
+    /// Up to the end of one compressed message, as a chunk can hold gigabytes in such.
+    fn feed_some(&mut self, chunk: &mut Bytes, output: &mut Output) -> io::Result<()> {
+        while !chunk.is_empty() {
             if self.left == 0 {
                 // What is not framed as its type says is one text to its end.
                 if self.start.is_empty() && chunk[0] & !KNOWN_FLAGS != 0 {
                     self.left = u64::MAX;
                     continue;
-                } else if !self.fill(&mut chunk, HEADER) {
+                } else if !self.fill(chunk, HEADER) {
                     break;
                 }
                 let length = bytes::Buf::get_u32(&mut &self.start[1..]);
                 if let Some(coding) = self.coding.filter(|_| self.start[0] & COMPRESSED != 0) {
                     check_size(length as usize)?;
-                    if self.fill(&mut chunk, HEADER + length as usize) {
+                    if self.fill(chunk, HEADER + length as usize) {
                         let message = std::mem::take(&mut self.start).freeze();
                         output.push(self.inspect(message, coding)?);
                     }
-                    continue;
+                    break;
                 }
                 self.left = length.into();
                 output.push(self.masker.mask(self.start.split().freeze()));
@@ -115,6 +123,11 @@ impl Sieve for Envelopes {
             }
         }
         Ok(())
+    }
+
+    fn renew(&mut self, scrubber: &Scrubber) {
+        self.scrubber = scrubber.clone();
+        self.masker.renew(scrubber);
     }
 
     fn could_relent(&self) -> bool {

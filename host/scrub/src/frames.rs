@@ -133,6 +133,11 @@ impl Sieve for Frames {
         Ok(())
     }
 
+    fn renew(&mut self, scrubber: &Scrubber) {
+        self.scrubber = scrubber.clone();
+        self.masker.renew(scrubber);
+    }
+
     fn could_relent(&self) -> bool {
         self.masker.could_relent()
     }

@@ -14,7 +14,9 @@ mod transcode;
 use std::io;
 use std::sync::Arc;
 
-use http::header::{ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_LENGTH, SEC_WEBSOCKET_EXTENSIONS};
+use http::header::{
+    ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, SEC_WEBSOCKET_EXTENSIONS,
+};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use http_body::Body as _;
 use outbound_message::{Body, Code, Coding, Problem, Response, framing};
@@ -29,7 +31,13 @@ pub use self::sieve::{Output, Sieve};
 
 /// The values to look for in one exchange.
 #[derive(Clone)]
-pub struct Scrubber(Arc<[Arc<Needles>]>);
+pub struct Scrubber {
+    values: Arc<[Arc<Needles>]>,
+    source: Option<Arc<Source>>,
+}
+
+/// Gives the values as they are now.
+type Source = dyn Fn() -> Arc<[Arc<Needles>]> + Send + Sync;
 
 /// Takes out of a request the offers of encodings that could not be looked into.
 pub fn narrow_offers(headers: &mut HeaderMap) {
@@ -55,7 +63,19 @@ pub fn narrow_offers(headers: &mut HeaderMap) {
 
 impl Scrubber {
     pub fn new(values: impl IntoIterator<Item = Arc<Needles>>) -> Self {
-        Self(values.into_iter().collect())
+        Self { values: values.into_iter().collect(), source: None }
+    }
+
+    /// A stream asks `source` again whenever it has had to wait, as it can outlast a value.
+    pub fn following(source: impl Fn() -> Arc<[Arc<Needles>]> + Send + Sync + 'static) -> Self {
+        Self { values: source(), source: Some(Arc::new(source)) }
+    }
+
+    fn renewed(&mut self) -> &Self {
+        if let Some(source) = &self.source {
+            self.values = source();
+        }
+        self
     }
 
     /// `text` masked, unless it holds no echo.
@@ -69,7 +89,8 @@ impl Scrubber {
 
     /// Masks values, and drops a header whose name holds an echo.
     pub fn clean_headers(&self, headers: &mut HeaderMap) {
-        let tells = |name: &&HeaderName| self.0.iter().any(|value| value.is_in_name(name.as_str()));
+        let tells =
+            |name: &&HeaderName| self.values.iter().any(|value| value.is_in_name(name.as_str()));
         while let Some(name) = headers.keys().find(tells).cloned() {
             headers.remove(name);
         }
@@ -94,12 +115,16 @@ impl Scrubber {
         if body.is_end_stream() {
             return Ok(Response::from_parts(head, body));
         }
-        let body = match Coding::of(head.headers.get_all(CONTENT_ENCODING)).map_err(unreadable)? {
-            Some(coding) => Box::pin(encoded::clean(self, coding, &mut head.headers, body)).await?,
-            None => match Envelopes::of(self, &mut head.headers).map_err(unreadable)? {
-                Some(envelopes) => self.sieve(body, envelopes),
-                None => self.sieve(body, Masker::new(self)),
-            },
+        let coding = Coding::of(head.headers.get_all(CONTENT_ENCODING)).map_err(unreadable)?;
+        let body = match (coding, Envelopes::of(self, &mut head.headers).map_err(unreadable)?) {
+            (Some(_), Some(envelopes)) if !envelopes.keeps_length() => {
+                return Err(unreadable("its messages are compressed inside another encoding"));
+            }
+            (Some(coding), _) => {
+                Box::pin(encoded::clean(self, coding, &mut head.headers, body)).await?
+            }
+            (None, Some(envelopes)) => self.sieve(body, envelopes),
+            (None, None) => self.sieve(body, Masker::new(self)),
         };
         Ok(Response::from_parts(head, body))
     }
@@ -110,7 +135,7 @@ impl Scrubber {
         from: &mut (impl AsyncRead + Unpin),
         to: &mut (impl AsyncWrite + Unpin),
     ) -> io::Result<()> {
-        sieve::copy(Frames::new(self), from, to).await
+        sieve::copy(Frames::new(self), self.clone(), from, to).await
     }
 
     fn sieve(&self, body: Body, sieve: impl Sieve + Send + Unpin + 'static) -> Body {
@@ -118,8 +143,13 @@ impl Scrubber {
     }
 
     fn needles(&self) -> impl Iterator<Item = &needles::Needle> {
-        self.0.iter().flat_map(|value| value.iter())
+        self.values.iter().flat_map(|value| value.iter())
     }
+}
+
+fn is_of_type(headers: &HeaderMap, start: &str) -> bool {
+    let found = headers.get(CONTENT_TYPE).and_then(|kind| kind.as_bytes().get(..start.len()));
+    found.is_some_and(|found| found.eq_ignore_ascii_case(start.as_bytes()))
 }
 
 fn unreadable(why: impl std::fmt::Display) -> Problem {

@@ -71,6 +71,10 @@ impl Sieve for Masker {
         Ok(())
     }
 
+    fn renew(&mut self, scrubber: &Scrubber) {
+        self.scrubber = scrubber.clone();
+    }
+
     fn could_relent(&self) -> bool {
         !self.held.is_empty()
             && self.scrubber.needles().all(|needle| needle.may_release(needle.begun_in(&self.tail)))

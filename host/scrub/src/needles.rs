@@ -31,6 +31,16 @@ const URL_SAFE: [&str; 5] = ["-._~", "-._~/", "-._~!*'()", "-._*", "-._"];
 /// What they write as `\u` escapes in JSON, besides what they must.
 const JSON_UNSAFE: [&str; 4] = ["", "<>&", "<>&='", "<>&+'`"];
 
+/// What they write as entities in HTML, besides `&`, `<` and `>`.
+const HTML_ENTITIES: [&[(char, &str)]; 6] = [
+    &[],
+    &[('"', "&quot;"), ('\'', "&#39;")],
+    &[('"', "&quot;"), ('\'', "&#x27;")],
+    &[('"', "&#34;"), ('\'', "&#39;")],
+    &[('"', "&#34;"), ('\'', "&#39;"), ('+', "&#43;")],
+    &[('"', "&quot;"), ('\'', "&#39;"), ('/', "&#x2F;"), ('=', "&#x3D;"), ('`', "&#x60;")],
+];
+
 impl Needles {
     /// The first `public` bytes of `value` say only what kind it is.
     pub fn of(value: &str, public: usize) -> Self {
@@ -120,7 +130,13 @@ fn escaped(value: &str) -> Vec<String> {
                     .then(|| bytes.map(|byte| format!("%{}", hex(byte.into(), 2))).collect())
             };
             let spelling = spell(&percent);
-            spellings.extend([spelling.replace("%20", "+"), spelling]);
+            // A redirect to a login page carries the whole URL, escaped again.
+            let again = spelling.replace('%', "%25");
+            spellings.extend(
+                [spelling.replace("%20", "+"), spelling]
+                    .into_iter()
+                    .chain(Some(again).filter(|_| safe == URL_SAFE[0])),
+            );
         }
         for unsafe_ in JSON_UNSAFE {
             for is_ascii_only in [true, false] {
@@ -138,13 +154,11 @@ fn escaped(value: &str) -> Vec<String> {
             }
         }
     }
-    for (double, single) in
-        [("\"", "'"), ("&quot;", "&#39;"), ("&quot;", "&#x27;"), ("&#34;", "&#39;")]
-    {
+    for quotes_and_more in HTML_ENTITIES {
         spellings.push(spell(&|c| {
-            let entities =
-                [('&', "&amp;"), ('<', "&lt;"), ('>', "&gt;"), ('"', double), ('\'', single)];
-            entities.into_iter().find(|(plain, _)| *plain == c).map(|(_, entity)| entity.to_owned())
+            let mut entities =
+                [('&', "&amp;"), ('<', "&lt;"), ('>', "&gt;")].iter().chain(quotes_and_more);
+            entities.find(|(plain, _)| *plain == c).map(|(_, entity)| (*entity).to_owned())
         }));
     }
     spellings

@@ -21,6 +21,12 @@ const PAUSE: Duration = Duration::from_millis(20);
 /// Masks a stream that has some framing, or none.
 pub trait Sieve {
     fn feed(&mut self, chunk: Bytes, output: &mut Output) -> io::Result<()>;
+    /// Takes as much of `chunk` as it can deal with at once.
+    fn feed_some(&mut self, chunk: &mut Bytes, output: &mut Output) -> io::Result<()> {
+        self.feed(std::mem::take(chunk), output)
+    }
+    /// Looks for other values from now on.
+    fn renew(&mut self, scrubber: &Scrubber);
     /// Whether it holds bytes back that it would pass on if the stream paused.
     fn could_relent(&self) -> bool;
     fn relent(&mut self, output: &mut Output);
@@ -57,7 +63,9 @@ pub(crate) struct Sieved<S> {
     body: Body,
     sieve: S,
     scrubber: Scrubber,
+    input: Bytes,
     output: Output,
+    has_waited: bool,
     /// What is left of the length, if the body came with one.
     left: Option<u64>,
     trailers: Option<HeaderMap>,
@@ -69,23 +77,51 @@ impl<S: Sieve> Sieved<S> {
     pub fn new(body: Body, sieve: S, scrubber: Scrubber) -> Self {
         let left = http_body::Body::size_hint(&body).exact().filter(|_| sieve.keeps_length());
         let output = Output::default();
-        Self { body, sieve, scrubber, output, left, trailers: None, has_ended: false, pause: None }
+        Self {
+            body,
+            sieve,
+            scrubber,
+            input: Bytes::new(),
+            has_waited: false,
+            output,
+            left,
+            trailers: None,
+            has_ended: false,
+            pause: None,
+        }
+    }
+
+    fn poll_pause(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        if !self.sieve.could_relent() {
+            return Poll::Pending;
+        }
+        ready!(self.pause.get_or_insert_with(|| Box::pin(sleep(PAUSE))).as_mut().poll(cx));
+        self.sieve.relent(&mut self.output);
+        Poll::Ready(())
     }
 
     fn poll_more(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), BodyError>> {
-        let Poll::Ready(frame) = http_body::Body::poll_frame(Pin::new(&mut self.body), cx) else {
-            if !self.sieve.could_relent() {
-                return Poll::Pending;
+        if self.input.is_empty() {
+            let Poll::Ready(frame) = http_body::Body::poll_frame(Pin::new(&mut self.body), cx)
+            else {
+                self.has_waited = true;
+                return self.poll_pause(cx).map(Ok);
+            };
+            self.pause = None;
+            if std::mem::take(&mut self.has_waited) {
+                self.sieve.renew(self.scrubber.renewed());
             }
-            ready!(self.pause.get_or_insert_with(|| Box::pin(sleep(PAUSE))).as_mut().poll(cx));
-            self.sieve.relent(&mut self.output);
+            match frame.transpose()?.map(Frame::into_data) {
+                Some(Ok(chunk)) => self.input = chunk,
+                Some(Err(frame)) => self.trailers = frame.into_trailers().ok(),
+                None => {}
+            }
+        } else {
+            ready!(tokio::task::coop::poll_proceed(cx)).made_progress();
+        }
+        self.sieve.feed_some(&mut self.input, &mut self.output)?;
+        if !self.input.is_empty() {
             return Poll::Ready(Ok(()));
-        };
-        self.pause = None;
-        match frame.transpose()?.map(Frame::into_data) {
-            Some(Ok(chunk)) => self.sieve.feed(chunk, &mut self.output)?,
-            Some(Err(frame)) => self.trailers = frame.into_trailers().ok(),
-            None => {}
         }
         // With trailers to come after a length, the next hop may ask for nothing past that length.
         if http_body::Body::is_end_stream(&self.body)
@@ -134,6 +170,7 @@ impl<S: Sieve + Unpin> http_body::Body for Sieved<S> {
 /// What is held back when `from` ends is dropped: it is part of a message that was cut off.
 pub(crate) async fn copy(
     mut sieve: impl Sieve,
+    mut scrubber: Scrubber,
     from: &mut (impl AsyncRead + Unpin),
     to: &mut (impl AsyncWrite + Unpin),
 ) -> io::Result<()> {
@@ -146,6 +183,7 @@ pub(crate) async fn copy(
         } else {
             Some(reading.await)
         };
+        sieve.renew(scrubber.renewed());
         let fed = match read.transpose()? {
             Some(0) => return Ok(()),
             Some(_) => sieve.feed(buffer.split().freeze(), &mut output),

@@ -124,6 +124,8 @@ fn the_common_spellings_are_found() {
         r#"pa\/ss w+rd&\"\u00e9=1"#,
         r#"pa/ss w+rd\u0026\"é=1"#,
         "pa/ss w+rd&amp;&quot;é=1",
+        "pa/ss w&#43;rd&amp;&#34;é=1",
+        "pa%252Fss%2520w%252Brd%2526%2522%25C3%25A9%253D1",
     ] {
         assert_eq!(
             scrubber.mask(spelling.as_bytes()),

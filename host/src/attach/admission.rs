@@ -2,7 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use outbound_policy::Config;
@@ -113,7 +113,10 @@ impl Footprint {
         footprint.add(Cover::ReadOnly, &config.upstream.ca_files);
         footprint.add(Cover::Hidden, &config.identity.key_file);
         footprint.add(Cover::ReadOnly, config.handlers.values().map(|handler| &handler.file));
-        footprint.add(Cover::ReadOnly, commands().filter_map(|(program, _)| locate(program)));
+        footprint.add(
+            Cover::ReadOnly,
+            commands().map(|(program, _)| program).filter(|program| program.contains('/')),
+        );
         footprint.add(Cover::ReadOnly, std::env::current_exe());
         footprint.add(
             Cover::Hidden,
@@ -140,14 +143,4 @@ impl Footprint {
         self.files.extend(other.files);
         self.variables.extend(other.variables);
     }
-}
-
-/// The file that running `program` starts. It is run again while the workload lives.
-fn locate(program: &str) -> Option<PathBuf> {
-    if program.contains('/') {
-        return Some(program.into());
-    }
-    std::env::split_paths(&std::env::var_os("PATH")?)
-        .map(|directory| directory.join(program))
-        .find(|file| file.is_file())
 }

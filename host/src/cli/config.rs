@@ -1,8 +1,9 @@
 //! Reads the file of `--config`, and JSON that is typed as a flag.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, bail};
+use nix::unistd::{AccessFlags, access};
 use outbound_policy::config::{IdentityConfig, Limits, Source, UpstreamConfig};
 use outbound_policy::{Config, Invalid, Place};
 use serde_json::{Map, Value};
@@ -125,7 +126,19 @@ fn anchor_paths(config: &mut Config, directory: &Path) {
                 || ["~/", "./", "../"].iter().any(|start| word.starts_with(start))
             {
                 *word = anchored(Path::new(word)).to_string_lossy().into_owned();
+            } else if let Some(file) = locate(word).filter(|_| position == 0) {
+                *word = file;
             }
         }
     }
+}
+
+/// A command is run again while the workload lives, which could put another of its name earlier on
+/// the `PATH`.
+fn locate(program: &str) -> Option<String> {
+    let runs = |file: &PathBuf| file.is_file() && access(file, AccessFlags::X_OK).is_ok();
+    let file = std::env::split_paths(&std::env::var_os("PATH")?)
+        .map(|directory| directory.join(program))
+        .find(runs)?;
+    std::path::absolute(file).ok()?.into_os_string().into_string().ok()
 }

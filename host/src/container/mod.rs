@@ -78,7 +78,7 @@ impl Container {
             slots: Slots::new(gateway.limits, gateway.instances.clone()),
             places: Arc::new(Semaphore::new(gateway.limits.connections.get() as usize)),
             instances: outbound_wasm::Pool::new(gateway.limits),
-            connections: upstream::Pool::default(),
+            connections: upstream::Pool::new(gateway.limits.connections.get() as usize),
             attachments: AtomicUsize::new(0),
             wallet: Wallet::default(),
             snapshot: ArcSwap::from_pointee(snapshot),

@@ -54,6 +54,7 @@ impl http_body::Body for Receiving {
 /// Sends a body. It yields the body's error, if it had one, and the caller then resets the stream.
 pub struct Sending {
     pub stream: SendStream<Bytes>,
+    pub chunks_sent: u64,
     body: Body,
     /// A chunk that waits for room.
     waiting: Option<Bytes>,
@@ -63,7 +64,7 @@ pub struct Sending {
 
 impl Sending {
     pub fn new(stream: SendStream<Bytes>, body: Body) -> Self {
-        Self { stream, body, waiting: None, kept: None }
+        Self { stream, chunks_sent: 0, body, waiting: None, kept: None }
     }
 
     /// Keeps up to `limit` bytes, or none, for [`take_back`](Self::take_back).
@@ -90,6 +91,7 @@ impl Sending {
                     return Poll::Ready(Ok(false));
                 }
             }
+            self.chunks_sent += 1;
             let is_last = self.body.is_end_stream();
             let sent = self.stream.send_data(self.waiting.take().unwrap_or_default(), is_last);
             return Poll::Ready(Ok(sent.is_ok() && !is_last));

@@ -13,6 +13,7 @@ use outbound_message::{Body, Code, Interims, MAX_HEAD_BYTES, MAX_HEADERS};
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use super::exchange::{exchange, expects_continue};
+use super::linger::Upload;
 use super::{HEAD_TIMEOUT, Inbound, Reset};
 use crate::gateway::Work;
 use crate::hop::http1::{Carried, Edited, Editor};
@@ -61,7 +62,7 @@ impl Peer {
         inbound: &Inbound,
         request: http::Request<Incoming>,
     ) -> http::Response<Carried> {
-        let request = request.map(Body::stream);
+        let request = request.map(|body| Body::stream(Upload::new(Body::stream(body))));
         // It knows neither chunks nor interim responses.
         if request.version() == Version::HTTP_10 {
             self.reset.arm();

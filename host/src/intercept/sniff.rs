@@ -38,10 +38,13 @@ impl<S: AsyncRead + Unpin> Sniffed<S> {
         }
     }
 
-    /// Waits only for what tells TLS from the rest, as any other client may now await an answer.
-    pub async fn is_tls(&mut self) -> bool {
-        while matches!(*self.seen, [] | [0x16]) && self.read_more().await.is_ok() {}
-        Opening::of(&self.seen) == Some(Opening::Tls)
+    /// Whether the first bytes to arrive are those of a TLS hello. It waits for no more, as any other
+    /// client may now await an answer.
+    pub async fn starts_with_hello(&mut self) -> bool {
+        if self.seen.is_empty() {
+            let _ = self.read_more().await;
+        }
+        matches!(*self.seen, [0x16, 0x03, 0..=4, _, _, 0x01, 0x00, ..])
     }
 
     /// The name in the TLS hello that the stream starts with.

@@ -43,20 +43,19 @@ pub(super) async fn join(inbound: &Inbound, client: impl AsyncRead + AsyncWrite,
     }
 }
 
-/// Many sites share an address, and the name in a TLS hello chooses between them.
+/// Many sites share an address, and the name in a TLS hello chooses between them. This stops an
+/// ordinary client, and no more: what is inside the TLS cannot be seen.
 async fn vet<S: AsyncRead + Unpin>(
     inbound: &Inbound,
     mut client: Sniffed<S>,
 ) -> Result<Sniffed<S>, Problem> {
     let host = inbound.destination().host;
-    if host.name().is_none() || !client.is_tls().await {
+    if host.name().is_none() || !client.starts_with_hello().await {
         return Ok(client);
     }
     match client.server_name().await {
         Ok(Some(name)) if name != host => Err(Code::Misdirected
             .because(format_args!("the tunnel is to {host}, but the TLS inside it is for {name}"))),
-        Ok(_) => Ok(client),
-        Err(error) => Err(Code::BadRequest
-            .because(format_args!("the TLS hello in the tunnel cannot be read: {error}"))),
+        _ => Ok(client),
     }
 }

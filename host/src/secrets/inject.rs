@@ -5,11 +5,12 @@ use std::sync::Arc;
 use http::Method;
 use http::header::AUTHORIZATION;
 use outbound_message::{Code, Injection, Problem, Request, SecretUse, SigV4};
+use outbound_policy::Destination;
 use outbound_scrub::{Needles, Scrubber};
 
 use super::placeholder::Placeholder;
 use super::places::{basic, escape, has_key, query_pairs, set_header, set_query};
-use super::{Secret, Secrets, Taken, Value, sigv4};
+use super::{Secret, Secrets, Taken, sigv4};
 use crate::container::Container;
 
 /// What a response has to be treated with.
@@ -35,10 +36,9 @@ impl Secrets<'_> {
         request: &mut Request,
         container: &Arc<Container>,
     ) -> Result<Sent, Problem> {
-        let all = self.own.iter().chain(&*self.shared);
-        let at_home: Vec<_> =
-            all.filter(|(_, secret)| secret.hosts.matches(&request.origin.destination)).collect();
-        if at_home.is_empty() && request.injections.is_empty() {
+        if self.at_home(&request.origin.destination).next().is_none()
+            && request.injections.is_empty()
+        {
             return Ok(Sent::default());
         }
         // Toward any other host a placeholder is just a meaningless string.
@@ -111,14 +111,39 @@ impl Secrets<'_> {
             Box::pin(sigv4::sign(request, &name, &value, scope, &self.wallet.signing)).await?;
         }
 
-        let values: Vec<_> =
-            at_home.iter().flat_map(|(name, secret)| self.remembered(name, secret)).collect();
-        let is_forgotten =
-            |value: &&Arc<Value>| !values.iter().any(|known| Arc::ptr_eq(known, value));
-        let forgotten = taken.iter().map(|(value, _)| value).filter(is_forgotten);
-        let needles =
-            values.iter().chain(forgotten).flat_map(|value| value.needles.iter().cloned());
-        Ok(Sent { scrubber: Some(Scrubber::new(needles.chain(basic_as_sent(request)))), taken })
+        let sent: Vec<_> = taken
+            .iter()
+            .flat_map(|(value, _)| value.needles.iter().cloned())
+            .chain(basic_as_sent(request))
+            .collect();
+        let (container, destination) = (container.clone(), request.origin.destination.clone());
+        let scrubber =
+            Scrubber::following(move || container.secrets().needles_for(&destination, &sent));
+        Ok(Sent { scrubber: Some(scrubber), taken })
+    }
+
+    /// Those that may go to `destination`, shared ones that the container's own hide included.
+    fn at_home(&self, destination: &Destination) -> impl Iterator<Item = (&String, &Arc<Secret>)> {
+        self.own
+            .iter()
+            .chain(&*self.shared)
+            .filter(move |(_, secret)| secret.hosts.matches(destination))
+    }
+
+    fn needles_for(&self, destination: &Destination, sent: &[Arc<Needles>]) -> Arc<[Arc<Needles>]> {
+        let mut all = sent.to_vec();
+        for value in
+            self.at_home(destination).flat_map(|(name, secret)| self.remembered(name, secret))
+        {
+            all.extend(
+                value
+                    .needles
+                    .iter()
+                    .filter(|needles| !sent.iter().any(|known| Arc::ptr_eq(known, needles)))
+                    .cloned(),
+            );
+        }
+        all.into()
     }
 }
 

@@ -39,7 +39,8 @@ pub struct Secrets<'a> {
 /// What the host holds for one container besides its secrets.
 #[derive(Default)]
 pub struct Wallet {
-    /// The access tokens that its identity got, by the name and with the revision of their secret.
+    /// The access tokens that its identity got, by the name of their secret, with the revision of that
+    /// and the labels that they were got under.
     tokens: Mutex<BTreeMap<String, (String, Arc<Renewable>)>>,
     signing: sigv4::Room,
 }
@@ -101,7 +102,10 @@ impl<'a> Secrets<'a> {
             return Ok((secret.value(name).await?, secret.values.clone()));
         }
         let tokens = if secret.needs_identity() {
-            self.wallet.tokens_of(name, secret)
+            self.wallet.tokens_of(
+                name,
+                format!("{} {:?}", secret.revision, container.current().settings.labels),
+            )
         } else {
             secret.tokens.clone()
         };
@@ -162,13 +166,13 @@ impl<'a> Secrets<'a> {
 }
 
 impl Wallet {
-    fn tokens_of(&self, name: &str, secret: &Secret) -> Arc<Renewable> {
+    fn tokens_of(&self, name: &str, terms: String) -> Arc<Renewable> {
         let mut all = self.tokens.lock();
-        let (revision, tokens) = all.entry(name.to_owned()).or_default();
-        if *revision != secret.revision {
+        let (known, tokens) = all.entry(name.to_owned()).or_default();
+        if *known != terms {
             let earlier = std::mem::take(tokens);
             tokens.succeed(&earlier);
-            revision.clone_from(&secret.revision);
+            *known = terms;
         }
         tokens.clone()
     }

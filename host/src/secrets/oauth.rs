@@ -55,7 +55,9 @@ pub(super) fn check(
             url.invalid("credentials are only sent over TLS; use https, or set `allowPlaintext`")
         );
     }
-    if oauth.client_id.is_none() && (has_value || oauth.grant == OAuthGrant::ClientCredentials) {
+    if oauth.client_id.as_ref().is_none_or(String::is_empty)
+        && (has_value || oauth.grant == OAuthGrant::ClientCredentials)
+    {
         return Err(place
             .key("clientId")
             .invalid("it is missing; give the ID that the client is registered under"));
@@ -102,7 +104,7 @@ async fn exchange(
     let policy = Policy::new(&PolicySpec::default(), &Overrides::default(), &Catalog::new())
         .map_err(|invalid| invalid.message)?;
     let response =
-        container.gateway.upstream.send(request, &Pool::default(), &policy, &|| Ok(())).await;
+        container.gateway.upstream.send(request, &Pool::new(1), &policy, &|| Ok(())).await;
     let (head, mut body) = response.map_err(|problem| problem.message.clone())?.into_parts();
     let decoder =
         Decoder::new(head.headers.get_all(http::header::CONTENT_ENCODING)).unwrap_or_default();

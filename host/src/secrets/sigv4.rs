@@ -79,7 +79,7 @@ pub(super) async fn sign(
     room: &Room,
 ) -> Result<(), Problem> {
     if query_pairs(request)
-        .any(|pair| has_key(pair, "X-Amz-Signature") || has_key(pair, "Signature"))
+        .any(|pair| has_key(pair, "X-Amz-Signature") || has_key(pair, "AWSAccessKeyId"))
     {
         return Ok(());
     }
@@ -103,10 +103,20 @@ pub(super) async fn sign(
             request.headers.remove(SESSION_TOKEN);
             (&keys.secret_access_key, keys.session_token.clone())
         }
+        None if value.text.starts_with('{') => {
+            return Err(unsignable(format_args!(
+                "the secret {name} is JSON without AccessKeyId and SecretAccessKey"
+            )));
+        }
         None => (&value.text, None),
     };
     let credentials = Credentials::new(&terms.access_key_id, key, token, None, "outbound");
     let payload = payload_hash(request, &terms, room).await?;
+    if payload.starts_with("STREAMING-AWS4-") {
+        return Err(unsignable(
+            "its chunks have signatures of their own; turn the client's chunked or payload signing off",
+        ));
+    }
     let is_signed = |name: &str| {
         name.starts_with("x-amz-")
             || ["content-md5", "content-type", "host"].contains(&name)
@@ -163,11 +173,6 @@ async fn payload_hash(
 ) -> Result<String, Problem> {
     match request.headers.get(PAYLOAD_HASH).map(|stated| String::from_utf8_lossy(stated.as_bytes()))
     {
-        Some(stated) if stated.starts_with("STREAMING-AWS4-") => {
-            return Err(unsignable(
-                "its chunks have signatures of their own; turn the client's chunked or payload signing off",
-            ));
-        }
         Some(stated) => return Ok(stated.into_owned()),
         None if terms.is_s3() && !request.body.is_end_stream() => {
             return Ok("UNSIGNED-PAYLOAD".to_owned());

@@ -27,9 +27,17 @@ pub struct AwsKeys {
     pub session_token: Option<String>,
 }
 
+impl AwsKeys {
+    /// `aws sts` prints them one level down.
+    fn parse(text: &str) -> Option<Self> {
+        let json: serde_json::Value = serde_json::from_str(text).ok()?;
+        Self::deserialize(json.get("Credentials").unwrap_or(&json)).ok()
+    }
+}
+
 impl Value {
     pub fn new(text: String) -> Arc<Self> {
-        let aws = text.starts_with('{').then(|| serde_json::from_str(&text).ok()).flatten();
+        let aws = text.starts_with('{').then(|| AwsKeys::parse(&text)).flatten();
         let mut value = Self { text, aws, needles: Vec::new() };
         let needles = |part| Arc::new(Needles::of(part, known::public_prefix(part).len()));
         value.needles = value.parts().map(needles).collect();

@@ -1,10 +1,14 @@
 //! The untidy ways in which origins end connections, taken as browsers and curl take them.
 
 use std::io;
+use std::io::ErrorKind::{BrokenPipe, ConnectionReset};
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
+use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::TcpStream;
 
 /// Takes a TLS stream that ends without `close_notify` for one that ended. A body with a length or
 /// in chunks is still known to be cut off, by its own framing.
@@ -31,15 +35,28 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for AbruptEnd<S> {
 
 /// An origin may refuse an upload and hang up while it is still being written. What it said is
 /// there to be read, so a write to a closed connection is dropped, and the read says how it ended.
-pub(super) struct EarlyClose<S>(pub S);
+pub(super) struct EarlyClose<S> {
+    stream: S,
+    /// The kernel tells of a reset only once.
+    was_reset: bool,
+    has_ended: bool,
+}
 
-fn unless_closed<T>(polled: Poll<io::Result<T>>, instead: T) -> Poll<io::Result<T>> {
-    use io::ErrorKind::{BrokenPipe, ConnectionReset};
-    match polled {
-        Poll::Ready(Err(error)) if matches!(error.kind(), BrokenPipe | ConnectionReset) => {
-            Poll::Ready(Ok(instead))
+impl<S> EarlyClose<S> {
+    pub fn new(stream: S) -> Self {
+        Self { stream, was_reset: false, has_ended: false }
+    }
+
+    fn unless_closed<T>(&mut self, polled: Poll<io::Result<T>>, instead: T) -> Poll<io::Result<T>> {
+        match polled {
+            Poll::Ready(Err(error))
+                if matches!(error.kind(), BrokenPipe | ConnectionReset) && !self.has_ended =>
+            {
+                self.was_reset |= error.kind() == ConnectionReset;
+                Poll::Ready(Ok(instead))
+            }
+            polled => polled,
         }
-        polled => polled,
     }
 }
 
@@ -49,7 +66,14 @@ impl<S: AsyncRead + Unpin> AsyncRead for EarlyClose<S> {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_read(cx, buffer)
+        let room = buffer.remaining();
+        ready!(Pin::new(&mut self.stream).poll_read(cx, buffer))?;
+        self.has_ended |= room > 0 && buffer.remaining() == room;
+        Poll::Ready(if self.has_ended && self.was_reset {
+            Err(ConnectionReset.into())
+        } else {
+            Ok(())
+        })
     }
 }
 
@@ -68,7 +92,8 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for EarlyClose<S> {
         slices: &[io::IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         let length = slices.iter().map(|slice| slice.len()).sum();
-        unless_closed(Pin::new(&mut self.0).poll_write_vectored(cx, slices), length)
+        let polled = Pin::new(&mut self.stream).poll_write_vectored(cx, slices);
+        self.unless_closed(polled, length)
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -76,10 +101,37 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for EarlyClose<S> {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        unless_closed(Pin::new(&mut self.0).poll_flush(cx), ())
+        let polled = Pin::new(&mut self.stream).poll_flush(cx);
+        self.unless_closed(polled, ())
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_shutdown(cx)
+        // It fails only where the connection is gone, which the read will tell.
+        Pin::new(&mut self.stream).poll_shutdown(cx).map(|_| Ok(()))
     }
+}
+
+/// A tunnel's socket. Unless it is shut down in good order it ends with a reset, so that the origin
+/// does not take what it got for all.
+pub(super) struct ResetUnlessDone(TcpStream);
+
+impl ResetUnlessDone {
+    pub fn new(stream: TcpStream) -> Self {
+        let _ = SockRef::from(&stream).set_linger(Some(Duration::ZERO));
+        Self(stream)
+    }
+}
+
+impl AsyncRead for ResetUnlessDone {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0).poll_read(cx, buffer)
+    }
+}
+
+impl AsyncWrite for ResetUnlessDone {
+    crate::pass_writes::pass_writes_to!(|this| &mut this.0, at_shutdown: SockRef::from(&this.0).set_linger(None)?);
 }

@@ -1,5 +1,6 @@
 //! One exchange at a time on an HTTP/1 connection to an origin.
 
+use std::error::Error as _;
 use std::net::SocketAddr;
 use std::pin::Pin;
 use std::task::{Context, Poll};
@@ -15,11 +16,13 @@ use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use outbound_message::{Body, MAX_HEADERS, Problem, Request, Response, framing};
 
+use tokio::task::AbortHandle;
+
 use super::endings::EarlyClose;
 use super::parent::Parent;
-use super::pool::Home;
+use super::pool::{Home, Place};
 use super::wire::{self, Form};
-use super::{Failure, Stream, failed};
+use super::{Failure, Stream, broken_upload, failed};
 use crate::hop::http1::{Carried, Edited, Editor};
 
 /// What is read or written ahead on one connection. It is also the largest head of a response.
@@ -30,6 +33,7 @@ const BEFORE_CLOSE: Duration = Duration::from_secs(1);
 
 pub(super) struct Link {
     sender: SendRequest<Carried>,
+    driver: AbortHandle,
     editor: Editor,
     pub peer: Option<SocketAddr>,
     /// Where the connection is to this, and not to the origin.
@@ -47,9 +51,10 @@ pub(super) async fn open(
     stream: Stream,
     peer: Option<SocketAddr>,
     home: Home,
+    place: Place,
     parent: Option<Parent>,
 ) -> Result<Connection, Problem> {
-    let (stream, editor) = Edited::new(EarlyClose(stream));
+    let (stream, editor) = Edited::new(EarlyClose::new(stream));
     let mut builder = Builder::new();
     builder
         .preserve_header_case(true)
@@ -60,8 +65,8 @@ pub(super) async fn open(
         .allow_spaces_after_header_name_in_responses(true);
     let (sender, driver) =
         builder.handshake(TokioIo::new(stream)).await.map_err(|error| failed(&error))?;
-    tokio::spawn(driver.with_upgrades());
-    Ok(Connection { link: Link { sender, editor, peer, parent, usable_until: None }, home })
+    let driver = tokio::spawn(async { (driver.with_upgrades().await, place).0 }).abort_handle();
+    Ok(Connection { link: Link { sender, driver, editor, peer, parent, usable_until: None }, home })
 }
 
 impl Link {
@@ -76,7 +81,8 @@ impl Link {
 
 impl Connection {
     pub async fn exchange(mut self, request: Request) -> Result<Response, Failure> {
-        let Link { sender, editor, parent, .. } = &mut self.link;
+        let Link { sender, driver, editor, parent, .. } = &mut self.link;
+        let unfinished = Unfinished(Some(driver.clone()));
         let form = if parent.is_some() { Form::Absolute } else { Form::Origin };
         let (mut message, envelope) = wire::outgoing(request, form).map_err(Failure::Other)?;
         if let Some(credentials) = parent.as_ref().and_then(Parent::credentials) {
@@ -95,7 +101,12 @@ impl Connection {
                     Some(message) => {
                         Failure::NotSent(envelope.restore(message.map(Carried::into_inner)).into())
                     }
-                    None => Failure::Other(failed(error.error())),
+                    None => Failure::Other(
+                        match error.error().source().filter(|_| error.error().is_user()) {
+                            Some(cause) => broken_upload(cause),
+                            None => failed(error.error()),
+                        },
+                    ),
                 });
             }
         };
@@ -105,9 +116,13 @@ impl Connection {
         {
             return Err(Failure::Other(parent.refusal(response.status())));
         }
-        let keep_for = announced_idle_time(response.headers());
-        let response =
-            response.map(|body| Body::stream(Leased { body, connection: Some(self), keep_for }));
+        // hyper would write the next request as HTTP/1.0 too, and leave out a body without a length.
+        let is_old = response.version() == http::Version::HTTP_10;
+        let keep_for =
+            if is_old { Some(Duration::ZERO) } else { announced_idle_time(response.headers()) };
+        let response = response.map(|body| {
+            Body::stream(Leased { body, connection: Some(self), keep_for, unfinished })
+        });
         envelope.incoming(response).map_err(Failure::Other)
     }
 }
@@ -130,6 +145,16 @@ struct Leased {
     body: Incoming,
     connection: Option<Connection>,
     keep_for: Option<Duration>,
+    unfinished: Unfinished,
+}
+
+/// Ends a connection whose exchange is given up. While hyper waits to write, it would not notice.
+struct Unfinished(Option<AbortHandle>);
+
+impl Drop for Unfinished {
+    fn drop(&mut self) {
+        self.0.iter().for_each(AbortHandle::abort);
+    }
 }
 
 impl http_body::Body for Leased {
@@ -140,15 +165,22 @@ impl http_body::Body for Leased {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
-        Pin::new(&mut self.body).poll_frame(cx)
+        let polled = Pin::new(&mut self.body).poll_frame(cx);
+        if matches!(&polled, Poll::Ready(frame) if frame.as_ref().is_none_or(|frame| frame.as_ref().is_ok_and(Frame::is_trailers)))
+        {
+            self.unfinished.0 = None;
+        }
+        polled
     }
 
     outbound_message::pass_size_to!(body);
 }
 
 impl Drop for Leased {
-    /// If the body was not read to its end, the link never becomes ready again.
     fn drop(&mut self) {
+        if http_body::Body::is_end_stream(&self.body) {
+            self.unfinished.0 = None;
+        }
         if let Some(Connection { mut link, home }) = self.connection.take() {
             link.usable_until =
                 self.keep_for.map(|time| Instant::now() + time.saturating_sub(BEFORE_CLOSE));

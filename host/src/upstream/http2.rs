@@ -4,6 +4,7 @@ use std::future::poll_fn;
 use std::net::SocketAddr;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
@@ -12,11 +13,12 @@ use h2::client::{Builder, ResponseFuture, SendRequest};
 use h2::{Reason, RecvStream};
 use http_body::{Body as _, Frame};
 use outbound_message::{Body, BodyError, Interims, MAX_HEAD_BYTES, Problem, Request, Response};
+use tokio::sync::oneshot;
 use tokio::task::AbortHandle;
 
-use super::pool::{Home, Turn};
+use super::pool::{Home, Place, Turn};
 use super::wire::{self, Form};
-use super::{Failure, Stream, failed};
+use super::{Failure, Stream, broken_upload, failed};
 use crate::hop::http2::{self, SEND_BUFFER, Sending};
 
 /// Unless the origin allows fewer: the least that RFC 9113 advises a server to allow. More would
@@ -34,12 +36,32 @@ const KEPT: usize = 256 * 1024;
 /// Many origins that say 100 in HTTP/1.1 never do in HTTP/2. This is how long curl and Go wait.
 const CONTINUE_WITHIN: Duration = Duration::from_secs(1);
 
+/// An upload that has had its whole response is given up once it has not moved for this long.
+const STALLED: Duration = Duration::from_secs(30);
+
 /// Each clone beyond the pool's own stands for one stream.
 #[derive(Clone)]
 pub(super) struct Connection {
     sender: SendRequest<Bytes>,
-    streams: Arc<()>,
+    streams: Arc<Health>,
     pub peer: Option<SocketAddr>,
+}
+
+#[derive(Default)]
+struct Health {
+    answers: AtomicU64,
+    is_retired: AtomicBool,
+    wants_http1: AtomicBool,
+}
+
+/// Retires a connection on which a request is given up while nothing at all was answered. It may be
+/// dead, and gRPC's servers punish the pings that would tell.
+struct Waiting<'a>(&'a Health, u64);
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        self.0.is_retired.fetch_or(self.0.answers.load(Relaxed) == self.1, Relaxed);
+    }
 }
 
 /// `turn` is held until it is known how many streams the origin allows.
@@ -47,6 +69,7 @@ pub(super) async fn open(
     stream: Stream,
     peer: Option<SocketAddr>,
     home: &Home,
+    place: Place,
     turn: Option<Turn>,
 ) -> Result<Connection, Problem> {
     let (first_limit, patience) = UNTIL_SETTINGS;
@@ -62,6 +85,7 @@ pub(super) async fn open(
     let connection = Connection { sender, streams: Arc::default(), peer };
     home.share(connection.clone());
     tokio::spawn(async move {
+        let _place = place;
         let settled = poll_fn(|cx| match Pin::new(&mut driver).poll(cx) {
             Poll::Pending if driver.max_concurrent_send_streams() == first_limit => Poll::Pending,
             polled => Poll::Ready(polled.is_ready()),
@@ -86,10 +110,15 @@ impl Connection {
 
     /// Whether it has ended, or has been told to start nothing more.
     pub fn is_spent(&mut self) -> bool {
-        matches!(
-            self.sender.poll_ready(&mut Context::from_waker(Waker::noop())),
-            Poll::Ready(Err(_))
-        )
+        self.streams.is_retired.load(Relaxed)
+            || matches!(
+                self.sender.poll_ready(&mut Context::from_waker(Waker::noop())),
+                Poll::Ready(Err(_))
+            )
+    }
+
+    pub fn wants_http1(&self) -> bool {
+        self.streams.wants_http1.load(Relaxed)
     }
 
     pub async fn exchange(mut self, request: Request) -> Result<Response, Failure> {
@@ -119,7 +148,19 @@ impl Connection {
             }
             poll_head(&mut answer, envelope.interims.as_ref(), cx).map(Ok)
         });
-        match answered.await.map_err(|error| Failure::Other(failed(&*error)))? {
+        let waiting = Waiting(&self.streams, self.streams.answers.load(Relaxed));
+        let answered = answered.await.map_err(|error| Failure::Other(broken_upload(&*error)))?;
+        match &answered {
+            Err(error) if was_turned_away(error) => {
+                self.streams
+                    .wants_http1
+                    .fetch_or(error.reason() == Some(Reason::HTTP_1_1_REQUIRED), Relaxed);
+                self.streams.is_retired.store(true, Relaxed);
+            }
+            _ => drop(self.streams.answers.fetch_add(1, Relaxed)),
+        }
+        drop(waiting);
+        match answered {
             Ok(response) => {
                 let upload = (!is_sent).then(|| finish_upload(sending, self.streams.clone()));
                 let (head, stream) = response.into_parts();
@@ -154,15 +195,27 @@ fn poll_head(
 }
 
 /// Goes on with a body whose response has begun.
-fn finish_upload(mut sending: Sending, stream: Arc<()>) -> AbortHandle {
+fn finish_upload(mut sending: Sending, stream: Arc<Health>) -> (AbortHandle, oneshot::Sender<()>) {
     sending.keep(None);
+    let (reading, was_read) = oneshot::channel();
     let task = tokio::spawn(async move {
         let _stream = stream;
-        if let Err(error) = (&mut sending).await {
+        let mut sent = tokio::select! {
+            sent = &mut sending => Some(sent),
+            _ = was_read => None,
+        };
+        while sent.is_none() {
+            let before = sending.chunks_sent;
+            sent = tokio::time::timeout(STALLED, &mut sending).await.ok();
+            if sent.is_none() && sending.chunks_sent == before {
+                return;
+            }
+        }
+        if let Some(Err(error)) = sent {
             sending.stream.send_reset(http2::reason_for(&error, Reason::CANCEL));
         }
     });
-    task.abort_handle()
+    (task.abort_handle(), reading)
 }
 
 /// Whether the origin has said that it did not act on the stream (RFC 9113, section 8.7).
@@ -170,14 +223,18 @@ fn was_turned_away(error: &h2::Error) -> bool {
     // Only the streams above a GOAWAY's last one get its error.
     error.is_remote()
         && (error.is_go_away() && error.reason() == Some(Reason::NO_ERROR)
-            || error.is_reset() && error.reason() == Some(Reason::REFUSED_STREAM))
+            || error.is_reset()
+                && matches!(
+                    error.reason(),
+                    Some(Reason::REFUSED_STREAM | Reason::HTTP_1_1_REQUIRED)
+                ))
 }
 
 /// A response's body. Dropped unfinished, it cancels its stream in both directions.
 struct Leased {
     body: Body,
-    upload: Option<AbortHandle>,
-    _stream: Arc<()>,
+    upload: Option<(AbortHandle, oneshot::Sender<()>)>,
+    _stream: Arc<Health>,
 }
 
 impl http_body::Body for Leased {
@@ -196,7 +253,7 @@ impl http_body::Body for Leased {
 
 impl Drop for Leased {
     fn drop(&mut self) {
-        if let Some(upload) =
+        if let Some((upload, _)) =
             self.upload.take().filter(|_| self.body.size_hint().exact() != Some(0))
         {
             upload.abort();

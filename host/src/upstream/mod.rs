@@ -22,12 +22,12 @@ use outbound_policy::{Destination, Invalid, Policy};
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use self::dial::Dialer;
-use self::endings::AbruptEnd;
+use self::endings::{AbruptEnd, EarlyClose, ResetUnlessDone};
 pub use self::http1::upgraded;
 use self::network::SystemNetwork;
 use self::parent::Parent;
 use self::patience::Patience;
-use self::pool::{Connection, Found, Home, Key, Turn};
+use self::pool::{Connection, Found, Home, Key, Place, Turn};
 pub use self::pool::{Pool, Protocols};
 pub use self::tls::Tls;
 
@@ -128,7 +128,9 @@ impl Upstream {
         destination: &Destination,
         policy: &Policy,
     ) -> Result<Stream, Problem> {
-        Ok(self.in_time(destination, self.reach(destination, policy)).await?.0)
+        let reaching =
+            self.reach(destination, policy, |socket| Box::new(ResetUnlessDone::new(socket)));
+        Ok(Box::new(EarlyClose::new(self.in_time(destination, reaching).await?.0)))
     }
 
     async fn obtain(
@@ -147,11 +149,12 @@ impl Upstream {
                 break;
             }
         }
-        match found {
-            Found::Ready(connection) => Ok(connection),
-            Found::Dialing(dialing) => self.open(key, dialing.home, None, policy).await,
-            Found::Nothing(home, turn) => self.open(key, home, turn, policy).await,
-        }
+        let (home, turn) = match found {
+            Found::Ready(connection) => return Ok(connection),
+            Found::Dialing(dialing) => (dialing.home, None),
+            Found::Nothing(home, turn) => (home, turn),
+        };
+        self.open(key, home, turn, pool.place().await?, policy).await
     }
 
     async fn open(
@@ -159,6 +162,7 @@ impl Upstream {
         key: &Key,
         home: Home,
         turn: Option<Turn>,
+        place: Place,
         policy: &Policy,
     ) -> Result<Connection, Problem> {
         let destination = &key.origin.destination;
@@ -167,21 +171,22 @@ impl Upstream {
         if let Some(parent) = self.parent_for(destination).filter(|_| is_plain) {
             let peer = self.dialer.guard.check_unresolved(destination, policy)?;
             let stream = parent.dial(&self.dialer, &self.tls).await?;
-            return http1::open(stream, peer, home, Some(parent.clone()))
+            return http1::open(stream, peer, home, place, Some(parent.clone()))
                 .await
                 .map(Connection::Http1);
         }
-        let (mut stream, peer) = self.reach(destination, policy).await?;
+        let (mut stream, peer) = self.reach(destination, policy, |socket| Box::new(socket)).await?;
         let mut is_http2 = key.protocols == Protocols::Http2;
         if key.origin.tls {
-            let secured = self.tls.connect(stream, destination, key.protocols).await?;
+            let offered = if home.wants_http1() { Protocols::Http1 } else { key.protocols };
+            let secured = self.tls.connect(stream, destination, offered).await?;
             is_http2 = secured.get_ref().1.alpn_protocol() == Some(b"h2");
             stream = Box::new(AbruptEnd(secured));
         }
         home.learn(!is_http2);
         match is_http2 {
-            true => http2::open(stream, peer, &home, turn).await.map(Connection::Http2),
-            false => http1::open(stream, peer, home, None).await.map(Connection::Http1),
+            true => http2::open(stream, peer, &home, place, turn).await.map(Connection::Http2),
+            false => http1::open(stream, peer, home, place, None).await.map(Connection::Http1),
         }
     }
 
@@ -190,10 +195,11 @@ impl Upstream {
         &self,
         destination: &Destination,
         policy: &Policy,
+        wrap: fn(tokio::net::TcpStream) -> Stream,
     ) -> Result<(Stream, Option<SocketAddr>), Problem> {
         let Some(parent) = self.parent_for(destination) else {
             let (stream, peer) = self.dialer.dial(destination, policy).await?;
-            return Ok((Box::new(stream), Some(peer)));
+            return Ok((wrap(stream), Some(peer)));
         };
         let peer = self.dialer.guard.check_unresolved(destination, policy)?;
         Ok((parent.connect(parent.dial(&self.dialer, &self.tls).await?, destination).await?, peer))
@@ -217,6 +223,13 @@ impl Upstream {
             )))
         })
     }
+}
+
+/// For an error of the request's own body.
+fn broken_upload(error: &(dyn std::error::Error + 'static)) -> Problem {
+    let is_of_client = error.is::<hyper::Error>() || error.is::<h2::Error>();
+    (if is_of_client { Code::BadRequest } else { Code::Body })
+        .because(format_args!("the request's body is malformed or broke off, and the origin has had the start of it: {error}"))
 }
 
 fn failed(error: &dyn std::error::Error) -> Problem {

@@ -6,18 +6,25 @@
 use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
-use outbound_message::{Origin, Request, framing};
+use outbound_message::{Code, Origin, Problem, Request, framing};
 use outbound_policy::Policy;
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 
 use super::{http1, http2};
 
 const IDLE_PER_ORIGIN: usize = 512;
+const MAKE_WAY_AFTER: Duration = Duration::from_millis(100);
 
-#[derive(Default)]
-pub struct Pool(Mutex<HashMap<Key, Home>>);
+pub struct Pool {
+    homes: Mutex<HashMap<Key, Home>>,
+    places: Arc<Semaphore>,
+}
+
+/// Held for as long as a connection is open.
+pub(super) type Place = OwnedSemaphorePermit;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct Key {
@@ -45,6 +52,8 @@ struct Connections {
     idle: Vec<Kept<http1::Link>>,
     shared: Vec<Kept<http2::Connection>>,
     is_http1: bool,
+    /// Whether it has turned a stream away for being HTTP/2.
+    wants_http1: bool,
     dialing: Option<watch::Receiver<()>>,
 }
 
@@ -82,7 +91,13 @@ impl Protocols {
             true => Self::Either,
             // Without TLS an origin cannot say what it speaks. gRPC needs HTTP/2; all else is safer without.
             false if framing::is_grpc(&request.headers) => Self::Http2,
-            false if request.target == "*" => Self::Http1EndToEnd,
+            // A parent would echo its own credentials in the answer to TRACE.
+            false
+                if request.target == "*"
+                    || request.method.as_str().eq_ignore_ascii_case("TRACE") =>
+            {
+                Self::Http1EndToEnd
+            }
             false => Self::Http1,
         }
     }
@@ -93,15 +108,32 @@ impl Protocols {
 }
 
 impl Pool {
+    pub fn new(limit: usize) -> Self {
+        Self { homes: Mutex::default(), places: Semaphore::new(limit).into() }
+    }
+
+    /// Where there is none, idle connections make way until one is free.
+    pub(super) async fn place(&self) -> Result<Place, Problem> {
+        let mut place = std::pin::pin!(self.places.clone().acquire_owned());
+        loop {
+            match tokio::time::timeout(MAKE_WAY_AFTER, &mut place).await {
+                Ok(place) => return place.map_err(|error| Code::Overloaded.because(error)),
+                Err(_) => self.sweep(),
+            }
+        }
+    }
+
     pub(super) fn find(&self, key: &Key, policy: &Policy) -> Found {
         let home = {
-            let mut homes = self.0.lock();
+            let mut homes = self.homes.lock();
             homes.get(key).cloned().unwrap_or_else(|| homes.entry(key.clone()).or_default().clone())
         };
         let allowed = |peer: Option<SocketAddr>| {
             peer.is_none_or(|peer| policy.denied_address(peer).is_none())
         };
         let mut connections = home.0.lock();
+        connections.wants_http1 |=
+            connections.shared.iter().any(|kept| kept.connection.wants_http1());
         connections.shared.retain_mut(|kept| !kept.connection.is_spent());
         let has_room = |kept: &&mut Kept<http2::Connection>| {
             kept.connection.has_room() && allowed(kept.connection.peer)
@@ -131,7 +163,7 @@ impl Pool {
 
     /// Closes the connections that have been idle since the last sweep.
     pub fn sweep(&self) {
-        self.0.lock().retain(|_, home| {
+        self.homes.lock().retain(|_, home| {
             let Connections { idle, shared, .. } = &mut *home.0.lock();
             idle.retain_mut(|kept| !std::mem::replace(&mut kept.swept, true));
             shared.retain_mut(|kept| {
@@ -145,6 +177,10 @@ impl Pool {
 impl Home {
     pub fn learn(&self, is_http1: bool) {
         self.0.lock().is_http1 = is_http1;
+    }
+
+    pub fn wants_http1(&self) -> bool {
+        self.0.lock().wants_http1
     }
 
     pub fn keep_idle(&self, connection: http1::Link) {

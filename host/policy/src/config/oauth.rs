@@ -28,8 +28,10 @@ pub struct OAuth {
 pub enum OAuthGrant {
     /// RFC 6749. Without a client secret, the container's identity token is the client assertion.
     #[default]
+    #[serde(alias = "client_credentials")]
     ClientCredentials,
     /// RFC 8693, with the container's identity token as the subject.
+    #[serde(alias = "urn:ietf:params:oauth:grant-type:token-exchange")]
     TokenExchange,
 }
 
