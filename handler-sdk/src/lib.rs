@@ -30,17 +30,21 @@
 
 mod body;
 mod context;
+mod field;
 #[doc(hidden)]
 pub mod glue;
+pub mod history;
 pub mod log;
 mod message;
 mod patterns;
+mod writes;
 
 pub use bindings::outbound::handler::http::{Error, Prefix};
 pub use body::{Body, Writer};
 pub use context::Context;
+pub use field::Field;
 pub use message::{Denial, Headers, PendingResponse, Request, Response, SigV4};
-pub use patterns::PatternSet;
+pub use patterns::{Filter, PatternSet};
 
 /// The bindings that `wit/handler.wit` generates.
 #[doc(hidden)]
@@ -108,6 +112,17 @@ impl Error {
     /// An error of the handler's own. If it is returned, the workload gets a 502 with both texts.
     pub fn new(code: impl Into<String>, message: impl ToString) -> Self {
         Self { code: code.into(), message: message.to_string() }
+    }
+
+    /// The denial that this error stands for, if it is one of history or approvals. A guard that only
+    /// observes lets a denial pass, and never an error.
+    pub fn or_denial(self) -> Result<Action> {
+        match &*self.code {
+            "incomplete" | "approval-required" | "approval-denied" => {
+                Ok(Denial::new(&self.code, &self.message).into())
+            }
+            _ => Err(self),
+        }
     }
 }
 

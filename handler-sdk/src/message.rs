@@ -1,4 +1,6 @@
-use crate::bindings::outbound::handler::{http, secrets};
+use std::time::Duration;
+
+use crate::bindings::outbound::handler::{approvals, http, secrets};
 use crate::{Body, Prefix, Result, Writer};
 
 /// Names, in lower case, and values. Repeats keep their order.
@@ -120,6 +122,15 @@ impl Request {
         self.0.query()
     }
 
+    /// Each value of one key of the query, decoded.
+    pub fn query_values(&self, key: &str) -> Vec<String> {
+        self.0
+            .query_values(key)
+            .iter()
+            .map(|value| String::from_utf8_lossy(value).into_owned())
+            .collect()
+    }
+
     /// Whether the path is `prefix` or below it, however the origin reads it: `/pub/../x` and
     /// `/pub/%2e%2e/x` are not within `/pub/`. `*` stands for any characters within a segment.
     pub fn path_within(&self, prefix: &str) -> bool {
@@ -129,6 +140,30 @@ impl Request {
     /// The protocol that the client asks to switch to: `websocket`.
     pub fn upgrade(&self) -> Option<String> {
         self.0.upgrade()
+    }
+
+    /// The name, such as `fs:read`, where this stands for something that is not HTTP. Its path is then
+    /// its resource, and its body its input.
+    pub fn action(&self) -> Option<String> {
+        self.0.action()
+    }
+
+    /// The length of the body as it is sent. If that is not stated, the host first takes in all of it.
+    pub fn measure(&mut self) -> Result<u64> {
+        self.0.measure()
+    }
+
+    /// Asks a person about exactly this method, URL and body, and waits up to `wait` for the answer. An
+    /// approval lasts for `valid`, and is spent as the request leaves, which it must do unchanged.
+    pub fn require_approval(
+        &mut self,
+        reason: &str,
+        wait: Duration,
+        valid: Duration,
+    ) -> Result<()> {
+        let [wait, valid] =
+            [wait, valid].map(|time| time.as_millis().try_into().unwrap_or(u32::MAX));
+        approvals::require(&self.0, reason, wait, valid)
     }
 
     headers_and_body!();

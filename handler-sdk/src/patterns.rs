@@ -27,3 +27,32 @@ impl<'de> Deserialize<'de> for PatternSet {
             .map_err(|error| serde::de::Error::custom(error.message))
     }
 }
+
+/// What a binding's `match` is written in. As a field of a handler, it deserializes from an object
+/// with `hosts`, `methods`, `paths` or `actions`, or from a list of them.
+#[derive(Debug)]
+pub struct Filter(pub(crate) patterns::Filter);
+
+impl Filter {
+    /// From that JSON.
+    pub fn parse(json: &str) -> Result<Self> {
+        patterns::Filter::parse(json).map(Self)
+    }
+
+    /// However the origin reads the path. Use it for what is to be allowed.
+    pub fn matches(&self, request: &Request) -> bool {
+        self.0.matches(&request.0)
+    }
+
+    /// In some reading of the path. Use it for what is to be restricted.
+    pub fn may_match(&self, request: &Request) -> bool {
+        self.0.may_match(&request.0)
+    }
+}
+
+impl<'de> Deserialize<'de> for Filter {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::parse(&serde_json::Value::deserialize(deserializer)?.to_string())
+            .map_err(|error| serde::de::Error::custom(error.message))
+    }
+}

@@ -6,6 +6,7 @@
 //!
 //! The interface of this crate is the `outbound` command.
 
+mod approvals;
 mod attach;
 mod ca;
 mod capture;

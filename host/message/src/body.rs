@@ -35,6 +35,16 @@ pub struct Body {
     rest: Rest,
     /// Set by whoever feeds this body, to tell it from one that comes from elsewhere.
     pub maker: usize,
+    /// Set once the host has all of it, and good for as long as nobody takes from it.
+    pub held: Option<Box<Held>>,
+}
+
+/// What is known of a body that is held whole.
+pub struct Held {
+    pub length: u64,
+    /// In hexadecimal.
+    pub sha256: String,
+    pub start: Vec<u8>,
 }
 
 #[derive(Default)]
@@ -65,6 +75,11 @@ impl Body {
             return Self::default();
         }
         Self { rest: Rest::Stream(Box::pin(body.map_err(Into::into))), ..Self::default() }
+    }
+
+    /// One that has been cut off.
+    pub fn failed() -> Self {
+        Self { rest: Rest::Failed, ..Self::default() }
     }
 
     /// Keeps `guard` until the body is dropped.

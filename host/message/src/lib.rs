@@ -10,7 +10,7 @@ mod opening;
 mod problem;
 mod request;
 
-pub use body::{Body, BodyError, Prefix};
+pub use body::{Body, BodyError, Held, Prefix};
 pub use decode::{Coding, Decoder};
 pub use encode::Encoder;
 pub use interim::{Interim, Interims};

@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use http::header::HOST;
+use bytes::Bytes;
+use http::header::{ACCEPT, CONTENT_LENGTH, CONTENT_TYPE, HOST, USER_AGENT};
 use http::uri::{PathAndQuery, Scheme};
 use http::{Extensions, HeaderMap, HeaderName, HeaderValue, Method, Uri};
 use outbound_policy::{Destination, Facts};
@@ -21,6 +22,8 @@ pub struct Request {
     pub body: Body,
     /// Whether the client asks to switch to WebSocket.
     pub websocket: bool,
+    /// Where it stands for something that is not HTTP, such as `fs:read`.
+    pub action: Option<String>,
     /// The way back for 1xx responses, if anyone waits for them.
     pub interims: Option<Interims>,
     /// Secrets to put in as the request leaves. Until then it holds no value.
@@ -63,6 +66,19 @@ impl Request {
         Ok(Self::to(method, origin, target))
     }
 
+    /// One of the host's own.
+    pub fn post(url: &str, content_type: &'static str, body: Bytes) -> Result<Self, Problem> {
+        let mut request = Self::new(Method::POST, url)?;
+        request.headers.extend([
+            (ACCEPT, HeaderValue::from_static("application/json")),
+            (CONTENT_LENGTH, body.len().into()),
+            (CONTENT_TYPE, HeaderValue::from_static(content_type)),
+            (USER_AGENT, HeaderValue::from_static(concat!("outbound/", env!("CARGO_PKG_VERSION")))),
+        ]);
+        request.body = body.into();
+        Ok(request)
+    }
+
     pub fn to(method: Method, origin: Origin, target: PathAndQuery) -> Self {
         Self {
             method,
@@ -72,6 +88,7 @@ impl Request {
             extensions: Extensions::new(),
             body: Body::default(),
             websocket: false,
+            action: None,
             interims: None,
             injections: Vec::new(),
         }
@@ -90,11 +107,22 @@ impl Request {
         Ok(())
     }
 
+    /// Those that have a value, decoded as a form's.
+    pub fn query_pairs(&self) -> impl Iterator<Item = (Vec<u8>, Vec<u8>)> {
+        let decode =
+            |text: &str| percent_encoding::percent_decode_str(&text.replace('+', " ")).collect();
+        let pairs = self.target.query().into_iter().flat_map(|query| query.split('&'));
+        pairs
+            .filter_map(|pair| pair.split_once('='))
+            .map(move |(key, value)| (decode(key), decode(value)))
+    }
+
     pub fn facts(&self) -> Facts<'_> {
         Facts {
             destination: &self.origin.destination,
             method: self.method.as_str(),
             path: self.target.path(),
+            action: self.action.as_deref(),
         }
     }
 }

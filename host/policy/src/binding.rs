@@ -61,6 +61,9 @@ pub struct Filter {
     pub methods: Option<Vec<String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub paths: Option<Vec<PathPattern>>,
+    /// Names such as `fs:read`, or `fs:*`. A filter with these matches no request over HTTP.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub actions: Option<Vec<String>>,
 }
 
 /// What policy knows of a request.
@@ -70,6 +73,8 @@ pub struct Facts<'a> {
     pub method: &'a str,
     /// As sent, without the query.
     pub path: &'a str,
+    /// Where it is no request over HTTP. Its `path` is then its resource, and it has no destination.
+    pub action: Option<&'a str>,
 }
 
 /// Whether something applies to a request. Ordered so that `min` is "and" and `max` is "or".
@@ -92,13 +97,7 @@ impl Binding {
     }
 
     pub fn applies(&self, request: Facts<'_>) -> Applies {
-        let any = |filters: &[Filter]| filters.iter().map(|filter| filter.matches(request)).max();
-        let spared = match any(&self.except) {
-            None | Some(Applies::No) => Applies::Yes,
-            Some(Applies::Unsure) => Applies::Unsure,
-            Some(Applies::Yes) => Applies::No,
-        };
-        any(&self.only).unwrap_or(Applies::Yes).min(spared)
+        Filter::narrow(&self.only, &self.except, request)
     }
 
     pub(crate) fn check(&self, place: &Place) -> Result<(), Invalid> {
@@ -113,9 +112,50 @@ impl Binding {
 }
 
 impl Filter {
+    /// Whether one of `only`, unless that is empty, and none of `except` match.
+    pub fn narrow(only: &[Self], except: &[Self], request: Facts<'_>) -> Applies {
+        let spared = match Self::any(except, request) {
+            None | Some(Applies::No) => Applies::Yes,
+            Some(Applies::Unsure) => Applies::Unsure,
+            Some(Applies::Yes) => Applies::No,
+        };
+        Self::any(only, request).unwrap_or(Applies::Yes).min(spared)
+    }
+
+    /// None if there are no filters.
+    pub fn any(filters: &[Self], request: Facts<'_>) -> Option<Applies> {
+        filters.iter().map(|filter| filter.matches(request)).max()
+    }
+
+    /// From JSON: one filter, or a list of them.
+    pub fn parse_all(json: &str) -> Result<Vec<Self>, String> {
+        let all = filters(&mut serde_json::Deserializer::from_str(json)).map_err(|error| {
+            let message = error.to_string();
+            crate::config::in_plain_words(
+                message.rsplit_once(" at line ").map_or(&*message, |(message, _)| message),
+            )
+        })?;
+        all.iter()
+            .try_for_each(|filter| filter.check(&Place::default()))
+            .map_err(|invalid| invalid.message)?;
+        Ok(all)
+    }
+
     fn matches(&self, request: Facts<'_>) -> Applies {
-        let host =
-            |hosts: &Vec<Pattern>| hosts.iter().any(|host| host.matches(request.destination));
+        let host = |hosts: &Vec<Pattern>| {
+            request.action.is_none() && hosts.iter().any(|host| host.matches(request.destination))
+        };
+        let names = |pattern: &String, action: &str| {
+            pattern.strip_suffix('*').map_or(pattern == action, |start| action.starts_with(start))
+        };
+        let action = |actions: &Vec<String>| {
+            request
+                .action
+                .is_some_and(|action| actions.iter().any(|pattern| names(pattern, action)))
+        };
+        if !self.actions.as_ref().is_none_or(action) {
+            return Applies::No;
+        }
         let method = |methods: &Vec<String>| {
             methods.iter().any(|method| method.eq_ignore_ascii_case(request.method))
         };
@@ -131,16 +171,30 @@ impl Filter {
             ("hosts", self.hosts.as_ref().map(Vec::len)),
             ("methods", self.methods.as_ref().map(Vec::len)),
             ("paths", self.paths.as_ref().map(Vec::len)),
+            ("actions", self.actions.as_ref().map(Vec::len)),
         ];
         if lengths.iter().all(|(_, length)| length.is_none()) {
-            return Err(
-                place.invalid("it is empty; give `hosts`, `methods` or `paths`, or leave it out")
-            );
+            return Err(place.invalid(
+                "it is empty; give `hosts`, `methods`, `paths` or `actions`, or leave it out",
+            ));
         }
         if let Some((key, _)) = lengths.iter().find(|(_, length)| *length == Some(0)) {
             return Err(place
                 .key(key)
                 .invalid("an empty list never matches; fill it or leave it out"));
+        }
+        if self.hosts.is_some() && self.actions.is_some() {
+            return Err(place
+                .key("actions")
+                .invalid("an action has no host, so this never matches; make it two filters"));
+        }
+        let is_pattern = |text: &&String| {
+            *text == "*" || is_action_name(text.strip_suffix(":*").unwrap_or(text))
+        };
+        if let Some(text) = self.actions.iter().flatten().find(|text| !is_pattern(text)) {
+            return Err(place.key("actions").invalid(format!(
+                "{text:?} is not an action; write one like \"fs:read\" or \"fs:*\""
+            )));
         }
         let is_method = |text: &str| {
             !text.is_empty() && text.bytes().all(|b| b.is_ascii_alphabetic() || b == b'-')
@@ -152,6 +206,12 @@ impl Filter {
             None => Ok(()),
         }
     }
+}
+
+/// For an action, an event or a series.
+pub fn is_action_name(name: &str) -> bool {
+    (1..=64).contains(&name.len())
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b":._-".contains(&byte))
 }
 
 fn depth(value: &serde_json::Value) -> usize {

@@ -14,7 +14,7 @@ mod pattern_map;
 mod policy;
 
 pub use address::special_purpose;
-pub use binding::{Applies, Binding, Facts, Filter, Mode};
+pub use binding::{Applies, Binding, Facts, Filter, Mode, is_action_name};
 pub use config::Config;
 pub use host::{Destination, Host, HostError};
 pub use invalid::{Invalid, Place, Step, suggestion};

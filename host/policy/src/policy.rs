@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use serde::{Deserialize, Serialize};
 
-use crate::invalid::{Invalid, Place, suggestion};
+use crate::invalid::{Invalid, Place, Step, suggestion};
 use crate::{Applies, Binding, Destination, Facts, Mode, Pattern, PatternMap, PatternSet};
 
 /// A container's policy as it is written.
@@ -78,6 +78,8 @@ pub struct Rule {
     pub binding: Binding,
     pub role: Role,
     pub tier: Tier,
+    /// Of a rule by host.
+    pub pattern: Option<Pattern>,
     /// Where it was written.
     pub place: Place,
     /// The params, as JSON.
@@ -199,7 +201,11 @@ impl Policy {
     }
 
     /// A tunnel, which is a `CONNECT`, must be listed, and meets no handler but an exclusive one.
+    /// An action meets none.
     pub fn choose(&self, request: Facts<'_>) -> Choice<'_> {
+        if request.action.is_some() {
+            return Choice::Forward;
+        }
         let is_tunnel = request.method == "CONNECT";
         if is_tunnel && !self.tunnels.matches(request.destination) {
             return Choice::Deny;
@@ -327,6 +333,10 @@ impl Rule {
             params: serde_json::Value::Object(binding.params.clone()).to_string(),
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
             exclusive: binding.exclusive.unwrap_or(exclusive),
+            pattern: match (role, place.steps().last()) {
+                (Role::ByHost, Some(Step::Key(written))) => written.parse().ok(),
+                _ => None,
+            },
             binding: binding.clone(),
             role,
             tier,

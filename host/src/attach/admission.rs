@@ -109,7 +109,14 @@ impl Footprint {
         };
         let has_password =
             config.upstream.proxy.as_ref().is_some_and(|url| url.credentials.is_some());
-        footprint.add(if has_password { Cover::Hidden } else { Cover::ReadOnly }, file);
+        footprint.add(
+            if has_password || config.approvals.webhook.is_some() {
+                Cover::Hidden
+            } else {
+                Cover::ReadOnly
+            },
+            file,
+        );
         footprint.add(Cover::ReadOnly, &config.upstream.ca_files);
         footprint.add(Cover::Hidden, &config.identity.key_file);
         footprint.add(Cover::ReadOnly, config.handlers.values().map(|handler| &handler.file));

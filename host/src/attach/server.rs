@@ -33,7 +33,7 @@ async fn attend(gateway: Arc<Gateway>, mut stream: UnixStream, footprint: Footpr
     }
     if let Some(container) = hold.map(|hold: Hold| hold.0.clone()) {
         gateway.erase_if_abandoned(&container).await;
-        let _ = channel::send(&mut stream, &Answer::Left(container.history.refusals())).await;
+        let _ = channel::send(&mut stream, &Answer::Left(container.refusals.list())).await;
     }
 }
 

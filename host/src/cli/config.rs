@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, bail};
 use nix::unistd::{AccessFlags, access};
-use outbound_policy::config::{IdentityConfig, Limits, Source, UpstreamConfig};
+use outbound_policy::config::Source;
 use outbound_policy::{Config, Invalid, Place};
 use serde_json::{Map, Value};
 
@@ -36,17 +36,17 @@ impl ConfigFile {
         &self,
         explain: impl Fn(&Invalid) -> anyhow::Error,
     ) -> Result<(Registration, Vec<Followed>)> {
-        let Config { upstream, limits, identity, handlers, secrets, policy } = &self.config;
+        let Config { handlers, secrets, policy, .. } = &self.config;
         if !handlers.is_empty() {
             bail!(
                 "a running host has its own handlers; upload yours with `outbound handler put NAME FILE`, and use that name"
             );
         }
-        if (upstream, limits, identity)
-            != (&UpstreamConfig::default(), &Limits::default(), &IdentityConfig::default())
+        if self.config
+            != (Config { secrets: secrets.clone(), policy: policy.clone(), ..Config::default() })
         {
             bail!(
-                "for a container of a running host, [upstream], [limits] and [identity] belong in the configuration of `outbound serve`"
+                "a container of a running host brings only [policy] and [secrets]; the other tables belong in the configuration of `outbound serve`"
             );
         }
         let followed = secrets.iter().map(|(name, config)| Followed::read(name, config));

@@ -3,6 +3,8 @@
 mod admin;
 mod config;
 mod directories;
+mod recorded;
+mod replay;
 mod run;
 mod serve;
 
@@ -37,6 +39,8 @@ enum Command {
     Serve(serve::Flags),
     #[command(flatten)]
     Admin(admin::Command),
+    /// Run recorded history against another policy, offline, and print the decisions that differ
+    Replay(replay::Flags),
     /// Print completions for a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -64,6 +68,7 @@ pub fn main() -> ExitCode {
         Command::Run(flags) => (run::run(&flags), RUN_FAILURE.into()),
         Command::Serve(flags) => (serve::serve(&flags).map(done), ExitCode::FAILURE),
         Command::Admin(command) => (command.run().map(done), ExitCode::FAILURE),
+        Command::Replay(flags) => (replay::replay(&flags), ExitCode::from(2)),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "outbound", &mut script);
@@ -89,9 +94,14 @@ impl Verbosity {
 
 /// A reader that stops early, such as `head`, is no error.
 fn print(output: &[u8]) -> Result<()> {
+    print_while_read(output).map(drop)
+}
+
+/// Says whether the reader is still there.
+fn print_while_read(output: &[u8]) -> Result<bool> {
     match std::io::stdout().write_all(output) {
         Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(()),
+        written => Ok(written.is_ok()),
     }
 }
 

@@ -98,6 +98,7 @@ async fn run(flags: &Flags) -> Result<()> {
         cache: Some(directory.join(directories::COMPILED)),
         state: Some(state),
         own_addresses,
+        ..Options::default()
     };
     let gateway = Gateway::load(&file.config, options)
         .await
@@ -151,6 +152,7 @@ async fn run(flags: &Flags) -> Result<()> {
     () = gateway.drain.run() => {}
     () = tokio::time::sleep(Duration::from_secs(flags.drain_seconds)) => log::line(Level::Warn, "ending the requests that are still running"),
     () = told_to_end() => {} }
+    gateway.journal.close().await;
     for socket in [attach::SOCKET_FILE, control::SOCKET_FILE] {
         let _ = std::fs::remove_file(directory.join(socket));
     }

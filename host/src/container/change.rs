@@ -55,7 +55,11 @@ impl Container {
         if let Some(state) = &gateway.state {
             state.put_container(self, &new).await.inspect_err(|_| self.block(&old))?;
         }
-        Ok(self.publish(new))
+        let new = self.publish(new);
+        if new.policy_version != old.policy_version {
+            self.history.note_policy(new.policy_version, || self.needs_durable_history().0).await;
+        }
+        Ok(new)
     }
 
     /// Makes `target` the runtime catch-all for `handler`, which knows the policy of version `known`,
@@ -110,6 +114,7 @@ impl Container {
             condition: Condition::Deleted,
             ..(*old).clone()
         });
+        self.history.erase().await;
         Ok(())
     }
 

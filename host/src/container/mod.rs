@@ -15,9 +15,10 @@ pub use self::adjust::Adjustments;
 pub use self::snapshot::{Condition, Settings, Snapshot};
 use crate::ca::Authority;
 use crate::dispatch::Slots;
+use crate::dispatch::actions::Awaited;
 use crate::dns::Names;
 use crate::gateway::Gateway;
-use crate::history::History;
+use crate::history::{History, RefusalTally};
 use crate::secrets::{Secrets, Wallet};
 use crate::{random, upstream};
 
@@ -27,6 +28,10 @@ pub struct Container {
     pub gateway: Arc<Gateway>,
     pub names: Names,
     pub history: History,
+    pub refusals: RefusalTally,
+    pub awaited: Awaited,
+    /// A permit for each KiB of bodies that may be held whole.
+    pub held_bodies: Arc<Semaphore>,
     pub slots: Slots,
     /// A place for each of its open connections.
     pub places: Arc<Semaphore>,
@@ -40,6 +45,8 @@ pub struct Container {
     changing: Mutex<()>,
     changed: watch::Sender<()>,
     next_request: AtomicU64,
+    /// Whether a handler of its policy uses history, and the versions of both that this is known for.
+    uses_history: parking_lot::Mutex<Option<((u64, u64), bool)>>,
 }
 
 /// What lasts as long as the container, and is never given to another of the same ID.
@@ -69,12 +76,22 @@ impl Identity {
 }
 
 impl Container {
-    pub fn new(id: String, identity: Identity, gateway: Arc<Gateway>, snapshot: Snapshot) -> Self {
+    pub fn new(
+        id: String,
+        identity: Identity,
+        gateway: Arc<Gateway>,
+        snapshot: Snapshot,
+        history: History,
+    ) -> Self {
         Self {
             id,
             identity,
             names: Names::default(),
-            history: History::default(),
+            history,
+            refusals: RefusalTally::default(),
+            awaited: Awaited::default(),
+            held_bodies: Semaphore::new(gateway.limits.held_bodies_mb.get() as usize * 1024).into(),
+            uses_history: parking_lot::Mutex::default(),
             slots: Slots::new(gateway.limits, gateway.instances.clone()),
             places: Arc::new(Semaphore::new(gateway.limits.connections.get() as usize)),
             instances: outbound_wasm::Pool::new(gateway.limits),
@@ -118,6 +135,37 @@ impl Container {
             &self.identity.placeholder_tag,
             &self.wallet,
         )
+    }
+
+    /// `text` without its secrets' values, its placeholders and its proxy credential, for a log.
+    pub fn redact(&self, text: &str) -> String {
+        let Identity { placeholder_tag, proxy_password, .. } = &self.identity;
+        let mut text = self.secrets().mask(text);
+        for own in [placeholder_tag, proxy_password] {
+            if text.contains(own) {
+                text = text.replace(own, "[secret]");
+            }
+        }
+        text
+    }
+
+    /// Whether requests must wait for their entries to be stored, and the policy's version.
+    pub fn needs_durable_history(&self) -> (bool, u64) {
+        let (handlers, snapshot) = (&self.gateway.handlers, self.current());
+        let (versions, mut known) =
+            ((handlers.generation(), snapshot.policy_version), self.uses_history.lock());
+        let uses = known.filter(|(of, _)| *of == versions).map_or_else(
+            || {
+                snapshot.policy.rules().any(|rule| {
+                    handlers
+                        .get(&rule.binding.handler)
+                        .is_none_or(|handler| handler.module.uses_history())
+                })
+            },
+            |(_, uses)| uses,
+        );
+        *known = Some((versions, uses));
+        (uses, snapshot.policy_version)
     }
 
     /// For the workload's environment.

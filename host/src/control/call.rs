@@ -15,14 +15,14 @@ use serde_json::{Value, json};
 use super::Api;
 use super::error::ApiError;
 use crate::container::Container;
-use crate::gateway::{Gateway, Precondition, Scope};
+use crate::gateway::{Gateway, Precondition, Principal};
 
 const DEFAULT_PAGE: usize = 100;
 const MAX_PAGE: usize = 1000;
 
 pub struct Call {
     pub api: Arc<Api>,
-    pub scope: Scope,
+    pub by: Principal,
     /// The `{id}` and `{name}` of the path, where it has them.
     pub id: String,
     pub name: String,
@@ -82,17 +82,32 @@ impl Call {
             .map_err(|_| ApiError::invalid(format_args!("{key}: expected {expected}")))
     }
 
+    pub fn limit(&self) -> Result<usize, ApiError> {
+        let expected = format!("a number from 1 to {MAX_PAGE}");
+        let limit = self.parsed("limit", &expected)?.unwrap_or(DEFAULT_PAGE);
+        (1..=MAX_PAGE)
+            .contains(&limit)
+            .then_some(limit)
+            .ok_or_else(|| ApiError::invalid(format_args!("limit: expected {expected}")))
+    }
+
+    /// One of the words that JSON has for a `T`, for each time that `key` is in the query.
+    pub fn words<T: DeserializeOwned>(&self, key: &str) -> Result<Vec<T>, ApiError> {
+        let read = |word: &str| {
+            serde_json::from_value(word.into()).map_err(|error| {
+                ApiError::invalid(format_args!("{key}: {}", in_plain_words(&error.to_string())))
+            })
+        };
+        self.all_of(key).flat_map(|list| list.split(',')).map(read).collect()
+    }
+
     /// The page that the query asks for. A cursor is a name, so changes between pages skip nothing.
     pub fn page<V, T>(
         &self,
         all: impl IntoIterator<Item = (String, V)>,
         show: impl Fn(&str, &V) -> T,
     ) -> Answer<Page<T>> {
-        let expected = format!("a number from 1 to {MAX_PAGE}");
-        let limit = self.parsed("limit", &expected)?.unwrap_or(DEFAULT_PAGE);
-        if !(1..=MAX_PAGE).contains(&limit) {
-            return Err(ApiError::invalid(format_args!("limit: expected {expected}")));
-        }
+        let limit = self.limit()?;
         let after = self.all_of("after").last().unwrap_or_default();
         let rest: BTreeMap<_, _> = all.into_iter().filter(|(name, _)| **name > *after).collect();
         let next = rest.keys().nth(limit - 1).filter(|_| rest.len() > limit).cloned();

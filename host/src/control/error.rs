@@ -28,6 +28,10 @@ impl ApiError {
         Self { status, error: Detail { code, message: message.to_string() } }
     }
 
+    pub fn internal(error: impl ToString) -> Self {
+        Self::new(StatusCode::INTERNAL_SERVER_ERROR, "internal", error)
+    }
+
     pub fn invalid(message: impl ToString) -> Self {
         Self::new(StatusCode::BAD_REQUEST, "invalid", message)
     }

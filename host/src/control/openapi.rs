@@ -46,6 +46,9 @@ fn operation(route: &Route, schemas: &mut SchemaGenerator) -> Value {
             _ => with_body("Done", (route.output)(schemas)),
         };
     }
+    if route.follow.is_some() {
+        responses["200"]["content"]["text/event-stream"] = json!({});
+    }
     let security: Vec<_> = match route.access {
         Access::Anyone => Vec::new(),
         Access::Scopes(scopes) => [crate::gateway::Scope::Admin]

@@ -4,6 +4,7 @@ use std::pin::Pin;
 
 use bytes::Bytes;
 use http::{Method, StatusCode};
+use outbound_message::Body;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::Serialize;
 
@@ -26,6 +27,8 @@ pub struct Route {
     /// Whether it heeds `If-Match` and `If-None-Match`.
     pub is_conditional: bool,
     pub max_body: usize,
+    /// What answers in server-sent events, where those are asked for.
+    pub follow: Option<fn(Call) -> Result<Body, ApiError>>,
     pub input: fn(&mut SchemaGenerator) -> Option<serde_json::Value>,
     pub output: fn(&mut SchemaGenerator) -> Schema,
     pub run: Box<dyn Fn(Call, Bytes) -> Running + Send + Sync>,
@@ -71,6 +74,7 @@ impl Route {
             summary,
             query: Vec::new(),
             max_body: I::MAX_BYTES,
+            follow: None,
             input: I::describe,
             output: SchemaGenerator::subschema_for::<O>,
             run: Box::new(run),
@@ -88,6 +92,10 @@ impl Route {
 
     pub fn paged(self) -> Self {
         self.with_query(&[("limit", "integer"), ("after", "string")])
+    }
+
+    pub fn following(self, follow: fn(Call) -> Result<Body, ApiError>) -> Self {
+        Self { follow: Some(follow), ..self }.with_query(&[("follow", "boolean")])
     }
 
     pub fn replying(self, statuses: &'static [u16]) -> Self {

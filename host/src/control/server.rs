@@ -6,14 +6,16 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::{
-    AUTHORIZATION, CACHE_CONTROL, CONTENT_TYPE, ETAG, IF_MATCH, IF_NONE_MATCH, WWW_AUTHENTICATE,
+    ACCEPT, AUTHORIZATION, CACHE_CONTROL, CONTENT_TYPE, ETAG, IF_MATCH, IF_NONE_MATCH,
+    WWW_AUTHENTICATE,
 };
 use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, StatusCode};
 use http_body::Body as _;
-use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
+use outbound_message::Body;
 use percent_encoding::percent_decode_str;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, UnixListener};
@@ -25,7 +27,7 @@ use super::Api;
 use super::call::{Answer, Call};
 use super::error::ApiError;
 use super::route::{Access, Route};
-use crate::gateway::{Precondition, Scope};
+use crate::gateway::{Precondition, Principal, Scope};
 use crate::intercept::linger;
 use crate::listen;
 
@@ -74,7 +76,11 @@ async fn serve(
 ) {
     let service = hyper::service::service_fn(|request| {
         let api = api.clone();
-        async move { Ok::<_, Infallible>(response(answer(api, request, is_local).await)) }
+        async move {
+            Ok::<_, Infallible>(
+                answer(api, request, is_local).await.unwrap_or_else(|error| response(Err(error))),
+            )
+        }
     });
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT);
@@ -87,9 +93,13 @@ async fn serve(
     };
 }
 
-async fn answer(api: Arc<Api>, request: Request<Incoming>, is_local: bool) -> Answer<Vec<u8>> {
+async fn answer(
+    api: Arc<Api>,
+    request: Request<Incoming>,
+    is_local: bool,
+) -> Result<Response<Body>, ApiError> {
     let (head, body) = request.into_parts();
-    let mut body = linger::Upload::new(outbound_message::Body::stream(body));
+    let mut body = linger::Upload::new(Body::stream(body));
     let segments: Vec<_> = head
         .uri
         .path()
@@ -100,9 +110,11 @@ async fn answer(api: Arc<Api>, request: Request<Incoming>, is_local: bool) -> An
         api.routes.iter().filter_map(|route| Some((route, route.capture(&segments)?))).collect();
     let found = on_path.iter().find(|(route, _)| route.method == head.method);
 
-    let scope = match found {
-        _ if is_local => Scope::Admin,
-        Some((Route { access: Access::Anyone, .. }, _)) => Scope::Read,
+    let by = match found {
+        _ if is_local => Principal::without_token(Scope::Admin, "local"),
+        Some((Route { access: Access::Anyone, .. }, _)) => {
+            Principal::without_token(Scope::Read, "anyone")
+        }
         _ => authenticate(&api, &head.headers)?,
     };
     let Some(&(route, (id, name))) = found else {
@@ -120,7 +132,7 @@ async fn answer(api: Arc<Api>, request: Request<Incoming>, is_local: bool) -> An
             ),
         });
     };
-    if matches!(route.access, Access::Scopes(scopes) if scope != Scope::Admin && !scopes.contains(&scope))
+    if matches!(route.access, Access::Scopes(scopes) if by.scope != Scope::Admin && !scopes.contains(&by.scope))
     {
         return Err(ApiError::new(
             StatusCode::FORBIDDEN,
@@ -140,24 +152,36 @@ async fn answer(api: Arc<Api>, request: Request<Incoming>, is_local: bool) -> An
         one_of: tags(&head.headers, IF_MATCH),
         none_of: tags(&head.headers, IF_NONE_MATCH).unwrap_or_default(),
     };
-    let call =
-        Call { api: api.clone(), scope, id: id.to_owned(), name: name.to_owned(), query, expected };
+    let mut call =
+        Call { api: api.clone(), by, id: id.to_owned(), name: name.to_owned(), query, expected };
+    let wants_events = head
+        .headers
+        .get(ACCEPT)
+        .is_some_and(|accepted| accepted.as_bytes().starts_with(b"text/event-stream"));
+    if let Some(follow) = route.follow
+        && call.parsed("follow", "true or false")?.unwrap_or(wants_events)
+    {
+        let resumed = head.headers.get("last-event-id").and_then(|id| id.to_str().ok());
+        call.query.extend(resumed.map(|id| ("after".to_owned(), id.to_owned())));
+        let response = Response::builder()
+            .header(CONTENT_TYPE, "text/event-stream")
+            .header(CACHE_CONTROL, "no-store");
+        return response.body(follow(call)?).map_err(ApiError::internal);
+    }
     let (running, work) =
         ((route.run)(call, read(&mut body, route.max_body).await?), api.gateway.drain.work());
     // In a task, so that a client which hangs up cannot stop a change halfway.
     let ran = tokio::spawn(async move { (running.await, work).0 }).await;
-    ran.unwrap_or_else(|error| {
-        Err(ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, "internal", error))
-    })
+    Ok(response(ran.map_err(ApiError::internal)?))
 }
 
-fn authenticate(api: &Api, headers: &HeaderMap) -> Result<Scope, ApiError> {
+fn authenticate(api: &Api, headers: &HeaderMap) -> Result<Principal, ApiError> {
     let credentials =
         headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-    let scope = credentials
+    let bearer = credentials
         .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
-        .and_then(|(_, token)| api.gateway.scope_of(token.trim()));
-    scope.ok_or_else(|| {
+        .and_then(|(_, token)| api.gateway.bearer_of(token.trim()));
+    bearer.ok_or_else(|| {
         ApiError::new(
             StatusCode::UNAUTHORIZED,
             "unauthorized",
@@ -194,16 +218,16 @@ async fn read(body: &mut linger::Upload, limit: usize) -> Result<Bytes, ApiError
     }
 }
 
-fn response(answer: Answer<Vec<u8>>) -> Response<Full<Bytes>> {
+fn response(answer: Answer<Vec<u8>>) -> Response<Body> {
     let (status, etag, mut json) = match answer {
         Ok(reply) => (reply.status, reply.etag, reply.body),
         Err(error) => (error.status, None, serde_json::to_vec(&error).unwrap_or_default()),
     };
-    let mut response = Response::new(Full::default());
+    let mut response = Response::default();
     *response.status_mut() = status;
     if status != StatusCode::NO_CONTENT {
         json.push(b'\n');
-        *response.body_mut() = json.into();
+        *response.body_mut() = Bytes::from(json).into();
         response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
     }
     let headers = response.headers_mut();

@@ -5,12 +5,15 @@ use std::sync::Arc;
 use http::{Method, StatusCode};
 use http_body::Body as _;
 use hyper::ext::ReasonPhrase;
+use outbound_history::Turn;
 use outbound_message::{Code, Problem, Request, Response};
 use outbound_scrub::Scrubber;
 use parking_lot::Mutex;
 
 use super::Operation;
 use super::revocation::Departure;
+use crate::approvals::digest_of;
+use crate::history::Trace;
 use crate::upstream::{self, Stream};
 
 /// The origin's side of a WebSocket or a tunnel. It travels back in the response, so it ends if a
@@ -35,27 +38,77 @@ impl Switch {
 }
 
 impl Operation {
-    /// Sends the request, unless a lockdown overtakes it.
-    pub(super) async fn leave(
+    /// Admits the request and sends it, unless a lockdown overtakes it.
+    pub(super) async fn leave(self: Arc<Self>, request: Request) -> Result<Response, Problem> {
+        if self.trace.claimed_digest().is_some_and(|approved| Some(approved) != digest_of(&request))
+        {
+            return Err(
+                Code::NotGranted.because("a handler changed the request after it was approved")
+            );
+        }
+        if request.origin.destination != self.first.destination {
+            self.trace.edit(|entry| entry.sent_to = Some(request.origin.to_string()));
+        }
+        let departure = Departure::new(self.trace.clone(), self, &request, false);
+        departure.check()?;
+        departure.trace.admit(None).await?;
+        departure.carry_out(request).await
+    }
+
+    /// The same for a handler's side request, which is an operation of its own.
+    pub(super) async fn fetch(
         self: Arc<Self>,
         request: Request,
-        is_side: bool,
+        allowed: Result<(), Problem>,
+        turn: Turn,
     ) -> Result<Response, Problem> {
-        let is_tunnel = self.first.method == Method::CONNECT && !is_side;
-        let departure =
-            Departure { operation: self, destination: request.origin.destination.clone(), is_side };
-        let result = match is_tunnel {
-            true => Box::pin(departure.tunnel(request)).await,
-            false => departure.send(request).await,
+        if let Some(rehearsal) = &self.rehearsal {
+            return Err(rehearsal.miss("a side request"));
+        }
+        let (trace, hold) = Trace::begin(
+            &self.container,
+            self.container.next_request_id().to_string(),
+            &request,
+            true,
+        );
+        trace.edit(|entry| entry.handlers.push(turn));
+        let sending = async {
+            allowed?;
+            let mut departure = Departure::new(trace, self, &request, true);
+            departure.check()?;
+            // It may be the very read that its request is allowed only in the absence of.
+            departure.can_lapse =
+                !departure.trace.admit(Some(&departure.operation.trace.lapse)).await?;
+            departure.carry_out(request).await
         };
-        // An upload that is revoked fails as any broken body does, so the reason is looked up.
-        result.map_err(|problem| {
-            departure.check().err().unwrap_or(problem).about(&departure.destination)
-        })
+        hold.release(sending.await).await
+    }
+}
+
+impl upstream::Sender for Departure {
+    fn check(&self) -> Result<(), Problem> {
+        Departure::check(self)
+    }
+
+    fn leaving(&self) {
+        self.trace.set_sending();
     }
 }
 
 impl Departure {
+    async fn carry_out(&self, request: Request) -> Result<Response, Problem> {
+        let Operation { first, rehearsal, .. } = &*self.operation;
+        let result = match rehearsal {
+            Some(rehearsal) => Box::pin(rehearsal.stand_in(&self.trace)).await,
+            None if self.is_side => self.send(request).await,
+            None if first.action.is_some() => self.check().map(|()| super::actions::go_ahead()),
+            None if first.method == Method::CONNECT => Box::pin(self.tunnel(request)).await,
+            None => self.send(request).await,
+        };
+        // An upload that is revoked fails as any broken body does, so the reason is looked up.
+        result.map_err(|problem| self.check().err().unwrap_or(problem).about(&self.destination))
+    }
+
     async fn send(&self, mut request: Request) -> Result<Response, Problem> {
         let container = &self.operation.container;
         self.check()?;
@@ -67,12 +120,13 @@ impl Departure {
             interims.clean_with(move |headers| scrubber.clean_headers(headers));
         }
         let policy = container.current().policy.clone();
-        let allowed = || self.check();
-        let sending =
-            container.gateway.upstream.send(request, &container.connections, &policy, &allowed);
+
+        let result =
+            container.gateway.upstream.send(request, &container.connections, &policy, self).await;
+        result.iter().for_each(|response| self.trace.set_answered(response.status()));
         let mut response = match &sent.scrubber {
-            Some(scrubber) => scrub(scrubber, sending.await).await?,
-            None => sending.await?,
+            Some(scrubber) => scrub(scrubber, result).await?,
+            None => result?,
         };
         if response.status() == StatusCode::UNAUTHORIZED {
             sent.were_refused();
@@ -96,6 +150,7 @@ impl Departure {
         self.check()?;
         let policy = container.current().policy.clone();
         let origin = container.gateway.upstream.tunnel(&self.destination, &policy).await?;
+        self.trace.set_answered(StatusCode::OK);
         let mut response = Response::default();
         Switch { origin, departure: self.clone(), scrubber: None }.put_into(&mut response);
         Ok(response)

@@ -1,25 +1,31 @@
 //! Takes one request through the lists, the guards and one handler, under one snapshot of policy.
 
+pub mod actions;
+mod held;
 mod leave;
+mod rehearsal;
 mod revocation;
 mod slots;
 mod step;
+mod view;
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use http::Method;
 use http::uri::PathAndQuery;
-
+use outbound_history::Turn;
 use outbound_message::{Code, Problem, Request, Response};
 use outbound_policy::{Choice, Destination, Listing, Mode, Pattern};
 use outbound_wasm::Outcome;
 
 pub use self::leave::Switch;
+pub use self::rehearsal::Rehearsal;
 use self::slots::Slot;
 pub use self::slots::Slots;
 use self::step::Step;
 use crate::container::{Container, RequestId, Snapshot};
+use crate::history::{Hold, Trace};
 
 /// One request of the workload's, from its arrival until its handlers have ended.
 struct Operation {
@@ -30,13 +36,18 @@ struct Operation {
     /// handlers switched to.
     known_version: AtomicU64,
     first: AsSent,
+    trace: Arc<Trace>,
+    /// In a replay, what takes the place of the origin.
+    rehearsal: Option<Arc<Rehearsal>>,
 }
 
 /// What policy knew of a request before any handler changed it.
+#[derive(Clone)]
 struct AsSent {
     destination: Destination,
     method: Method,
     target: PathAndQuery,
+    action: Option<String>,
 }
 
 /// How far along its chain a request is.
@@ -52,20 +63,57 @@ pub async fn dispatch(
     id: RequestId,
     request: Request,
 ) -> Result<Response, Problem> {
-    let snapshot = container.snapshot();
-    revocation::check_open(&snapshot)?;
-    let first = AsSent {
-        destination: request.origin.destination.clone(),
-        method: request.method.clone(),
-        target: request.target.clone(),
-    };
-    let operation =
-        Operation { known_version: snapshot.policy_version.into(), container, snapshot, id, first };
-    operation.check_lists(&request.origin.destination)?;
-    Arc::new(operation).proceed(request, Stage::Guards(0), None).await
+    let (operation, hold) = Operation::begin(container, id, &request, None);
+    hold.release(operation.run(request).await).await
 }
 
 impl Operation {
+    fn begin(
+        container: Arc<Container>,
+        id: RequestId,
+        request: &Request,
+        rehearsal: Option<Arc<Rehearsal>>,
+    ) -> (Arc<Self>, Hold) {
+        let first = AsSent {
+            destination: request.origin.destination.clone(),
+            method: request.method.clone(),
+            target: request.target.clone(),
+            action: request.action.clone(),
+        };
+        let (snapshot, (trace, hold)) =
+            (container.snapshot(), Trace::begin(&container, id.to_string(), request, false));
+        trace.edit(|entry| entry.policy = snapshot.policy_version);
+        let known_version = snapshot.policy_version.into();
+        (Arc::new(Self { container, snapshot, id, known_version, first, trace, rehearsal }), hold)
+    }
+
+    /// For a request that a handler forwards. If it has answered long before, that is a new operation.
+    fn resume(self: &Arc<Self>, request: &Request) -> (Arc<Self>, Hold) {
+        if let Some(hold) = self.trace.hold() {
+            return (self.clone(), hold);
+        }
+        let id = self.container.next_request_id();
+        let (trace, hold) = self.trace.begin_again(id.to_string(), request);
+        let again = Self {
+            container: self.container.clone(),
+            snapshot: self.snapshot.clone(),
+            id,
+            known_version: self.known_version.load(Relaxed).into(),
+            first: self.first.clone(),
+            trace,
+            rehearsal: self.rehearsal.clone(),
+        };
+        (again.into(), hold)
+    }
+
+    async fn run(self: Arc<Self>, request: Request) -> Result<Response, Problem> {
+        revocation::check_open(&self.snapshot)?;
+        if request.action.is_none() {
+            self.check_lists(&request.origin.destination)?;
+        }
+        self.proceed(request, Stage::Guards(0), None).await
+    }
+
     /// `slot` is that of an earlier handler which is waiting for the response.
     async fn proceed(
         self: Arc<Self>,
@@ -89,6 +137,12 @@ impl Operation {
                 None => self.container.slots.take().await?,
             };
             let step = Step::new(&self, rule, next, &request, slot.insert(held).clone())?;
+            let turn = Turn {
+                handler: rule.binding.handler.clone(),
+                version: step.handler.module.version().to_owned(),
+                observed: None,
+            };
+            let turn = self.trace.edit(|entry| (entry.handlers.len(), entry.handlers.push(turn)).0);
             request = match self
                 .container
                 .instances
@@ -98,7 +152,12 @@ impl Operation {
                 Outcome::Respond(response) => return Ok(response),
                 Outcome::Forward(request) => request,
                 Outcome::Deny(denial, Some(request)) if rule.binding.mode == Mode::Observe => {
-                    self.container.history.observed(&request.origin.destination, &denial);
+                    self.container.refusals.observed(&request.origin.destination, &denial);
+                    self.trace.edit(|entry| {
+                        turn.map(|turn| {
+                            entry.handlers[turn].observed = Some(denial.code.to_string())
+                        })
+                    });
                     request
                 }
                 Outcome::Deny(denial, _) => return Err(denial),
@@ -107,7 +166,7 @@ impl Operation {
             stage = next;
         }
         drop(slot);
-        self.leave(request, false).await
+        self.leave(request).await
     }
 
     fn check_lists(&self, destination: &Destination) -> Result<(), Problem> {

@@ -10,12 +10,13 @@ use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use http_body::Frame;
-use outbound_message::{Body, BodyError, Code, Problem};
+use outbound_message::{Body, BodyError, Code, Problem, Request};
 use outbound_policy::{Binding, Choice, Destination, Facts, Listing};
 
 use super::Operation;
 use crate::container::{Condition, Snapshot};
 use crate::handlers::stock;
+use crate::history::Trace;
 
 /// A request on its way out, and what it takes to stop it.
 #[derive(Clone)]
@@ -24,31 +25,67 @@ pub struct Departure {
     pub(super) destination: Destination,
     /// A side request is bound by `deniedHosts`, but not by `allowedHosts`.
     pub(super) is_side: bool,
+    /// The operation's, or a side request's own.
+    pub(super) trace: Arc<Trace>,
+    pub(super) can_lapse: bool,
 }
 
 impl Departure {
-    pub(super) fn check(&self) -> Result<(), Problem> {
-        self.check_under(&self.operation.container.current())
+    pub(super) fn new(
+        trace: Arc<Trace>,
+        operation: Arc<Operation>,
+        request: &Request,
+        is_side: bool,
+    ) -> Self {
+        Self {
+            operation,
+            destination: request.origin.destination.clone(),
+            is_side,
+            trace,
+            can_lapse: true,
+        }
+    }
+
+    pub fn check(&self) -> Result<(), Problem> {
+        match self.can_lapse && self.operation.trace.lapse.initialized() {
+            true => Err(lapsed()),
+            false => self.check_under(&self.operation.container.current()),
+        }
     }
 
     /// Returns when the request is no longer allowed.
     pub async fn revoked(self) -> Problem {
-        self.operation.container.until(|snapshot| self.check_under(snapshot).err()).await
+        tokio::select! {
+            problem = self.operation.container.until(|snapshot| self.check_under(snapshot).err()) => problem,
+            _ = self.operation.trace.lapse.wait(), if self.can_lapse => lapsed(),
+        }
     }
 
     /// `body`, which fails from then on.
     pub(super) fn guard(&self, body: Body) -> Body {
-        Body::stream(Upload { body, revoked: Some(Box::pin(self.clone().revoked())) })
+        Body::stream(Upload {
+            body,
+            length: 0,
+            departure: self.clone(),
+            revoked: Some(Box::pin(self.clone().revoked())),
+        })
     }
 
     fn check_under(&self, current: &Snapshot) -> Result<(), Problem> {
         check_open(current)?;
         let Operation { snapshot, known_version, first, .. } = &*self.operation;
-        if current.policy_version == known_version.load(Relaxed) {
+        if current.policy_version == known_version.load(Relaxed)
+            || first.action.is_some() && !self.is_side
+        {
             return Ok(());
         }
         let (destination, policy) = (&first.destination, &current.policy);
-        let facts = Facts { destination, method: first.method.as_str(), path: first.target.path() };
+        let facts = Facts {
+            destination,
+            method: first.method.as_str(),
+            path: first.target.path(),
+            action: first.action.as_deref(),
+        };
         let ran_under = |binding: &Binding| matches!(snapshot.policy.choose(facts), Choice::Handler(old) if old.binding == *binding);
         let is_chosen = match policy.choose(facts) {
             Choice::Handler(rule) => stock::allows(&rule.binding, destination)
@@ -61,12 +98,19 @@ impl Departure {
             Listing::NotAllowed => self.is_side,
             Listing::Denied(_) => false,
         };
-        match is_chosen && is_listed && policy.listing(destination) == Listing::Passes {
+        match is_chosen
+            && is_listed
+            && (first.action.is_some() || policy.listing(destination) == Listing::Passes)
+        {
             true => Ok(()),
             false => Err(Code::Revoked
                 .because("the container's policy changed, and no longer allows this request")),
         }
     }
+}
+
+fn lapsed() -> Problem {
+    Code::Revoked.because("the container has since done something after which its policy no longer allows this request")
 }
 
 pub(super) fn check_open(snapshot: &Snapshot) -> Result<(), Problem> {
@@ -80,6 +124,8 @@ pub(super) fn check_open(snapshot: &Snapshot) -> Result<(), Problem> {
 
 struct Upload {
     body: Body,
+    length: u64,
+    departure: Departure,
     /// None once it has returned.
     revoked: Option<Pin<Box<dyn Future<Output = Problem> + Send>>>,
 }
@@ -96,7 +142,21 @@ impl http_body::Body for Upload {
             self.revoked = None;
             return Poll::Ready(Some(Err("the upload is no longer allowed".into())));
         }
-        Pin::new(&mut self.body).poll_frame(cx)
+        let frame = std::task::ready!(Pin::new(&mut self.body).poll_frame(cx));
+        // Asked after the read, as what was read may have been written after the revocation.
+        if self.departure.check().is_err() {
+            return Poll::Ready(Some(Err("the upload is no longer allowed".into())));
+        }
+        self.length += frame
+            .iter()
+            .flatten()
+            .filter_map(Frame::data_ref)
+            .map(|chunk| chunk.len() as u64)
+            .sum::<u64>();
+        if http_body::Body::is_end_stream(&self.body) {
+            self.departure.trace.edit(|entry| entry.bytes = Some(self.length));
+        }
+        Poll::Ready(frame)
     }
 
     outbound_message::pass_size_to!(body);

@@ -3,16 +3,19 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use outbound_history::{State, Turn};
 use outbound_message::{Code, Origin, Problem, Request};
-use outbound_policy::Rule;
-use outbound_wasm::{Caller, Level, Revealing, Sending, Switching};
+use outbound_policy::{Mode, Rule};
+use outbound_wasm::{Ask, Caller, Level, Part, Selection, Sending, Task, View};
 
-use super::{Operation, Slot, Stage, denied};
+use super::view::OpenView;
+use super::{Operation, Slot, Stage, denied, held};
+use crate::approvals::digest_of;
 use crate::handlers::Handler;
 use crate::log;
 
 pub(super) struct Step {
-    operation: Arc<Operation>,
+    pub(super) operation: Arc<Operation>,
     rule: Arc<Rule>,
     pub(super) handler: Arc<Handler>,
     /// Where a forwarded request goes on.
@@ -57,11 +60,23 @@ impl Step {
         }
     }
 
-    fn name(&self) -> &str {
+    pub(super) fn name(&self) -> &str {
         &self.rule.binding.handler
     }
 
-    fn not_granted(&self, grant: &str, what: impl std::fmt::Display) -> Problem {
+    pub(super) fn is_observing(&self) -> bool {
+        self.rule.binding.mode == Mode::Observe
+    }
+
+    async fn hold_body(&self, request: &mut Request) -> Result<(), Problem> {
+        held::hold(&mut request.body, &self.operation.container.held_bodies).await?;
+        self.operation.trace.edit(|entry| {
+            entry.bytes = request.body.held.as_ref().map(|held| held.length).or(entry.bytes)
+        });
+        Ok(())
+    }
+
+    pub(super) fn not_granted(&self, grant: &str, what: impl std::fmt::Display) -> Problem {
         let name = self.name();
         Code::NotGranted.because(format_args!(
             "the handler {name} lacks a grant: {what} is not in handlers.{name}.grants.{grant}"
@@ -94,9 +109,13 @@ impl Caller for Step {
     }
 
     fn forward(self: Arc<Self>, request: Request) -> Sending {
+        let (operation, hold) = self.operation.resume(&request);
         Box::pin(async move {
-            self.check_forward(&request)?;
-            self.operation.clone().proceed(request, self.next, Some(self.slot.clone())).await
+            let sending = async {
+                self.check_forward(&request)?;
+                operation.proceed(request, self.next, Some(self.slot.clone())).await
+            };
+            hold.release(sending.await).await
         })
     }
 
@@ -104,14 +123,70 @@ impl Caller for Step {
     fn fetch(self: Arc<Self>, request: Request) -> Sending {
         Box::pin(async move {
             let destination = &request.origin.destination;
-            if let Some(pattern) = self.operation.snapshot.policy.denied_by(destination) {
-                return Err(denied(destination, pattern));
-            }
-            if !self.handler.fetch.matches(destination) {
-                return Err(self.not_granted("fetch", destination).about(destination));
-            }
-            self.operation.clone().leave(request, true).await
+            let allowed = match self.operation.snapshot.policy.denied_by(destination) {
+                Some(pattern) => Err(denied(destination, pattern)),
+                None if self.handler.fetch.matches(destination) => Ok(()),
+                None => Err(self.not_granted("fetch", destination).about(destination)),
+            };
+            let turn = Turn {
+                handler: self.name().to_owned(),
+                version: self.handler.module.version().to_owned(),
+                observed: None,
+            };
+            self.operation.clone().fetch(request, allowed, turn).await
         })
+    }
+
+    fn select<'a>(&'a self, selection: &'a Selection) -> Task<'a, ()> {
+        Box::pin(self.operation.container.history.select(selection))
+    }
+
+    fn open_view(self: Arc<Self>) -> Task<'static, Box<dyn View>> {
+        Box::pin(async move { Ok(Box::new(OpenView::open(self).await) as _) })
+    }
+
+    fn settle(&self, outcome: State) {
+        // The outcome of an action is for whoever carries it out to say.
+        if self.operation.first.action.is_none() {
+            self.operation.trace.set_verdict(outcome);
+        }
+    }
+
+    fn measure<'a>(&'a self, request: &'a mut Request) -> Task<'a, u64> {
+        Box::pin(async move {
+            if let Some(rehearsal) = &self.operation.rehearsal {
+                return rehearsal.length();
+            } else if let Some(length) = http_body::Body::size_hint(&request.body).exact() {
+                return Ok(length);
+            }
+            self.hold_body(request)
+                .await
+                .map(|()| request.body.held.as_ref().map_or(0, |held| held.length))
+        })
+    }
+
+    fn require_approval<'a>(&'a self, request: &'a mut Request, ask: Ask) -> Task<'a, ()> {
+        Box::pin(async move {
+            let Operation { container, trace, rehearsal, .. } = &*self.operation;
+            if self.is_observing()
+                || rehearsal.as_ref().is_some_and(|rehearsal| !rehearsal.was_approved())
+            {
+                return Err(Code::ApprovalRequired
+                    .because(format_args!("this needs a person's approval, as {}", ask.reason)));
+            } else if rehearsal.is_some() {
+                return Ok(());
+            }
+            self.hold_body(request).await?;
+            let digest = digest_of(request).unwrap_or_default();
+            match trace.claimed_digest() {
+                Some(claimed) if claimed == digest => Ok(()),
+                _ => container.claim_approval(request, digest, ask, trace).await,
+            }
+        })
+    }
+
+    fn looked_at(&self, part: Part<'_>) {
+        self.operation.rehearsal.iter().for_each(|rehearsal| rehearsal.looked_at(part));
     }
 
     fn may_inject(&self, secret: &str) -> Result<(), Problem> {
@@ -121,7 +196,7 @@ impl Caller for Step {
         }
     }
 
-    fn reveal(self: Arc<Self>, secret: String) -> Revealing {
+    fn reveal(self: Arc<Self>, secret: String) -> Task<'static, Vec<u8>> {
         Box::pin(async move {
             if !self.handler.grants.reveal.contains(&secret) {
                 return Err(self.not_granted("reveal", format_args!("{secret:.100}")));
@@ -131,7 +206,7 @@ impl Caller for Step {
         })
     }
 
-    fn switch_to(self: Arc<Self>, handler: String) -> Switching {
+    fn switch_to(self: Arc<Self>, handler: String) -> Task<'static, ()> {
         let switching = async move {
             let target =
                 self.handler.grants.switch_to.iter().find(|target| target.handler == handler);

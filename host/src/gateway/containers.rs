@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::{Gateway, Precondition, Rejection};
 use crate::container::{Adjustments, Condition, Container, Identity, Settings, Snapshot, check_id};
 use crate::handlers::check_bindings;
+use crate::history::History;
 use crate::secrets::{Secret, SecretSpec, Secrets, Wallet};
 
 /// What a container is made with. For one that exists, what is left out stays as it is.
@@ -96,7 +97,9 @@ impl Gateway {
         }
         let identity =
             Identity::generate().map_err(|error| Rejection::Unwritable(format!("{error:#}")))?;
-        let container = Arc::new(Container::new(id.to_owned(), identity, self.clone(), snapshot));
+        let history = History::new(&self.journal, id, &identity.incarnation);
+        let container =
+            Arc::new(Container::new(id.to_owned(), identity, self.clone(), snapshot, history));
         if let Some(state) = &self.state {
             state.put_container(&container, &container.snapshot()).await?;
         }

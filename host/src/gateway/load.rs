@@ -1,5 +1,6 @@
 //! Makes a gateway from a configuration and from what was stored, and finds every mistake on the way.
 
+use std::fs::File;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -11,11 +12,14 @@ use outbound_policy::{Config, Invalid, Overrides, Place, Policy, Rule, suggestio
 use tokio::sync::Semaphore;
 
 use super::Gateway;
+use crate::approvals::{Approvals, Webhook};
 use crate::container::{Container, Snapshot};
 use crate::handlers::{Handler, Registry, Source, check_bindings, stock};
+use crate::history::{Clock, History, Journal, Keeping};
 use crate::listen;
 use crate::log::{self, Level};
 use crate::secrets::{Issuer, Secret, SecretSet};
+use crate::store::archive::SqliteArchive;
 use crate::store::{State, Stored};
 use crate::upstream::Upstream;
 
@@ -26,6 +30,10 @@ pub struct Options {
     pub state: Option<State>,
     /// Where this host listens, which no workload may reach.
     pub own_addresses: Vec<SocketAddr>,
+    /// Where a private host writes its audit log.
+    pub record: Option<File>,
+    /// Whether it only replays, on a clock that is set for it and without its secrets.
+    pub is_replay: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -53,11 +61,28 @@ impl Gateway {
         }
         let issuer = Issuer::new(&config.identity)?;
         let has_key = options.state.is_some() || issuer.key.initialized();
-        let configured_secrets = check_secrets(config, has_key)?;
+        let configured_secrets =
+            if options.is_replay { SecretSet::new() } else { check_secrets(config, has_key)? };
+        let webhook = Webhook::new(&config.approvals)?;
         // Last, so that nobody unlocks a password manager only to be told of a typo.
         read_sources(&configured_secrets, &mut stored.secrets, may_be_missing)?;
         let mut default_policy = config.policy.clone();
         handlers.settle(&mut default_policy);
+
+        let keeping = match &options.state {
+            Some(state) => Keeping::Lasting(state.archive.clone()),
+            None if options.record.is_some()
+                || handlers.all().iter().any(|(_, handler)| handler.module.uses_history()) =>
+            {
+                Keeping::Temporary(Arc::new(SqliteArchive::temporary()?), options.record)
+            }
+            None => Keeping::Nothing,
+        };
+        let journal = Journal::start(keeping, config, options.is_replay.then(Clock::stopped))?;
+        History::erase_all_but(
+            &journal,
+            &stored.containers.iter().map(|stored| &*stored.identity.incarnation).collect(),
+        )?;
 
         let places = |limit: usize| Arc::new(Semaphore::new(limit));
         let gateway = Arc::new(Self {
@@ -68,6 +93,8 @@ impl Gateway {
             secrets: ArcSwap::from_pointee(stored.secrets),
             configured_secrets,
             issuer,
+            journal,
+            approvals: Approvals::new(stored.approvals, webhook),
             state: options.state,
             instances: places(config.limits.host_instances.get() as usize),
             places: places(listen::affordable(config.limits.host_connections.get() as usize, 3)),
@@ -82,8 +109,17 @@ impl Gateway {
                 Snapshot::new(stored.settings.clone(), stored.version, &stored.settings, &gateway);
             let snapshot = snapshot
                 .with_context(|| format!("the stored policy of {} is not valid", stored.id))?;
-            let container =
-                Container::new(stored.id.clone(), stored.identity, gateway.clone(), snapshot);
+            let history =
+                History::restore(&gateway.journal, &stored.id, &stored.identity.incarnation);
+            let history =
+                history.with_context(|| format!("the history of {} cannot be read", stored.id))?;
+            let container = Container::new(
+                stored.id.clone(),
+                stored.identity,
+                gateway.clone(),
+                snapshot,
+                history,
+            );
             container.names.restore(stored.names);
             gateway.containers.insert(stored.id, container.into());
         }

@@ -25,9 +25,11 @@ pub use self::containers::{Registration, Run};
 pub use self::drain::{Drain, Work};
 pub use self::load::{LoadError, Options};
 pub use self::rejection::{Precondition, Rejection};
-pub use self::tokens::{Scope, Token};
+pub use self::tokens::{Principal, Scope, Token};
+use crate::approvals::Approvals;
 use crate::container::Container;
 use crate::handlers::Registry;
+use crate::history::Journal;
 use crate::secrets::{Issuer, SecretSet};
 use crate::store::State;
 use crate::upstream::Upstream;
@@ -43,6 +45,8 @@ pub struct Gateway {
     /// Those of the configuration. One that was set through the API hides its namesake here.
     configured_secrets: SecretSet,
     pub issuer: Issuer,
+    pub journal: Arc<Journal>,
+    pub approvals: Approvals,
     /// None for the private host of `run`, which keeps nothing.
     pub state: Option<State>,
     /// A place for each request inside handlers, and for each open connection.

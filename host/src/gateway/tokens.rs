@@ -34,15 +34,35 @@ pub struct Token {
     sha256: String,
 }
 
+/// Who makes a call.
+pub struct Principal {
+    pub scope: Scope,
+    /// As logs show it.
+    pub name: String,
+    /// Its digest.
+    pub token: Option<String>,
+}
+
+impl Principal {
+    pub fn without_token(scope: Scope, name: &str) -> Self {
+        Self { scope, name: name.to_owned(), token: None }
+    }
+}
+
 impl Gateway {
     pub fn tokens(&self) -> Arc<BTreeMap<String, Token>> {
         self.tokens.load_full()
     }
 
     /// Digests are compared, so the time taken says nothing of any token.
-    pub fn scope_of(&self, presented: &str) -> Option<Scope> {
-        let sha256 = crypto::sha256(presented);
-        self.tokens.load().values().find(|token| token.sha256 == sha256).map(|token| token.scope)
+    pub fn bearer_of(&self, presented: &str) -> Option<Principal> {
+        let (sha256, tokens) = (crypto::sha256(presented), self.tokens.load());
+        let (name, token) = tokens.iter().find(|(_, token)| token.sha256 == sha256)?;
+        Some(Principal { scope: token.scope, name: format!("token:{name}"), token: Some(sha256) })
+    }
+
+    pub fn has_token(&self, sha256: &str) -> bool {
+        self.tokens.load().values().any(|token| token.sha256 == sha256)
     }
 
     /// Returns the token's text, which is never known again.

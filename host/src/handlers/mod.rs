@@ -5,6 +5,7 @@ pub mod stock;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 
 use dashmap::DashMap;
@@ -28,6 +29,8 @@ pub struct Registry {
     /// Keeps changes of policy and changes of handlers apart, as each is checked against the other.
     /// Requests never take it.
     changing: RwLock<()>,
+    /// Counts the changes to `loaded`.
+    generation: AtomicU64,
 }
 
 /// One version of a handler's code, and what it may do.
@@ -62,6 +65,7 @@ impl Registry {
             limits,
             loaded: DashMap::new(),
             changing: RwLock::new(()),
+            generation: AtomicU64::new(0),
         }
     }
 
@@ -86,11 +90,17 @@ impl Registry {
     pub fn register(&self, name: &str, handler: Handler) -> Arc<Handler> {
         let handler = Arc::new(handler);
         self.loaded.insert(name.to_owned(), handler.clone());
+        self.generation.fetch_add(1, SeqCst);
         handler
     }
 
     pub fn remove(&self, name: &str) {
         self.loaded.remove(name);
+        self.generation.fetch_add(1, SeqCst);
+    }
+
+    pub fn generation(&self) -> u64 {
+        self.generation.load(SeqCst)
     }
 
     /// A handler that is ready to run.
@@ -178,6 +188,12 @@ impl Handler {
     pub fn etag(&self) -> String {
         let whole = serde_json::json!([self.module.version(), self.exclusive, self.grants]);
         format!("\"{:.16}\"", crypto::sha256(whole.to_string()))
+    }
+
+    /// A stock handler has the series of its own `name`.
+    pub fn may_tag(&self, series: &str, name: &str) -> bool {
+        self.grants.series.iter().any(|granted| granted == series)
+            || matches!(self.source, Source::Stock) && series == name
     }
 
     pub fn may_inject(&self, secret: &str, binding: &Binding) -> bool {

@@ -13,39 +13,32 @@ pub const ALLOW_HOSTS: &str = "allowHosts";
 pub const ALLOWED_HOSTNAMES: &str = "allowedHostnames";
 const INJECT_SECRET: &str = "injectSecret";
 
+macro_rules! stock {
+    ($name:expr, $file:literal, $exclusive:literal) => {
+        Stock {
+            name: $name,
+            wasm: include_bytes!(concat!("../../stock/", $file, ".wasm")),
+            exclusive: $exclusive,
+        }
+    };
+}
+
 pub const STOCK: &[Stock] = &[
-    Stock {
-        name: ALLOW_HOSTS,
-        wasm: include_bytes!("../../stock/allow_hosts.wasm"),
-        exclusive: false,
-    },
-    Stock {
-        name: INJECT_SECRET,
-        wasm: include_bytes!("../../stock/inject_secret.wasm"),
-        exclusive: false,
-    },
-    Stock { name: "noHttp", wasm: include_bytes!("../../stock/no_http.wasm"), exclusive: true },
-    Stock {
-        name: "readOnly",
-        wasm: include_bytes!("../../stock/read_only.wasm"),
-        exclusive: false,
-    },
-    Stock { name: "respond", wasm: include_bytes!("../../stock/respond.wasm"), exclusive: false },
+    stock!(ALLOW_HOSTS, "allow_hosts", false),
+    stock!(INJECT_SECRET, "inject_secret", false),
+    stock!("noHttp", "no_http", true),
+    stock!("rateLimit", "rate_limit", false),
+    stock!("readOnly", "read_only", false),
+    stock!("requireApproval", "require_approval", false),
+    stock!("requireCheck", "require_check", false),
+    stock!("respond", "respond", false),
+    stock!("taint", "taint", false),
 ];
 
 /// Names that no handler of a user's may take: the stock handlers, and those set aside so that
 /// adding them breaks nobody's configuration.
 pub fn is_reserved(name: &str) -> bool {
-    const SET_ASIDE: [&str; 8] = [
-        "gitScope",
-        "kv",
-        "mcpTools",
-        "objects",
-        "rateLimit",
-        "requireApproval",
-        "requireCheck",
-        "taint",
-    ];
+    const SET_ASIDE: [&str; 4] = ["gitScope", "kv", "mcpTools", "objects"];
     STOCK.iter().any(|stock| stock.name == name) || SET_ASIDE.contains(&name)
 }
 

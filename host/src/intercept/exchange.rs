@@ -8,7 +8,7 @@ use hyper_util::rt::TokioIo;
 use outbound_message::{Body, Code, Interims, Problem, Request, Response, framing};
 
 use super::inbound::Inbound;
-use super::{relay, reply};
+use super::{own, relay, reply};
 use crate::container::RequestId;
 use crate::dispatch::{Switch, dispatch};
 use crate::log::{self, Level};
@@ -43,6 +43,9 @@ async fn answer(
     }
     let request =
         inbound.admit(request, interims).inspect_err(|problem| inbound.refuse(problem))?;
+    if request.origin.destination.host.name() == Some(own::OWN_HOST) {
+        return Box::pin(own::answer(&inbound.container, request)).await;
+    }
     let upgrade = upgrade.filter(|_| request.websocket);
     decide(inbound, id, request, |response| complete_upgrade(inbound, response, upgrade)).await
 }
@@ -72,7 +75,7 @@ pub(super) async fn decide<T>(
     }
     result
         .map(|(_, accepted)| accepted)
-        .inspect_err(|problem| container.history.refused(&destination, problem))
+        .inspect_err(|problem| container.refusals.refused(&destination, problem))
 }
 
 /// Makes the length agree with the body, and drops a body that the response may not have. A

@@ -54,7 +54,9 @@ impl Inbound {
 
     pub(super) fn is_tunnel(&self) -> bool {
         let policy = &self.container.current().policy;
-        !policy.tunnels().is_empty() && policy.tunnels().matches(&self.destination())
+        !policy.tunnels().is_empty()
+            && self.host.name() != Some(super::own::OWN_HOST)
+            && policy.tunnels().matches(&self.destination())
     }
 
     /// Records a connection on which no request could be answered.
@@ -64,7 +66,7 @@ impl Inbound {
             Level::Debug,
             format_args!("{}: {problem}", self.destination()),
         );
-        self.container.history.refused(&self.destination(), problem);
+        self.container.refusals.refused(&self.destination(), problem);
     }
 
     pub(super) fn admit(
@@ -122,6 +124,7 @@ impl Inbound {
             extensions: head.extensions,
             body,
             websocket,
+            action: None,
             interims,
             injections: Vec::new(),
         })

@@ -5,6 +5,7 @@ mod http1;
 mod http2;
 mod inbound;
 pub mod linger;
+pub mod own;
 mod proxy;
 mod relay;
 mod reply;

@@ -1,7 +1,7 @@
 //! Passes the bytes of a WebSocket or a tunnel both ways.
 
 use outbound_message::Problem;
-use tokio::io::{self, AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::io::{self, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use crate::dispatch::Switch;
 
@@ -16,7 +16,14 @@ pub(super) async fn relay(
     let (mut from_origin, mut to_origin) = io::split(origin);
     // A peer that breaks off is no problem of the host's.
     let outward = async {
-        io::copy(&mut from_client.await.map_err(Some)?, &mut to_origin).await.map_err(|_| None)?;
+        let (mut from_client, mut chunk) =
+            (from_client.await.map_err(Some)?, Vec::with_capacity(16 * 1024));
+        while from_client.read_buf(&mut chunk).await.map_err(|_| None)? > 0 {
+            // Asked after the read, as what was read may have been written after the revocation.
+            departure.check().map_err(Some)?;
+            to_origin.write_all(&chunk).await.and(to_origin.flush().await).map_err(|_| None)?;
+            chunk.clear();
+        }
         to_origin.shutdown().await.map_err(|_| None)
     };
     let inward = async {
@@ -29,7 +36,7 @@ pub(super) async fn relay(
     };
     tokio::select! {
         biased;
-        problem = departure.revoked() => Err(problem),
+        problem = departure.clone().revoked() => Err(problem),
         ended = async { tokio::try_join!(inward, outward) } => ended.err().flatten().map_or(Ok(()), Err),
     }
 }

@@ -4,12 +4,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
-use http::header::{ACCEPT, AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, USER_AGENT};
-use http::{HeaderValue, Method};
+use http::Method;
+use http::header::AUTHORIZATION;
 use outbound_message::{Code, Decoder, Problem, Request};
 use outbound_policy::config::{ClientAuth, OAuth, OAuthGrant};
-use outbound_policy::{Catalog, Invalid, Overrides, Place, Policy, PolicySpec};
+use outbound_policy::{Invalid, Place};
 use serde_json::Value;
 
 use super::places::{basic, escape, set_header};
@@ -17,7 +16,6 @@ use super::value::MAX_VALUE;
 use super::{Secret, Term};
 use crate::container::Container;
 use crate::log::{self, Level};
-use crate::upstream::Pool;
 
 /// For the whole exchange with the authorization server, on which requests are waiting.
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -100,11 +98,7 @@ async fn exchange(
 ) -> Result<(String, Term), String> {
     let request =
         token_request(name, secret, container).await.map_err(|problem| problem.message.clone())?;
-    // The operator chose the server, so the container's lists do not count. The address guard does.
-    let policy = Policy::new(&PolicySpec::default(), &Overrides::default(), &Catalog::new())
-        .map_err(|invalid| invalid.message)?;
-    let response =
-        container.gateway.upstream.send(request, &Pool::new(1), &policy, &|| Ok(())).await;
+    let response = container.gateway.upstream.send_own(request).await;
     let (head, mut body) = response.map_err(|problem| problem.message.clone())?.into_parts();
     let decoder =
         Decoder::new(head.headers.get_all(http::header::CONTENT_ENCODING)).unwrap_or_default();
@@ -161,11 +155,10 @@ async fn token_request(
         ],
         OAuthGrant::ClientCredentials => vec![("grant_type", "client_credentials")],
     };
-    let mut request = Request::new(Method::POST, &oauth.token_url)?;
+    let mut credentials = None;
     match (&oauth.client_id, &client_secret) {
         (Some(id), Some(value)) if oauth.client_auth == ClientAuth::Basic => {
-            let credentials = format!("{}:{}", escape(id), escape(&value.text));
-            set_header(&mut request, AUTHORIZATION, name, basic(credentials.as_bytes()))?;
+            credentials = Some(format!("{}:{}", escape(id), escape(&value.text)));
         }
         (id, value) => {
             fields.extend(id.as_deref().map(|id| ("client_id", id)));
@@ -178,12 +171,10 @@ async fn token_request(
         .extend_pairs(fields)
         .extend_pairs(&oauth.params)
         .finish();
-    request.headers.extend([
-        (ACCEPT, HeaderValue::from_static("application/json")),
-        (CONTENT_LENGTH, form.len().into()),
-        (CONTENT_TYPE, HeaderValue::from_static("application/x-www-form-urlencoded")),
-        (USER_AGENT, HeaderValue::from_static(concat!("outbound/", env!("CARGO_PKG_VERSION")))),
-    ]);
-    request.body = Bytes::from(form).into();
+    let mut request =
+        Request::post(&oauth.token_url, "application/x-www-form-urlencoded", form.into())?;
+    if let Some(credentials) = credentials {
+        set_header(&mut request, AUTHORIZATION, name, basic(credentials.as_bytes()))?;
+    }
     Ok(request)
 }

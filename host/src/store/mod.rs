@@ -3,6 +3,7 @@
 //! [`Store`] is the seam that a database fills: a few tables of keys and bytes, changed in atomic and
 //! durable batches. [`State`] says what the bytes are, and seals those that are secret.
 
+pub mod archive;
 mod open;
 mod records;
 mod sqlite;
@@ -37,6 +38,7 @@ pub enum Table {
     /// The `.wasm` of each handler.
     Code,
     Tokens,
+    Approvals,
 }
 
 /// Sets a key, or with no value removes it.
@@ -48,6 +50,7 @@ pub struct Write {
 
 pub struct State {
     store: Arc<dyn Store>,
+    pub archive: Arc<dyn archive::Archive>,
     vault: Vault,
     /// Keeps other hosts away.
     _lock: std::fs::File,

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow, bail};
 use outbound_policy::config::decode_text;
 
+use super::archive::{ARCHIVE_FILE, SqliteArchive};
 use super::sqlite::Sqlite;
 use super::{State, Store, Table, Vault, Write};
 
@@ -58,7 +59,9 @@ pub fn open(directory: &Path, key_file: &Path) -> Result<State> {
         }])?;
     }
     store.flush()?;
-    Ok(State { store: Arc::new(store), vault, _lock: lock })
+    let archive =
+        Arc::new(SqliteArchive::open(&directory.join(ARCHIVE_FILE)).context(ARCHIVE_FILE)?);
+    Ok(State { store: Arc::new(store), archive, vault, _lock: lock })
 }
 
 /// The key, and where it came from.

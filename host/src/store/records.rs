@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use time::OffsetDateTime;
 
 use super::{State, Table, Write};
+use crate::approvals::Record;
 use crate::ca::{Authority, AuthorityKeys};
 use crate::container::{Container, Identity, Settings, Snapshot};
 use crate::dns::SavedNames;
@@ -27,6 +28,7 @@ pub struct Stored {
     pub secrets: SecretSet,
     pub handlers: Vec<StoredHandler>,
     pub tokens: BTreeMap<String, Token>,
+    pub approvals: Vec<Record>,
 }
 
 pub struct StoredContainer {
@@ -96,6 +98,9 @@ impl State {
         let container = |(id, record): (String, _)| {
             self.restore(names.remove(&id).unwrap_or_default(), id, record)
         };
+        let approval = |(id, sealed): (String, Vec<u8>)| {
+            Ok(serde_json::from_slice(&self.vault.unseal(&format!("approval/{id}"), &sealed)?)?)
+        };
         Ok(Stored {
             containers: self
                 .read(Table::Containers)?
@@ -105,6 +110,12 @@ impl State {
             secrets: self.unseal_secrets(SHARED, self.read(Table::Secrets)?)?,
             handlers: self.read(Table::Handlers)?.into_iter().map(handler).collect(),
             tokens: self.read(Table::Tokens)?,
+            approvals: self
+                .store
+                .read(Table::Approvals)?
+                .into_iter()
+                .map(approval)
+                .collect::<Result<_>>()?,
         })
     }
 
@@ -162,6 +173,15 @@ impl State {
     pub async fn put_identity_key(&self, pkcs8: &[u8]) -> Result<(), Rejection> {
         let sealed = self.vault.seal(IDENTITY_KEY, pkcs8);
         self.commit(vec![write(Table::Meta, IDENTITY_KEY, Some(sealed.into()))]).await
+    }
+
+    /// It is sealed whole, as it shows a request's query and body.
+    pub async fn put_approval(&self, record: &Record, dropped: &[String]) -> Result<(), Rejection> {
+        let id = &record.shown.id;
+        let sealed = self.vault.seal(&format!("approval/{id}"), &json(record)?);
+        let dropped = dropped.iter().map(|id| write(Table::Approvals, id, None));
+        self.commit(dropped.chain([write(Table::Approvals, id, Some(sealed.into()))]).collect())
+            .await
     }
 
     pub async fn set_token(&self, name: &str, token: Option<&Token>) -> Result<(), Rejection> {

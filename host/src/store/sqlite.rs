@@ -11,7 +11,8 @@ use super::{Store, Table, Write};
 
 /// Each takes the format from its position to the next. A released one never changes. The format's
 /// version is SQLite's `user_version`.
-const MIGRATIONS: &[&str] = &["
+const MIGRATIONS: &[&str] = &[
+    "
     CREATE TABLE meta (key TEXT PRIMARY KEY, value BLOB NOT NULL);
     CREATE TABLE containers (key TEXT PRIMARY KEY, value BLOB NOT NULL);
     CREATE TABLE names (key TEXT PRIMARY KEY, value BLOB NOT NULL);
@@ -19,7 +20,11 @@ const MIGRATIONS: &[&str] = &["
     CREATE TABLE handlers (key TEXT PRIMARY KEY, value BLOB NOT NULL);
     CREATE TABLE code (key TEXT PRIMARY KEY, value BLOB NOT NULL);
     CREATE TABLE tokens (key TEXT PRIMARY KEY, value BLOB NOT NULL);
-"];
+",
+    "
+    CREATE TABLE approvals (key TEXT PRIMARY KEY, value BLOB NOT NULL);
+",
+];
 
 pub(super) struct Sqlite(Mutex<Connection>);
 
@@ -54,27 +59,32 @@ impl Sqlite {
     }
 
     fn open_with(path: &Path, migrations: &[&str]) -> Result<Self> {
-        let mut connection = Connection::open(path)?;
-        let version = version(&connection, migrations)?;
-        // With `secure_delete` a secret's old ciphertext does not linger in free pages.
-        connection.execute_batch(
-            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON",
-        )?;
-        if version < migrations.len() {
-            let transaction = connection.transaction()?;
-            migrations[version..]
-                .iter()
-                .try_for_each(|migration| transaction.execute_batch(migration))?;
-            transaction.pragma_update(None, "user_version", migrations.len() as i64)?;
-            transaction.commit()?;
-        }
-        Ok(Self(connection.into()))
+        Ok(Self(connect(path, migrations)?.into()))
     }
 
     /// Moves the log into the main file.
     pub(super) fn flush(&self) -> Result<()> {
         Ok(self.0.lock().execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")?)
     }
+}
+
+/// Opens a file for durable writes, and brings it to the last of `migrations`.
+pub(super) fn connect(path: &Path, migrations: &[&str]) -> Result<Connection> {
+    let mut connection = Connection::open(path)?;
+    let version = version(&connection, migrations)?;
+    // With `secure_delete` a secret's old ciphertext does not linger in free pages.
+    connection.execute_batch(
+        "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON",
+    )?;
+    if version < migrations.len() {
+        let transaction = connection.transaction()?;
+        migrations[version..]
+            .iter()
+            .try_for_each(|migration| transaction.execute_batch(migration))?;
+        transaction.pragma_update(None, "user_version", migrations.len() as i64)?;
+        transaction.commit()?;
+    }
+    Ok(connection)
 }
 
 fn version(connection: &Connection, migrations: &[&str]) -> Result<usize> {
@@ -98,6 +108,7 @@ fn name(table: Table) -> &'static str {
         Table::Handlers => "handlers",
         Table::Code => "code",
         Table::Tokens => "tokens",
+        Table::Approvals => "approvals",
     }
 }
 

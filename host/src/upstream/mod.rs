@@ -44,8 +44,19 @@ impl<S: AsyncRead + AsyncWrite + Send + Unpin> Duplex for S {}
 /// A connection to an origin, by whatever way.
 pub type Stream = Box<dyn Duplex>;
 
-/// Says whether a request may still leave.
-pub type Permission<'a> = &'a (dyn Fn() -> Result<(), Problem> + Sync);
+/// Whoever sends a request.
+pub trait Sender: Sync {
+    /// Whether it may still leave. It is asked before anything is resolved, and again just before the
+    /// first byte leaves.
+    fn check(&self) -> Result<(), Problem> {
+        Ok(())
+    }
+
+    /// Some of it may leave from now on.
+    fn leaving(&self) {}
+}
+
+impl Sender for () {}
 
 pub struct Upstream {
     dialer: Dialer<SystemNetwork>,
@@ -77,20 +88,32 @@ impl Upstream {
         })
     }
 
-    /// Sends a request on a connection of `pool`, or on a new one. `still_allowed` is asked before
-    /// anything is resolved, and again just before the first byte leaves.
+    /// Sends a request of the host's own. The operator chose where to, so no container's lists count. The
+    /// address guard does.
+    pub async fn send_own(&self, request: Request) -> Result<Response, Problem> {
+        let policy = Policy::new(&Default::default(), &Default::default(), &Default::default());
+        self.send(
+            request,
+            &Pool::new(1),
+            &policy.map_err(|invalid| Code::Upstream.because(invalid))?,
+            &(),
+        )
+        .await
+    }
+
+    /// Sends a request on a connection of `pool`, or on a new one.
     pub async fn send(
         &self,
         mut request: Request,
         pool: &Pool,
         policy: &Policy,
-        still_allowed: Permission<'_>,
+        sender: &dyn Sender,
     ) -> Result<Response, Problem> {
         let key =
             Key { protocols: Protocols::for_request(&request), origin: request.origin.clone() };
         let mut patience = Patience::watching(&mut request.body);
         for _ in 0..ATTEMPTS {
-            still_allowed()?;
+            sender.check()?;
             let connection = match pool.find(&key, policy) {
                 Found::Ready(connection) => connection,
                 pending => {
@@ -98,10 +121,11 @@ impl Upstream {
                     let obtaining = self.obtain(pending, &key, pool, policy);
                     let connection =
                         Box::pin(self.in_time(&key.origin.destination, obtaining)).await?;
-                    still_allowed()?;
+                    sender.check()?;
                     connection
                 }
             };
+            sender.leaving();
             let exchange = async {
                 match connection {
                     Connection::Http1(connection) => connection.exchange(request).await,

@@ -92,6 +92,7 @@ impl Envelope {
             extensions: head.extensions,
             body,
             websocket: self.websocket,
+            action: None,
             interims: self.interims,
             injections: Vec::new(),
         }

@@ -13,12 +13,21 @@ wasmtime::component::bindgen!({
         "outbound:handler/http.[static]pending-response.wait": async | trappable,
         "outbound:handler/http.forward": async | trappable,
         "outbound:handler/http.fetch": async | trappable,
+        "outbound:handler/http.[method]request.measure": async | trappable,
+        "outbound:handler/history.[static]view.open": async | trappable,
+        "outbound:handler/history.select": async | trappable,
+        "outbound:handler/approvals.require": async | trappable,
         "outbound:handler/secrets.reveal": async | trappable,
         "outbound:handler/policy.set-outbound-handler": async | trappable,
         default: trappable,
     },
     exports: { default: async },
-    with: { "outbound:handler/patterns.pattern-set": crate::imports::Patterns },
+    with: {
+        "outbound:handler/patterns.pattern-set": crate::imports::Patterns,
+        "outbound:handler/patterns.filter": crate::imports::Filters,
+    },
 });
 
-pub(crate) use outbound::handler::{http, invocation, patterns, policy, secrets};
+pub(crate) use outbound::handler::{
+    approvals, history, http, invocation, patterns, policy, secrets,
+};

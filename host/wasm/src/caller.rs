@@ -2,18 +2,17 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
+use std::time::Duration;
 
+use outbound_history::{Found, Query, Selector, State};
 use outbound_message::{Problem, Request, Response};
 use outbound_policy::Rule;
 
+/// Something that the host does for a handler, which waits for it.
+pub type Task<'a, T> = Pin<Box<dyn Future<Output = Result<T, Problem>> + Send + 'a>>;
+
 /// A request on its way.
-pub type Sending = Pin<Box<dyn Future<Output = Result<Response, Problem>> + Send>>;
-
-/// A switch of policy, which ends when it is stored and in force.
-pub type Switching = Pin<Box<dyn Future<Output = Result<(), Problem>> + Send>>;
-
-/// A secret's value, which may have to be renewed first.
-pub type Revealing = Pin<Box<dyn Future<Output = Result<Vec<u8>, Problem>> + Send>>;
+pub type Sending = Task<'static, Response>;
 
 /// The host's side of one call. It enforces the handler's grants, and is dropped when the handler
 /// and all that it started have ended.
@@ -27,8 +26,50 @@ pub trait Caller: Send + Sync {
     fn forward(self: Arc<Self>, request: Request) -> Sending;
     fn fetch(self: Arc<Self>, request: Request) -> Sending;
     fn may_inject(&self, secret: &str) -> Result<(), Problem>;
-    fn reveal(self: Arc<Self>, secret: String) -> Revealing;
-    fn switch_to(self: Arc<Self>, handler: String) -> Switching;
+    fn reveal(self: Arc<Self>, secret: String) -> Task<'static, Vec<u8>>;
+    /// Ends when the switch is stored and in force.
+    fn switch_to(self: Arc<Self>, handler: String) -> Task<'static, ()>;
+    /// Ends when the series is there.
+    fn select<'a>(&'a self, selection: &'a Selection) -> Task<'a, ()>;
+    fn open_view(self: Arc<Self>) -> Task<'static, Box<dyn View>>;
+    fn settle(&self, outcome: State);
+    /// Takes in all of the body, unless its length is known.
+    fn measure<'a>(&'a self, request: &'a mut Request) -> Task<'a, u64>;
+    fn require_approval<'a>(&'a self, request: &'a mut Request, ask: Ask) -> Task<'a, ()>;
+    /// Says that the handler has looked at this part of a request.
+    fn looked_at(&self, part: Part<'_>);
+}
+
+/// The container's history, which nothing else can change until this is dropped.
+pub trait View: Send {
+    fn now_ms(&self) -> u64;
+    fn count(&self, query: &Query) -> Result<u64, Problem>;
+    fn sum(&self, query: &Query) -> Result<u64, Problem>;
+    fn last(&self, query: &Query) -> Result<Option<Found>, Problem>;
+    fn tag(&mut self, series: &str, key: &str, amount: u64) -> Result<(), Problem>;
+    fn end_when(&mut self, query: &Query) -> Result<(), Problem>;
+}
+
+/// A selector, and the name that its series has wherever it is made.
+pub struct Selection {
+    pub name: Arc<str>,
+    pub selector: Selector,
+}
+
+pub struct Ask {
+    pub reason: String,
+    pub wait: Duration,
+    pub valid: Duration,
+}
+
+/// What no log records, so that a replay cannot show it.
+#[derive(Clone, Copy)]
+pub enum Part<'a> {
+    /// The values of one key, or all of it.
+    Query(Option<&'a str>),
+    /// One of them, or all.
+    Header(Option<&'a str>),
+    Body,
 }
 
 /// What a handler decided.

@@ -4,11 +4,12 @@
 //! never. So objects belong to one call, and a handle carries the number of that call: one that is
 //! left over can be dropped, but can never reach another request's objects.
 
+use outbound_history::{Found, Query};
 use outbound_message::{Problem, Request, Response};
 use wasmtime::component::Resource;
 use wasmtime::{Result, bail, format_err};
 
-use crate::bindings::{http, invocation};
+use crate::bindings::{history, http, invocation};
 use crate::imports::{InFlight, Reader, Writer};
 use crate::memory::OutOfMemory;
 
@@ -64,6 +65,9 @@ kinds! {
     InFlight(InFlight) = http::PendingResponse,
     Denial(Problem) = http::Denial,
     Context(()) = invocation::Context,
+    Query(Query) = history::Query,
+    Entry(Found) = history::Entry,
+    View(u32) = history::View,
 }
 
 impl Handles {

@@ -10,9 +10,12 @@ use wasmtime::{Result, Store, UpdateDeadline, bail};
 use crate::bindings::{Handler, http};
 use crate::caller::{Caller, Level, Outcome};
 use crate::memory::OutOfMemory;
-use crate::meter::Signals;
+use crate::meter::{Signals, sat_on_view};
 use crate::runtime::Module;
 use crate::state::{State, clipped};
+
+/// The ticks that a handler may see with a view open. It sees one however long it was not running.
+const VIEW_TICKS: u32 = 10;
 
 pub(crate) struct Instance {
     store: Store<State>,
@@ -96,7 +99,9 @@ pub(crate) fn describe_trap(trap: &wasmtime::Error, limits: Limits) -> Problem {
             "used up its {} MiB of memory (limits.handlerMemoryMb)",
             limits.handler_memory_mb
         )),
-        false => Code::HandlerTrap.because("crashed"),
+        false => {
+            trap.downcast_ref().cloned().unwrap_or_else(|| Code::HandlerTrap.because("crashed"))
+        }
     }
 }
 
@@ -111,8 +116,11 @@ async fn start(
     // Bounds what one import's arguments make the host copy.
     store.set_hostcall_fuel(memory_limit);
     // Tokio's own yield lets the thread look at its sockets before the handler goes on.
-    store.epoch_deadline_callback(|_| {
-        Ok(UpdateDeadline::YieldCustom(1, Box::pin(tokio::task::yield_now())))
+    store.epoch_deadline_callback(|store| match store.data().signals.tick_view() {
+        None => Ok(UpdateDeadline::YieldCustom(1, Box::pin(tokio::task::yield_now()))),
+        // The container waits for a view, so its holder does not wait for other tasks.
+        Some(..=VIEW_TICKS) => Ok(UpdateDeadline::Continue(1)),
+        Some(_) => Err(wasmtime::Error::new(sat_on_view())),
     });
     store.set_epoch_deadline(1);
     let instance = module.0.pre.instance_pre().instantiate_async(&mut store).await?;

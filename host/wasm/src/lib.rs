@@ -17,6 +17,6 @@ mod state;
 mod ticker;
 mod wasi;
 
-pub use caller::{Caller, Level, Outcome, Revealing, Sending, Switching};
+pub use caller::{Ask, Caller, Level, Outcome, Part, Selection, Sending, Task, View};
 pub use pool::Pool;
 pub use runtime::{LoadError, Module, Runtime};

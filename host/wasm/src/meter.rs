@@ -23,6 +23,8 @@ struct Flags {
     progressed: bool,
     /// Waits that are up to a peer.
     network_waits: usize,
+    /// The ticks that a view has been open for, if one is.
+    viewing: Option<u32>,
     /// What `respond` was given.
     response: Option<Response>,
 }
@@ -42,6 +44,17 @@ impl Signals {
     pub(crate) fn network_wait(&self) -> NetworkWait {
         self.0.lock().network_waits += 1;
         NetworkWait(self.clone())
+    }
+
+    pub(crate) fn set_viewing(&self, is_viewing: bool) {
+        self.0.lock().viewing = is_viewing.then_some(0);
+    }
+
+    /// Counts a tick against the open view, and returns how many it has had.
+    pub(crate) fn tick_view(&self) -> Option<u32> {
+        let viewing = &mut self.0.lock().viewing;
+        *viewing = viewing.map(|ticks| ticks + 1);
+        *viewing
     }
 
     pub(crate) fn respond(&self, response: Response) {
@@ -102,6 +115,9 @@ impl Meter {
 
         let (progressed, on_network) = {
             let mut flags = self.signals.0.lock();
+            if flags.viewing.is_some() {
+                return Poll::Ready(Err(sat_on_view()));
+            }
             (std::mem::take(&mut flags.progressed), flags.network_waits > 0)
         };
         let cpu_limit = self.limits.handler_cpu_ms;
@@ -128,6 +144,10 @@ impl Meter {
                 Err(Code::HandlerTimeout.because(message))
             })
     }
+}
+
+pub(crate) fn sat_on_view() -> Problem {
+    Code::HandlerTrap.because("kept a view of the history open for too long")
 }
 
 fn thread_time() -> Duration {

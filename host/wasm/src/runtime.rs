@@ -28,10 +28,16 @@ impl Module {
     pub fn version(&self) -> &str {
         &self.0.version
     }
+
+    /// Whether it imports what depends on its container's history.
+    pub fn uses_history(&self) -> bool {
+        self.0.uses_history
+    }
 }
 
 pub(crate) struct Linked {
     version: String,
+    uses_history: bool,
     pub(crate) pre: HandlerPre<State>,
     pub(crate) ticker: Arc<Ticker>,
 }
@@ -96,7 +102,16 @@ impl Runtime {
             // Without the entry the next start is slower, and no more.
             let _ = cache.put(&version, &component);
         }
-        Ok(Module(Arc::new(Linked { version, pre, ticker: self.ticker.clone() })))
+        let is_temporal = |name: &str| {
+            ["history", "approvals"]
+                .iter()
+                .any(|interface| name.starts_with(&format!("outbound:handler/{interface}@")))
+        };
+        let uses_history = component
+            .component_type()
+            .imports(self.linker.engine())
+            .any(|(name, _)| is_temporal(name));
+        Ok(Module(Arc::new(Linked { version, uses_history, pre, ticker: self.ticker.clone() })))
     }
 
     fn compile(&self, wasm: &[u8]) -> Result<Component, LoadError> {

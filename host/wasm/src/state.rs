@@ -1,5 +1,6 @@
 //! What the imports of one instance work on.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use outbound_message::{Code, Problem, Request};
@@ -7,7 +8,7 @@ use wasmtime::component::{Resource, ResourceTable};
 use wasmtime::{Result, format_err};
 
 use crate::bindings::http;
-use crate::caller::{Caller, Level};
+use crate::caller::{Caller, Level, Part, Selection, View};
 use crate::handles::Handles;
 use crate::memory::Budget;
 use crate::meter::Signals;
@@ -22,6 +23,8 @@ pub(crate) struct State {
     pub(crate) handles: Handles,
     /// Objects that outlast a call.
     pub(crate) lasting: ResourceTable,
+    /// By the IDs of the filter and of the rule, where there are such.
+    pub(crate) selections: HashMap<(u64, u64), Arc<Selection>>,
     pub(crate) budget: Budget,
     pub(crate) signals: Signals,
     pub(crate) wasi: Wasi,
@@ -41,6 +44,9 @@ pub(crate) struct Call {
     pub(crate) original: Option<u32>,
     /// The request, if the handler dropped it.
     pub(crate) abandoned: Option<Request>,
+    /// The view that is open, and how many have been.
+    pub(crate) view: Option<Box<dyn View>>,
+    pub(crate) views: u32,
     /// The last error that the handler was given, in case it returns it.
     last_problem: Option<Problem>,
     lines_logged: u32,
@@ -51,6 +57,7 @@ impl State {
         Self {
             handles: Handles::default(),
             lasting: ResourceTable::new(),
+            selections: HashMap::new(),
             budget: Budget::new(memory_limit),
             wasi: Wasi::new(signals.clone()),
             signals,
@@ -64,6 +71,7 @@ impl State {
     }
 
     pub(crate) fn end_call(&mut self) {
+        self.close_view();
         self.log_output();
         self.wasi.set_caller(None);
         self.call = Call::default();
@@ -76,6 +84,25 @@ impl State {
             .caller
             .as_ref()
             .ok_or_else(|| format_err!("this import can only be used inside `handle`"))
+    }
+
+    pub(crate) fn close_view(&mut self) {
+        if self.call.view.take().is_some() {
+            self.signals.set_viewing(false);
+        }
+    }
+
+    /// For the imports that wait.
+    pub(crate) fn check_no_view(&self) -> Result<(), Problem> {
+        match self.call.view {
+            Some(_) => Err(Code::InvalidArgument
+                .because("nothing can wait while a view is open; commit it first")),
+            None => Ok(()),
+        }
+    }
+
+    pub(crate) fn look_at(&self, part: Part<'_>) {
+        self.call.caller.iter().for_each(|caller| caller.looked_at(part));
     }
 
     /// Takes a request out of the handler's hands.

@@ -18,6 +18,8 @@ pub struct Limits {
     pub queue: u32,
     /// Open connections from the container.
     pub connections: NonZeroU32,
+    /// Bodies that are held whole, for an approval or to be measured, together.
+    pub held_bodies_mb: NonZeroU32,
     /// `instances`, for all containers together.
     pub host_instances: NonZeroU32,
     /// `connections`, for all containers together.
@@ -38,6 +40,7 @@ impl Default for Limits {
             queue: 4096,
             // Package managers open a few hundred.
             connections: limit(4096),
+            held_bodies_mb: limit(1024),
             // Each instance reserves 4 GiB of address space, of which a process has 128 TiB.
             host_instances: limit(2048),
             host_connections: limit(65536),

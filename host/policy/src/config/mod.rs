@@ -1,5 +1,6 @@
 //! The configuration file. Unknown keys are errors everywhere.
 
+mod history;
 mod limits;
 mod oauth;
 mod proxy;
@@ -15,6 +16,7 @@ use std::str::FromStr;
 use serde::de::{Deserializer, Visitor};
 use serde::{Deserialize, Serialize};
 
+pub use self::history::{ApprovalsConfig, AuditConfig, HistoryConfig};
 pub use self::limits::Limits;
 pub use self::oauth::{ClientAuth, IdentityConfig, OAuth, OAuthGrant};
 pub use self::proxy::ProxyUrl;
@@ -31,6 +33,9 @@ pub struct Config {
     pub upstream: UpstreamConfig,
     pub limits: Limits,
     pub identity: IdentityConfig,
+    pub history: HistoryConfig,
+    pub audit: AuditConfig,
+    pub approvals: ApprovalsConfig,
     pub handlers: BTreeMap<String, HandlerConfig>,
     pub secrets: BTreeMap<String, SecretConfig>,
     pub policy: PolicySpec,
@@ -56,6 +61,8 @@ pub struct Grants {
     pub secrets: Vec<String>,
     /// Secrets whose value it may read.
     pub reveal: Vec<String>,
+    /// Series of the history that it may tag requests with.
+    pub series: Vec<String>,
     /// Bindings that it may make its container's catch-all.
     pub switch_to: Vec<Binding>,
     /// Destinations of its side requests.
@@ -86,6 +93,12 @@ impl HandlerConfig {
 
 impl Grants {
     pub fn check(&self, place: &Place) -> Result<(), Invalid> {
+        if let Some(index) = self.series.iter().position(|name| check_name(name).is_err()) {
+            return Err(place
+                .key("series")
+                .index(index)
+                .invalid("a series is named by 1 to 64 letters, digits, `_` and `-`"));
+        }
         for (index, target) in self.switch_to.iter().enumerate() {
             if self.switch_to[..index].iter().any(|earlier| earlier.handler == target.handler) {
                 let place = place.key("switchTo").index(index);

@@ -153,7 +153,7 @@ proptest! {
         let catalog = Catalog::from([("noHttp".into(), true), ("open".into(), false)]);
         let policy = Policy::new(&spec, &overrides, &catalog).unwrap();
         prop_assert_eq!(policy.listing(&destination) == Listing::Passes, passes);
-        let choice = policy.choose(Facts { destination: &destination, method: "GET", path: "/" });
+        let choice = policy.choose(Facts { destination: &destination, method: "GET", path: "/", action: None });
         prop_assert!(matches!(choice, Choice::Handler(rule) if rule.binding.handler == "noHttp"));
     }
 

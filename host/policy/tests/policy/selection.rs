@@ -38,7 +38,7 @@ fn route(policy: &Policy, request: &str) -> String {
     if policy.listing(destination) != Listing::Passes {
         return "denied".into();
     }
-    let facts = Facts { destination, method, path };
+    let facts = Facts { destination, method, path, action: None };
     let guards = std::iter::successors(policy.next_guard(0, facts), |(at, _)| {
         policy.next_guard(at + 1, facts)
     });
@@ -99,7 +99,8 @@ fn a_runtime_glob_beats_a_configured_name_and_brings_its_params() {
         Overrides { outbound_by_host: [("*.test".into(), binding)].into(), ..Overrides::default() };
     let policy = build(LISTS, &overrides).unwrap();
     let destination = &Destination::parse("own.test", 443).unwrap();
-    let Choice::Handler(rule) = policy.choose(Facts { destination, method: "GET", path: "/" })
+    let Choice::Handler(rule) =
+        policy.choose(Facts { destination, method: "GET", path: "/", action: None })
     else {
         panic!("no handler was chosen");
     };

@@ -40,7 +40,7 @@ pub struct Connection {
 
     /// Print JSON, for programs
     #[arg(long, global = true)]
-    json: bool,
+    pub json: bool,
 }
 
 pub struct Client<'a> {
@@ -51,10 +51,19 @@ pub struct Client<'a> {
 impl Connection {
     /// Runs a command and prints what it yields.
     pub fn run(&self, command: impl FnOnce(&Client) -> Result<Output>) -> Result<()> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let output = command(&Client { connection: self, runtime })?;
+        self.show(&command(&self.client()?)?)
+    }
+
+    pub fn client(&self) -> Result<Client<'_>> {
+        Ok(Client {
+            connection: self,
+            runtime: tokio::runtime::Builder::new_current_thread().enable_all().build()?,
+        })
+    }
+
+    pub fn show(&self, output: &Output) -> Result<()> {
         crate::cli::print(
-            if self.json { format!("{:#}\n", output.json) } else { output.text }.as_bytes(),
+            if self.json { format!("{:#}\n", output.json) } else { output.text.clone() }.as_bytes(),
         )
     }
 }

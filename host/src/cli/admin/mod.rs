@@ -1,8 +1,11 @@
 //! The commands that talk to a running host.
 
+mod approval;
+mod audit;
 mod client;
 mod container;
 mod handler;
+pub mod history;
 mod output;
 mod secret;
 mod token;
@@ -13,7 +16,8 @@ use anyhow::Result;
 use clap::Subcommand;
 use http::Method;
 
-use self::client::{Client, Connection, path};
+pub use self::client::Connection;
+use self::client::{Client, path};
 use self::output::{Output, cell, table};
 use crate::secrets::SigningKey;
 
@@ -25,6 +29,12 @@ pub enum Command {
     Handler(WithHost<handler::Command>),
     /// Set, rotate and delete secrets
     Secret(WithHost<secret::Command>),
+    /// Show what a container has done
+    History(history::Flags),
+    /// List, grant and deny the requests that wait for a person
+    Approval(WithHost<approval::Command>),
+    /// Export and verify the audit log
+    Audit(WithHost<audit::Command>),
     /// Make and revoke tokens for the API
     Token(WithHost<token::Command>),
     /// Print the public keys of containers' identity tokens, as a JSON Web Key Set
@@ -61,6 +71,12 @@ impl Command {
             Self::Container(with) => with.connection.run(|client| with.command.run(client)),
             Self::Handler(with) => with.connection.run(|client| with.command.run(client)),
             Self::Secret(with) => with.connection.run(|client| with.command.run(client)),
+            Self::History(flags) => flags.run(),
+            Self::Approval(with) => with.connection.run(|client| with.command.run(client)),
+            Self::Audit(with) => with
+                .command
+                .run(&with.connection.client()?)?
+                .map_or(Ok(()), |output| with.connection.show(&output)),
             Self::Token(with) => with.connection.run(|client| with.command.run(client)),
             Self::Identity { key_file, connection } => connection.run(|client| {
                 let json = match key_file {

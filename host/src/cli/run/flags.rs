@@ -43,6 +43,10 @@ pub struct Flags {
     #[arg(long, value_name = "DIR", env = "OUTBOUND_STATE_DIR")]
     pub state_dir: Option<PathBuf>,
 
+    /// Write the run's history to this file, for `outbound learn`, `replay` and `audit verify`
+    #[arg(long, value_name = "FILE")]
+    pub record: Option<PathBuf>,
+
     /// Also hide this file, directory or socket from the command
     #[arg(long, value_name = "PATH")]
     pub hide: Vec<PathBuf>,

@@ -46,6 +46,11 @@ pub fn admit(
         if let Some(link) = Link::connect(directory)
             .with_context(|| format!("cannot reach the host of {}", directory.display()))?
         {
+            if flags.record.is_some() {
+                anyhow::bail!(
+                    "--record: a running host keeps the history itself; use `outbound audit export`"
+                );
+            }
             return join(link, application, settings);
         }
         if directory.join(store::DATABASE_FILE).exists() {
@@ -58,18 +63,29 @@ pub fn admit(
             );
         }
     }
-    embed(application, settings, directories)
+    let record = flags.record.as_ref().map(|path| {
+        std::fs::File::create(path)
+            .with_context(|| format!("--record: cannot write {}", path.display()))
+    });
+    embed(
+        application,
+        settings,
+        Options {
+            cache: directories.cache.clone(),
+            record: record.transpose()?,
+            ..Options::default()
+        },
+    )
 }
 
 fn embed(
     application: Application,
     settings: &Settings,
-    directories: &Directories,
+    options: Options,
 ) -> Result<(Host, Admission)> {
     let mut config = settings.file.config.clone();
     settings.adjustments.apply(&mut config.policy);
     let runtime = Runtime::new().context("cannot start the host's threads")?;
-    let options = Options { cache: directories.cache.clone(), ..Options::default() };
     let gateway = runtime
         .block_on(Gateway::load(&config, options))
         .map_err(|error| error.explained(|invalid| settings.explain(invalid)))?;
@@ -120,9 +136,10 @@ impl Serving {
         match self {
             Self::Private(runtime, container, tasks) => {
                 drop(tasks);
+                runtime.block_on(container.gateway.journal.close());
                 // A look-up that hangs must not hold up the exit.
                 runtime.shutdown_background();
-                container.history.refusals()
+                container.refusals.list()
             }
             Self::Joined(attachment) => attachment.leave(),
         }

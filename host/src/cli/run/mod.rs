@@ -30,6 +30,7 @@ pub fn run(flags: &Flags) -> Result<ExitCode> {
 
     let mut footprint = Footprint::of(&settings.file.config, flags.config.as_deref());
     footprint.add(Cover::Hidden, flags.state_dir.iter().chain(&directories.default_state));
+    footprint.add(Cover::ReadOnly, &flags.record);
     footprint.extend(admission.footprint.clone());
     let trust = Trust::new(&admission.ca_pem, &directories.stage)
         .context("cannot make the stores of trust")?;

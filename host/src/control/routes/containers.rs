@@ -120,7 +120,7 @@ fn summarise(container: &Container, snapshot: &Snapshot) -> ContainerSummary {
 fn describe(call: &Call, container: &Container, is_new: bool) -> Answer<Description> {
     let (snapshot, identity) = (container.snapshot(), &container.identity);
     let etag = container.etag(&snapshot);
-    let proxy = call.api.proxy_address.as_ref().filter(|_| call.scope == Scope::Admin);
+    let proxy = call.api.proxy_address.as_ref().filter(|_| call.by.scope == Scope::Admin);
     let description = Description {
         summary: summarise(container, &snapshot),
         ca_pem: identity.authority.pem().to_owned(),

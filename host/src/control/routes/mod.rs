@@ -1,8 +1,11 @@
 //! Every route of the API.
 
+mod actions;
+mod approvals;
 mod containers;
 mod explain;
 mod handlers;
+mod history;
 mod identity;
 mod policy;
 mod secrets;
@@ -28,6 +31,9 @@ pub fn all() -> Vec<Route> {
             containers::routes,
             policy::routes,
             explain::routes,
+            history::routes,
+            actions::routes,
+            approvals::routes,
             secrets::routes,
             handlers::routes,
             tokens::routes,

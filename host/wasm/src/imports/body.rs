@@ -49,6 +49,7 @@ impl Reader {
         let encoding = headers.get_all(CONTENT_ENCODING).iter().cloned().collect();
         headers.remove(CONTENT_ENCODING);
         headers.remove(CONTENT_LENGTH);
+        body.held = None;
         Some(Self { body: std::mem::take(body), encoding, ..Self::default() })
     }
 
@@ -186,6 +187,8 @@ impl http::HostBody for State {
     }
 
     async fn read(&mut self, handle: Resource<http::Body>) -> Reply<Option<Vec<u8>>> {
+        or_reply!(self, self.check_no_view());
+
         let reader = self.handles.get(&handle)?;
         let waiting = (reader.body.maker != self.signals.id()).then(|| self.signals.network_wait());
         let chunk = reader.read().await;
@@ -207,6 +210,7 @@ impl http::HostBody for State {
 
 impl http::HostWriter for State {
     async fn write(&mut self, handle: Resource<http::Writer>, bytes: Vec<u8>) -> Reply<()> {
+        or_reply!(self, self.check_no_view());
         let writer = Writer(self.handles.get(&handle)?.0.clone());
         if bytes.is_empty() {
             return Ok(Ok(()));
@@ -221,6 +225,8 @@ impl http::HostWriter for State {
         trailers: http::Headers,
     ) -> Reply<()> {
         let writer = self.handles.take(handle)?;
+        or_reply!(self, self.check_no_view());
+
         self.budget.spend_for_call(
             trailers.iter().map(|(name, value)| headers::cost(name, value)).sum(),
         )?;

@@ -50,6 +50,8 @@ impl invocation::Host for State {
 
 impl policy::Host for State {
     async fn set_outbound_handler(&mut self, name: String) -> Reply<()> {
+        or_reply!(self, self.check_no_view());
+
         let _waiting = self.signals.network_wait();
         let switching = self.caller()?.clone().switch_to(name);
         let switched = switching.await;

@@ -3,10 +3,21 @@
 //! An import traps when the guest breaks a rule of the interface, and returns an error when a
 //! correct guest could meet it: bad data, a missing grant, a peer that fails.
 
+/// Returns the error that an import gives the guest, if there is one.
+macro_rules! or_reply {
+    ($state:ident, $result:expr) => {
+        match $result {
+            Ok(value) => value,
+            Err(problem) => return $state.reply(Err(problem)),
+        }
+    };
+}
+
 mod body;
 mod context;
 mod denial;
 mod headers;
+mod history;
 mod patterns;
 mod request;
 mod response;
@@ -14,7 +25,7 @@ mod secrets;
 mod sending;
 
 pub(crate) use body::{Reader, Writer};
-pub use patterns::Patterns;
+pub use patterns::{Filters, Patterns};
 pub(crate) use sending::InFlight;
 
 /// What an import that can fail returns: a trap, or else a result for the guest.

@@ -1,4 +1,6 @@
-use outbound_policy::{Pattern, PatternSet};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use outbound_policy::{Applies, Filter, Pattern, PatternSet};
 use wasmtime::Result;
 use wasmtime::component::Resource;
 
@@ -42,6 +44,54 @@ impl patterns::HostPatternSet for State {
     }
 
     fn drop(&mut self, handle: Resource<Patterns>) -> Result<()> {
+        self.lasting.delete(handle)?;
+        Ok(())
+    }
+}
+
+/// Filters, which outlast calls too.
+pub struct Filters {
+    pub(super) all: Vec<Filter>,
+    /// Unique in this process, and never 0.
+    pub(super) id: u64,
+    _charge: Charge,
+}
+
+impl State {
+    fn applies(
+        &mut self,
+        handle: &Resource<Filters>,
+        request: &Resource<http::Request>,
+    ) -> Result<Option<Applies>> {
+        Ok(Filter::any(&self.lasting.get(handle)?.all, self.handles.get(request)?.facts()))
+    }
+}
+
+impl patterns::HostFilter for State {
+    fn parse(&mut self, json: String) -> Reply<Resource<Filters>> {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+        let _charge = self.budget.charge(32 * json.len() + OVERHEAD)?;
+        let all = or_reply!(self, Filter::parse_all(&json).map_err(invalid));
+        Ok(Ok(self.lasting.push(Filters { all, id: NEXT_ID.fetch_add(1, Relaxed), _charge })?))
+    }
+
+    fn matches(
+        &mut self,
+        handle: Resource<Filters>,
+        request: Resource<http::Request>,
+    ) -> Result<bool> {
+        Ok(self.applies(&handle, &request)? == Some(Applies::Yes))
+    }
+
+    fn may_match(
+        &mut self,
+        handle: Resource<Filters>,
+        request: Resource<http::Request>,
+    ) -> Result<bool> {
+        Ok(self.applies(&handle, &request)? > Some(Applies::No))
+    }
+
+    fn drop(&mut self, handle: Resource<Filters>) -> Result<()> {
         self.lasting.delete(handle)?;
         Ok(())
     }

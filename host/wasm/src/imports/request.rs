@@ -7,6 +7,7 @@ use wasmtime::component::Resource;
 use super::headers::{self, Write};
 use super::{Reader, Reply, body, invalid};
 use crate::bindings::http;
+use crate::caller::Part;
 use crate::state::State;
 
 type Handle = Resource<http::Request>;
@@ -32,6 +33,7 @@ impl http::HostRequest for State {
     }
 
     fn url(&mut self, handle: Handle) -> Result<String> {
+        self.look_at(Part::Query(None));
         Ok(self.handles.get(&handle)?.url())
     }
 
@@ -58,7 +60,14 @@ impl http::HostRequest for State {
     }
 
     fn query(&mut self, handle: Handle) -> Result<Option<String>> {
+        self.look_at(Part::Query(None));
         Ok(self.handles.get(&handle)?.target.query().map(str::to_owned))
+    }
+
+    fn query_values(&mut self, handle: Handle, key: String) -> Result<Vec<Vec<u8>>> {
+        self.look_at(Part::Query(Some(&key)));
+        let pairs = self.handles.get(&handle)?.query_pairs();
+        Ok(pairs.filter(|(found, _)| *found == key.as_bytes()).map(|(_, value)| value).collect())
     }
 
     fn path_within(&mut self, handle: Handle, prefix: String) -> Result<bool> {
@@ -70,11 +79,26 @@ impl http::HostRequest for State {
         Ok(self.handles.get(&handle)?.websocket.then(|| "websocket".to_owned()))
     }
 
+    fn action(&mut self, handle: Handle) -> Result<Option<String>> {
+        Ok(self.handles.get(&handle)?.action.clone())
+    }
+
+    async fn measure(&mut self, handle: Handle) -> Reply<u64> {
+        or_reply!(self, self.check_no_view());
+        let (caller, request) = (self.caller()?.clone(), self.handles.get(&handle)?);
+        let _waiting =
+            (request.body.maker != self.signals.id()).then(|| self.signals.network_wait());
+        let length = caller.measure(request).await;
+        self.reply(length)
+    }
+
     fn headers(&mut self, handle: Handle) -> Result<http::Headers> {
+        self.look_at(Part::Header(None));
         Ok(headers::list(&self.handles.get(&handle)?.headers))
     }
 
     fn header(&mut self, handle: Handle, name: String) -> Result<Vec<Vec<u8>>> {
+        self.look_at(Part::Header(Some(&name)));
         Ok(headers::values(&self.handles.get(&handle)?.headers, &name))
     }
 
@@ -92,6 +116,8 @@ impl http::HostRequest for State {
     }
 
     async fn peek(&mut self, handle: Handle, limit: u32) -> Reply<http::Prefix> {
+        or_reply!(self, self.check_no_view());
+        self.look_at(Part::Body);
         let request = self.handles.get(&handle)?;
         let prefix =
             body::peek(&request.headers, &mut request.body, limit, &self.signals, &mut self.budget)
@@ -100,6 +126,7 @@ impl http::HostRequest for State {
     }
 
     fn take_body(&mut self, handle: Handle) -> Result<Option<Resource<http::Body>>> {
+        self.look_at(Part::Body);
         let request = self.handles.get(&handle)?;
         let Some(reader) = Reader::take(&mut request.headers, &mut request.body) else {
             return Ok(None);

@@ -53,6 +53,8 @@ impl http::HostResponse for State {
     }
 
     async fn peek(&mut self, handle: Handle, limit: u32) -> Reply<http::Prefix> {
+        or_reply!(self, self.check_no_view());
+
         let response = self.handles.get(&handle)?;
         let (head, mut body) = std::mem::take(response).into_parts();
         let prefix =

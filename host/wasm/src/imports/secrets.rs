@@ -72,6 +72,8 @@ impl secrets::Host for State {
     }
 
     async fn reveal(&mut self, secret: String) -> Reply<Vec<u8>> {
+        or_reply!(self, self.check_no_view());
+
         let _waiting = self.signals.network_wait();
         let revealing = self.caller()?.clone().reveal(secret);
         let value = revealing.await;

@@ -49,6 +49,7 @@ impl http::Host for State {
         request: Resource<http::Request>,
     ) -> Result<Resource<http::PendingResponse>> {
         let request = self.take_request(request)?;
+        self.close_view();
         let sending = match self.claim_forward() {
             Ok(()) => self.caller()?.clone().forward(request),
             Err(problem) => Box::pin(async { Err(problem) }),
@@ -66,11 +67,16 @@ impl http::Host for State {
         request: Resource<http::Request>,
     ) -> Result<Resource<http::PendingResponse>> {
         let request = self.take_request(request)?;
-        self.launch(self.caller()?.clone().fetch(request))
+        let sending = match self.check_no_view() {
+            Ok(()) => self.caller()?.clone().fetch(request),
+            Err(problem) => Box::pin(async { Err(problem) }),
+        };
+        self.launch(sending)
     }
 
     fn respond(&mut self, response: Resource<http::Response>) -> Result<()> {
         self.caller()?;
+        self.close_view();
         ensure!(!self.call.responded, "`respond` was called twice");
         (self.call.responded, self.call.has_audience) = (true, true);
         self.signals.respond(self.handles.take(response)?);
@@ -84,6 +90,8 @@ impl http::HostPendingResponse for State {
         handle: Resource<http::PendingResponse>,
     ) -> Reply<Resource<http::Response>> {
         let mut in_flight = self.handles.take(handle)?;
+        or_reply!(self, self.check_no_view());
+
         let _waiting = self.signals.network_wait();
         match (&mut in_flight.task)
             .await

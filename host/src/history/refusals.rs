@@ -1,4 +1,4 @@
-//! The record of what a container was refused.
+//! What a container was refused, summed up for whoever ran it.
 
 use outbound_message::{Code, Problem};
 use outbound_policy::Destination;
@@ -10,7 +10,7 @@ const CAPACITY: usize = 256;
 const MESSAGE_LENGTH: usize = 240;
 
 #[derive(Default)]
-pub struct History(Mutex<Refusals>);
+pub struct RefusalTally(Mutex<Refusals>);
 
 #[derive(Clone, Default, Deserialize, Serialize)]
 pub struct Refusals {
@@ -42,7 +42,7 @@ pub enum Verdict {
     Observed,
 }
 
-impl History {
+impl RefusalTally {
     /// Records that a request for `destination` was denied or failed.
     pub fn refused(&self, destination: &Destination, problem: &Problem) {
         self.record(
@@ -56,7 +56,7 @@ impl History {
         self.record(Verdict::Observed, destination, problem);
     }
 
-    pub fn refusals(&self) -> Refusals {
+    pub fn list(&self) -> Refusals {
         self.0.lock().clone()
     }
 

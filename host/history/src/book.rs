@@ -1,0 +1,238 @@
+//! The index of one container's log. Serialised, it is a checkpoint: with the entries after it, it
+//! gives the same book again.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use outbound_policy::Destination;
+use serde::{Deserialize, Serialize};
+
+use crate::series::Series;
+use crate::{Entry, Found, Incomplete, Kind, Lapse, Moment, Query, Selector, State, Tag, Total};
+
+/// Past this, the one that was asked for longest ago is dropped. It can be built again from the log.
+const MAX_SELECTORS: usize = 64;
+const MAX_SERIES: usize = 1024;
+
+#[derive(Clone, Default, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Book {
+    /// The last that was given out.
+    now: Moment,
+    series: BTreeMap<Arc<str>, Series>,
+    /// The one that was asked for last comes last.
+    selectors: Vec<(Arc<str>, Selector)>,
+    /// Admitted and not settled, by the position at which each began.
+    admitted: BTreeMap<u64, Arc<Entry>>,
+    /// Whether operations wait for their entries to be stored. None if there have been none since the
+    /// host started.
+    pub durable: Option<bool>,
+}
+
+impl Book {
+    /// A new position. The time never goes back.
+    pub fn tick(&mut self, clock_ms: u64) -> Moment {
+        self.now =
+            Moment { position: self.now.position + 1, clock_ms: self.now.clock_ms.max(clock_ms) };
+        self.now
+    }
+
+    pub fn now(&self) -> Moment {
+        self.now
+    }
+
+    pub fn admitted(&self) -> impl Iterator<Item = &Arc<Entry>> {
+        self.admitted.values()
+    }
+
+    pub fn is_admitted(&self, opened: u64) -> bool {
+        self.admitted.contains_key(&opened)
+    }
+
+    /// Counts the operation of `entry` under `tag` at once, before it has an entry in the log.
+    pub fn reserve(&mut self, entry: &mut Entry, tag: Tag) {
+        let found = found(entry, &tag.key, Some(tag.amount));
+        if let Some(series) = self.series_of(&tag.series) {
+            series.pend(found);
+        }
+        entry.tags.retain(|old| (&old.series, &old.key) != (&tag.series, &tag.key));
+        entry.tags.push(tag);
+    }
+
+    /// Takes in the next entry of the log.
+    pub fn apply(&mut self, entry: &Arc<Entry>) {
+        self.now = self.now.max(entry.moment());
+        match entry.kind {
+            Kind::Approval => {}
+            Kind::Policy => self.durable = entry.durable,
+            Kind::Gap => {
+                for (name, _) in &self.selectors {
+                    self.series
+                        .get_mut(name)
+                        .into_iter()
+                        .for_each(|series| index_gap(series, entry));
+                }
+            }
+            _ => self.apply_operation(entry),
+        }
+    }
+
+    /// Whether the series of a selector is there, which also counts as a use.
+    pub fn touch(&mut self, name: &str) -> Option<&Selector> {
+        let at = self.selectors.iter().rposition(|(known, _)| **known == *name)?;
+        self.selectors[at..].rotate_left(1);
+        self.selectors.last().map(|(_, selector)| selector)
+    }
+
+    /// Starts the series of a selector, from all of the log that is left. `pruned` says up to when
+    /// denials are missing from that, and up to when other entries.
+    pub fn select<E>(
+        &mut self,
+        name: Arc<str>,
+        selector: Selector,
+        pruned: [Option<Moment>; 2],
+        log: impl Iterator<Item = Result<Entry, E>>,
+    ) -> Result<(), E> {
+        let mut series = Series::default();
+        [series.lost_denials, series.lost] = pruned;
+        let add = |series: &mut Series, entry: &Entry| match entry
+            .tags
+            .iter()
+            .find(|tag| tag.series == name)
+        {
+            Some(tag) => index(series, entry, "", Some(tag.amount)),
+            None if selector.has(entry, &destination_of(entry)) => {
+                index(series, entry, "", entry.bytes)
+            }
+            None => {}
+        };
+        for entry in log {
+            match entry? {
+                entry if entry.kind == Kind::Gap => index_gap(&mut series, &entry),
+                entry if entry.state != State::Pending => add(&mut series, &entry),
+                _ => {}
+            }
+        }
+        self.admitted.values().for_each(|entry| add(&mut series, entry));
+        if self.selectors.len() == MAX_SELECTORS {
+            self.series.remove(&self.selectors.remove(0).0);
+        }
+        self.series.insert(name.clone(), series);
+        self.selectors.push((name, selector));
+        Ok(())
+    }
+
+    /// These leave out the operation that began at `own`.
+    pub fn count(&self, query: &Query, own: u64) -> Result<u64, Incomplete> {
+        Ok(self.total(query, own, false)?.count)
+    }
+
+    pub fn sum(&self, query: &Query, own: u64) -> Result<u64, Incomplete> {
+        Ok(self.total(query, own, true)?.sum.try_into().unwrap_or(u64::MAX))
+    }
+
+    pub fn last(&self, query: &Query, own: u64) -> Result<Option<Found>, Incomplete> {
+        self.find(query)?.map_or(Ok(None), |series| series.last(query, own, self.now.clock_ms))
+    }
+
+    /// Sets `lapse` when another operation is added to the series and key of `query`.
+    pub fn watch(&mut self, query: &Query, own: u64, lapse: &Arc<Lapse>) -> Result<(), Incomplete> {
+        self.series_of(&query.series).ok_or(Incomplete)?.watch(query.key.as_deref(), own, lapse);
+        Ok(())
+    }
+
+    pub fn check_room_for(&self, series: &str) -> Result<(), &'static str> {
+        match self.series.contains_key(series)
+            || self.series.len() < MAX_SERIES && series.len() <= 128
+        {
+            true => Ok(()),
+            false => Err("a container has room for 1,024 series, with names of up to 128 bytes"),
+        }
+    }
+
+    fn apply_operation(&mut self, entry: &Arc<Entry>) {
+        match entry.state {
+            State::Pending => drop(self.admitted.insert(entry.opened.position, entry.clone())),
+            _ => drop(self.admitted.remove(&entry.opened.position)),
+        }
+        for Tag { series: name, key, amount } in &entry.tags {
+            let Some(series) = self.series_of(name) else { continue };
+            match entry.state == State::Denied && !is_selected(name) {
+                true => series.release(entry.opened.position, key),
+                false => index(series, entry, key, Some(*amount)),
+            }
+        }
+        if self.selectors.is_empty() {
+            return;
+        }
+        let destination = destination_of(entry);
+        for (name, selector) in &self.selectors {
+            if selector.has(entry, &destination)
+                && entry.tags.iter().all(|tag| tag.series != *name)
+                && let Some(series) = self.series.get_mut(name)
+            {
+                index(series, entry, "", entry.bytes);
+            }
+        }
+    }
+
+    fn total(&self, query: &Query, own: u64, is_sum: bool) -> Result<Total, Incomplete> {
+        self.find(query)?.map_or(Ok(Total::default()), |series| {
+            series.total(query, own, self.now.clock_ms, is_sum)
+        })
+    }
+
+    fn find(&self, query: &Query) -> Result<Option<&Series>, Incomplete> {
+        match self.series.get(&*query.series) {
+            None if is_selected(&query.series) => Err(Incomplete),
+            series => Ok(series),
+        }
+    }
+
+    /// That of a selector is only ever made from the log.
+    fn series_of(&mut self, name: &str) -> Option<&mut Series> {
+        if !is_selected(name) && !self.series.contains_key(name) {
+            self.series.insert(name.into(), Series::default());
+        }
+        self.series.get_mut(name)
+    }
+}
+
+fn is_selected(name: &str) -> bool {
+    name.starts_with("host:")
+}
+
+fn destination_of(entry: &Entry) -> Destination {
+    // No filter looks at that of an action.
+    entry.destination().unwrap_or_else(|| std::net::SocketAddr::from(([0, 0, 0, 0], 0)).into())
+}
+
+fn index(series: &mut Series, entry: &Entry, key: &str, amount: Option<u64>) {
+    match found(entry, key, amount) {
+        found if entry.state == State::Pending => series.pend(found),
+        found => series.settle(found, entry.moment()),
+    }
+}
+
+fn index_gap(series: &mut Series, gap: &Entry) {
+    series.lost_denials = series.lost_denials.max(Some(gap.moment()));
+    if gap.state != State::Denied {
+        series.lost = series.lost.max(Some(gap.moment()));
+    }
+}
+
+fn found(entry: &Entry, key: &str, amount: Option<u64>) -> Found {
+    Found {
+        state: entry.state,
+        opened: entry.opened,
+        settled: (entry.state != State::Pending).then(|| entry.moment()),
+        key: key.to_owned(),
+        amount,
+        source: entry.source.clone(),
+        attributes: entry
+            .attributes
+            .as_ref()
+            .and_then(|all| serde_json::to_string(all).ok())
+            .map(Arc::from),
+    }
+}

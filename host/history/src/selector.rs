@@ -1,0 +1,45 @@
+//! A series that is defined by what operations were, and not by who tagged them. So it also has those
+//! from before anyone asked.
+
+use outbound_policy::{Applies, Destination, Facts, Filter, Rule};
+use serde::{Deserialize, Serialize};
+
+use crate::{Entry, Kind};
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Selector {
+    /// An operation must match one of each list.
+    all_of: Vec<Vec<Filter>>,
+    except: Vec<Filter>,
+    /// Whether it is of one binding, and so leaves out what meets no handler.
+    pub is_bound: bool,
+}
+
+impl Selector {
+    pub fn new(filters: Option<&[Filter]>, rule: Option<&Rule>) -> Self {
+        let by_host = rule.and_then(|rule| rule.pattern.clone());
+        let by_host =
+            by_host.map(|pattern| vec![Filter { hosts: Some(vec![pattern]), ..Filter::default() }]);
+        let lists = [filters.map(Vec::from), rule.map(|rule| rule.binding.only.clone()), by_host];
+        Self {
+            all_of: lists.into_iter().flatten().filter(|list| !list.is_empty()).collect(),
+            except: rule.map(|rule| rule.binding.except.clone()).unwrap_or_default(),
+            is_bound: rule.is_some(),
+        }
+    }
+
+    /// One that might match does.
+    pub(crate) fn has(&self, entry: &Entry, destination: &Destination) -> bool {
+        let facts = Facts {
+            destination,
+            method: entry.method.as_deref().unwrap_or_default(),
+            path: entry.path.as_deref().unwrap_or("/"),
+            action: entry.action.as_deref(),
+        };
+        (entry.kind.is_guarded()
+            || !self.is_bound && matches!(entry.kind, Kind::Fetch | Kind::Event))
+            && Filter::narrow(&[], &self.except, facts) != Applies::No
+            && self.all_of.iter().all(|list| Filter::any(list, facts) != Some(Applies::No))
+    }
+}

@@ -1,0 +1,81 @@
+//! One request for a person's approval.
+
+use http_body::Body as _;
+use outbound_message::Request;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use time::OffsetDateTime;
+
+use crate::crypto;
+
+/// What an approver is shown.
+#[derive(Clone, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Approval {
+    pub id: String,
+    pub container: String,
+    pub state: ApprovalState,
+    pub reason: String,
+    pub method: String,
+    /// With its query. For an action, its name and its resource.
+    pub url: String,
+    pub body_length: u64,
+    /// The body's first bytes, as text.
+    pub body_start: String,
+    /// Of the method, the URL and the whole body.
+    pub digest: String,
+    #[serde(with = "time::serde::rfc3339")]
+    #[schemars(with = "String")]
+    pub asked_at: OffsetDateTime,
+    /// A decision starts the time anew.
+    #[serde(with = "time::serde::rfc3339")]
+    #[schemars(with = "String")]
+    pub expires_at: OffsetDateTime,
+    /// `token:NAME`, or `local` for the control socket.
+    pub approver: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum ApprovalState {
+    Pending,
+    Granted,
+    Denied,
+    Spent,
+    Revoked,
+    Expired,
+}
+
+/// What is stored.
+#[derive(Clone, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Record {
+    pub shown: Approval,
+    pub incarnation: String,
+    pub valid_ms: u64,
+    /// The digest of the approver's token.
+    pub token: Option<String>,
+    /// How long the machine was down cannot be known for sure, so none outlives its boot.
+    pub boot: String,
+    /// Whether a request is on its way with it.
+    #[serde(skip)]
+    pub is_claimed: bool,
+}
+
+pub fn url_of(request: &Request) -> String {
+    match &request.action {
+        Some(action) => format!("{action} {}", request.target),
+        None => request.url(),
+    }
+}
+
+/// None unless the request's body is empty or held.
+pub fn digest_of(request: &Request) -> Option<String> {
+    let body = match &request.body.held {
+        Some(held) => held.sha256.clone(),
+        None => request.body.is_end_stream().then(|| crypto::sha256([]))?,
+    };
+    // A WebSocket is more than the GET that opens it.
+    let upgrade = if request.websocket { " websocket" } else { "" };
+    Some(crypto::sha256(format!("{}{upgrade}\n{}\n{body}", request.method, url_of(request))))
+}

@@ -1,0 +1,146 @@
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body_util::Channel;
+use outbound_history::{Entry, Kind, State};
+use outbound_message::Body;
+use outbound_policy::Pattern;
+use schemars::JsonSchema;
+use serde::Serialize;
+use time::OffsetDateTime;
+use time::format_description::well_known::Rfc3339;
+
+use crate::container::Condition;
+use crate::control::call::{Answer, Call, Reply};
+use crate::control::error::ApiError;
+use crate::control::route::Route;
+use crate::history::audit::Link;
+
+const FOLLOW_INTERVAL: Duration = Duration::from_millis(100);
+/// A follower that is sent nothing for this many of those gets a comment, which finds out if it has gone.
+const QUIET_INTERVALS: u32 = 150;
+
+pub fn routes() -> Vec<Route> {
+    let filters = ["state", "kind", "host", "method", "action", "since"].map(|key| (key, "string"));
+    vec![
+        Route::new(
+            "GET /v1/containers/{id}/history",
+            "getHistory",
+            "Reads a container's history, oldest first",
+            list,
+        )
+        .paged()
+        .with_query(&filters)
+        .following(follow),
+        Route::new("GET /v1/audit", "getAudit", "Reads the audit log, oldest first", audit).paged(),
+    ]
+}
+
+#[derive(Serialize, JsonSchema)]
+struct HistoryPage {
+    items: Vec<Entry>,
+    /// The `after` of the next page, if there is one. This one may be empty all the same.
+    next: Option<String>,
+    /// The `after` from which to get what comes later.
+    cursor: String,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct AuditPage {
+    /// The lines, as text, since their hashes are of their bytes.
+    items: Vec<String>,
+    next: Option<String>,
+    /// The newest line of all.
+    head: Link,
+}
+
+async fn list(call: Call, (): ()) -> Answer<HistoryPage> {
+    let (container, after, limit, wanted) =
+        (call.container()?, after(&call)?, call.limit()?, filter(&call)?);
+    let page = container.history.page(after, limit, wanted).await.map_err(ApiError::internal)?;
+    let cursor = page.cursor.to_string();
+    Reply::ok(HistoryPage {
+        items: page.entries,
+        next: page.has_more.then(|| cursor.clone()),
+        cursor,
+    })
+}
+
+/// It ends with the container, the host, or the caller's token.
+fn follow(call: Call) -> Result<Body, ApiError> {
+    let (container, mut after, wanted) = (call.container()?, after(&call)?, filter(&call)?);
+    let ((mut events, body), mut work) = (Channel::<Bytes>::new(1), call.gateway().drain.work());
+    let following = async move {
+        let may_read =
+            || call.by.token.as_ref().is_none_or(|token| call.gateway().has_token(token));
+        let mut quiet = QUIET_INTERVALS;
+        while container.current().condition != Condition::Deleted && may_read() {
+            let page = container.history.page(after, 1000, wanted.clone()).await.ok()?;
+            let event = |entry: &Entry| {
+                Some(format!(
+                    "id: {}\ndata: {}\n\n",
+                    entry.position,
+                    serde_json::to_string(entry).ok()?
+                ))
+            };
+            let text: String = page.entries.iter().filter_map(event).collect();
+            (after, quiet) = (page.cursor, quiet + 1);
+            if !text.is_empty() || quiet > QUIET_INTERVALS {
+                events
+                    .send_data(if text.is_empty() { ":\n\n".into() } else { text.into() })
+                    .await
+                    .ok()?;
+                quiet = 0;
+            }
+            if !page.has_more {
+                tokio::time::sleep(FOLLOW_INTERVAL).await;
+            }
+        }
+        Some(())
+    };
+    tokio::spawn(async move { work.unless_stopped(following).await });
+    Ok(Body::stream(body))
+}
+
+async fn audit(call: Call, (): ()) -> Answer<AuditPage> {
+    let (journal, after, limit) = (call.gateway().journal.clone(), after(&call)?, call.limit()?);
+    let _ = journal.flush().await;
+    let head = journal.audit_head();
+    let read = tokio::task::spawn_blocking(move || journal.audit_lines(after, limit)).await;
+    let (items, last) = read.map_err(ApiError::internal)?.map_err(ApiError::internal)?;
+    let next = (items.len() == limit && last < head.sequence).then(|| last.to_string());
+    Reply::ok(AuditPage { items, next, head })
+}
+
+fn after(call: &Call) -> Result<u64, ApiError> {
+    match call.all_of("after").last() {
+        None | Some("") => Ok(0),
+        Some(text) => text.parse().map_err(|_| ApiError::invalid("after: expected a whole number")),
+    }
+}
+
+fn filter(call: &Call) -> Result<impl Fn(&Entry) -> bool + Clone + Send + use<>, ApiError> {
+    let (states, kinds) = (call.words::<State>("state")?, call.words::<Kind>("kind")?);
+    let (methods, actions) = (call.words::<String>("method")?, call.words::<String>("action")?);
+    let host: Option<Pattern> = call.parsed("host", "a pattern such as *.example.com")?;
+    let since =
+        call.all_of("since").last().map(|text| OffsetDateTime::parse(text, &Rfc3339)).transpose();
+    let since = since
+        .map_err(|_| ApiError::invalid("since: expected a time such as 2026-01-31T12:00:00Z"))?;
+    let is_among = |words: &[String], word: &Option<String>| {
+        words.is_empty()
+            || words
+                .iter()
+                .any(|wanted| word.as_ref().is_some_and(|word| word.eq_ignore_ascii_case(wanted)))
+    };
+    Ok(move |entry: &Entry| {
+        (states.is_empty() || states.contains(&entry.state))
+            && (kinds.is_empty() || kinds.contains(&entry.kind))
+            && is_among(&methods, &entry.method)
+            && is_among(&actions, &entry.action)
+            && since.is_none_or(|since| entry.time >= since)
+            && host.as_ref().is_none_or(|host| {
+                entry.destination().is_some_and(|destination| host.matches(&destination))
+            })
+    })
+}

@@ -1,0 +1,62 @@
+//! The audit log's lines. Each holds the hash of the one before, and ends with the SHA-256 of all of
+//! itself up to there:
+//!
+//! ```text
+//! {"sequence":7,"previous":"…","entry":{…},"hash":"…"}
+//! ```
+
+use std::io::Write;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::crypto;
+
+const HASH_KEY: &str = r#","hash":""#;
+
+/// The last line of a chain.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[schemars(rename = "AuditLink")]
+pub struct Link {
+    pub sequence: u64,
+    pub hash: String,
+}
+
+impl Link {
+    /// Writes the next line, of an entry in JSON, and becomes that line.
+    pub fn extend(&mut self, entry: &[u8], lines: &mut Vec<u8>) {
+        let start = lines.len();
+        self.sequence += 1;
+        let _ =
+            write!(lines, r#"{{"sequence":{},"previous":"{}","entry":"#, self.sequence, self.hash);
+        lines.extend_from_slice(entry);
+        self.hash = crypto::sha256(&lines[start..]);
+        let _ = writeln!(lines, r#"{HASH_KEY}{}"}}"#, self.hash);
+    }
+
+    /// Checks `line` by itself and against the one `before` it. The error completes "the line ...".
+    pub fn verify(line: &str, before: Option<&Self>) -> Result<Self, String> {
+        #[derive(Deserialize)]
+        struct Line {
+            sequence: u64,
+            previous: String,
+            hash: String,
+        }
+        let Line { sequence, previous, hash } =
+            serde_json::from_str(line).map_err(|_| "is not one of an audit log")?;
+        let hashed = line.strip_suffix(&format!(r#"{HASH_KEY}{hash}"}}"#));
+        match before {
+            _ if hashed.is_none_or(|hashed| crypto::sha256(hashed) != hash) => {
+                Err("has been changed".into())
+            }
+            Some(before) if sequence != before.sequence + 1 => Err(format!(
+                "has sequence {sequence} after {}, so lines are missing or out of order",
+                before.sequence
+            )),
+            Some(before) if previous != before.hash => {
+                Err("does not follow from the one before, which has been replaced".into())
+            }
+            _ => Ok(Self { sequence, hash }),
+        }
+    }
+}

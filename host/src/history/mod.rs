@@ -1,0 +1,295 @@
+//! One append-only log for each container, written by the host alone.
+//!
+//! Each entry is added to the log's [`Book`] and handed to the [`Journal`] under one lock. A handler's
+//! view holds that lock, which is what makes a decision atomic.
+
+pub mod audit;
+mod clock;
+mod describe;
+mod journal;
+mod read;
+mod refusals;
+mod trace;
+mod writer;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use outbound_history::{Book, Entry, Kind, State};
+use outbound_message::{Code, Problem};
+use outbound_wasm::Selection;
+use tokio::sync::{Mutex, OwnedMutexGuard};
+
+pub use self::clock::Clock;
+use self::journal::{Item, Ticket};
+pub use self::journal::{Journal, Keeping};
+pub use self::refusals::{Refusal, RefusalTally, Refusals, Verdict};
+pub use self::trace::{Hold, Trace};
+use crate::log::{self, Level};
+use crate::random;
+use crate::store::archive::Lane;
+
+/// Entries that one page looks at, however few of them it is after.
+const SCANNED: usize = 50_000;
+
+#[derive(Clone)]
+pub struct History(Arc<Mutex<Log>>);
+
+pub struct Log {
+    pub book: Book,
+    journal: Arc<Journal>,
+    container: Arc<str>,
+    /// Its name in the archive, until it is erased.
+    key: Option<Arc<str>>,
+    last_position: u64,
+    since_checkpoint: u32,
+    /// The state of the gap that the next entry is to be preceded by.
+    dropped: Option<State>,
+    /// Of the entry that last said whether it is durable.
+    manner: Ticket,
+}
+
+pub struct Page {
+    pub entries: Vec<Entry>,
+    /// The last position that was looked at.
+    pub cursor: u64,
+    pub has_more: bool,
+}
+
+impl History {
+    pub fn new(journal: &Arc<Journal>, container: &str, incarnation: &str) -> Self {
+        Self(Arc::new(Log::new(journal, container, incarnation).into()))
+    }
+
+    /// What was pending when the last host ended is unknown now. It blocks.
+    pub fn restore(journal: &Arc<Journal>, container: &str, incarnation: &str) -> Result<Self> {
+        let mut log = Log::new(journal, container, incarnation);
+        if let Some(saved) = journal
+            .archive
+            .as_ref()
+            .map(|archive| archive.checkpoint(incarnation))
+            .transpose()?
+            .flatten()
+        {
+            log.book = serde_json::from_slice(&saved)
+                .context("its checkpoint is damaged; restore a backup")?;
+        }
+        for entry in journal.entries(incarnation, log.book.now().position) {
+            log.book.apply(&entry?.into());
+            log.since_checkpoint += 1;
+        }
+        log.last_position = log.book.now().position;
+        for pending in log.book.admitted().cloned().collect::<Vec<_>>() {
+            log.append(Entry { state: State::Unknown, ..(*pending).clone() }, true);
+        }
+        if log.book.durable == Some(false) {
+            if !journal.was_closed {
+                log.append(log.note(Kind::Gap, State::Unknown), true);
+            }
+            log.append(log.note(Kind::Policy, State::Succeeded), true);
+        }
+        Ok(Self(Arc::new(log.into())))
+    }
+
+    /// Erases the logs that belong to none of `living`. It blocks.
+    pub fn erase_all_but(journal: &Journal, living: &HashSet<&str>) -> Result<()> {
+        let logs =
+            journal.archive.as_ref().map(|archive| archive.logs()).transpose()?.unwrap_or_default();
+        for log in logs.into_iter().filter(|log| !living.contains(&**log)) {
+            journal.push(Item::Erase(log.into()));
+        }
+        Ok(())
+    }
+
+    pub async fn lock(&self) -> OwnedMutexGuard<Log> {
+        self.0.clone().lock_owned().await
+    }
+
+    /// What still comes goes to the audit log alone.
+    pub async fn erase(&self) {
+        let mut log = self.lock().await;
+        if let Some(key) = log.key.take() {
+            log.journal.push(Item::Erase(key));
+        }
+    }
+
+    /// Notes a change of policy. Where the log is durable from now on, so is all before.
+    pub async fn note_policy(&self, version: u64, is_durable: impl FnOnce() -> bool) {
+        let mut log = self.lock().await;
+        let before = log.book.durable;
+        let durable = if is_durable() { Some(true) } else { before.map(|_| false) };
+        let entry = Entry { policy: version, durable, ..log.note(Kind::Policy, State::Succeeded) };
+        let (ticket, journal) = (log.append(entry, true), log.journal.clone());
+        if durable != before {
+            log.manner = ticket;
+        }
+        drop(log);
+        // If that fails, the first request that depends on it is denied.
+        if (before, durable) == (Some(false), Some(true)) {
+            let _ = journal.durable(ticket).await;
+        }
+    }
+
+    /// Adds an entry that is about no operation, and waits until it is stored.
+    pub async fn note(
+        &self,
+        kind: Kind,
+        state: State,
+        fill: impl FnOnce(&mut Entry),
+    ) -> Result<(), Problem> {
+        let mut log = self.lock().await;
+        let mut entry = log.note(kind, state);
+        fill(&mut entry);
+        let (ticket, journal) = (log.append(entry, true), log.journal.clone());
+        drop(log);
+        journal.durable(ticket).await
+    }
+
+    /// Makes sure that the book has the series of a selector. The container waits while it is built.
+    pub async fn select(&self, selection: &Selection) -> Result<(), Problem> {
+        let mut log = self.lock().await;
+        if log.book.touch(&selection.name).is_some() {
+            return Ok(());
+        }
+        let (name, selector) = (selection.name.clone(), selection.selector.clone());
+        // In a task, so that a workload which hangs up does not waste it.
+        let building = tokio::spawn(async move {
+            log.journal.flush().await?;
+            let built = tokio::task::spawn_blocking(move || {
+                let (journal, key) = (log.journal.clone(), log.key.clone().unwrap_or_default());
+                let pruned =
+                    [true, false].map(|denials| journal.pruned(Lane { log: &key, denials }));
+                let [denials, others] = pruned;
+                let gap = log.dropped.map(|state| {
+                    Ok(Entry {
+                        position: log.book.now().position,
+                        clock_ms: log.book.now().clock_ms,
+                        ..log.note(Kind::Gap, state)
+                    })
+                });
+                log.book.select(
+                    name,
+                    selector,
+                    [denials?, others?],
+                    journal.entries(&key, 0).chain(gap),
+                )
+            });
+            built.await.map_err(anyhow::Error::from).flatten().map_err(unreadable)
+        });
+        building.await.unwrap_or_else(|error| Err(unreadable(error.into())))
+    }
+
+    /// The entries after `position` that are `wanted`. Of an operation that has been settled, only its
+    /// outcome is among them.
+    pub async fn page(
+        &self,
+        position: u64,
+        limit: usize,
+        wanted: impl Fn(&Entry) -> bool + Send + 'static,
+    ) -> Result<Page> {
+        let log = self.lock().await;
+        let mut page = Page { entries: Vec::new(), cursor: position, has_more: false };
+        let (journal, last) = (log.journal.clone(), log.last_position);
+        let Some(key) = log.key.clone().filter(|_| last > position) else { return Ok(page) };
+        let pending: HashSet<_> = log.book.admitted().map(|entry| entry.position).collect();
+        drop(log);
+        // While nothing can be written, what has been can still be read.
+        let _ = journal.flush().await;
+        let read = move || {
+            for (scanned, entry) in journal.entries(&key, position).enumerate() {
+                let entry = entry?;
+                page.has_more =
+                    entry.position <= last && (page.entries.len() == limit || scanned == SCANNED);
+                if page.has_more || entry.position > last {
+                    break;
+                }
+                page.cursor = entry.position;
+                if (entry.state != State::Pending || pending.contains(&entry.position))
+                    && wanted(&entry)
+                {
+                    page.entries.push(entry);
+                }
+            }
+            Ok(page)
+        };
+        tokio::task::spawn_blocking(read).await?
+    }
+}
+
+impl Log {
+    fn new(journal: &Arc<Journal>, container: &str, incarnation: &str) -> Self {
+        Self {
+            book: Book::default(),
+            journal: journal.clone(),
+            container: container.into(),
+            key: Some(incarnation.into()),
+            last_position: 0,
+            since_checkpoint: 0,
+            dropped: None,
+            manner: Ticket::default(),
+        }
+    }
+
+    /// Moves the book's time on, and returns a new position.
+    pub fn tick(&mut self) -> outbound_history::Moment {
+        self.book.tick(self.journal.clock.now_ms())
+    }
+
+    fn note(&self, kind: Kind, state: State) -> Entry {
+        Entry { state, ..Entry::new(self.container.clone(), random::hex::<8>(), kind) }
+    }
+
+    /// Says how the log is written from now on, and returns what an entry of that manner has to wait
+    /// for besides itself. A crash then shows whether entries may have been lost.
+    fn set_manner(&mut self, is_durable: bool, policy: u64) -> Ticket {
+        if self.book.durable != Some(is_durable) {
+            let entry = Entry {
+                policy,
+                durable: Some(is_durable),
+                ..self.note(Kind::Policy, State::Succeeded)
+            };
+            self.manner = self.append(entry, true);
+        }
+        self.manner
+    }
+
+    /// Unless it `must` be kept, it is dropped while too much waits to be written.
+    fn append(&mut self, mut entry: Entry, must: bool) -> Ticket {
+        let is_kept = must || !self.journal.is_full();
+        if let Some(state) = self.dropped.take_if(|_| is_kept) {
+            self.append(self.note(Kind::Gap, state), true);
+        }
+        let now = self.tick();
+        (entry.position, entry.clock_ms, entry.time) =
+            (now.position, now.clock_ms, self.journal.clock.time_of(now.clock_ms));
+        if entry.opened.position == 0 {
+            entry.opened = now;
+        }
+        let entry = Arc::new(entry);
+        self.book.apply(&entry);
+        if !is_kept {
+            self.dropped = self.dropped.max(Some(if entry.state == State::Denied {
+                State::Denied
+            } else {
+                State::Unknown
+            }));
+            return Ticket::default();
+        }
+        let ticket = self.journal.push(Item::Entry(self.key.clone(), entry));
+        (self.last_position, self.since_checkpoint) = (now.position, self.since_checkpoint + 1);
+        if let Some(key) =
+            self.key.as_ref().filter(|_| self.since_checkpoint >= self.journal.checkpoint_after)
+        {
+            self.journal.push(Item::Checkpoint(key.clone(), self.book.clone().into()));
+            self.since_checkpoint = 0;
+        }
+        ticket
+    }
+}
+
+fn unreadable(error: anyhow::Error) -> Problem {
+    log::line(Level::Error, format_args!("cannot read the history: {error:#}"));
+    Code::HistoryUnwritable
+        .because("this container's history cannot be read; the host's log says why")
+}

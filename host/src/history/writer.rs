@@ -1,0 +1,164 @@
+//! Turns what the journal has gathered into one commit.
+
+use std::collections::{HashMap, HashSet};
+use std::fs::File;
+use std::io::Write;
+use std::sync::Arc;
+
+use anyhow::Result;
+use outbound_history::{Entry, State};
+use outbound_policy::Config;
+use outbound_policy::config::{AuditConfig, HistoryConfig};
+use serde::{Deserialize, Serialize};
+
+use super::audit::Link;
+use super::clock::{Clock, SavedClock};
+use super::journal::Item;
+use crate::store::archive::{Archive, AuditRow, Batch, Lane, Row};
+
+/// Bytes after which a row is full. Rows are read and pruned whole.
+const ROW: usize = 64 * 1024;
+const PRUNE_AUDIT_AFTER_MS: u64 = 1000;
+
+/// What the next host goes on from.
+#[derive(Clone, Default, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Head {
+    pub clock: SavedClock,
+    pub audit: Link,
+    pub audit_bytes: u64,
+    pub is_closed: bool,
+}
+
+pub(super) struct Writer {
+    archive: Arc<dyn Archive>,
+    head: Head,
+    history: HistoryConfig,
+    /// None where the archive has no audit log.
+    audit: Option<AuditConfig>,
+    file: Option<File>,
+    pruned_audit_ms: u64,
+}
+
+impl Writer {
+    pub fn new(
+        archive: Arc<dyn Archive>,
+        head: Head,
+        config: &Config,
+        is_lasting: bool,
+        file: Option<File>,
+    ) -> Self {
+        let (head, audit) = (Head { is_closed: false, ..head }, is_lasting.then_some(config.audit));
+        Self { archive, head, history: config.history, audit, file, pruned_audit_ms: 0 }
+    }
+
+    /// Returns the audit log's last line.
+    pub fn commit(&mut self, items: &[Item], clock: &Clock) -> Result<Link> {
+        let (mut head, mut batch) =
+            (Head { clock: clock.save(), ..self.head.clone() }, Batch::default());
+        let entries = items
+            .iter()
+            .filter_map(|item| if let Item::Entry(_, entry) = item { Some(entry) } else { None });
+        let settled: HashSet<_> = entries
+            .filter(|entry| entry.state != State::Pending)
+            .map(|entry| identity(entry))
+            .collect();
+        let (mut open_rows, mut json) = (HashMap::new(), Vec::new());
+        for item in items {
+            match item {
+                // Its outcome says all that it does.
+                Item::Entry(_, entry)
+                    if entry.state == State::Pending && settled.contains(&identity(entry)) => {}
+                Item::Entry(log, entry) => {
+                    json.clear();
+                    serde_json::to_writer(&mut json, entry)?;
+                    if let Some(log) = log {
+                        add_to_log(&mut batch.rows, &mut open_rows, log, entry, &json);
+                    }
+                    if self.audit.is_some() || self.file.is_some() {
+                        add_to_audit(&mut batch.audit, &mut head, entry, &json);
+                    }
+                }
+                Item::Checkpoint(log, book) => {
+                    batch.checkpoints.push((log, serde_json::to_vec(book)?));
+                    let keeping = [
+                        (false, self.history.keep_entries.get()),
+                        (true, self.history.keep_denials),
+                    ];
+                    batch.pruned.extend(
+                        keeping.map(|(denials, keep)| {
+                            (Lane { log, denials }, book.now().position, keep)
+                        }),
+                    );
+                }
+                Item::Erase(log) => batch.erased.push(log),
+                Item::Close => head.is_closed = true,
+            }
+        }
+        let for_file =
+            if self.audit.is_none() { std::mem::take(&mut batch.audit) } else { Vec::new() };
+        let now = clock.now_ms();
+        if let Some(audit) =
+            self.audit.filter(|_| now >= self.pruned_audit_ms + PRUNE_AUDIT_AFTER_MS)
+        {
+            let (age, bytes) = (
+                u64::from(audit.keep_days.get()) * 86_400_000,
+                u64::from(audit.keep_mb.get()) << 20,
+            );
+            batch.audit_from =
+                Some((now.saturating_sub(age), head.audit_bytes.saturating_sub(bytes)));
+            self.pruned_audit_ms = now;
+        }
+        batch.head = serde_json::to_vec(&head)?;
+        self.archive.commit(&batch)?;
+        if let Some(file) = &mut self.file
+            && let Err(error) = for_file.iter().try_for_each(|row| file.write_all(&row.lines))
+        {
+            crate::log::line(
+                crate::log::Level::Error,
+                format_args!("--record: the rest is not written: {error}"),
+            );
+            self.file = None;
+        }
+        self.head = head;
+        Ok(self.head.audit.clone())
+    }
+}
+
+fn identity(entry: &Entry) -> (&str, &str) {
+    (&entry.container, &entry.id)
+}
+
+/// `open` has the place in `rows` of each lane's last one.
+fn add_to_log<'a>(
+    rows: &mut Vec<Row<'a>>,
+    open: &mut HashMap<Lane<'a>, usize>,
+    log: &'a str,
+    entry: &Entry,
+    json: &[u8],
+) {
+    let lane = Lane { log, denials: entry.state == State::Denied };
+    let at = open.entry(lane).or_insert(rows.len());
+    if rows.get(*at).is_none_or(|row| row.lines.len() >= ROW) {
+        *at = rows.len();
+        rows.push(Row { lane, position: 0, count: 0, lines: Vec::new() });
+    }
+    let row = &mut rows[*at];
+    (row.position, row.count) = (entry.position, row.count + 1);
+    row.lines.extend_from_slice(json);
+    row.lines.push(b'\n');
+}
+
+fn add_to_audit(rows: &mut Vec<AuditRow>, head: &mut Head, entry: &Entry, json: &[u8]) {
+    let mut lines =
+        rows.pop_if(|row| row.lines.len() < ROW).map(|row| row.lines).unwrap_or_default();
+    let before = lines.len();
+    head.audit.extend(json, &mut lines);
+    head.audit_bytes += (lines.len() - before) as u64;
+    rows.push(AuditRow {
+        sequence: head.audit.sequence,
+        clock_ms: entry.clock_ms,
+        bytes: head.audit_bytes,
+        lines,
+    });
+}

@@ -1,0 +1,52 @@
+//! `outbound.internal`: where a workload asks about actions of its own, such as its tools'.
+//!
+//! It has the two routes of the API for that. Nothing that is said here is trusted, and nothing leaves.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::header::CONTENT_TYPE;
+use http::{HeaderValue, Method, StatusCode};
+use outbound_message::{Code, Decoder, Problem, Request, Response};
+
+use crate::container::Container;
+use crate::dispatch::actions::WORKLOAD;
+use crate::gateway::Rejection;
+
+pub const OWN_HOST: &str = "outbound.internal";
+const MAX_BODY: usize = 4 << 20;
+
+pub(super) async fn answer(
+    container: &Arc<Container>,
+    mut request: Request,
+) -> Result<Response, Problem> {
+    let bad = |why: &dyn std::fmt::Display| Code::BadRequest.because(why);
+    let refused = |rejection| match rejection {
+        Rejection::Unwritable(why) => Code::HistoryUnwritable.because(why),
+        rejection => bad(&rejection),
+    };
+    // As with a handler's instance, a container can make the host hold only so many.
+    let slot = container.slots.take().await?;
+    let body =
+        request.body.peek(MAX_BODY, Decoder::default()).await.map_err(|error| bad(&error))?.bytes;
+    drop(slot);
+    let mut response = Response::default();
+    match (&request.method, request.target.path().strip_prefix("/outcomes/")) {
+        (&Method::POST, _) if request.target == "/actions" => {
+            let action = serde_json::from_slice(&body).map_err(|error| bad(&error))?;
+            let verdict = container.ask(action, WORKLOAD).await.map_err(refused)?;
+            *response.body_mut() =
+                Bytes::from(serde_json::to_vec(&verdict).map_err(|error| bad(&error))?).into();
+            response
+                .headers_mut()
+                .insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        }
+        (&Method::PUT, Some(id)) => {
+            let outcome = serde_json::from_slice(&body).map_err(|error| bad(&error))?;
+            container.report(id, outcome, WORKLOAD).await.map_err(refused)?;
+            *response.status_mut() = StatusCode::NO_CONTENT;
+        }
+        _ => return Err(bad(&"this host has only POST /actions and PUT /outcomes/ID")),
+    }
+    Ok(response)
+}

@@ -1,0 +1,188 @@
+//! Where containers' logs and the audit log are kept: rows of JSON Lines, many lines to a row.
+
+use std::path::Path;
+
+use anyhow::Result;
+use parking_lot::Mutex;
+use rusqlite::{Connection, OptionalExtension, params};
+
+use super::sqlite;
+
+/// A file of its own, so that no change of policy waits for a flood of entries.
+pub const ARCHIVE_FILE: &str = "history.db";
+
+/// As for the state: a released one never changes.
+const MIGRATIONS: &[&str] = &["
+    CREATE TABLE head (only INTEGER PRIMARY KEY, value BLOB NOT NULL);
+    CREATE TABLE checkpoints (log TEXT PRIMARY KEY, value BLOB NOT NULL);
+    CREATE TABLE entries (
+        log TEXT NOT NULL, denials INTEGER NOT NULL, position INTEGER NOT NULL,
+        before INTEGER NOT NULL, count INTEGER NOT NULL, lines BLOB NOT NULL);
+    CREATE UNIQUE INDEX entries_in_order ON entries (log, denials, position);
+    CREATE TABLE audit (
+        sequence INTEGER PRIMARY KEY, clock_ms INTEGER NOT NULL, bytes INTEGER NOT NULL, lines BLOB NOT NULL);
+"];
+
+/// The seam that a database fills. Calls block.
+pub trait Archive: Send + Sync {
+    /// Makes all of it or none. Once it has returned it outlives a crash.
+    fn commit(&self, batch: &Batch) -> Result<()>;
+    fn head(&self) -> Result<Option<Vec<u8>>>;
+    fn logs(&self) -> Result<Vec<String>>;
+    fn checkpoint(&self, log: &str) -> Result<Option<Vec<u8>>>;
+    /// The first few rows that have an entry after `position`, each with its last position and with
+    /// how many entries there have ever been before it.
+    fn rows(&self, lane: Lane<'_>, position: u64) -> Result<Vec<(u64, u64, Vec<u8>)>>;
+    /// The first few rows that have a line after `sequence`, each with its last sequence.
+    fn audit(&self, sequence: u64) -> Result<Vec<(u64, Vec<u8>)>>;
+}
+
+/// Denials are kept apart from a log's other entries, so that a flood of them evicts nothing.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Lane<'a> {
+    pub log: &'a str,
+    pub denials: bool,
+}
+
+#[derive(Default)]
+pub struct Batch<'a> {
+    pub head: Vec<u8>,
+    pub rows: Vec<Row<'a>>,
+    pub audit: Vec<AuditRow>,
+    pub checkpoints: Vec<(&'a str, Vec<u8>)>,
+    /// Rows go that are up to this position, and not among so many of the lane's newest entries.
+    pub pruned: Vec<(Lane<'a>, u64, u32)>,
+    /// Rows of the audit log go that are older than this time, or end before this many bytes.
+    pub audit_from: Option<(u64, u64)>,
+    pub erased: Vec<&'a str>,
+}
+
+pub struct Row<'a> {
+    pub lane: Lane<'a>,
+    /// Of its last entry.
+    pub position: u64,
+    pub count: u32,
+    pub lines: Vec<u8>,
+}
+
+/// All as of its last line. `bytes` counts all lines that there have ever been.
+pub struct AuditRow {
+    pub sequence: u64,
+    pub clock_ms: u64,
+    pub bytes: u64,
+    pub lines: Vec<u8>,
+}
+
+pub struct SqliteArchive {
+    writer: Mutex<Connection>,
+    /// So that a long read holds up no write.
+    reader: Option<Mutex<Connection>>,
+}
+
+/// How many entries a lane has ever had.
+const LANE_LENGTH: &str = "coalesce((SELECT before + count FROM entries WHERE log = ?1 AND denials = ?2 ORDER BY position DESC LIMIT 1), 0)";
+
+impl SqliteArchive {
+    pub fn open(path: &Path) -> Result<Self> {
+        let writer = sqlite::connect(path, MIGRATIONS)?;
+        writer.execute_batch("PRAGMA secure_delete = OFF")?;
+        Ok(Self { writer: writer.into(), reader: Some(Connection::open(path)?.into()) })
+    }
+
+    /// One that goes with the process.
+    pub fn temporary() -> Result<Self> {
+        Ok(Self { writer: sqlite::connect(Path::new(""), MIGRATIONS)?.into(), reader: None })
+    }
+
+    fn read<T>(
+        &self,
+        sql: &str,
+        values: impl rusqlite::Params,
+        row: fn(&rusqlite::Row) -> rusqlite::Result<T>,
+    ) -> Result<Vec<T>> {
+        let connection = self.reader.as_ref().unwrap_or(&self.writer).lock();
+        Ok(connection.prepare_cached(sql)?.query_map(values, row)?.collect::<Result<_, _>>()?)
+    }
+}
+
+fn signed(number: u64) -> i64 {
+    number.try_into().unwrap_or(i64::MAX)
+}
+
+fn unsigned(row: &rusqlite::Row, column: usize) -> rusqlite::Result<u64> {
+    row.get(column).map(i64::cast_unsigned)
+}
+
+impl Archive for SqliteArchive {
+    fn commit(&self, batch: &Batch) -> Result<()> {
+        let mut connection = self.writer.lock();
+        let transaction = connection.transaction()?;
+        let run = |sql: &str, values: &[&dyn rusqlite::ToSql]| {
+            transaction.prepare_cached(sql)?.execute(values)
+        };
+        run("INSERT OR REPLACE INTO head VALUES (0, ?)", params![batch.head])?;
+        let insert =
+            format!("INSERT OR REPLACE INTO entries VALUES (?1, ?2, ?3, {LANE_LENGTH}, ?4, ?5)");
+        for Row { lane, position, count, lines } in &batch.rows {
+            run(&insert, params![lane.log, lane.denials, signed(*position), count, lines])?;
+        }
+        for AuditRow { sequence, clock_ms, bytes, lines } in &batch.audit {
+            run(
+                "INSERT OR REPLACE INTO audit VALUES (?, ?, ?, ?)",
+                params![signed(*sequence), signed(*clock_ms), signed(*bytes), lines],
+            )?;
+        }
+        for (log, value) in &batch.checkpoints {
+            run("INSERT OR REPLACE INTO checkpoints VALUES (?, ?)", params![log, value])?;
+        }
+        for (lane, position, keep) in &batch.pruned {
+            let prune = format!(
+                "DELETE FROM entries WHERE log = ?1 AND denials = ?2 AND position <= ?3 AND position < (
+                    SELECT position FROM entries WHERE log = ?1 AND denials = ?2 AND before + count > {LANE_LENGTH} - ?4
+                    ORDER BY position LIMIT 1)"
+            );
+            run(&prune, params![lane.log, lane.denials, signed(*position), keep.max(&1)])?;
+        }
+        if let Some((clock_ms, bytes)) = batch.audit_from {
+            let sql = "SELECT sequence FROM audit WHERE clock_ms >= ? AND bytes > ? ORDER BY sequence LIMIT 1";
+            let kept = transaction
+                .query_row(sql, [signed(clock_ms), signed(bytes)], |row| row.get(0))
+                .optional()?;
+            run("DELETE FROM audit WHERE sequence < ?", params![kept.unwrap_or(i64::MAX)])?;
+        }
+        for log in &batch.erased {
+            run("DELETE FROM entries WHERE log = ?", params![log])?;
+            run("DELETE FROM checkpoints WHERE log = ?", params![log])?;
+        }
+        Ok(transaction.commit()?)
+    }
+
+    fn head(&self) -> Result<Option<Vec<u8>>> {
+        Ok(self.read("SELECT CAST(value AS BLOB) FROM head", [], |row| row.get(0))?.pop())
+    }
+
+    fn logs(&self) -> Result<Vec<String>> {
+        self.read("SELECT DISTINCT log FROM entries", [], |row| row.get(0))
+    }
+
+    fn checkpoint(&self, log: &str) -> Result<Option<Vec<u8>>> {
+        Ok(self
+            .read("SELECT CAST(value AS BLOB) FROM checkpoints WHERE log = ?", [log], |row| {
+                row.get(0)
+            })?
+            .pop())
+    }
+
+    fn rows(&self, lane: Lane<'_>, position: u64) -> Result<Vec<(u64, u64, Vec<u8>)>> {
+        self.read(
+            "SELECT position, before, CAST(lines AS BLOB) FROM entries WHERE log = ? AND denials = ? AND position > ? ORDER BY position LIMIT 16",
+            params![lane.log, lane.denials, signed(position)],
+            |row| Ok((unsigned(row, 0)?, unsigned(row, 1)?, row.get(2)?)),
+        )
+    }
+
+    fn audit(&self, sequence: u64) -> Result<Vec<(u64, Vec<u8>)>> {
+        let sql = "SELECT sequence, CAST(lines AS BLOB) FROM audit WHERE sequence > ? ORDER BY sequence LIMIT 16";
+        self.read(sql, [signed(sequence)], |row| Ok((unsigned(row, 0)?, row.get(1)?)))
+    }
+}
