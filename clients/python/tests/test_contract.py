@@ -35,9 +35,19 @@ def call_everything(outbound):
     change_handler(outbound.set_grants, "it", {})
     change_handler(outbound.delete_handler, "it")
 
+    list(outbound.list_approvals())
+    for method in outbound.get_approval, outbound.grant_approval:
+        with fails(404, "not-found"):
+            method("it")
+    list(outbound.audit_lines())
+
     box = outbound.container("it")
     box.put()
     box.explain("https://a.test/")
+    box.record_event("it")
+    box.ask_action("it", id="it")
+    box.report_outcome("it", "succeeded")
+    list(box.history())
     list(outbound.list_containers())
     for call in [
         [box.put],

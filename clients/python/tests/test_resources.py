@@ -129,9 +129,10 @@ def test_a_handler_is_uploaded_granted_used_and_deleted(rig):
     assert (first["source"], first["exclusive"]) == ("api", True)
     with fails(412, "precondition-failed"):
         outbound.put_handler("audit", wasm, create_only=True)
-    outbound.set_grants("audit", {"fetch": ["b.test"]})
+    outbound.set_grants("audit", {"fetch": ["b.test"], "series": ["seen"]})
     second = outbound.put_handler("audit", wasm)
     assert (second["exclusive"], second["grants"]["fetch"]) == (True, ["b.test"])
+    assert second["grants"]["series"] == ["seen"]
     assert outbound.put_handler("audit", wasm, exclusive=False)["exclusive"] is False
     assert "respond" in [item["name"] for item in outbound.list_handlers(page_size=2)]
 

@@ -1,4 +1,5 @@
 import { conceal } from "./conceal.js";
+import type { Action, Entry, HistoryOptions, Outcome, TrustedEvent, Verdict } from "./history.js";
 import type {
   ByHost,
   Exclusivity,
@@ -19,7 +20,13 @@ import type {
   SecretInfo,
 } from "./resources.js";
 import { route } from "./transport.js";
-import type { CallOptions, ChangeOptions, PutOptions, Transport } from "./transport.js";
+import type {
+  CallOptions,
+  ChangeOptions,
+  ListOptions,
+  PutOptions,
+  Transport,
+} from "./transport.js";
 
 /**
  * One container of a host. A change holds for the next request on every connection once its promise
@@ -177,9 +184,41 @@ export class Container {
     return this.#call("DELETE", route`/secrets/${name}`, options);
   }
 
+  /** Its history so far, oldest first. */
+  history(options: HistoryOptions & Pick<ListOptions, "pageSize"> = {}): AsyncIterable<Entry> {
+    return this.#transport.list(`${this.#path}/history`, options, historyQuery(options));
+  }
+
+  /**
+   * Its history so far, and then each entry as it comes. This ends with the container, the host or
+   * the token. To go on from there, or after an error, give the last `position` as `after`.
+   */
+  followHistory(options: HistoryOptions = {}): AsyncIterable<Entry> {
+    return this.#transport.follow(`${this.#path}/history`, historyQuery(options), options.signal);
+  }
+
+  /** Adds a fact to its history. It meets no guard. */
+  recordEvent(event: TrustedEvent, options?: CallOptions): Promise<{ id: string }> {
+    return this.#call("POST", "/events", options, event);
+  }
+
+  /** Takes an action through the guards. A denial is no error: look at `allowed`. */
+  askAction(action: Action, options?: CallOptions): Promise<Verdict> {
+    return this.#call("POST", "/actions", options, action);
+  }
+
+  /** Settles an action that was allowed, or an event that is pending. */
+  reportOutcome(id: string, state: Outcome, options?: CallOptions): Promise<void> {
+    return this.#call("PUT", route`/outcomes/${id}`, options, { state });
+  }
+
   #call<T>(method: string, path: string, options?: PutOptions, body?: unknown): Promise<T> {
     return this.#transport.call(method, this.#path + path, { ...options, body });
   }
+}
+
+function historyQuery({ state, kind, method, action, host, since, after }: HistoryOptions) {
+  return { state, kind, method, action, host, since, after };
 }
 
 function expandNames(rules: object): object {

@@ -10,6 +10,7 @@ export type ErrorCode =
   | "conflict"
   | "precondition-failed"
   | "too-large"
+  | "internal"
   | "state-unwritable"
   | "connection-failed"
   | "timeout"

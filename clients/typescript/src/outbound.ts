@@ -1,6 +1,8 @@
+import type { Approval, ApprovalListOptions, DecisionOptions } from "./approvals.js";
 import { conceal } from "./conceal.js";
 import { findEndpoint, type ConnectionOptions } from "./connection.js";
 import { Container } from "./container.js";
+import type { AuditLink } from "./history.js";
 import type { Exclusivity, Grants } from "./policy.js";
 import type {
   ContainerSummary,
@@ -115,5 +117,46 @@ export class Outbound {
 
   listTokens(options: ListOptions = {}): AsyncIterable<TokenInfo> {
     return this.#transport.list("/v1/tokens", options);
+  }
+
+  /** Oldest first. */
+  listApprovals(options: ApprovalListOptions = {}): AsyncIterable<Approval> {
+    const { state, container } = options;
+    return this.#transport.list("/v1/approvals", options, { state, container });
+  }
+
+  getApproval(id: string, options?: CallOptions): Promise<Approval> {
+    return this.#transport.call("GET", route`/v1/approvals/${id}`, { ...options });
+  }
+
+  /** Lets the request go, once. */
+  grantApproval(id: string, options?: DecisionOptions): Promise<Approval> {
+    return this.#decide(id, "grant", options);
+  }
+
+  /** Refuses the request, and the same one again until the approval expires. */
+  denyApproval(id: string, options?: DecisionOptions): Promise<Approval> {
+    return this.#decide(id, "deny", options);
+  }
+
+  /** Withdraws an approval that is not spent, or a denial. The same request then asks anew. */
+  revokeApproval(id: string, options?: DecisionOptions): Promise<Approval> {
+    return this.#decide(id, "revoke", options);
+  }
+
+  /** The audit log, `after` a sequence. Lines are text, since their hashes are of their bytes. */
+  auditLines(options: ListOptions<number> = {}): AsyncIterable<string> {
+    return this.#transport.list("/v1/audit", options);
+  }
+
+  /** The newest line. Kept elsewhere, it shows later whether the log has been cut or rewritten. */
+  async auditHead(options?: CallOptions): Promise<AuditLink> {
+    const call = { ...options, query: { limit: 1 } };
+    return (await this.#transport.call<{ head: AuditLink }>("GET", "/v1/audit", call)).head;
+  }
+
+  #decide(id: string, decision: string, options: DecisionOptions = {}): Promise<Approval> {
+    const call = { signal: options.signal, body: { decision, digest: options.digest } };
+    return this.#transport.call("POST", route`/v1/approvals/${id}`, call);
   }
 }

@@ -16,6 +16,53 @@ export interface HandlerParams {
     | Only<{ sigv4: { accessKeyId?: string; region?: string; service?: string } }>
   );
   respond: { status?: number; headers?: Record<string, string>; body?: string };
+  taint: {
+    /** What counts as a sensitive read. */
+    sources: Filters;
+    /** What may always go on. */
+    except?: Filters;
+    vouched?: Vouched;
+  } & (
+    | ({ then?: "deny" | "reads" } & Partial<Record<keyof ApprovalTimes, never>>)
+    | ({ then: "approval" } & ApprovalTimes)
+  );
+  rateLimit: {
+    limit: number;
+    /** Without one, the container's whole life. */
+    windowSeconds?: number;
+    methods?: readonly string[];
+    count?: "attempts" | "successes";
+  } & ({ sum?: "bytes"; name?: never } | { sum: Field; name?: string });
+  requireApproval: { reason?: string; reads?: boolean } & ApprovalTimes;
+  requireCheck: {
+    publishes: Filters;
+    checks?: Filters;
+    /** Of the event that reports a check; `check` by default. */
+    name?: string;
+    subject?: Field;
+    /** Where a check has the subject, if not in the same place. */
+    checkSubject?: Field;
+    passes?: { field: Field; equals: string };
+    maxAgeSeconds?: number;
+  };
+}
+
+/** Where a value is in a request or a response. */
+export type Field = `path:${number}` | `query:${string}` | `header:${string}` | `json:${string}`;
+
+export interface ApprovalTimes {
+  /** How long a request waits for a decision. By default it does not, and is to be sent again. */
+  waitSeconds?: number;
+  /** 900 by default. */
+  validSeconds?: number;
+}
+
+export interface Vouched {
+  event?: string;
+  services?: readonly Pattern[];
+  fields?: readonly string[];
+  exceptMethods?: readonly string[];
+  requireDestination?: boolean;
 }
 
 /** One way of sending a secret, without the keys of the others. */
@@ -43,12 +90,17 @@ export interface Filter {
   hosts?: readonly Pattern[];
   methods?: readonly string[];
   paths?: readonly string[];
+  /** Names such as `fs:read`, or `fs:*`. A filter with these matches no request over HTTP. */
+  actions?: readonly string[];
 }
+
+/** Matches what any of them does. */
+export type Filters = Filter | readonly Filter[];
 
 /** Outside `match`, and inside `except`, a binding is as if absent. */
 export interface Narrowing {
-  match?: Filter | readonly Filter[] | undefined;
-  except?: Filter | readonly Filter[] | undefined;
+  match?: Filters | undefined;
+  except?: Filters | undefined;
 }
 
 export interface Exclusivity {
@@ -107,6 +159,8 @@ export interface Grants<Names extends readonly string[] = string[]> {
   reveal?: readonly string[];
   /** Where its side requests may go. */
   fetch?: readonly Pattern[];
+  /** Series of the history that it may tag requests with. */
+  series?: readonly string[];
   /** Bindings that it may make the catch-all. */
   switchTo?: { readonly [Index in keyof Names]: CatchAll<Names[Index]> };
 }

@@ -6,6 +6,7 @@ import { text } from "node:stream/consumers";
 
 import type { Endpoint } from "./connection.js";
 import { OutboundError } from "./error.js";
+import { eventData } from "./event-stream.js";
 
 export interface CallOptions {
   signal?: AbortSignal | undefined;
@@ -21,19 +22,31 @@ export interface PutOptions extends ChangeOptions {
   createOnly?: boolean | undefined;
 }
 
-export interface ListOptions extends CallOptions {
-  /** Start after this name. */
-  after?: string | undefined;
+export interface ListOptions<Key = string> extends CallOptions {
+  /** Start after the item with this name, ID or number. */
+  after?: Key | undefined;
   /** How many to fetch at a time. */
   pageSize?: number | undefined;
 }
 
-type Query = Record<string, string | number | boolean | undefined>;
+type Query = Record<string, QueryValue | undefined>;
+type QueryValue = string | number | boolean | Date | readonly string[];
 
 interface Call extends PutOptions {
   query?: Query;
   /** Bytes go as Wasm, and anything else as JSON. */
   body?: unknown;
+}
+
+interface Content {
+  headers: Record<string, string>;
+  body?: Uint8Array;
+}
+
+interface Exchange {
+  request: http.ClientRequest;
+  response: http.IncomingMessage;
+  status: number;
 }
 
 interface Page<T> {
@@ -43,6 +56,9 @@ interface Page<T> {
 
 /** A larger body waits for `100 Continue`, so that a refusal is read and not lost to a broken pipe. */
 const EAGER_BYTES = 64 * 1024;
+
+/** The host is silent for this long in a stream with nothing to tell. */
+const HEARTBEAT_MS = 15_000;
 
 /** A path whose interpolated parts are each one segment, whatever they hold. */
 export function route(parts: TemplateStringsArray, ...names: string[]): string {
@@ -65,18 +81,24 @@ export class Transport {
   }
 
   async call<T>(method: string, path: string, call: Call): Promise<T> {
-    const { body, headers } = encode(call);
+    const content = encode(call);
     const target = path + queryString(call.query ?? {});
-    let status: number, reply: string;
+    let exchange: Exchange | undefined;
     try {
-      [status, reply] = await this.#exchange(method, target, headers, body, call.signal);
+      exchange = await this.#send(method, target, content, call.signal);
+      return decode(exchange.status, await text(exchange.response)) as T;
     } catch (error) {
       throw this.#failure(error, call.signal);
+    } finally {
+      exchange?.request.destroy();
     }
-    return decode(status, reply) as T;
   }
 
-  async *list<T>(path: string, options: ListOptions, filter?: Query): AsyncGenerator<T, void> {
+  async *list<T>(
+    path: string,
+    options: ListOptions<string | number>,
+    filter?: Query,
+  ): AsyncGenerator<T, void> {
     let after = options.after;
     do {
       const query = { ...filter, limit: options.pageSize, after };
@@ -86,30 +108,51 @@ export class Transport {
     } while (after !== undefined);
   }
 
-  #exchange(
+  /** The values of a stream of server-sent events. Leaving the loop closes the connection. */
+  async *follow<T>(path: string, query: Query, signal?: AbortSignal): AsyncGenerator<T, void> {
+    const target = path + queryString({ ...query, follow: true });
+    const timeoutMs = this.#timeoutMs + HEARTBEAT_MS;
+    let exchange: Exchange | undefined;
+    try {
+      exchange = await this.#send("GET", target, { headers: {} }, signal, timeoutMs);
+      const { request, response, status } = exchange;
+      if (status !== 200 || response.headers["content-type"] !== "text/event-stream") {
+        decode(status, await text(response));
+        throw badReply(status);
+      }
+      for await (const data of eventData(response.setEncoding("utf8"))) {
+        // The time that the caller takes is no silence of the host's.
+        request.setTimeout(0);
+        yield decode(status, data) as T;
+        signal?.throwIfAborted();
+        request.setTimeout(timeoutMs);
+      }
+    } catch (error) {
+      throw this.#failure(error, signal);
+    } finally {
+      exchange?.request.destroy();
+    }
+  }
+
+  /** Resolves with the head of the reply. The caller reads the rest, and destroys the request. */
+  #send(
     method: string,
     path: string,
-    headers: Record<string, string>,
-    body: Uint8Array | undefined,
+    { headers, body }: Content,
     signal: AbortSignal | undefined,
-  ): Promise<[number, string]> {
+    timeout = this.#timeoutMs,
+  ): Promise<Exchange> {
     return new Promise((resolve, reject) => {
-      const request = this.#open(path, {
-        method,
-        headers,
-        signal,
-        agent: this.#agent,
-        timeout: this.#timeoutMs,
-      });
+      const request = this.#open(path, { method, headers, signal, agent: this.#agent, timeout });
+      let reply: http.IncomingMessage | undefined;
       request.on("error", reject);
       request.on("timeout", () => {
-        const message = `the host at ${this.#address()} was silent for ${this.#timeoutMs} ms`;
-        request.destroy(new OutboundError(null, "timeout", message));
+        const message = `the host at ${this.#address()} was silent for ${timeout} ms`;
+        (reply ?? request).destroy(new OutboundError(null, "timeout", message));
       });
       request.on("response", (response) => {
-        text(response)
-          .then((reply) => resolve([response.statusCode ?? 0, reply]), reject)
-          .finally(() => request.destroy());
+        reply = response;
+        resolve({ request, response, status: response.statusCode ?? 0 });
       });
       if (headers.expect) request.once("continue", () => request.end(body));
       else request.end(body);
@@ -147,12 +190,17 @@ export class Transport {
 
 function queryString(query: Query): string {
   const pairs = Object.entries(query).flatMap(([key, value]) =>
-    value === undefined ? [] : `${key}=${encodeURIComponent(value)}`,
+    value === undefined ? [] : `${key}=${encodeURIComponent(queryText(value))}`,
   );
   return pairs.length > 0 ? `?${pairs.join("&")}` : "";
 }
 
-function encode(call: Call): { body?: Uint8Array; headers: Record<string, string> } {
+/** A list has commas between its members. An invalid date goes as `null`, to be refused. */
+function queryText(value: QueryValue): string {
+  return String(value instanceof Date ? value.toJSON() : value);
+}
+
+function encode(call: Call): Content {
   const headers: Record<string, string> = {};
   if (call.ifMatch !== undefined) headers["if-match"] = call.ifMatch;
   if (call.createOnly) headers["if-none-match"] = "*";
@@ -190,7 +238,11 @@ function decode(status: number, reply: string): unknown {
   if (typeof code === "string" && typeof message === "string") {
     throw new OutboundError(status, code, message);
   }
-  throw new OutboundError(status, "bad-reply", `a ${status} reply that is not the control API's`);
+  throw badReply(status);
+}
+
+function badReply(status: number): OutboundError {
+  return new OutboundError(status, "bad-reply", `a ${status} reply that is not the control API's`);
 }
 
 function parseObject(reply: string): { error?: { code?: unknown; message?: unknown } } | null {

@@ -35,9 +35,18 @@ async function callEverything(outbound) {
     await change(read, (options) => outbound[method]("it", ...args, options));
   }
 
+  await collect(outbound.listApprovals());
+  await fails(outbound.getApproval("it"), 404, "not-found");
+  await fails(outbound.grantApproval("it"), 404, "not-found");
+  await collect(outbound.auditLines());
+
   const box = outbound.container("it");
   await box.put();
   await box.explain("https://a.test/");
+  await box.recordEvent({ name: "it" });
+  await box.askAction({ name: "it", id: "it" });
+  await box.reportOutcome("it", "succeeded");
+  await collect(box.history());
   await collect(outbound.listContainers());
   for (const [method, ...args] of [
     ["put", {}],

@@ -119,9 +119,10 @@ test("a handler is uploaded, granted, used and deleted", async (t) => {
   const first = await outbound.putHandler("audit", wasm, { exclusive: true });
   assert.equal(first.version, createHash("sha256").update(wasm).digest("hex"));
   assert.deepEqual([first.source, first.exclusive], ["api", true]);
-  await outbound.setGrants("audit", { fetch: ["b.test"] });
+  await outbound.setGrants("audit", { fetch: ["b.test"], series: ["seen"] });
   const second = await outbound.putHandler("audit", new Uint8Array(wasm).buffer);
   assert.deepEqual([second.exclusive, second.grants.fetch], [true, ["b.test"]]);
+  assert.deepEqual(second.grants.series, ["seen"]);
   assert.equal((await outbound.putHandler("audit", wasm, { exclusive: false })).exclusive, false);
   assert.ok((await collect(outbound.listHandlers({ pageSize: 2 }), "name")).includes("respond"));
 

@@ -143,6 +143,6 @@ export async function fails(call, status, code) {
 
 export async function collect(items, key) {
   const values = [];
-  for await (const item of items) values.push(item[key]);
+  for await (const item of items) values.push(key ? item[key] : item);
   return values;
 }

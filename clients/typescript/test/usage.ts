@@ -39,8 +39,27 @@ await box.put({
     outbound: { handler: "allowHosts", params: { allowedHostnames: [] }, exclusive: true },
   },
 });
-await outbound.setGrants("mine", { switchTo: [{ handler: "noHttp" }] });
+await outbound.setGrants("mine", { switchTo: [{ handler: "noHttp" }], series: ["spend"] });
+await box.setGuards([
+  { handler: "taint", params: { sources: [{ actions: ["fs:read"] }], vouched: { event: "user" } } },
+  {
+    handler: "taint",
+    params: { sources: { hosts: ["a.test"] }, then: "approval", waitSeconds: 5 },
+  },
+  { handler: "rateLimit", params: { limit: 5, sum: "json:/amount", name: "spend" } },
+  { handler: "requireApproval", match: { actions: ["shell:*"] } },
+  { handler: "requireCheck", params: { publishes: { methods: ["PUT"] }, subject: "path:-1" } },
+]);
+box.history({ state: ["denied", "failed"], kind: "request", since: new Date(), after: 7 });
 
+// @ts-expect-error only an approval is waited for
+await box.setOutboundHandler("taint", { sources: { hosts: ["a.test"] }, waitSeconds: 5 });
+// @ts-expect-error not a field
+await box.setOutboundHandler("rateLimit", { limit: 5, sum: "amount" });
+// @ts-expect-error only the sum of a field has a name
+await box.setOutboundHandler("rateLimit", { limit: 5, sum: "bytes", name: "spend" });
+// @ts-expect-error not an outcome
+await box.reportOutcome("id", "pending");
 // @ts-expect-error the params are required
 await box.setOutboundHandler("allowHosts");
 // @ts-expect-error a wrong key

@@ -1,9 +1,12 @@
 """The routes of one container."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from datetime import datetime
+from typing import Literal
 
 from ._encoding import given
 from ._transport import Transport, segment
+from .history import Entry, EntryKind, EntryState, Outcome, RecordedEvent, Verdict
 from .policy import Binding, Filters, Params, Policy
 from .resources import ContainerInfo, Explanation, PolicyState, Secret, SecretInfo
 
@@ -19,6 +22,8 @@ class Container:
     def __init__(self, transport: Transport, id: str) -> None:
         self.id = id
         self._call = transport.call
+        self._pages = transport.pages
+        self._follow = transport.follow
         self._path = f"/v1/containers/{segment(id)}"
 
     def __repr__(self) -> str:
@@ -155,6 +160,102 @@ class Container:
 
     def delete_secret(self, name: str, *, if_match: str | None = None) -> None:
         self._call(object, "DELETE", f"{self._path}/secrets/{segment(name)}", if_match=if_match)
+
+    def history(
+        self,
+        *,
+        state: EntryState | Sequence[EntryState] | None = None,
+        kind: EntryKind | Sequence[EntryKind] | None = None,
+        method: str | Sequence[str] | None = None,
+        action: str | Sequence[str] | None = None,
+        host: str | None = None,
+        since: str | datetime | None = None,
+        after: int | None = None,
+        page_size: int | None = None,
+    ) -> Iterator[Entry]:
+        """Its history so far, oldest first, `after` a position.
+
+        An entry must pass each filter that is given. A list stands for any of its members.
+        """
+        filters = given(
+            state=state, kind=kind, method=method, action=action, host=host, since=since
+        )
+        return self._pages(Entry, f"{self._path}/history", after, page_size, **filters)
+
+    def follow_history(
+        self,
+        *,
+        state: EntryState | Sequence[EntryState] | None = None,
+        kind: EntryKind | Sequence[EntryKind] | None = None,
+        method: str | Sequence[str] | None = None,
+        action: str | Sequence[str] | None = None,
+        host: str | None = None,
+        since: str | datetime | None = None,
+        after: int | None = None,
+    ) -> Generator[Entry, None, None]:
+        """As `history`, and then each entry as it comes. `close` frees its connection.
+
+        It ends with the container, the host or the token. To go on from there, or after an error,
+        give the last `position` as `after`.
+        """
+        filters = given(
+            state=state, kind=kind, method=method, action=action, host=host, since=since
+        )
+        return self._follow(Entry, f"{self._path}/history", after=after, **filters)
+
+    def record_event(
+        self,
+        name: str,
+        *,
+        resource: str | None = None,
+        key: str | None = None,
+        amount: int | None = None,
+        attributes: Mapping[str, object] | None = None,
+        state: Literal[Outcome, "pending"] | None = None,
+        id: str | None = None,
+        timeout_seconds: int | None = None,
+    ) -> RecordedEvent:
+        """Adds a fact to the series `event:NAME`. If `pending`, its outcome is reported later."""
+        event = given(
+            name=name,
+            resource=resource,
+            key=key,
+            amount=amount,
+            attributes=attributes,
+            state=state,
+            id=id,
+            timeoutSeconds=timeout_seconds,
+        )
+        return self._call(RecordedEvent, "POST", f"{self._path}/events", event)
+
+    def ask_action(
+        self,
+        name: str,
+        *,
+        resource: str | None = None,
+        input: object = None,
+        reads: bool | None = None,
+        id: str | None = None,
+        timeout_seconds: int | None = None,
+    ) -> Verdict:
+        """Takes an action through the guards. A denial is no error: look at `allowed`.
+
+        `resource` is logged. `input` is not: guards see it as the body. Without an outcome in
+        `timeout_seconds`, by default an hour, the outcome is unknown.
+        """
+        action = given(
+            name=name,
+            resource=resource,
+            input=input,
+            reads=reads,
+            id=id,
+            timeoutSeconds=timeout_seconds,
+        )
+        return self._call(Verdict, "POST", f"{self._path}/actions", action)
+
+    def report_outcome(self, id: str, state: Outcome) -> None:
+        """Settles an action that was allowed, or an event that is pending."""
+        self._call(object, "PUT", f"{self._path}/outcomes/{segment(id)}", {"state": state})
 
     def _change(self, method: str, part: str, body: object, if_match: str | None) -> PolicyState:
         return self._call(PolicyState, method, f"{self._path}/{part}", body, if_match=if_match)

@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping, Sequence, Set
 from datetime import datetime
 from typing import Any
+from urllib.parse import quote, urlencode
 
 from ._error import OutboundError, invalid
 
@@ -20,6 +21,12 @@ def encode(body: object) -> bytes:
         raise invalid(f"not JSON: {error}") from None
 
 
+def query_string(query: Mapping[str, object]) -> str:
+    """With its `?`, unless it is empty. A list has commas between its members."""
+    pairs = {key: _query_text(value) for key, value in query.items() if value is not None}
+    return "?" + urlencode(pairs, quote_via=quote) if pairs else ""
+
+
 def decode(status: int, reply: bytes) -> object:
     if status == 204:
         return None
@@ -32,7 +39,19 @@ def decode(status: int, reply: bytes) -> object:
             return _Reply(value)
         case {"error": {"code": str(code), "message": str(message)}}:
             raise OutboundError(status, code, message)
-    raise OutboundError(status, "bad-reply", f"a {status} reply that is not the control API's")
+    raise bad_reply(status)
+
+
+def bad_reply(status: int) -> OutboundError:
+    return OutboundError(status, "bad-reply", f"a {status} reply that is not the control API's")
+
+
+def _query_text(value: object) -> str:
+    if isinstance(value, datetime):
+        return value.isoformat()
+    if isinstance(value, Sequence | Set) and not isinstance(value, str):
+        return ",".join(map(str, value))
+    return str(value)
 
 
 def _plain(value: object) -> object:

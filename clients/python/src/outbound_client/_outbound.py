@@ -1,11 +1,14 @@
 """The routes of the host as a whole."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ._connection import StrPath, find_endpoint
 from ._container import Container
+from ._encoding import given
 from ._transport import Transport, segment
+from .approvals import Approval, ApprovalState
+from .history import AuditLink
 from .policy import Grants
 from .resources import (
     ContainerSummary,
@@ -134,3 +137,46 @@ class Outbound:
         self, *, after: str | None = None, page_size: int | None = None
     ) -> Iterator[TokenInfo]:
         return self._pages(TokenInfo, "/v1/tokens", after, page_size)
+
+    def list_approvals(
+        self,
+        *,
+        state: ApprovalState | Sequence[ApprovalState] | None = None,
+        container: str | None = None,
+        after: str | None = None,
+        page_size: int | None = None,
+    ) -> Iterator[Approval]:
+        """Oldest first."""
+        return self._pages(
+            Approval, "/v1/approvals", after, page_size, state=state, container=container
+        )
+
+    def get_approval(self, id: str) -> Approval:
+        return self._call(Approval, "GET", f"/v1/approvals/{segment(id)}")
+
+    def grant_approval(self, id: str, *, digest: str | None = None) -> Approval:
+        """Lets the request go, once. Fails with `conflict` if `digest` is not the request's."""
+        return self._decide(id, "grant", digest)
+
+    def deny_approval(self, id: str, *, digest: str | None = None) -> Approval:
+        """Refuses the request, and the same one again until the approval expires."""
+        return self._decide(id, "deny", digest)
+
+    def revoke_approval(self, id: str, *, digest: str | None = None) -> Approval:
+        """Withdraws an approval that is not spent, or a denial. The same request then asks anew."""
+        return self._decide(id, "revoke", digest)
+
+    def audit_lines(
+        self, *, after: int | None = None, page_size: int | None = None
+    ) -> Iterator[str]:
+        """The audit log, `after` a sequence. Lines are text, as their hashes are of their bytes."""
+        return self._pages(str, "/v1/audit", after, page_size)
+
+    def audit_head(self) -> AuditLink:
+        """The newest line. Kept elsewhere, it shows later whether the log was cut or rewritten."""
+        head: AuditLink = self._call(dict[str, Any], "GET", "/v1/audit", query={"limit": 1})["head"]
+        return head
+
+    def _decide(self, id: str, decision: str, digest: str | None) -> Approval:
+        body = given(decision=decision, digest=digest)
+        return self._call(Approval, "POST", f"/v1/approvals/{segment(id)}", body)

@@ -2,17 +2,21 @@
 
 import re
 import ssl
-from collections.abc import Iterator, Mapping
-from contextlib import closing, suppress
-from http.client import HTTPException
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
+from http.client import HTTPException, HTTPResponse
 from typing import Any, TypeVar, cast
-from urllib.parse import quote, urlencode
+from urllib.parse import quote
 
 from ._connection import Local, Remote
-from ._encoding import decode, encode, given
+from ._encoding import bad_reply, decode, encode, given, query_string
 from ._error import OutboundError, invalid
+from ._event_stream import event_data
 
 T = TypeVar("T")
+
+# The host is silent for this long in a stream with nothing to tell.
+_HEARTBEAT_SECONDS = 15
 
 
 def segment(name: str) -> str:
@@ -51,13 +55,17 @@ class Transport:
         elif body is not None:
             content, headers["content-type"] = encode(body), "application/json"
 
-        target = self.endpoint.prefix + path
-        if query:
-            target += "?" + urlencode(query, quote_via=quote)
-        return cast(T, decode(*self._exchange(method, target, headers, content)))
+        target = self.endpoint.prefix + path + query_string(query or {})
+        with self._exchange(method, target, headers, content, self._timeout) as response:
+            return cast(T, decode(response.status, response.read()))
 
     def pages(
-        self, returns: type[T], path: str, after: str | None, limit: int | None, **filters: object
+        self,
+        returns: type[T],
+        path: str,
+        after: str | int | None,
+        limit: int | None,
+        **filters: object,
     ) -> Iterator[T]:
         while True:
             query = given(after=after, limit=limit, **filters)
@@ -66,22 +74,39 @@ class Transport:
             if (after := page["next"]) is None:
                 return
 
+    def follow(self, returns: type[T], path: str, **query: object) -> Generator[T, None, None]:
+        """The values of a stream of server-sent events."""
+        target = self.endpoint.prefix + path + query_string({**query, "follow": "true"})
+        timeout = self._timeout + _HEARTBEAT_SECONDS
+        with self._exchange("GET", target, self.endpoint.headers, None, timeout) as response:
+            if (response.status, response.getheader("content-type")) != (200, "text/event-stream"):
+                decode(response.status, response.read())
+                raise bad_reply(response.status)
+            for data in event_data(response):
+                yield cast(T, decode(response.status, data))
+
+    @contextmanager
     def _exchange(
-        self, method: str, target: str, headers: dict[str, str], content: bytes | None
-    ) -> tuple[int, bytes]:
+        self,
+        method: str,
+        target: str,
+        headers: Mapping[str, str],
+        content: bytes | None,
+        timeout: float,
+    ) -> Iterator[HTTPResponse]:
         host = f"the host at {self.endpoint.address}"
         try:
             # No keep-alive: a connection that a restart has left stale would make a change's fate
             # unknown.
-            with closing(self.endpoint.connection(self._timeout)) as connection:
+            with closing(self.endpoint.connection(timeout)) as connection:
                 connection.connect()
                 # The host may refuse a large body before it has all been sent.
                 with suppress(ConnectionError, ssl.SSLEOFError):
                     connection.request(method, target, content, headers)
                 with connection.getresponse() as response:
-                    return response.status, response.read()
+                    yield response
         except TimeoutError as error:
-            message = f"{host} was silent for {self._timeout} s"
+            message = f"{host} was silent for {timeout} s"
             raise OutboundError(None, "timeout", message) from error
         except (OSError, HTTPException) as error:
             message = f"no reply from {host}: {error}"

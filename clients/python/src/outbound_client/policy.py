@@ -7,11 +7,12 @@ Params = Mapping[str, object]
 
 
 class Filter(TypedDict, total=False):
-    """Matches a request that is in each of the lists given."""
+    """Matches a request that is in each of the lists given. With `actions`, none over HTTP."""
 
     hosts: Sequence[str]
     methods: Sequence[str]
     paths: Sequence[str]
+    actions: Sequence[str]
 
 
 Filters = Filter | Sequence[Filter]
@@ -45,4 +46,5 @@ class Grants(TypedDict, total=False):
     secrets: Sequence[str]
     reveal: Sequence[str]
     fetch: Sequence[str]
+    series: Sequence[str]
     switchTo: Sequence[Binding]

@@ -1,0 +1,36 @@
+import assert from "node:assert/strict";
+import { test } from "node:test";
+
+import { Outbound } from "outbound-client";
+
+import { collect, fails, startRig } from "./rig.js";
+
+test("an approval is granted and spent, or denied and revoked", async (t) => {
+  const rig = await startRig(t);
+  const guards = [{ handler: "requireApproval", params: { reason: "it pays" } }];
+  const [, workload] = await rig.launch({ policy: { allowedHosts: ["a.test"], guards } });
+  const { token } = await rig.outbound.createToken("ann", "approver");
+  const ann = new Outbound({ url: rig.url, token });
+  const ask = async () => {
+    await workload.isRefused("a.test", "approval-required", "-d", "pay");
+    return (await collect(ann.listApprovals({ state: "pending", container: "box" })))[0];
+  };
+
+  const { id, digest, reason, bodyStart } = await ask();
+  assert.deepEqual([reason, bodyStart], ["it pays", "pay"]);
+  await fails(ann.grantApproval(id, { digest: "another" }), 409, "conflict");
+  assert.equal((await ann.grantApproval(id, { digest })).approver, "token:ann");
+  await workload.passes("a.test", "-d", "pay");
+  assert.equal((await ann.getApproval(id)).state, "spent");
+  await fails(ann.revokeApproval(id), 409, "conflict");
+
+  const second = await ask();
+  await ann.denyApproval(second.id);
+  await workload.isRefused("a.test", "approval-denied", "-d", "pay");
+  await ann.revokeApproval(second.id);
+  await ask();
+
+  const ended = ann.listApprovals({ state: ["spent", "revoked"], pageSize: 1 });
+  assert.deepEqual(await collect(ended, "id"), [id, second.id]);
+  assert.deepEqual(await collect(ann.listApprovals({ container: "other" })), []);
+});

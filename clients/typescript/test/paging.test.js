@@ -1,0 +1,22 @@
+import assert from "node:assert/strict";
+import { once } from "node:events";
+import { createServer } from "node:http";
+import { test } from "node:test";
+
+import { Outbound } from "outbound-client";
+
+import { collect, fails } from "./rig.js";
+
+// A real host makes such a page only after tens of thousands of entries that the filter drops.
+test("an empty page does not end a history, and a page is no stream", async (t) => {
+  const server = createServer(({ url }, response) => {
+    const last = { items: [{ position: 8 }], next: null };
+    response.end(JSON.stringify(url.includes("after=7") ? last : { items: [], next: "7" }));
+  });
+  await once(server.listen(0, "127.0.0.1"), "listening");
+  t.after(() => server.close());
+  const box = new Outbound({ url: `http://127.0.0.1:${server.address().port}` }).container("box");
+
+  assert.deepEqual(await collect(box.history(), "position"), [8]);
+  await fails(collect(box.followHistory()), 200, "bad-reply");
+});
