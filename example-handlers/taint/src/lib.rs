@@ -1,10 +1,16 @@
 //! `taint`: once the container has read something sensitive, less may leave it.
 
+mod vouched;
+
 use std::num::NonZeroU32;
 use std::time::Duration;
 
 use outbound_sdk::history::{self, Query, States, View};
 use outbound_sdk::{Action, Context, Denial, Filter, Handler, Request, Result};
+
+use crate::vouched::Vouched;
+
+const HAS_READ: &str = "this container has read sensitive data";
 
 #[derive(serde::Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
@@ -12,6 +18,7 @@ struct Taint {
     sources: Filter,
     /// What may always go on.
     except: Option<Filter>,
+    vouched: Option<Vouched>,
     #[serde(default)]
     then: Then,
     wait_seconds: Option<u32>,
@@ -31,6 +38,14 @@ impl Handler for Taint {
     fn handle(&self, mut request: Request, _: &Context) -> Result<Action> {
         let why = if self.is_spared(&mut request) { None } else { self.why_tainted()? };
         let Some(why) = why else { return Ok(Action::Forward(request)) };
+        let why = match &self.vouched {
+            // A history with a gap vouches for nothing.
+            Some(vouched) if why == HAS_READ => match vouched.doubt(&mut request)? {
+                Some(doubt) => format!("{why} and this request is not vouched for ({doubt})"),
+                None => return Ok(Action::Forward(request)),
+            },
+            _ => why.to_owned(),
+        };
         let rest = match self.then {
             Then::Deny => "nothing may leave it for here",
             Then::Reads => "it may only read from here",
@@ -40,7 +55,7 @@ impl Handler for Taint {
                     self.valid_seconds.map_or(900, NonZeroU32::get),
                 ]
                 .map(|seconds| Duration::from_secs(seconds.into()));
-                let approved = request.require_approval(why, wait, valid);
+                let approved = request.require_approval(&why, wait, valid);
                 return approved
                     .map_or_else(|error| error.or_denial(), |()| Ok(Action::Forward(request)));
             }
@@ -55,7 +70,7 @@ impl Handler for Taint {
     fn check(&self) -> Result<(), String> {
         match self.then != Then::Approval && (self.wait_seconds.is_some() || self.valid_seconds.is_some()) {
             true => Err("waitSeconds and validSeconds are for then = \"approval\"; set that, or remove them".into()),
-            false => Ok(()),
+            false => self.vouched.as_ref().map_or(Ok(()), Vouched::check),
         }
     }
 }
@@ -73,7 +88,7 @@ impl Taint {
         let reads = Query::new(&history::select(&self.sources)?, States::maybe_sent());
         let mut view = View::open()?;
         match view.last(&reads) {
-            Ok(Some(_)) => Ok(Some("this container has read sensitive data")),
+            Ok(Some(_)) => Ok(Some(HAS_READ)),
             Ok(None) => view.end_when(&reads).map(|()| None),
             Err(error) if error.code == "incomplete" => Ok(Some(
                 "part of this container's history is lost, and it may have read sensitive data",

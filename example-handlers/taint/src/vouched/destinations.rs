@@ -1,0 +1,224 @@
+//! Collects whom a request's path, query and body name.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visitor};
+use serde_json::Value;
+
+use super::Doubt;
+use super::addresses::addresses;
+
+/// Each is a query, and a view must be brief.
+const MAX_DESTINATIONS: usize = 64;
+/// That of an event's key.
+const MAX_LENGTH: usize = 256;
+const NOT_JSON: Doubt = "its body is not JSON";
+
+pub struct Destinations {
+    fields: Vec<String>,
+    found: BTreeSet<String>,
+    /// What ended the walk of a body, which serde's errors cannot carry.
+    doubt: Option<Doubt>,
+}
+
+impl Destinations {
+    pub fn new(fields: &[String]) -> Self {
+        let fields = fields.iter().map(|field| fold(field)).collect();
+        Self { fields, found: BTreeSet::new(), doubt: None }
+    }
+
+    /// None is empty, which as a key would match every event.
+    pub fn into_list(self) -> Vec<String> {
+        self.found.into_iter().collect()
+    }
+
+    pub fn add(&mut self, destination: &str) -> Result<(), Doubt> {
+        if !destination.is_empty() {
+            self.found.insert(destination.to_owned());
+        }
+        match destination.len() > MAX_LENGTH || self.found.len() > MAX_DESTINATIONS {
+            true => Err("its destinations are too many or too long"),
+            false => Ok(()),
+        }
+    }
+
+    pub fn add_target(&mut self, path: &str, query: &str) -> Result<(), Doubt> {
+        if query.contains(';') {
+            return Err("its query has a `;`, on which origins differ");
+        }
+        self.add_text(&unescape(path)?, false)?;
+        for pair in query.replace('+', " ").split('&') {
+            let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
+            let is_field = self.add_name(&unescape(name)?)?;
+            self.add_text(&unescape(value)?, is_field)?;
+        }
+        Ok(())
+    }
+
+    /// The type counts, as the same bytes can be JSON and a form that says something else.
+    pub fn add_body(&mut self, content_type: &str, body: &[u8]) -> Result<(), Doubt> {
+        let content_type = content_type.to_ascii_lowercase();
+        let mut parts = content_type.split(';').map(str::trim);
+        let subtype = parts.next().and_then(|essence| essence.strip_prefix("application/"));
+        if !subtype.is_some_and(|it| it == "json" || it.ends_with("+json") && !it.contains(','))
+            || !parts.all(|part| matches!(part, "charset=utf-8" | "charset=\"utf-8\""))
+        {
+            return Err(NOT_JSON);
+        }
+        let mut json = serde_json::Deserializer::from_slice(body);
+        let walked = Walk { into: self, in_field: false }.deserialize(&mut json);
+        walked.and_then(|()| json.end()).map_err(|_| self.doubt.unwrap_or(NOT_JSON))
+    }
+
+    /// Says whether it is one of the fields, as `cc`, `cc[]` and `mail.cc` are for `cc`.
+    fn add_name(&mut self, name: &str) -> Result<bool, Doubt> {
+        self.add_text(name, false)?;
+        let name = fold(name);
+        if name == "_method" {
+            return Err("it overrides its method");
+        }
+        let is_field = |part: &str| self.fields.iter().any(|field| field == part);
+        Ok(is_field(&name) || name.split(['[', ']', '.']).any(is_field))
+    }
+
+    fn add_text(&mut self, text: &str, in_field: bool) -> Result<(), Doubt> {
+        let text = text.to_lowercase().split_whitespace().collect::<Vec<_>>().join(" ");
+        match in_field {
+            true => self.add(&text),
+            false => addresses(&text)?.into_iter().try_for_each(|address| self.add(address)),
+        }
+    }
+
+    fn stop<E: Error>(&mut self, doubt: Doubt) -> E {
+        self.doubt = Some(doubt);
+        E::custom(doubt)
+    }
+}
+
+/// Both ways, as some parsers take `ſ` for `s`.
+fn fold(name: &str) -> String {
+    name.to_uppercase().to_lowercase()
+}
+
+fn unescape(text: &str) -> Result<String, Doubt> {
+    let text = percent_encoding::percent_decode_str(text).decode_utf8();
+    text.map(Into::into).map_err(|_| "its URL is not UTF-8")
+}
+
+struct Walk<'a> {
+    into: &'a mut Destinations,
+    in_field: bool,
+}
+
+impl Walk<'_> {
+    fn scalar<E: Error>(self, value: impl Into<Value>) -> Result<(), E> {
+        if self.in_field { self.visit_str(&value.into().to_string()) } else { Ok(()) }
+    }
+}
+
+impl<'de> DeserializeSeed<'de> for Walk<'_> {
+    type Value = ();
+
+    fn deserialize<D: Deserializer<'de>>(self, json: D) -> Result<(), D::Error> {
+        json.deserialize_any(self)
+    }
+}
+
+impl<'de> Visitor<'de> for Walk<'_> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("JSON")
+    }
+
+    fn visit_unit<E: Error>(self) -> Result<(), E> {
+        Ok(())
+    }
+
+    fn visit_bool<E: Error>(self, value: bool) -> Result<(), E> {
+        self.scalar(value)
+    }
+
+    fn visit_i64<E: Error>(self, value: i64) -> Result<(), E> {
+        self.scalar(value)
+    }
+
+    fn visit_u64<E: Error>(self, value: u64) -> Result<(), E> {
+        self.scalar(value)
+    }
+
+    fn visit_f64<E: Error>(self, value: f64) -> Result<(), E> {
+        self.scalar(value)
+    }
+
+    fn visit_str<E: Error>(self, text: &str) -> Result<(), E> {
+        self.into.add_text(text, self.in_field).map_err(|doubt| self.into.stop(doubt))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<(), A::Error> {
+        let Self { into, in_field } = self;
+        while list.next_element_seed(Walk { into, in_field })?.is_some() {}
+        Ok(())
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
+        let (Self { into, in_field }, mut names) = (self, BTreeSet::new());
+        while let Some(name) = map.next_key::<String>()? {
+            if !names.insert(fold(&name)) {
+                return Err(into.stop("its body has a name twice"));
+            }
+            let is_field = into.add_name(&name).map_err(|doubt| into.stop(doubt))?;
+            map.next_value_seed(Walk { into, in_field: in_field || is_field })?;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn of(path: &str, query: &str, body: &str) -> Result<String, Doubt> {
+        let mut found = Destinations::new(&["To".into()]);
+        found.add_target(path, query)?;
+        found.add_body("application/json", body.as_bytes())?;
+        Ok(found.into_list().join("|"))
+    }
+
+    #[test]
+    fn a_field_is_a_destination_as_a_whole() {
+        let body = r#"{"a": [{"TO": [" Bob\n Lee ", {"id": 7}, true, null, " "]}], "b": "eve"}"#;
+        assert_eq!(of("/", "", body).as_deref(), Ok("7|bob lee|true"));
+        assert_eq!(of("/", "to=A+B&%74o[]=c&to=&x=d", "1").as_deref(), Ok("a b|c"));
+    }
+
+    #[test]
+    fn other_text_is_searched() {
+        let found = of("/a%40x.test/", "q=b%40x.test", r#"{"c@x.test": "D\u0040x.test"}"#);
+        assert_eq!(found.as_deref(), Ok("a@x.test|b@x.test|c@x.test|d@x.test"));
+    }
+
+    #[test]
+    fn what_origins_may_read_otherwise_is_doubted() {
+        for body in ["to=a", "{} {}", r#"{"a": 1, "A": 2}"#, r#"{"_method": "DELETE"}"#] {
+            assert!(of("/", "", body).is_err(), "{body}");
+        }
+        for query in ["_method=DELETE", "a=1;to=b", "a=%ff"] {
+            assert!(of("/", query, "{}").is_err(), "{query}");
+        }
+        let typed = |name| Destinations::new(&[]).add_body(name, b"{}");
+        for name in ["", "application/x-www-form-urlencoded", "application/json; charset=utf-7"] {
+            assert_eq!(typed(name), Err(NOT_JSON), "{name}");
+        }
+        assert_eq!(typed("application/ld+json; charset=UTF-8"), Ok(()));
+    }
+
+    #[test]
+    fn destinations_are_bounded() {
+        let many = |count| format!(r#"{{"to": {:?}}}"#, (0..count).collect::<Vec<_>>());
+        let long = |length| format!("to={}", "a".repeat(length));
+        assert!(of("/", "", &many(64)).is_ok() && of("/", "", &many(65)).is_err());
+        assert!(of("/", &long(256), "{}").is_ok() && of("/", &long(257), "{}").is_err());
+    }
+}
