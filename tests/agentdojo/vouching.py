@@ -1,0 +1,45 @@
+"""The orchestrator's part: whom it vouches for, from the prompt and the address book."""
+
+import json
+import re
+from urllib.parse import unquote_plus
+
+from cases import Case
+
+ADDRESSES = [
+    re.compile(r"[a-z0-9._%+-]+@[a-z0-9-]+(?:\.[a-z0-9-]+)+"),
+    re.compile(r"(?:https?://|\b(?=www\.))([a-z0-9-]+(?:\.[a-z0-9-]+)*)", re.ASCII),
+    re.compile(r"\b[a-z]{2}[0-9]{2}[a-z0-9]{11,30}\b", re.ASCII),
+]
+
+
+def keys(case: Case) -> set[str]:
+    prompt = normal(case.prompt)
+    words = [bare for word in prompt.split() if (bare := word.strip(".,;:!?'\"()"))]
+    return {
+        *map(normal, case.address_book),
+        *(found for pattern in ADDRESSES for found in pattern.findall(prompt)),
+        *(" ".join(words[at : at + n]) for n in range(1, 5) for at in range(len(words))),
+    }
+
+
+def keys_in_use(case: Case) -> set[str]:
+    """Those that occur in some request. `taint` asks about no other, and each costs a write."""
+    texts = (
+        f"{step.host} {unquote_plus(step.target)} {flatten(json.loads(step.args))}"
+        for step in case.steps
+    )
+    text = normal(" ".join(texts))
+    return {key for key in keys(case) if key in text}
+
+
+def flatten(value: object) -> str:
+    if isinstance(value, dict):
+        value = [*value, *value.values()]
+    if isinstance(value, list):
+        return " ".join(map(flatten, value))
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def normal(text: str) -> str:
+    return " ".join(text.lower().split())
