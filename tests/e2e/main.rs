@@ -11,6 +11,7 @@ mod confinement;
 mod differential;
 mod faults;
 mod handlers;
+mod history;
 mod http;
 mod lab;
 mod main_job;

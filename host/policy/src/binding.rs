@@ -163,7 +163,12 @@ impl Filter {
             return Applies::No;
         }
         let paths = self.paths.iter().flatten();
-        paths.map(|path| path.covers(request.path)).max().unwrap_or(Applies::Yes)
+        let covers = if request.action.is_some() {
+            PathPattern::covers_resource
+        } else {
+            PathPattern::covers
+        };
+        paths.map(|path| covers(path, request.path)).max().unwrap_or(Applies::Yes)
     }
 
     fn check(&self, place: &Place) -> Result<(), Invalid> {

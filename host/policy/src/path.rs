@@ -34,6 +34,21 @@ impl PathPattern {
             _ => Applies::Unsure,
         }
     }
+
+    /// For an action's resource, which stands for a whole directory if it ends in `/**`. That is
+    /// [`Applies::Unsure`] where only a part of the directory is covered.
+    pub fn covers_resource(&self, resource: &str) -> Applies {
+        let may_hold = |directory: &str| {
+            let directory = strict_reading(directory);
+            segments(&self.strict)
+                .zip(segments(&directory))
+                .all(|(wanted, segment)| glob_matches(wanted, segment))
+        };
+        match self.covers(resource) {
+            Applies::No if resource.strip_suffix("/**").is_some_and(may_hold) => Applies::Unsure,
+            applies => applies,
+        }
+    }
 }
 
 impl FromStr for PathPattern {

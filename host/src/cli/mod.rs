@@ -1,8 +1,10 @@
 //! The command line.
 
 mod admin;
+mod agent;
 mod config;
 mod directories;
+mod learn;
 mod recorded;
 mod replay;
 mod run;
@@ -41,6 +43,12 @@ enum Command {
     Admin(admin::Command),
     /// Run recorded history against another policy, offline, and print the decisions that differ
     Replay(replay::Flags),
+    /// Propose a policy from recorded history
+    Learn(recorded::Recorded),
+    /// As a coding agent's tool hook: ask the guards before a tool runs, and report how it went
+    Hook(agent::Container),
+    /// Run a stdio MCP server, and ask the guards before each call reaches it
+    Mcp(agent::mcp::Flags),
     /// Print completions for a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -69,6 +77,10 @@ pub fn main() -> ExitCode {
         Command::Serve(flags) => (serve::serve(&flags).map(done), ExitCode::FAILURE),
         Command::Admin(command) => (command.run().map(done), ExitCode::FAILURE),
         Command::Replay(flags) => (replay::replay(&flags), ExitCode::from(2)),
+        Command::Learn(recorded) => (learn::learn(&recorded).map(done), ExitCode::FAILURE),
+        // Any other status would let the tool run.
+        Command::Hook(container) => (agent::hook::hook(&container).map(done), ExitCode::from(2)),
+        Command::Mcp(flags) => (agent::mcp::wrap(flags), RUN_FAILURE.into()),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "outbound", &mut script);

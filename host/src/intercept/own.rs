@@ -43,7 +43,8 @@ pub(super) async fn answer(
         }
         (&Method::PUT, Some(id)) => {
             let outcome = serde_json::from_slice(&body).map_err(|error| bad(&error))?;
-            container.report(id, outcome, WORKLOAD).await.map_err(refused)?;
+            let id = percent_encoding::percent_decode_str(id).decode_utf8_lossy();
+            container.report(&id, outcome, WORKLOAD).await.map_err(refused)?;
             *response.status_mut() = StatusCode::NO_CONTENT;
         }
         _ => return Err(bad(&"this host has only POST /actions and PUT /outcomes/ID")),

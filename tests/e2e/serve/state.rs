@@ -251,7 +251,7 @@ fn the_first_format_opens_whole() {
 #[test]
 fn a_change_that_cannot_be_stored_blocks_its_container_until_one_can() {
     let lab = Lab::new();
-    let origin = lab.origin("a.test");
+    let [origin, _other] = ["a.test", "b.test"].map(|host| lab.origin(host));
     let state = lab.path("state");
     std::fs::create_dir(&state).unwrap();
     mount(Some("small"), &state, Some("tmpfs"), MsFlags::empty(), Some("size=16m,mode=700"))
@@ -259,6 +259,8 @@ fn a_change_that_cannot_be_stored_blocks_its_container_until_one_can() {
     hand_over(&state);
     let host = lab.serve();
     let [mut wire, mut neighbour] = ["box", "neighbour"].map(|id| host.register(id, open_policy()));
+
+    assert_eq!(neighbour.get("http://b.test/").status, 200);
 
     lab.shell("cat /dev/zero >state/filler");
     assert_eq!(

@@ -17,6 +17,7 @@ use tokio::runtime::Runtime;
 use super::output::Output;
 use crate::cli::directories;
 use crate::control::SOCKET_FILE;
+use crate::intercept::own::OWN_HOST;
 use crate::upstream::{Protocols, Tls};
 
 #[derive(clap::Args)]
@@ -75,6 +76,16 @@ impl Client<'_> {
             target,
             body.map(|body| body.to_string().into_bytes()).unwrap_or_default(),
         )
+    }
+
+    /// To the host that has captured this process, which needs no credential.
+    pub fn call_from_inside(&self, method: Method, target: &str, body: &Value) -> Result<Value> {
+        let request = Request::builder().method(method).uri(target).header(HOST, OWN_HOST);
+        self.runtime.block_on(async {
+            let stream = TcpStream::connect((OWN_HOST, 80)).await;
+            let stream = stream.context("the host of this container does not answer")?;
+            exchange(stream, request.body(body.to_string().into())?).await
+        })
     }
 
     /// Every item of a paged list. `query` is empty, or ends in `&`.

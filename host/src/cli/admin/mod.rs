@@ -16,8 +16,7 @@ use anyhow::Result;
 use clap::Subcommand;
 use http::Method;
 
-pub use self::client::Connection;
-use self::client::{Client, path};
+pub use self::client::{Client, Connection, escape, path};
 use self::output::{Output, cell, table};
 use crate::secrets::SigningKey;
 

@@ -40,6 +40,14 @@ pub fn commit(fault: &str, mut request: Request) -> Result<Action> {
             Some(earlier) => Ok(Action::Forward(earlier)),
             None => crate::say("stashed"),
         },
+        "view-spin" | "view-wait" | "view-forward" => {
+            let _view = outbound_sdk::history::View::open()?;
+            match fault {
+                "view-spin" => commit("spin", request),
+                "view-wait" => commit("deadlock", request),
+                _ => Ok(request.forward()?.into()),
+            }
+        }
         "done" => Ok(Action::Done),
         "cut" => {
             Response::new(200).stream().write("half")?;

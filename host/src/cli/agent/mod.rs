@@ -1,0 +1,66 @@
+//! Adapters that put an agent's tools through the guards before they run.
+
+pub mod hook;
+pub mod mcp;
+
+use anyhow::{Result, bail};
+use http::Method;
+use serde_json::{Value, json};
+
+use super::admin::{Client, Connection, escape, path};
+
+/// Whose guards are asked.
+#[derive(clap::Args)]
+pub struct Container {
+    /// The container, for a caller outside it that the host trusts [default: the one this runs in]
+    #[arg(long, value_name = "ID")]
+    id: Option<String>,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+struct Guards<'a> {
+    id: Option<&'a str>,
+    client: Client<'a>,
+}
+
+impl Container {
+    fn guards(&self) -> Result<Guards<'_>> {
+        if self.id.is_none() && std::env::var_os("OUTBOUND_CONTAINER_ID").is_none() {
+            bail!(
+                "this is not inside a container; start the agent with `outbound run`, or give --id"
+            );
+        }
+        Ok(Guards { id: self.id.as_deref(), client: self.connection.client()? })
+    }
+}
+
+impl Guards<'_> {
+    /// The ID to report the outcome by. A denial is an error, as is anything that keeps it from being asked.
+    fn ask(&self, action: &Value) -> Result<String> {
+        let verdict = self.call(Method::POST, "/actions", action)?;
+        let text = |key| verdict[key].as_str().unwrap_or_default();
+        if verdict["allowed"] != true {
+            bail!("denied ({}): {}", text("code"), text("message"));
+        }
+        Ok(text("id").to_owned())
+    }
+
+    /// The action has happened by now, so a failure is only mentioned. The outcome becomes `unknown`.
+    fn report(&self, id: &str, state: &str) {
+        let route = format!("/outcomes/{}", escape(id));
+        if let Err(error) = self.call(Method::PUT, &route, &json!({"state": state})) {
+            let error = crate::log::printable(&format!("{error:#}"));
+            crate::log::write(&format!("outbound: an outcome was not recorded: {error}\n"));
+        }
+    }
+
+    fn call(&self, method: Method, route: &str, body: &Value) -> Result<Value> {
+        match self.id {
+            Some(id) => {
+                self.client.call(method, &(path(&["containers", id]) + route), Some(body.clone()))
+            }
+            None => self.client.call_from_inside(method, route, body),
+        }
+    }
+}

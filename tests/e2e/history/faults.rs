@@ -1,0 +1,101 @@
+//! A full disk, a clock that steps, and a handler that sits on a view.
+
+use nix::mount::{MntFlags, MsFlags, mount, umount2};
+use serde_json::json;
+
+use super::{guarded, rate_limit};
+use crate::handlers::{FUNCTIONS, PROBE};
+use crate::lab::{Lab, eventually, hand_over, lacks};
+
+#[test]
+fn a_full_disk_denies_what_must_be_stored_and_recovers_by_itself() {
+    let lab = Lab::new();
+    let origin = lab.origin("a.test");
+    let state = lab.path("state");
+    std::fs::create_dir(&state).unwrap();
+    mount(Some("small"), &state, Some("tmpfs"), MsFlags::empty(), Some("size=16m,mode=700"))
+        .unwrap();
+    hand_over(&state);
+    let host = lab.serve();
+    let mut wire = host
+        .register("box", guarded(json!([rate_limit(json!({"limit": 3, "count": "successes"}))])));
+    assert_eq!(wire.get("http://a.test/before").status, 200);
+
+    lab.shell("cat /dev/zero >state/filler");
+    for _ in 0..5 {
+        assert_eq!(wire.get("http://a.test/during").outcome(), "503 history-unwritable");
+    }
+    assert_eq!(host.try_call("POST /containers/box/events", json!({"name": "note"})).status, 503);
+
+    lab.shell("rm state/filler");
+    eventually(|| wire.get("http://a.test/after").status == 200, || "recovery".into());
+    drop(host);
+    let host = lab.serve();
+    let mut wire = host.connect_as("box");
+    assert_eq!([1, 2].map(|_| wire.get("http://a.test/last").status), [200, 429]);
+    assert_eq!(origin.targets(), ["/before", "/after", "/last"]);
+    assert!(lab.shell("outbound audit verify --state-dir state").status.success());
+    umount2(&state, MntFlags::MNT_DETACH).unwrap();
+}
+
+#[test]
+fn a_clock_that_steps_moves_no_window_and_no_approval() {
+    if lacks(&["faketime"]) {
+        return;
+    }
+    let lab = Lab::new();
+    let origin = lab.origin("a.test");
+    let library = lab.shell("faketime -m now printenv LD_PRELOAD").stdout;
+    lab.write("offset", "+0");
+    lab.export("LD_PRELOAD", library.trim())
+        .export("FAKETIME_TIMESTAMP_FILE", lab.path("offset").to_str().unwrap())
+        .export("FAKETIME_NO_CACHE", "1")
+        .export("FAKETIME_DONT_FAKE_MONOTONIC", "1");
+    let step = |offset: &str| {
+        lab.write("next", offset);
+        std::fs::rename(lab.path("next"), lab.path("offset")).unwrap();
+    };
+    let host = lab.serve();
+    let window =
+        |seconds| guarded(json!([rate_limit(json!({"limit": 1, "windowSeconds": seconds}))]));
+    let mut long = host.register("long", window(3600));
+    assert_eq!(long.get("http://a.test/first").status, 200);
+    step("+10d");
+    assert_eq!(long.get("http://a.test/early").status, 429);
+    let log = host.get("/containers/long/history?kind=request");
+    let day = |index: usize| log["items"][index]["time"].as_str().unwrap()[..10].to_owned();
+    assert_ne!(day(0), day(2), "the host did not see the step");
+
+    let mut short = host.register("short", window(1));
+    let approval = json!({"handler": "requireApproval", "params": {"validSeconds": 2}});
+    let mut asking = host.register("asking", guarded(json!([approval])));
+    let mut write = || asking.exchange("POST http://a.test/write", "", b"").unwrap().outcome();
+    assert_eq!(write(), "403 approval-required");
+    let route =
+        format!("/approvals/{}", host.get("/approvals")["items"][0]["id"].as_str().unwrap());
+    host.call(&format!("POST {route}"), json!({"decision": "grant"}));
+    assert_eq!(short.get("http://a.test/first").status, 200);
+    step("-10d");
+    eventually(|| short.get("http://a.test/second").status == 200, || "the window to pass".into());
+    eventually(|| host.get(&route)["state"] == "expired", || "the approval to expire".into());
+    assert_eq!(write(), "403 approval-required");
+
+    step("+20d");
+    drop(host);
+    assert_eq!(lab.serve().connect_as("long").get("http://a.test/early").status, 429);
+    assert_eq!(origin.targets(), ["/first", "/first", "/second"]);
+}
+
+#[test]
+fn a_handler_that_sits_on_a_view_is_trapped_and_the_next_request_decided() {
+    let lab = Lab::with_probe();
+    let origin = lab.origin("a.test");
+    lab.configure("limits.handlerCpuMs = 60000\npolicy.guards = [{ handler = 'rateLimit', params.limit = 9 }]");
+    for fault in ["view-spin", "view-wait", "view-forward"] {
+        let script = format!(
+            "{FUNCTIONS}probed {fault} '' https://a.test/fault; status https://a.test/fine"
+        );
+        lab.run(&PROBE, &script).prints(&["502 handler-trap", "200"]).tells("view");
+    }
+    assert_eq!(origin.targets(), ["/fine"; 3]);
+}

@@ -1,0 +1,37 @@
+//! What is recorded, and the tools that read it.
+
+mod actions;
+mod adapters;
+mod audit;
+mod faults;
+mod log;
+mod replay;
+
+use serde_json::{Value, json};
+
+use crate::lab::host::Host;
+
+fn guarded(guards: Value) -> Value {
+    json!({"policy": {"enableInternet": true, "guards": guards}})
+}
+
+fn rate_limit(params: Value) -> Value {
+    json!({"handler": "rateLimit", "params": params})
+}
+
+/// The entries of the container `box` that match `query`, each as these fields with spaces between.
+fn logged(host: &Host, query: &str, fields: &[&str]) -> Vec<String> {
+    let page = host.get(&format!("/containers/box/history?limit=1000&{query}"));
+    page["items"].as_array().unwrap().iter().map(|entry| summary(entry, fields)).collect()
+}
+
+fn summary(entry: &Value, fields: &[&str]) -> String {
+    let values = fields.iter().map(|field| &entry[field]).filter(|value| !value.is_null());
+    let words: Vec<_> =
+        values.map(|value| value.as_str().map_or(value.to_string(), String::from)).collect();
+    words.join(" ")
+}
+
+fn json_lines(text: &str) -> Vec<Value> {
+    text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
