@@ -13,7 +13,7 @@ const MAX_JSON: u32 = 4 << 20;
 
 /// It deserializes from `path:N` (a segment, from 1, or from the end if negative), `query:KEY`,
 /// `header:NAME` or `json:/POINTER`. A value that is given twice is taken to be missing, as origins
-/// differ on which they read.
+/// differ on which they read. So is one in a request's body that is not declared to be JSON.
 #[derive(Debug)]
 pub struct Field {
     written: String,
@@ -50,6 +50,8 @@ impl Field {
             Place::Header(name) => {
                 only(request.0.header(name)).and_then(|value| String::from_utf8(value).ok())
             }
+            // Many origins take the same parameter from a form or the query as well.
+            Place::Json(pointer) if !is_json(request) || !request.0.query_values(&pointer[0]).is_empty() => None,
             Place::Json(pointer) => in_json(pointer, &request.peek(MAX_JSON)?),
         })
     }
@@ -112,6 +114,14 @@ impl<'de> Deserialize<'de> for Field {
 fn only<T>(all: impl IntoIterator<Item = T>) -> Option<T> {
     let mut all = all.into_iter();
     all.next().filter(|_| all.next().is_none())
+}
+
+fn is_json(request: &Request) -> bool {
+    only(request.0.header("content-type")).is_some_and(|value| {
+        let kind = value.split(|byte| b";,".contains(byte)).next().unwrap_or_default();
+        let kind = kind.trim_ascii().to_ascii_lowercase();
+        kind == b"application/json" || kind.ends_with(b"+json")
+    })
 }
 
 fn unescape(text: &str) -> Option<String> {

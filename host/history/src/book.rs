@@ -13,6 +13,8 @@ use crate::{Entry, Found, Incomplete, Kind, Lapse, Moment, Query, Selector, Stat
 /// Past this, the one that was asked for longest ago is dropped. It can be built again from the log.
 const MAX_SELECTORS: usize = 64;
 const MAX_SERIES: usize = 1024;
+/// The code of a gap that stands for all that came before it.
+pub const LOG_LOST: &str = "log-lost";
 
 #[derive(Clone, Default, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -20,6 +22,9 @@ pub struct Book {
     /// The last that was given out.
     now: Moment,
     series: BTreeMap<Arc<str>, Series>,
+    /// What a series that nothing has been tagged with is like.
+    #[serde(default)]
+    blank: Series,
     /// The one that was asked for last comes last.
     selectors: Vec<(Arc<str>, Selector)>,
     /// Admitted and not settled, by the position at which each began.
@@ -51,7 +56,7 @@ impl Book {
 
     /// Counts the operation of `entry` under `tag` at once, before it has an entry in the log.
     pub fn reserve(&mut self, entry: &mut Entry, tag: Tag) {
-        let found = found(entry, &tag.key, Some(tag.amount));
+        let found = found(entry, &tag.key, amount_of(entry, &tag));
         if let Some(series) = self.series_of(&tag.series) {
             series.pend(found);
         }
@@ -66,6 +71,10 @@ impl Book {
             Kind::Approval => {}
             Kind::Policy => self.durable = entry.durable,
             Kind::Gap => {
+                // Tags and events are stored at once, so they are lost only with the whole log.
+                if entry.code.as_deref() == Some(LOG_LOST) {
+                    index_gap(&mut self.blank, entry);
+                }
                 for (name, _) in &self.selectors {
                     self.series
                         .get_mut(name)
@@ -100,7 +109,7 @@ impl Book {
             .iter()
             .find(|tag| tag.series == name)
         {
-            Some(tag) => index(series, entry, "", Some(tag.amount)),
+            Some(_) => index(series, entry, "", entry.bytes),
             None if selector.has(entry, &destination_of(entry)) => {
                 index(series, entry, "", entry.bytes)
             }
@@ -132,7 +141,7 @@ impl Book {
     }
 
     pub fn last(&self, query: &Query, own: u64) -> Result<Option<Found>, Incomplete> {
-        self.find(query)?.map_or(Ok(None), |series| series.last(query, own, self.now.clock_ms))
+        self.find(query)?.last(query, own, self.now.clock_ms)
     }
 
     /// Sets `lapse` when another operation is added to the series and key of `query`.
@@ -155,11 +164,11 @@ impl Book {
             State::Pending => drop(self.admitted.insert(entry.opened.position, entry.clone())),
             _ => drop(self.admitted.remove(&entry.opened.position)),
         }
-        for Tag { series: name, key, amount } in &entry.tags {
+        for tag @ Tag { series: name, key, .. } in &entry.tags {
             let Some(series) = self.series_of(name) else { continue };
             match entry.state == State::Denied && !is_selected(name) {
                 true => series.release(entry.opened.position, key),
-                false => index(series, entry, key, Some(*amount)),
+                false => index(series, entry, key, amount_of(entry, tag)),
             }
         }
         if self.selectors.is_empty() {
@@ -177,25 +186,28 @@ impl Book {
     }
 
     fn total(&self, query: &Query, own: u64, is_sum: bool) -> Result<Total, Incomplete> {
-        self.find(query)?.map_or(Ok(Total::default()), |series| {
-            series.total(query, own, self.now.clock_ms, is_sum)
-        })
+        self.find(query)?.total(query, own, self.now.clock_ms, is_sum)
     }
 
-    fn find(&self, query: &Query) -> Result<Option<&Series>, Incomplete> {
+    fn find(&self, query: &Query) -> Result<&Series, Incomplete> {
         match self.series.get(&*query.series) {
             None if is_selected(&query.series) => Err(Incomplete),
-            series => Ok(series),
+            series => Ok(series.unwrap_or(&self.blank)),
         }
     }
 
     /// That of a selector is only ever made from the log.
     fn series_of(&mut self, name: &str) -> Option<&mut Series> {
         if !is_selected(name) && !self.series.contains_key(name) {
-            self.series.insert(name.into(), Series::default());
+            self.series.insert(name.into(), self.blank.clone());
         }
         self.series.get_mut(name)
     }
+}
+
+/// Rules may share the series of a selector, so none of them says what its amounts are.
+fn amount_of(entry: &Entry, tag: &Tag) -> Option<u64> {
+    if is_selected(&tag.series) { entry.bytes } else { Some(tag.amount) }
 }
 
 fn is_selected(name: &str) -> bool {

@@ -6,7 +6,7 @@ use outbound_message::{Code, Problem, Request};
 use outbound_wasm::Ask;
 use tokio::time::{Instant, timeout_at};
 
-use super::record::url_of;
+use super::record::{method_of, url_of};
 use super::{Approval, ApprovalState, Claim, Record, unstorable};
 use crate::container::Container;
 use crate::gateway::Gateway;
@@ -41,7 +41,7 @@ impl Container {
             };
             let withdrawn = awaited.and_then(|id| gateway.approval(&id).ok()).filter(is_withdrawn);
             let approval = match withdrawn
-                .or_else(|| self.living_approvals().into_iter().find(|old| old.digest == digest))
+                .or_else(|| self.living_approvals(|old| (old.digest == digest).then(|| old.clone())).pop())
             {
                 Some(approval) => approval,
                 None => self.ask_for(request, &digest, &ask).await?,
@@ -68,21 +68,16 @@ impl Container {
                 || Instant::now() >= end
                 || timeout_at(end.min(expiry), changes.changed()).await.is_err()
             {
-                let mut problem = Code::ApprovalRequired.because(format_args!(
+                return Err(Code::ApprovalRequired.because(format_args!(
                     "this needs a person's approval, as {}; ask for approval {id} to be granted, and then send exactly the same request again", ask.reason
-                ));
-                problem.headers.extend(
-                    id.try_into()
-                        .map(|id| (http::HeaderName::from_static("outbound-approval"), id)),
-                );
-                return Err(problem);
-            }
+)));
+}
             awaited = Some(id);
         }
     }
 
-    /// Those that are pending, granted or denied.
-    fn living_approvals(&self) -> Vec<Approval> {
+    /// What `pick` takes of those that are pending, granted or denied.
+    fn living_approvals<T>(&self, pick: impl Fn(&Approval) -> Option<T>) -> Vec<T> {
         let records = self.gateway.approvals.records.lock();
         let own = records.values().filter(|record| record.incarnation == self.identity.incarnation);
         let is_living = |record: &&Record| {
@@ -91,7 +86,7 @@ impl Container {
                 ApprovalState::Pending | ApprovalState::Granted | ApprovalState::Denied
             )
         };
-        own.filter(is_living).map(|record| record.shown.clone()).collect()
+        own.filter(is_living).filter_map(|record| pick(&record.shown)).collect()
     }
 
     async fn ask_for(
@@ -100,7 +95,7 @@ impl Container {
         digest: &str,
         ask: &Ask,
     ) -> Result<Approval, Problem> {
-        if self.living_approvals().iter().filter(|old| old.state == ApprovalState::Pending).count()
+        if self.living_approvals(|old| (old.state == ApprovalState::Pending).then_some(())).len()
             >= MAX_PENDING
         {
             return Err(Code::ApprovalRequired.because(format_args!(
@@ -114,12 +109,8 @@ impl Container {
             container: self.id.clone(),
             state: ApprovalState::Pending,
             reason: self.redact(&ask.reason),
-            method: format!(
-                "{}{}",
-                request.method,
-                if request.websocket { " (WebSocket)" } else { "" }
-            ),
-            url: self.redact(&url_of(request)),
+            method: self.redact(&method_of(request)),
+url: self.redact(&url_of(request)),
             body_length: held.map_or(0, |held| held.length),
             body_start: held
                 .map(|held| self.redact(&String::from_utf8_lossy(&held.start)))

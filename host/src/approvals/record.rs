@@ -62,6 +62,23 @@ pub struct Record {
     pub is_claimed: bool,
 }
 
+/// Many frameworks act on these in place of the request's own method.
+const OVERRIDES: [&str; 3] = ["x-http-method-override", "x-http-method", "x-method-override"];
+
+/// With all that makes it more than it seems. A WebSocket is more than the GET that opens it.
+pub fn method_of(request: &Request) -> String {
+    let upgrade = if request.websocket { " (WebSocket)" } else { "" };
+    format!("{}{upgrade}{}", request.method, listed(request, &OVERRIDES))
+}
+
+fn listed(request: &Request, names: &[&str]) -> String {
+    let of_name = |name: &&str| {
+        let values = request.headers.get_all(*name).iter();
+        values.map(|value| format!(" ({name}: {})", value.as_bytes().escape_ascii())).collect::<String>()
+    };
+    names.iter().map(of_name).collect()
+}
+
 pub fn url_of(request: &Request) -> String {
     match &request.action {
         Some(action) => format!("{action} {}", request.target),
@@ -75,7 +92,7 @@ pub fn digest_of(request: &Request) -> Option<String> {
         Some(held) => held.sha256.clone(),
         None => request.body.is_end_stream().then(|| crypto::sha256([]))?,
     };
-    // A WebSocket is more than the GET that opens it.
-    let upgrade = if request.websocket { " websocket" } else { "" };
-    Some(crypto::sha256(format!("{}{upgrade}\n{}\n{body}", request.method, url_of(request))))
+    // These say what the body means.
+    let form = listed(request, &["content-type", "content-encoding"]);
+    Some(crypto::sha256(format!("{}\n{}\n{form}\n{body}", method_of(request), url_of(request))))
 }

@@ -43,20 +43,22 @@ impl Recorded {
                     json.get_mut("entry").map(Value::take).unwrap_or(json),
                 )
             };
-            let entry = parse().map_err(|error| {
+            let mut entry = parse().map_err(|error| {
                 anyhow!(
                     "{}:{number}: this is no entry of a history, which has one to a line: {error}",
                     file.display()
                 )
             })?;
-            containers.insert(entry.container.clone());
+            entry.time = entry.time.checked_to_offset(time::UtcOffset::UTC).unwrap_or(entry.time);
+containers.insert(entry.container.clone());
             if self.id.as_deref().is_none_or(|id| id == &*entry.container) {
                 take(entry);
             }
             Ok(())
         })?;
         match &self.id {
-            Some(id) if !containers.contains(id.as_str()) => {
+            _ if containers.is_empty() => bail!("no request is recorded in {}", file.display()),
+Some(id) if !containers.contains(id.as_str()) => {
                 bail!("{} has nothing of the container {id}", file.display())
             }
             _ => Ok(()),

@@ -42,6 +42,14 @@ pub struct Flags {
     recorded: Recorded,
 }
 
+/// The log of one container. Another may have had its ID before, or after.
+#[derive(Default)]
+struct Life {
+    position: u64,
+    /// By ID, each as it last stood.
+    entries: BTreeMap<String, Entry>,
+}
+
 /// An operation that has begun again, and whose outcome is still to come.
 enum Open {
     Rehearsed(Arc<Rehearsal>, JoinHandle<Option<Problem>>),
@@ -51,10 +59,13 @@ enum Open {
 /// Fails with status 1 if any decision differs or cannot be made.
 pub fn replay(flags: &Flags) -> Result<ExitCode> {
     let file = ConfigFile::read(Some(&flags.config))?;
-    // By container and ID, each as it last stood.
-    let mut logs: BTreeMap<Arc<str>, BTreeMap<String, Entry>> = BTreeMap::new();
+    let mut lives: BTreeMap<Arc<str>, Vec<Life>> = BTreeMap::new();
     flags.recorded.read(|entry| {
-        drop(logs.entry(entry.container.clone()).or_default().insert(entry.id.clone(), entry))
+        let lives = lives.entry(entry.container.clone()).or_default();
+        let mut life = lives.pop_if(|life| life.position < entry.position).unwrap_or_default();
+        life.position = entry.position;
+        life.entries.insert(entry.id.clone(), entry);
+        lives.push(life);
     })?;
     let options =
         Options { cache: Directories::prepare(None)?.cache, is_replay: true, ..Options::default() };
@@ -63,11 +74,12 @@ pub fn replay(flags: &Flags) -> Result<ExitCode> {
         let gateway = Gateway::load(&file.config, options)
             .await
             .map_err(|error| error.explained(|invalid| file.explain(invalid)))?;
-        for (id, log) in &logs {
+        for (id, Life { entries: log, .. }) in lives.iter().flat_map(|(id, lives)| lives.iter().map(move |life| (id, life))) {
             let (container, _) =
                 gateway.register(id, Registration::default(), &Precondition::default()).await?;
             total += log.values().filter(|entry| is_decision(entry)).count();
             findings.extend(replay_log(&container, log).await?);
+DELETE
         }
         anyhow::Ok(())
     })?;

@@ -114,7 +114,8 @@ impl Container {
             condition: Condition::Deleted,
             ..(*old).clone()
         });
-        self.history.erase().await;
+        self.awaited.abandon();
+self.history.erase().await;
         Ok(())
     }
 

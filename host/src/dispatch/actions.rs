@@ -84,9 +84,9 @@ pub struct Verdict {
     pub message: Option<String>,
 }
 
-/// The operations whose outcome is to be reported, by whether that is the workload's to do, and by ID.
+/// The operations whose outcome is to be reported, by their source and their ID.
 #[derive(Default)]
-pub struct Awaited(Mutex<HashMap<(bool, String), oneshot::Sender<Report>>>);
+pub struct Awaited(Mutex<HashMap<(String, String), oneshot::Sender<Report>>>);
 
 /// An outcome, and the way to say that it is stored.
 type Report = (State, oneshot::Sender<Result<(), Problem>>);
@@ -112,10 +112,10 @@ pub(super) fn origin() -> Origin {
 impl Container {
     /// Takes an action through the guards. One that is allowed is pending until its outcome is reported.
     pub async fn ask(self: &Arc<Self>, action: Action, source: &str) -> Result<Verdict, Rejection> {
-        let mut request = as_request(&action.name, &action.resource, action.reads)?;
+        let mut request = as_request(&action.name, &self.redact(&action.resource), action.reads)?;
         if let Some(input) = action.input {
             request.headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-            request.body = Bytes::from(input.to_string()).into();
+            request.body = Bytes::from(self.redact_json(input).to_string()).into();
         }
         let own_id = self.next_request_id();
         let id = action.id.unwrap_or_else(|| own_id.to_string());
@@ -150,7 +150,7 @@ impl Container {
     /// It is stored by the time this returns its ID.
     pub async fn record(self: &Arc<Self>, event: Event, source: &str) -> Result<String, Rejection> {
         let (request, series) =
-            (as_request(&event.name, &event.resource, None)?, format!("event:{}", event.name));
+            (as_request(&event.name, &self.redact(&event.resource), None)?, format!("event:{}", event.name));
         let state = event.state.unwrap_or(State::Succeeded);
         if state != State::Pending {
             check_outcome(state)?;
@@ -159,7 +159,7 @@ impl Container {
             return Err(Place::at("key").invalid("a key has at most 256 bytes").into());
         }
         let attributes =
-            event.attributes.map(|attributes| self.redact(&Value::from(attributes).to_string()));
+            event.attributes.map(|attributes| self.redact_json(attributes.into()).to_string());
         if attributes.as_ref().is_some_and(|text| text.len() > MAX_ATTRIBUTES) {
             return Err(Place::at("attributes").invalid("they have at most 4 KiB as JSON").into());
         }
@@ -171,7 +171,8 @@ impl Container {
             .map_err(|why| Place::at("name").invalid(why))?;
         let own_id = self.next_request_id().to_string();
         let id = event.id.unwrap_or_else(|| own_id.clone());
-        let report =
+        check_id(&id)?;
+let report =
             (state == State::Pending).then(|| self.awaited.expect(source, &id)).transpose()?;
         let (trace, hold) = Trace::begin(self, own_id, &request, false);
         trace.edit(|entry| {
@@ -196,10 +197,24 @@ impl Container {
     pub async fn report(&self, id: &str, outcome: Outcome, source: &str) -> Result<(), Rejection> {
         check_outcome(outcome.state)?;
         let (done, settled) = oneshot::channel();
-        let report = self.awaited.0.lock().remove(&(source == WORKLOAD, id.to_owned()));
+        let report = self.awaited.0.lock().remove(&(source.to_owned(), id.to_owned()));
         let missing = || Rejection::missing("pending action or event", id);
         report.and_then(|report| report.send((outcome.state, done)).ok()).ok_or_else(missing)?;
         settled.await.map_err(|_| missing())?.map_err(unwritable)
+    }
+
+    /// Each text by itself, as a secret is not found once it has been escaped.
+    fn redact_json(&self, json: Value) -> Value {
+        match json {
+            Value::String(text) => self.redact(&text).into(),
+            Value::Number(number) => match self.redact(&number.to_string()) {
+                text if text == number.to_string() => number.into(),
+                text => text.into(),
+            },
+            Value::Array(items) => items.into_iter().map(|item| self.redact_json(item)).collect(),
+            Value::Object(map) => map.into_iter().map(|(key, item)| (self.redact(&key), self.redact_json(item))).collect(),
+            Value::Null | Value::Bool(_) => json,
+        }
     }
 
     /// For a replay: adds a recorded event, whose hold settles it.
@@ -210,21 +225,26 @@ impl Container {
 }
 
 impl Awaited {
+    /// Their outcomes become unknown.
+    pub fn abandon(&self) {
+        self.0.lock().clear();
+    }
+
     fn expect(&self, source: &str, id: &str) -> Result<oneshot::Receiver<Report>, Rejection> {
-        crate::container::check_id(id).map_err(|why| Place::at("id").invalid(why))?;
+        check_id(id)?;
         let (mut awaited, is_workload) = (self.0.lock(), source == WORKLOAD);
         awaited.retain(|_, report| !report.is_closed());
-        if awaited.contains_key(&(is_workload, id.to_owned())) {
+        if awaited.contains_key(&(source.to_owned(), id.to_owned())) {
             return Err(Rejection::Conflict(format!(
                 "{id} is still pending; report its outcome, or choose another ID"
             )));
-        } else if awaited.keys().filter(|key| key.0 == is_workload).count() >= MAX_AWAITED {
+        } else if awaited.keys().filter(|key| (key.0 == WORKLOAD) == is_workload).count() >= MAX_AWAITED {
             return Err(Rejection::Conflict(format!(
                 "{MAX_AWAITED} actions and events are pending; report their outcomes"
             )));
         }
         let (report, reported) = oneshot::channel();
-        awaited.insert((is_workload, id.to_owned()), report);
+        awaited.insert((source.to_owned(), id.to_owned()), report);
         Ok(reported)
     }
 }
@@ -257,13 +277,21 @@ fn as_request(name: &str, resource: &str, reads: Option<bool>) -> Result<Request
             "a name is 1 to 64 letters, digits, `:`, `.`, `_` and `-`, as in \"fs:read\"",
         ));
     }
-    let path = format!(
-        "/{}",
-        utf8_percent_encode(resource.strip_prefix('/').unwrap_or(resource), ESCAPED)
-    );
+    // A URL's query stays one, and so out of the log.
+    let url = resource.split_once("://").map(|(_, rest)| rest);
+    if url.is_some_and(|rest| rest.split(['/', '?']).next().is_some_and(|authority| authority.contains('@'))) {
+        return Err(Place::at("resource").invalid("it is logged, so leave the URL's user and password out"));
+    }
+    let parts = resource.strip_prefix('/').unwrap_or(resource).splitn(if url.is_some() { 2 } else { 1 }, '?');
+    let parts: Vec<_> = parts.map(|part| utf8_percent_encode(part, ESCAPED).to_string()).collect();
+    let path = format!("/{}", parts.join("?"));
     let target = path.parse().map_err(|_| Place::at("resource").invalid("it is too long"))?;
     let method = if reads.unwrap_or(name.ends_with(":read")) { Method::GET } else { Method::POST };
     Ok(Request { action: Some(name.to_owned()), ..Request::to(method, origin(), target) })
+}
+
+fn check_id(id: &str) -> Result<(), Invalid> {
+    crate::container::check_id(id).map_err(|why| Place::at("id").invalid(why))
 }
 
 fn check_outcome(state: State) -> Result<(), Invalid> {

@@ -38,6 +38,8 @@ pub struct Journal {
     is_lasting: bool,
     /// Whether the host before this one stored all that it had.
     pub(super) was_closed: bool,
+    /// Whether no host has used the archive before.
+    pub(super) is_new: bool,
     pub(super) checkpoint_after: u32,
     queue: Mutex<Queue>,
     wake: Condvar,
@@ -88,7 +90,8 @@ impl Journal {
             Keeping::Temporary(archive, file) => (Some(archive), false, file),
         };
         let head = archive.as_ref().map(|archive| archive.head()).transpose()?.flatten();
-        let head = head.map(|head| serde_json::from_slice(&head)).transpose();
+        let is_new = head.is_none();
+let head = head.map(|head| serde_json::from_slice(&head)).transpose();
         let head: Head = head
             .context("the head of the history is damaged; restore a backup")?
             .unwrap_or_default();
@@ -96,7 +99,7 @@ impl Journal {
             clock: clock.unwrap_or_else(|| Clock::resume(&head.clock)),
             archive: archive.clone(),
             is_lasting,
-            was_closed: head.is_closed,
+            was_closed: head.is_closed, is_new,
             checkpoint_after: CHECKPOINT_AFTER.min(config.history.keep_entries.get()),
             queue: Mutex::default(),
             wake: Condvar::new(),
@@ -155,6 +158,15 @@ impl Journal {
     pub async fn flush(&self) -> Result<(), Problem> {
         let last = self.queue.lock().last;
         self.stored(last).await
+    }
+
+    /// Marks a new archive as used, so that the next host can tell it from one that replaced a lost one.
+    pub async fn establish(&self) -> Result<(), Problem> {
+        match self.is_new && self.is_lasting {
+            // Any commit stores the head.
+            true => self.stored(self.push(Item::Erase("".into()))).await,
+            false => Ok(()),
+        }
     }
 
     pub async fn close(&self) {

@@ -16,7 +16,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use outbound_history::{Book, Entry, Kind, State};
+use outbound_history::{Book, Entry, Kind, LOG_LOST, State};
 use outbound_message::{Code, Problem};
 use outbound_wasm::Selection;
 use tokio::sync::{Mutex, OwnedMutexGuard};
@@ -80,6 +80,10 @@ impl History {
             log.since_checkpoint += 1;
         }
         log.last_position = log.book.now().position;
+        if journal.is_new {
+            log::line(Level::Warn, format_args!("the history of {container} is missing, so rules that need it deny"));
+            log.append(Entry { code: Some(LOG_LOST.into()), ..log.note(Kind::Gap, State::Unknown) }, true);
+        }
         for pending in log.book.admitted().cloned().collect::<Vec<_>>() {
             log.append(Entry { state: State::Unknown, ..(*pending).clone() }, true);
         }

@@ -15,6 +15,8 @@ use crate::gateway::Rejection;
 
 pub const OWN_HOST: &str = "outbound.internal";
 const MAX_BODY: usize = 4 << 20;
+/// Against `limits.heldBodiesMb`, as it is in memory several times over, and once parsed.
+const WEIGHT: usize = 32;
 
 pub(super) async fn answer(
     container: &Arc<Container>,
@@ -29,6 +31,10 @@ pub(super) async fn answer(
     let slot = container.slots.take().await?;
     let body =
         request.body.peek(MAX_BODY, Decoder::default()).await.map_err(|error| bad(&error))?.bytes;
+    let permits = u32::try_from(body.len() * WEIGHT / 1024).unwrap_or(u32::MAX);
+    let _room = container.held_bodies.try_acquire_many(permits).map_err(|_| {
+        Code::TooLarge.because("there is no room for this action's input (limits.heldBodiesMb)")
+    })?;
     drop(slot);
     let mut response = Response::default();
     match (&request.method, request.target.path().strip_prefix("/outcomes/")) {

@@ -5,13 +5,16 @@ use serde_json::{Value, json};
 use super::{guarded, json_lines, rate_limit, summary};
 use crate::lab::Lab;
 
+/// It looks different in a path and in JSON.
+const SECRET: &str = r#"hush "se\cret"#;
+
 #[test]
 fn it_outlives_the_container_and_the_host_and_holds_no_secret() {
     let lab = Lab::new();
     let origin = lab.origin("a.test");
     let host = lab.serve();
     let mut registration = guarded(json!([rate_limit(json!({"limit": 2}))]));
-    registration["secrets"] = json!({"TOKEN": {"value": "hush-secret", "hosts": ["a.test"]}});
+    registration["secrets"] = json!({"TOKEN": {"value": SECRET, "hosts": ["a.test"]}});
     registration["policy"]["outbound"] =
         json!({"handler": "injectSecret", "params": {"secret": "TOKEN"}});
     let mut wire = host.register("box", registration);
@@ -19,12 +22,14 @@ fn it_outlives_the_container_and_the_host_and_holds_no_secret() {
     for target in ["/a?key=hush-query", "/b?hush-bare-value", "/c?key=hush-query"] {
         wire.exchange(&format!("POST https://a.test{target}"), headers, b"hush-body").unwrap();
     }
-    assert_eq!(origin.headers("authorization"), ["Bearer hush-secret"; 2]);
+    assert_eq!(origin.headers("authorization"), [1, 2].map(|_| format!("Bearer {SECRET}")));
     host.call(
         "POST /containers/box/events",
-        json!({"name": "note", "resource": "/hush-secret", "attributes": {"said": "hush-secret"}}),
+        json!({"name": "note", "resource": SECRET, "attributes": {"said": [SECRET]}}),
     );
-    host.call("DELETE /containers/box", Value::Null);
+    host.call("POST /containers/box/actions", json!({"name": "web:fetch", "resource": "https://a.test/?key=hush-query"}));
+host.call("POST /containers/box/events", json!({"name": "last"}));
+host.call("DELETE /containers/box", Value::Null);
     drop(host);
 
     let _host = lab.serve();

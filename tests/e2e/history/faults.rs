@@ -99,3 +99,29 @@ fn a_handler_that_sits_on_a_view_is_trapped_and_the_next_request_decided() {
     }
     assert_eq!(origin.targets(), ["/fine"; 3]);
 }
+
+#[test]
+fn a_lost_archive_lifts_no_rule() {
+    let lab = Lab::new();
+    let origin = lab.origin("a.test");
+    let guards = [
+        json!({"handler": "taint", "params": {"sources": {"hosts": ["b.test"]}}}),
+        rate_limit(json!({"limit": 9})),
+        rate_limit(json!({"limit": 9, "sum": "path:1"})),
+    ];
+    let host = lab.serve();
+    for (index, guard) in guards.into_iter().enumerate() {
+        host.register(&format!("box{index}"), guarded(json!([guard])));
+    }
+    drop(host);
+    let outcomes = || {
+        let host = lab.serve();
+        [0, 1, 2].map(|index| host.connect_as(&format!("box{index}")).get("http://a.test/1").outcome())
+    };
+    assert_eq!(outcomes(), ["200"; 3]);
+    lab.shell("rm state/history.db*");
+    for _ in 0..2 {
+        assert_eq!(outcomes(), ["403 tainted", "403 incomplete", "403 incomplete"]);
+    }
+    assert_eq!(origin.seen().len(), 3);
+}

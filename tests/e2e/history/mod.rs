@@ -3,6 +3,7 @@
 mod actions;
 mod adapters;
 mod audit;
+mod evasion;
 mod faults;
 mod log;
 mod replay;

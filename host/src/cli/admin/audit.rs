@@ -90,7 +90,9 @@ fn verify(client: &Client, file: Option<&Path>, head: Option<String>) -> Result<
             Ok(true)
         })?,
     }
-    if let Some(hash) = checked.awaited.first() {
+    if let (Some(file), None) = (file, &checked.last) {
+        bail!("{} has no lines", file.display());
+    } else if let Some(hash) = checked.awaited.first() {
         bail!("no line has the hash {hash}, so the log has been cut short or written anew");
     }
     let text = match &checked.last {
