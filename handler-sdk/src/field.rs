@@ -51,7 +51,11 @@ impl Field {
                 only(request.0.header(name)).and_then(|value| String::from_utf8(value).ok())
             }
             // Many origins take the same parameter from a form or the query as well.
-            Place::Json(pointer) if !is_json(request) || !request.0.query_values(&pointer[0]).is_empty() => None,
+            Place::Json(pointer)
+                if !is_json(request) || !request.0.query_values(&pointer[0]).is_empty() =>
+            {
+                None
+            }
             Place::Json(pointer) => in_json(pointer, &request.peek(MAX_JSON)?),
         })
     }

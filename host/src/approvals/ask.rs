@@ -40,9 +40,9 @@ impl Container {
                 matches!(old.state, ApprovalState::Revoked | ApprovalState::Expired)
             };
             let withdrawn = awaited.and_then(|id| gateway.approval(&id).ok()).filter(is_withdrawn);
-            let approval = match withdrawn
-                .or_else(|| self.living_approvals(|old| (old.digest == digest).then(|| old.clone())).pop())
-            {
+            let approval = match withdrawn.or_else(|| {
+                self.living_approvals(|old| (old.digest == digest).then(|| old.clone())).pop()
+            }) {
                 Some(approval) => approval,
                 None => self.ask_for(request, &digest, &ask).await?,
             };
@@ -71,7 +71,7 @@ impl Container {
                 return Err(Code::ApprovalRequired.because(format_args!(
                     "this needs a person's approval, as {}; ask for approval {id} to be granted, and then send exactly the same request again", ask.reason
 )));
-}
+            }
             awaited = Some(id);
         }
     }
@@ -110,7 +110,7 @@ impl Container {
             state: ApprovalState::Pending,
             reason: self.redact(&ask.reason),
             method: self.redact(&method_of(request)),
-url: self.redact(&url_of(request)),
+            url: self.redact(&url_of(request)),
             body_length: held.map_or(0, |held| held.length),
             body_start: held
                 .map(|held| self.redact(&String::from_utf8_lossy(&held.start)))

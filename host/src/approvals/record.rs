@@ -74,7 +74,9 @@ pub fn method_of(request: &Request) -> String {
 fn listed(request: &Request, names: &[&str]) -> String {
     let of_name = |name: &&str| {
         let values = request.headers.get_all(*name).iter();
-        values.map(|value| format!(" ({name}: {})", value.as_bytes().escape_ascii())).collect::<String>()
+        values
+            .map(|value| format!(" ({name}: {})", value.as_bytes().escape_ascii()))
+            .collect::<String>()
     };
     names.iter().map(of_name).collect()
 }

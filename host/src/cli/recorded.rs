@@ -50,7 +50,7 @@ impl Recorded {
                 )
             })?;
             entry.time = entry.time.checked_to_offset(time::UtcOffset::UTC).unwrap_or(entry.time);
-containers.insert(entry.container.clone());
+            containers.insert(entry.container.clone());
             if self.id.as_deref().is_none_or(|id| id == &*entry.container) {
                 take(entry);
             }
@@ -58,7 +58,7 @@ containers.insert(entry.container.clone());
         })?;
         match &self.id {
             _ if containers.is_empty() => bail!("no request is recorded in {}", file.display()),
-Some(id) if !containers.contains(id.as_str()) => {
+            Some(id) if !containers.contains(id.as_str()) => {
                 bail!("{} has nothing of the container {id}", file.display())
             }
             _ => Ok(()),

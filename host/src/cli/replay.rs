@@ -74,12 +74,14 @@ pub fn replay(flags: &Flags) -> Result<ExitCode> {
         let gateway = Gateway::load(&file.config, options)
             .await
             .map_err(|error| error.explained(|invalid| file.explain(invalid)))?;
-        for (id, Life { entries: log, .. }) in lives.iter().flat_map(|(id, lives)| lives.iter().map(move |life| (id, life))) {
+        for (id, Life { entries: log, .. }) in
+            lives.iter().flat_map(|(id, lives)| lives.iter().map(move |life| (id, life)))
+        {
             let (container, _) =
                 gateway.register(id, Registration::default(), &Precondition::default()).await?;
             total += log.values().filter(|entry| is_decision(entry)).count();
             findings.extend(replay_log(&container, log).await?);
-DELETE
+            gateway.erase(&container, |_| Ok(())).await?;
         }
         anyhow::Ok(())
     })?;

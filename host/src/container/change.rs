@@ -115,7 +115,7 @@ impl Container {
             ..(*old).clone()
         });
         self.awaited.abandon();
-self.history.erase().await;
+        self.history.erase().await;
         Ok(())
     }
 

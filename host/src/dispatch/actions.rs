@@ -149,8 +149,10 @@ impl Container {
 
     /// It is stored by the time this returns its ID.
     pub async fn record(self: &Arc<Self>, event: Event, source: &str) -> Result<String, Rejection> {
-        let (request, series) =
-            (as_request(&event.name, &self.redact(&event.resource), None)?, format!("event:{}", event.name));
+        let (request, series) = (
+            as_request(&event.name, &self.redact(&event.resource), None)?,
+            format!("event:{}", event.name),
+        );
         let state = event.state.unwrap_or(State::Succeeded);
         if state != State::Pending {
             check_outcome(state)?;
@@ -172,7 +174,7 @@ impl Container {
         let own_id = self.next_request_id().to_string();
         let id = event.id.unwrap_or_else(|| own_id.clone());
         check_id(&id)?;
-let report =
+        let report =
             (state == State::Pending).then(|| self.awaited.expect(source, &id)).transpose()?;
         let (trace, hold) = Trace::begin(self, own_id, &request, false);
         trace.edit(|entry| {
@@ -212,7 +214,10 @@ let report =
                 text => text.into(),
             },
             Value::Array(items) => items.into_iter().map(|item| self.redact_json(item)).collect(),
-            Value::Object(map) => map.into_iter().map(|(key, item)| (self.redact(&key), self.redact_json(item))).collect(),
+            Value::Object(map) => map
+                .into_iter()
+                .map(|(key, item)| (self.redact(&key), self.redact_json(item)))
+                .collect(),
             Value::Null | Value::Bool(_) => json,
         }
     }
@@ -238,7 +243,9 @@ impl Awaited {
             return Err(Rejection::Conflict(format!(
                 "{id} is still pending; report its outcome, or choose another ID"
             )));
-        } else if awaited.keys().filter(|key| (key.0 == WORKLOAD) == is_workload).count() >= MAX_AWAITED {
+        } else if awaited.keys().filter(|key| (key.0 == WORKLOAD) == is_workload).count()
+            >= MAX_AWAITED
+        {
             return Err(Rejection::Conflict(format!(
                 "{MAX_AWAITED} actions and events are pending; report their outcomes"
             )));
@@ -279,10 +286,17 @@ fn as_request(name: &str, resource: &str, reads: Option<bool>) -> Result<Request
     }
     // A URL's query stays one, and so out of the log.
     let url = resource.split_once("://").map(|(_, rest)| rest);
-    if url.is_some_and(|rest| rest.split(['/', '?']).next().is_some_and(|authority| authority.contains('@'))) {
-        return Err(Place::at("resource").invalid("it is logged, so leave the URL's user and password out"));
+    if url.is_some_and(|rest| {
+        rest.split(['/', '?']).next().is_some_and(|authority| authority.contains('@'))
+    }) {
+        return Err(
+            Place::at("resource").invalid("it is logged, so leave the URL's user and password out")
+        );
     }
-    let parts = resource.strip_prefix('/').unwrap_or(resource).splitn(if url.is_some() { 2 } else { 1 }, '?');
+    let parts = resource
+        .strip_prefix('/')
+        .unwrap_or(resource)
+        .splitn(if url.is_some() { 2 } else { 1 }, '?');
     let parts: Vec<_> = parts.map(|part| utf8_percent_encode(part, ESCAPED).to_string()).collect();
     let path = format!("/{}", parts.join("?"));
     let target = path.parse().map_err(|_| Place::at("resource").invalid("it is too long"))?;

@@ -123,6 +123,11 @@ impl Gateway {
             container.names.restore(stored.names);
             gateway.containers.insert(stored.id, container.into());
         }
+        gateway
+            .journal
+            .establish()
+            .await
+            .map_err(|problem| anyhow::anyhow!(problem.message.clone()))?;
         Ok(gateway)
     }
 }

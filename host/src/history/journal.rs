@@ -91,7 +91,7 @@ impl Journal {
         };
         let head = archive.as_ref().map(|archive| archive.head()).transpose()?.flatten();
         let is_new = head.is_none();
-let head = head.map(|head| serde_json::from_slice(&head)).transpose();
+        let head = head.map(|head| serde_json::from_slice(&head)).transpose();
         let head: Head = head
             .context("the head of the history is damaged; restore a backup")?
             .unwrap_or_default();
@@ -99,7 +99,8 @@ let head = head.map(|head| serde_json::from_slice(&head)).transpose();
             clock: clock.unwrap_or_else(|| Clock::resume(&head.clock)),
             archive: archive.clone(),
             is_lasting,
-            was_closed: head.is_closed, is_new,
+            was_closed: head.is_closed,
+            is_new,
             checkpoint_after: CHECKPOINT_AFTER.min(config.history.keep_entries.get()),
             queue: Mutex::default(),
             wake: Condvar::new(),

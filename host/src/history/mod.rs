@@ -81,8 +81,14 @@ impl History {
         }
         log.last_position = log.book.now().position;
         if journal.is_new {
-            log::line(Level::Warn, format_args!("the history of {container} is missing, so rules that need it deny"));
-            log.append(Entry { code: Some(LOG_LOST.into()), ..log.note(Kind::Gap, State::Unknown) }, true);
+            log::line(
+                Level::Warn,
+                format_args!("the history of {container} is missing, so rules that need it deny"),
+            );
+            log.append(
+                Entry { code: Some(LOG_LOST.into()), ..log.note(Kind::Gap, State::Unknown) },
+                true,
+            );
         }
         for pending in log.book.admitted().cloned().collect::<Vec<_>>() {
             log.append(Entry { state: State::Unknown, ..(*pending).clone() }, true);

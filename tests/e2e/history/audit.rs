@@ -27,9 +27,12 @@ fn it_outlives_the_container_and_the_host_and_holds_no_secret() {
         "POST /containers/box/events",
         json!({"name": "note", "resource": SECRET, "attributes": {"said": [SECRET]}}),
     );
-    host.call("POST /containers/box/actions", json!({"name": "web:fetch", "resource": "https://a.test/?key=hush-query"}));
-host.call("POST /containers/box/events", json!({"name": "last"}));
-host.call("DELETE /containers/box", Value::Null);
+    host.call(
+        "POST /containers/box/actions",
+        json!({"name": "web:fetch", "resource": "https://a.test/?key=hush-query"}),
+    );
+    host.call("POST /containers/box/events", json!({"name": "last"}));
+    host.call("DELETE /containers/box", Value::Null);
     drop(host);
 
     let _host = lab.serve();

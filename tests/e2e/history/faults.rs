@@ -116,7 +116,8 @@ fn a_lost_archive_lifts_no_rule() {
     drop(host);
     let outcomes = || {
         let host = lab.serve();
-        [0, 1, 2].map(|index| host.connect_as(&format!("box{index}")).get("http://a.test/1").outcome())
+        [0, 1, 2]
+            .map(|index| host.connect_as(&format!("box{index}")).get("http://a.test/1").outcome())
     };
     assert_eq!(outcomes(), ["200"; 3]);
     lab.shell("rm state/history.db*");

@@ -30,7 +30,12 @@ fn a_replay_prints_what_differs_and_sends_nothing() {
     wire.get("http://a.test/one");
     wire.get("http://b.test/two");
     host.call("POST /containers/box/events", json!({"name": "fs:read", "resource": "/private/a"}));
-    wire.exchange("POST http://a.test/three", "Content-Type: application/json\r\n", b"{\"amount\": 5}").unwrap();
+    wire.exchange(
+        "POST http://a.test/three",
+        "Content-Type: application/json\r\n",
+        b"{\"amount\": 5}",
+    )
+    .unwrap();
     lab.shell("outbound audit export --state-dir state >audit");
 
     let same = format!(
@@ -93,7 +98,10 @@ fn a_replay_runs_on_the_recorded_clock() {
         (vec!["/4000 denied rate-limited".to_owned()], Some(1))
     );
     // Two containers that had one ID.
-    lab.write("record", [entry((0, 1000)), entry((0, 1001)).replace(r#""id":"0""#, r#""id":"1""#)].join("\n"));
+    lab.write(
+        "record",
+        [entry((0, 1000)), entry((0, 1001)).replace(r#""id":"0""#, r#""id":"1""#)].join("\n"),
+    );
     assert_eq!(replay(&lab, policy, "--file record"), (vec![], Some(0)));
     lab.write("record", "not JSON\n");
     assert_eq!(

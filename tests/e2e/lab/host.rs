@@ -1,8 +1,10 @@
 //! `outbound serve`, and its API.
 
+use std::fs::DirBuilder;
 use std::net::{SocketAddr, TcpStream};
+use std::os::unix::fs::DirBuilderExt;
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
@@ -10,10 +12,10 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::Value;
 
-use super::isolation::BINARY;
+use super::isolation::{BINARY, ROOT};
 use super::running::OBEY;
 use super::wire::{Received, Wire};
-use super::{Lab, Running};
+use super::{Lab, Running, hand_over};
 
 /// Only so that a hang fails.
 const PATIENCE: Option<Duration> = Some(Duration::from_secs(120));
@@ -34,6 +36,7 @@ impl Lab {
     }
 
     pub fn serve_with(&self, flags: &[&str]) -> Host {
+        self.share_compiled_code();
         let process = Running::start(self.serve_command().args(flags));
         let greeting = process.wait_until_told("outbound: ready\n");
         Host {
@@ -42,6 +45,17 @@ impl Lab {
             greeting,
             socket: self.path("state/control.sock"),
         }
+    }
+
+    /// A host compiles every stock handler at its first start, which takes a debug build seconds.
+    fn share_compiled_code(&self) {
+        let (shared, state) = (Path::new(ROOT).join("served"), self.path("state"));
+        for directory in [&shared, &state] {
+            if DirBuilder::new().mode(0o700).create(directory).is_ok() {
+                hand_over(directory);
+            }
+        }
+        let _ = std::os::unix::fs::symlink(shared, state.join("compiled"));
     }
 
     pub fn serve_command(&self) -> Command {
