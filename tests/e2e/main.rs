@@ -17,6 +17,7 @@ mod lab;
 mod main_job;
 mod oauth;
 mod parent;
+mod policies;
 mod policy;
 mod process;
 mod scrubbing;

@@ -154,14 +154,18 @@ impl Gate {
     pub fn service(
         &self,
     ) -> impl Fn(Request) -> Pin<Box<dyn Future<Output = Response> + Send>> + use<> {
-        let gate = self.0.clone();
+        let gate = self.clone();
         move |_| {
-            let mut opened = gate.subscribe();
+            let gate = gate.clone();
             Box::pin(async move {
-                drop(opened.wait_for(|is_open| *is_open).await);
+                gate.opened().await;
                 reply("released")
             })
         }
+    }
+
+    pub async fn opened(&self) {
+        drop(self.0.subscribe().wait_for(|is_open| *is_open).await);
     }
 
     pub fn open(&self) {

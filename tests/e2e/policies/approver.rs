@@ -1,0 +1,147 @@
+//! Who can grant an approval, and how they hear of it.
+
+use std::sync::Arc;
+
+use http_body_util::BodyExt;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+use super::guard;
+use super::scene::{Scene, exchange};
+use crate::lab::{BOTH, Lab, Request, eventually, reply};
+
+const POST: &str = "POST http://a.test/pay?key=query-value body-text";
+
+fn scene_in(lab: Lab) -> Scene {
+    Scene::in_lab(lab, &[guard("requireApproval", json!({"reason": "it pays"}))])
+}
+
+fn grant(id: &str) -> String {
+    format!(r#"POST /v1/approvals/{id} {{"decision": "grant"}}"#)
+}
+
+#[test]
+fn only_an_approvers_token_grants_and_its_grants_end_with_it() {
+    let scene = scene_in(Lab::new());
+    let id = scene.ask(POST);
+    for scope in ["read", "events", "attach"] {
+        assert_eq!(exchange(&mut scene.api_as(scope, scope), &grant(&id)).unwrap().status, 403);
+    }
+    assert_eq!(scene.ask(POST), id);
+    let mut ann = scene.api_as("ann", "approver");
+    assert_eq!(exchange(&mut ann, &grant(&id)).unwrap().json()["approver"], "token:ann");
+    scene.passes(POST);
+
+    let id = scene.ask(POST);
+    assert_eq!(exchange(&mut ann, &grant(&id)).unwrap().status, 200);
+    scene.host.call("DELETE /tokens/ann", Value::Null);
+    // A token of the same name is another token.
+    scene.api_as("ann", "approver");
+    assert_eq!(scene.state_of(&id), "revoked");
+    assert_ne!(scene.crash().ask(POST), id);
+}
+
+#[test]
+fn neither_the_workload_nor_an_event_can_grant() {
+    let scene = scene_in(Lab::new());
+    let id = scene.ask(POST);
+    let mut run = scene.lab.join("box", &[]);
+    let decision = r#"-d '{"decision": "grant"}'"#;
+    for (command, answer) in [
+        (
+            format!(
+                "status -H 'outbound-approval: {id}' -H Content-Type: -d body-text http://a.test/pay?key=query-value"
+            ),
+            "403 approval-required",
+        ),
+        (
+            format!("status {decision} http://outbound.internal/v1/approvals/{id}"),
+            "400 bad-request",
+        ),
+        (
+            format!(
+                r#"status -X PUT -d '{{"state": "succeeded"}}' http://outbound.internal/outcomes/{id}"#
+            ),
+            "400 bad-request",
+        ),
+        (format!("can outbound approval grant {id} --state-dir state"), "no"),
+    ] {
+        assert_eq!(run.ask(&command), answer, "{command}");
+    }
+    scene.report(json!({"name": "approval", "id": id, "key": id}));
+    assert_eq!((scene.ask(POST), scene.arrived()), (id.clone(), 0));
+    scene
+        .lab
+        .shell(&format!("can outbound approval grant {id} --state-dir state"))
+        .prints(&["yes"]);
+    assert_eq!(
+        run.ask("status -H Content-Type: -d body-text http://a.test/pay?key=query-value"),
+        "200"
+    );
+}
+
+#[test]
+fn the_commands_list_show_and_decide() {
+    let scene = scene_in(Lab::new());
+    scene.lab.export("OUTBOUND_STATE_DIR", "state");
+    let run = |command: &str| {
+        let output = scene.lab.shell(&format!("outbound approval {command}"));
+        assert!(output.status.success(), "{command}: {output:?}");
+        output.stdout
+    };
+    let line = format!("{POST}\u{1b}[2J");
+    let id = scene.ask(&line);
+    assert_eq!(
+        run("list | tail -n +2 | xargs | cut -d' ' -f-6"),
+        format!("{id} box pending POST http://a.test/pay?key=query-value 13\n")
+    );
+    let shown = run(&format!("show {id}"));
+    assert!(shown.contains("it pays") && shown.contains(r"  | body-text\u{1b}[2J"), "{shown}");
+
+    scene.lab.shell(&format!("outbound approval grant {id} --digest 00")).tells("another digest");
+    assert_eq!(scene.ask(&line), id);
+    let shown: Value = serde_json::from_str(&run(&format!("show {id} --json"))).unwrap();
+    run(&format!("grant {id} --digest {}", shown["digest"]));
+    scene.passes(&line);
+
+    let id = scene.ask(&line);
+    run(&format!("deny {id}"));
+    scene.denies(&line, "403 approval-denied");
+    run(&format!("revoke {id}"));
+    assert_eq!(run("list --json"), "[]\n");
+    assert_eq!(run("list --all | awk '{print $3}' | xargs"), "STATE spent revoked\n");
+    assert_eq!(run("list --all --container other --json"), "[]\n");
+}
+
+#[test]
+fn the_webhook_is_told_until_it_listens_and_gets_neither_query_nor_body() {
+    let (lab, told) = (Lab::new(), Arc::<Mutex<Vec<String>>>::default());
+    let record = told.clone();
+    let _hook = lab.origin_with("hook.test", BOTH, move |request: Request| {
+        let record = record.clone();
+        async move {
+            let body = request.into_body().collect().await.unwrap().to_bytes();
+            let (mut told, mut response) = (record.lock(), reply(""));
+            if told.is_empty() {
+                *response.status_mut() = http::StatusCode::SERVICE_UNAVAILABLE;
+            }
+            told.push(String::from_utf8(body.into()).unwrap());
+            response
+        }
+    });
+    lab.configure("approvals.webhook = 'https://hook.test/'");
+    let scene = scene_in(lab);
+    let id = scene.ask(POST);
+    assert_eq!(scene.ask(POST), id);
+    scene.host.process.wait_until_told("the webhook was not told");
+    eventually(|| told.lock().len() >= 2, || "the second attempt".into());
+
+    let told = told.lock().clone();
+    assert_eq!(told, [&*told[0]; 2]);
+    assert!(!told[0].contains("query-value") && !told[0].contains("body-text"), "{told:?}");
+    let approval = serde_json::from_str::<Value>(&told[0]).unwrap()["approval"].take();
+    assert_eq!([&approval["id"], &approval["url"]], [&*id, "http://a.test/pay"]);
+    let decision = json!({"decision": "grant", "digest": approval["digest"]});
+    scene.host.call(&format!("POST /approvals/{id}"), decision);
+    scene.passes(POST);
+}

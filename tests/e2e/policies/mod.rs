@@ -1,0 +1,15 @@
+//! The stock handlers that decide on history, under races and across `kill -9`.
+
+mod approval;
+mod approver;
+mod check;
+mod rate;
+mod scene;
+mod taint;
+mod together;
+
+use serde_json::{Value, json};
+
+fn guard(handler: &str, params: Value) -> Value {
+    json!({"handler": handler, "params": params})
+}
