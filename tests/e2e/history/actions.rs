@@ -63,7 +63,7 @@ fn a_workload_can_ask_but_cannot_report_facts_or_settle_what_others_began() {
     assert_eq!(logged(&host, "state=succeeded&action=fs:read", &["source"]), ["workload"]);
     assert_eq!(logged(&host, "kind=event", &["state"]), ["pending"]);
     host.call("PUT /containers/box/outcomes/ci", json!({"state": "failed"}));
-    assert_eq!(logged(&host, "kind=event", &["state"]), ["pending", "failed"]);
+    assert_eq!(logged(&host, "kind=event", &["state"]), ["failed"]);
 }
 
 #[test]

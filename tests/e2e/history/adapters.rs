@@ -78,12 +78,7 @@ fn the_hook_reports_outcomes_and_stops_the_tool_when_it_cannot_ask() {
         .tells("not inside a container");
     assert_eq!(
         logged(&host, "kind=action", &["action", "path", "state"]),
-        [
-            "fs:write /new pending",
-            "fs:write /new succeeded",
-            "mcp:call /mail/send pending",
-            "mcp:call /mail/send failed"
-        ]
+        ["fs:write /new succeeded", "mcp:call /mail/send failed"]
     );
 }
 
@@ -127,7 +122,7 @@ fn the_mcp_wrapper_lets_only_allowed_calls_reach_the_server() {
     );
     let recorded: Vec<_> = json_lines(&lab.read("record"))
         .iter()
-        .map(|entry| summary(entry, &["path", "state"]))
+        .map(|entry| summary(&entry["entry"], &["path", "state"]))
         .collect();
     for entry in ["/mail/list succeeded", "/mail/send denied", "/mail/broken failed"] {
         assert!(recorded.contains(&entry.to_owned()), "{recorded:?}");

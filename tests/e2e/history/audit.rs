@@ -22,7 +22,7 @@ fn it_outlives_the_container_and_the_host_and_holds_no_secret() {
     for target in ["/a?key=hush-query", "/b?hush-bare-value", "/c?key=hush-query"] {
         wire.exchange(&format!("POST https://a.test{target}"), headers, b"hush-body").unwrap();
     }
-    assert_eq!(origin.headers("authorization"), [1, 2].map(|_| format!("Bearer {SECRET}")));
+    assert_eq!(origin.headers("authorization"), [SECRET; 2]);
     host.call(
         "POST /containers/box/events",
         json!({"name": "note", "resource": SECRET, "attributes": {"said": [SECRET]}}),
@@ -93,7 +93,7 @@ fn verifying_finds_a_line_that_was_changed_removed_moved_or_cut_off() {
 #[test]
 fn it_keeps_what_the_working_history_has_dropped() {
     let lab = Lab::new();
-    let host = lab.configure("history.keepDenials = 100").serve();
+    let host = lab.configure("history = { keepDenials = 100, keepEntries = 1000 }").serve();
     let mut wire = host.register("box", Value::Null);
     let kept = || {
         let output = lab.shell("outbound history box --state-dir state --state denied --json");

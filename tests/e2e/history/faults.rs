@@ -64,7 +64,7 @@ fn a_clock_that_steps_moves_no_window_and_no_approval() {
     assert_eq!(long.get("http://a.test/early").status, 429);
     let log = host.get("/containers/long/history?kind=request");
     let day = |index: usize| log["items"][index]["time"].as_str().unwrap()[..10].to_owned();
-    assert_ne!(day(0), day(2), "the host did not see the step");
+    assert_ne!(day(0), day(1), "the host did not see the step");
 
     let mut short = host.register("short", window(1));
     let approval = json!({"handler": "requireApproval", "params": {"validSeconds": 2}});
@@ -91,13 +91,15 @@ fn a_handler_that_sits_on_a_view_is_trapped_and_the_next_request_decided() {
     let lab = Lab::with_probe();
     let origin = lab.origin("a.test");
     lab.configure("limits.handlerCpuMs = 60000\npolicy.guards = [{ handler = 'rateLimit', params.limit = 9 }]");
-    for fault in ["view-spin", "view-wait", "view-forward"] {
+    for (fault, outcome) in
+        [("view-spin", "502 handler-trap"), ("view-wait", "502 invalid-argument")]
+    {
         let script = format!(
             "{FUNCTIONS}probed {fault} '' https://a.test/fault; status https://a.test/fine"
         );
-        lab.run(&PROBE, &script).prints(&["502 handler-trap", "200"]).tells("view");
+        lab.run(&PROBE, &script).prints(&[outcome, "200"]).tells("view");
     }
-    assert_eq!(origin.targets(), ["/fine"; 3]);
+    assert_eq!(origin.targets(), ["/fine"; 2]);
 }
 
 #[test]

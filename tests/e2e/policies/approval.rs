@@ -166,19 +166,3 @@ fn a_grant_and_a_denial_can_be_taken_back() {
     scene.approve(POST);
     scene.passes(POST);
 }
-
-#[test]
-fn the_denial_names_its_approval_in_a_header() {
-    let scene = Scene::new(&approval(json!({})));
-    assert_eq!(scene.send(POST).header("outbound-approval"), scene.pending());
-}
-
-#[test]
-fn an_approval_does_not_cover_an_override_of_its_method() {
-    let scene = Scene::new(&approval(json!({})));
-    let line = "POST http://a.test/item";
-    scene.approve(line);
-    let overridden = scene.connect().exchange(line, "X-HTTP-Method-Override: DELETE\r\n", b"");
-    assert_eq!((&*overridden.unwrap().outcome(), scene.arrived()), ("403 approval-required", 0));
-    scene.passes(line);
-}

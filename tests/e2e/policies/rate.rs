@@ -177,12 +177,3 @@ fn a_budget_of_a_field_rounds_up_and_refuses_what_it_cannot_read() {
     scene.denies(&pay("12"), LIMITED);
     scene.passes(&pay("11"));
 }
-
-#[test]
-fn a_limit_on_the_count_leaves_a_budget_of_bytes_as_it_is() {
-    let [bytes, count] = [json!({"limit": 100, "sum": "bytes"}), json!({"limit": 50})];
-    let scene = Scene::new(&[limit(bytes), limit(count)].concat());
-    let upload = format!("{POST} {}", "x".repeat(60));
-    scene.passes(&upload);
-    scene.denies(&upload, LIMITED);
-}

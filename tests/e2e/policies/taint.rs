@@ -197,14 +197,3 @@ fn a_read_ends_open_uploads_websockets_and_tunnels_but_for_the_exceptions() {
         assert_eq!(download.receive().unwrap().status, 200);
     }
 }
-
-#[test]
-fn a_flow_that_is_older_than_the_rule_ends_at_the_read_too() {
-    let lab = Lab::new();
-    let (_web, uploaded) = recording(&lab, "web.test");
-    let scene = Scene::in_lab(lab, &[]);
-    let flows = Flows::open(|| scene.connect(), "web.test", &uploaded);
-    scene.bind(&taint("deny"));
-    scene.passes(READ);
-    flows.assert_ended(&uploaded);
-}

@@ -45,16 +45,31 @@ fn every_route_needs_a_token_of_a_scope_that_covers_it() {
     let public =
         ["GET /.well-known/jwks.json", "GET /.well-known/openid-configuration", "GET /health"];
     assert_eq!(reached("wrong"), public);
-    for scope in ["approver", "events"] {
-        assert_eq!(reached(&token_of(scope)), [&public[..], &["GET /openapi.json"]].concat());
-    }
+    let own_routes = |scope: &str| {
+        let mut routes = reached(&token_of(scope));
+        routes.retain(|route| !public.contains(&&**route) && route != "GET /openapi.json");
+        routes
+    };
+    assert_eq!(
+        own_routes("approver"),
+        ["GET /approvals", "GET /approvals/box", "POST /approvals/box"]
+    );
+    assert_eq!(
+        own_routes("events"),
+        [
+            "POST /containers/box/actions",
+            "POST /containers/box/events",
+            "PUT /containers/box/outcomes/absent"
+        ]
+    );
     assert_eq!(
         reached(&token_of("attach"))[2..],
         ["GET /containers/box", "GET /health", "GET /openapi.json"]
     );
     let reader = token_of("read");
-    let reads =
-        operations.iter().filter(|line| line.starts_with("GET") && !line.contains("tokens"));
+    // An approval shows a query and a body.
+    let is_private = |line: &str| line.contains("tokens") || line.contains("approvals");
+    let reads = operations.iter().filter(|line| line.starts_with("GET") && !is_private(line));
     assert_eq!(reached(&reader), reads.map(|line| line.replace(" /v1", " ")).collect::<Vec<_>>());
     assert_eq!(with(&reader).get("/v1/containers/box").json()["proxyUrl"], Value::Null);
     assert_eq!(host.get("/containers/box"), before);

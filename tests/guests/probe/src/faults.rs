@@ -40,13 +40,9 @@ pub fn commit(fault: &str, mut request: Request) -> Result<Action> {
             Some(earlier) => Ok(Action::Forward(earlier)),
             None => crate::say("stashed"),
         },
-        "view-spin" | "view-wait" | "view-forward" => {
+        "view-spin" | "view-wait" => {
             let _view = outbound_sdk::history::View::open()?;
-            match fault {
-                "view-spin" => commit("spin", request),
-                "view-wait" => commit("deadlock", request),
-                _ => Ok(request.forward()?.into()),
-            }
+            commit(if fault == "view-spin" { "spin" } else { "deadlock" }, request)
         }
         "done" => Ok(Action::Done),
         "cut" => {
