@@ -57,7 +57,7 @@ export interface Entry {
   /** Of a `policy` entry: whether requests wait for their entries to be stored from then on. */
   durable?: boolean;
   /** From its arrival until it was decided, and until its admission was stored. */
-  micros?: { decided: number; stored?: number };
+  micros?: { decided: number; inViews?: number; stored?: number };
 }
 
 /** An entry must pass each filter that is given. A list stands for any of its members. */

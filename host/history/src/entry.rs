@@ -149,8 +149,12 @@ pub struct Tag {
 
 /// From the operation's arrival until it was decided, and until its admission was stored.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct Micros {
     pub decided: u64,
+    /// The part of that in which its handlers had a view open, and so held up the container.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub in_views: Option<u64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stored: Option<u64>,
 }

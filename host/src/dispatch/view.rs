@@ -1,6 +1,7 @@
 //! A handler's view of its container's history. It holds the log's lock.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use outbound_history::{Found, Incomplete, Query};
 use outbound_message::{Code, Problem};
@@ -15,13 +16,21 @@ pub(super) struct OpenView {
     step: Arc<Step>,
     /// Where the current request began to count, which every answer leaves out.
     own: u64,
+    opened: Instant,
 }
 
 impl OpenView {
     pub async fn open(step: Arc<Step>) -> Self {
+        let opened = Instant::now();
         let mut log = step.operation.container.history.lock().await;
         log.tick();
-        Self { own: step.operation.trace.open(&mut log), log, step }
+        Self { own: step.operation.trace.open(&mut log), log, step, opened }
+    }
+}
+
+impl Drop for OpenView {
+    fn drop(&mut self) {
+        self.step.operation.trace.add_time_in_view(self.opened.elapsed());
     }
 }
 

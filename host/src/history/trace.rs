@@ -1,7 +1,8 @@
 //! One operation on its way through the log: decided, admitted, sent and settled.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
 use http::StatusCode;
 use outbound_history::{Decision, Entry, Kind, Lapse, Micros, State, Tag};
@@ -19,6 +20,7 @@ const MAX_KEY: usize = 256;
 pub struct Trace {
     container: Arc<Container>,
     arrived: Instant,
+    nanos_in_views: AtomicU64,
     /// Set when something has happened that it was allowed only in the absence of.
     pub lapse: Arc<Lapse>,
     progress: Mutex<Progress>,
@@ -83,6 +85,7 @@ impl Trace {
         let trace = Arc::new(Self {
             container: container.clone(),
             arrived: Instant::now(),
+            nanos_in_views: AtomicU64::new(0),
             lapse,
             progress: progress.into(),
         });
@@ -133,6 +136,10 @@ impl Trace {
         }
     }
 
+    pub fn add_time_in_view(&self, time: Duration) {
+        self.nanos_in_views.fetch_add(time.as_nanos().try_into().unwrap_or_default(), Relaxed);
+    }
+
     pub fn set_verdict(&self, state: State) {
         self.progress.lock().verdict = Some(state);
     }
@@ -157,7 +164,7 @@ impl Trace {
             journal.check_open(must)?;
             let manner = log.set_manner(is_durable, policy);
             self.open(&mut log);
-            let micros = Micros { decided: self.elapsed(), stored: None };
+            let micros = self.micros();
             let mut progress = self.progress.lock();
             progress.stage = Stage::Admitted;
             let Some(entry) = &mut progress.entry else {
@@ -208,7 +215,7 @@ impl Trace {
         let ticket = {
             let mut log = self.container.history.lock().await;
             let Some(mut entry) = self.progress.lock().conclude() else { return refusal };
-            entry.micros.get_or_insert(Micros { decided: self.elapsed(), stored: None });
+            entry.micros.get_or_insert_with(|| self.micros());
             let (is_durable, policy) = self.container.needs_durable_history();
             // An operation that is pending in the log must not stay so, and a denial is never waited for.
             let was_pending = log.book.is_admitted(entry.opened.position);
@@ -244,6 +251,12 @@ impl Trace {
             entry.status = Some(told.unwrap_or_else(|problem| problem.status).as_u16());
             entry.code = told.err().map(|problem| problem.code.to_string());
         }
+    }
+
+    fn micros(&self) -> Micros {
+        let in_views =
+            Some(self.nanos_in_views.load(Relaxed).div_ceil(1000)).filter(|time| *time > 0);
+        Micros { decided: self.elapsed(), in_views, stored: None }
     }
 
     fn elapsed(&self) -> u64 {

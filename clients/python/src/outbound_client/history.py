@@ -35,6 +35,7 @@ class Tag(_TagOptions):
 
 
 class _MicrosOptions(TypedDict, total=False):
+    inViews: int
     stored: int
 
 

@@ -45,6 +45,9 @@ struct Message {
     _error: Value,
 }
 
+/// The ID of a message, and why it is not passed on.
+type Refusal = (Option<Value>, String);
+
 struct Relay {
     name: &'static str,
     guards: Guards<'static>,
@@ -105,7 +108,7 @@ impl Relay {
     }
 
     /// Returns a message that is a call, with its action, and passes on any other.
-    fn sort(&self, line: &[u8]) -> Result<Option<(Message, Value)>, (Option<Value>, String)> {
+    fn sort(&self, line: &[u8]) -> Result<Option<(Message, Value)>, Refusal> {
         // Some servers end a line at a carriage return.
         let line: Vec<_> =
             line.iter().map(|&byte| if byte == b'\r' { b' ' } else { byte }).collect();

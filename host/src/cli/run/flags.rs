@@ -22,8 +22,8 @@ pub struct Flags {
     #[arg(long, value_name = "NAME[@HOSTS]")]
     pub secret: Vec<String>,
 
-    /// The catch-all: allowHosts, noHttp, readOnly, injectSecret, respond, a name from the
-    /// configuration, or a .wasm file
+    /// The catch-all: a stock handler such as allowHosts, noHttp, readOnly or rateLimit, a name
+    /// from the configuration, or a .wasm file
     #[arg(long, value_name = "NAME|FILE")]
     pub handler: Option<String>,
 
