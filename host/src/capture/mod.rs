@@ -47,6 +47,15 @@ impl Family {
     }
 }
 
+/// Whether this process is in a namespace that has been captured.
+pub fn is_inside() -> bool {
+    let is_own = |address: nix::ifaddrs::InterfaceAddress| {
+        Some(address.address?.as_sockaddr_in()?.ip() == IPV4.own)
+    };
+    nix::ifaddrs::getifaddrs()
+        .is_ok_and(|addresses| addresses.filter_map(is_own).any(|is_own| is_own))
+}
+
 /// Why a namespace could not be captured, and how to mend it.
 #[derive(Debug, thiserror::Error)]
 pub enum CaptureError {

@@ -104,7 +104,8 @@ fn the_mcp_wrapper_lets_only_allowed_calls_reach_the_server() {
         r#"{"jsonrpc":"2.0","id":7,"method":"tools/call","params":{"name":"list","Name":"send"}}"#.to_owned(),
     ];
     lab.write("messages", messages.join("\n"));
-    let script = "outbound mcp --name mail -- python3 server.py <messages";
+    let script =
+        "env -u OUTBOUND_CONTAINER_ID outbound mcp --name mail -- python3 server.py <messages";
     let output = lab
         .configure("policy.guards = [{ handler = 'readOnly', match = { actions = ['mcp:call'], paths = ['/mail/send'] } }]")
         .run(&["--record", "record"], script);
@@ -116,6 +117,7 @@ fn the_mcp_wrapper_lets_only_allowed_calls_reach_the_server() {
         json!([false, true, true])
     );
     assert!(reply(3).to_string().contains("read-only"));
+    assert_eq!(reply(3)["result"]["resultType"], "complete");
     assert_eq!(
         (lab.read("received").lines().count(), lab.read("received").contains("send")),
         (4, false)
@@ -155,4 +157,44 @@ fn an_mcp_call_that_waits_for_approval_holds_up_no_other() {
         json!({"decision": "grant"}),
     );
     client.wait_for(r#""id": 1"#);
+}
+
+#[test]
+fn an_mcp_call_that_the_server_puts_off_is_one_action() {
+    let lab = Lab::new();
+    let host = lab.serve();
+    host.register("box", guarded(json!([super::rate_limit(json!({"limit": 1}))])));
+    lab.write(
+        "server",
+        r#"read -r _; echo '{"id":1,"result":{"resultType":"input_required","requestState":"s"}}'
+        read -r _; echo '{"id":3,"result":{}}'; cat"#,
+    );
+    let command = "exec outbound mcp --id box --state-dir state --name mail -- sh server";
+    let mut client = Running::start(lab.command("bash").args(["-c", command]));
+    let again = |id, tool| {
+        let mut call = call(id, tool);
+        call["params"]["requestState"] = json!("s");
+        call.to_string()
+    };
+    assert!(client.ask(&call(1, "send").to_string()).contains("input_required"));
+    assert!(client.ask(&again(2, "other")).contains("rate-limited"));
+    assert_eq!(client.ask(&again(3, "send")), r#"{"id":3,"result":{}}"#);
+    assert!(client.ask(&again(4, "send")).contains("rate-limited"));
+    assert_eq!(
+        logged(&host, "kind=action&state=succeeded,pending", &["path", "state"]),
+        ["/mail/send succeeded"]
+    );
+}
+
+#[test]
+fn an_mcp_call_that_waits_ends_with_its_client() {
+    let lab = Lab::new();
+    let host = lab.serve();
+    host.register(
+        "box",
+        guarded(json!([{"handler": "requireApproval", "params": {"waitSeconds": 1000}}])),
+    );
+    let wrapper = "outbound mcp --id box --state-dir state --name mail -- sh -c 'cat >received'";
+    lab.shell(&format!("echo '{}' | {wrapper} | true; wc -c <received", call(1, "send")))
+        .prints(&["0"]);
 }

@@ -8,6 +8,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::{ChildStdin, Command, ExitCode, Stdio};
 
 use anyhow::{Context, Result};
+use nix::poll::{PollFd, PollFlags, poll};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
@@ -52,8 +53,16 @@ struct Relay {
     name: &'static str,
     guards: Guards<'static>,
     server: Mutex<Option<ChildStdin>>,
-    /// By JSON-RPC ID: the action's ID, once it is allowed.
-    calls: Mutex<HashMap<String, Option<String>>>,
+    /// By JSON-RPC ID, once it is allowed.
+    calls: Mutex<HashMap<String, Option<Allowed>>>,
+    /// Those that the server has put off until the client has asked its user something, each with the
+    /// state that the client goes on with.
+    put_off: Mutex<Vec<(Allowed, Value)>>,
+}
+
+struct Allowed {
+    id: String,
+    action: Value,
 }
 
 /// Ends as the server does.
@@ -74,6 +83,7 @@ pub fn wrap(flags: Flags) -> Result<ExitCode> {
         guards,
         server: server.stdin.take().into(),
         calls: Mutex::default(),
+        put_off: Mutex::default(),
     };
     let relay: &'static Relay = Box::leak(Box::new(relay));
     std::thread::spawn(|| relay.read_client());
@@ -81,7 +91,12 @@ pub fn wrap(flags: Flags) -> Result<ExitCode> {
         relay.pass_reply(&line?);
     }
     let unanswered = std::mem::take(&mut *relay.calls.lock());
-    unanswered.into_values().flatten().for_each(|action| relay.guards.report(&action, "unknown"));
+    let put_off = std::mem::take(&mut *relay.put_off.lock()).into_iter().map(|(call, _)| call);
+    unanswered
+        .into_values()
+        .flatten()
+        .chain(put_off)
+        .for_each(|call| relay.guards.report(&call.id, "unknown"));
     let status = server.wait()?;
     let status = status.code().or(status.signal().map(|signal| 128 + signal));
     Ok(status.and_then(|status| u8::try_from(status).ok()).unwrap_or(1).into())
@@ -89,22 +104,24 @@ pub fn wrap(flags: Flags) -> Result<ExitCode> {
 
 impl Relay {
     /// A call that waits for an approval holds up no other message.
-    fn read_client(&self) {
-        std::thread::scope(|scope| {
-            for line in std::io::stdin().lock().split(b'\n').map_while(Result::ok) {
-                if line.trim_ascii().is_empty() {
-                    continue;
-                }
-                match self.sort(line.trim_ascii()) {
-                    Ok(Some((message, action))) => {
-                        drop(scope.spawn(move || self.call(&message, &action)))
-                    }
-                    Ok(None) => {}
-                    Err((id, why)) => tell_client(&failure(id.as_ref(), INVALID_REQUEST, &why)),
-                }
+    fn read_client(&'static self) {
+        for line in std::io::stdin().lock().split(b'\n').map_while(Result::ok) {
+            if line.trim_ascii().is_empty() {
+                continue;
             }
-        });
-        self.server.lock().take();
+            match self.sort(line.trim_ascii()) {
+                Ok(Some((message, action))) => {
+                    drop(std::thread::spawn(move || self.call(&message, action)))
+                }
+                Ok(None) => {}
+                Err((id, why)) => tell_client(&failure(id.as_ref(), INVALID_REQUEST, &why)),
+            }
+        }
+        // A client that has no more to say may still want its answers.
+        while self.calls.lock().values().any(Option::is_none) && client_stays() {}
+        let mut server = self.server.lock();
+        self.calls.lock().retain(|_, call| call.is_some());
+        server.take();
     }
 
     /// Returns a message that is a call, with its action, and passes on any other.
@@ -133,7 +150,7 @@ impl Relay {
                 if method == Some("notifications/cancelled") {
                     self.settle(param("requestId"), "unknown");
                 }
-                self.tell_server(&line);
+                tell_server(&mut self.server.lock(), &line);
                 return Ok(None);
             }
         };
@@ -148,25 +165,33 @@ impl Relay {
         Ok(Some((message, action)))
     }
 
-    fn call(&self, message: &Message, action: &Value) {
-        let id = json!(message.id);
-        match self.guards.ask(action) {
-            Ok(action) => {
-                let mut calls = self.calls.lock();
-                let is_wanted =
-                    calls.get_mut(&id.to_string()).map(|call| *call = Some(action.clone()));
-                drop(calls);
+    fn call(&self, message: &Message, action: Value) {
+        let (id, state) =
+            (json!(message.id), message.params.get("requestState").unwrap_or(&Value::Null));
+        let resumed = self
+            .put_off
+            .lock()
+            .extract_if(.., |(call, given)| call.action == action && given == state)
+            .next();
+        match resumed.map_or_else(|| self.guards.ask(&action), |(call, _)| Ok(call.id)) {
+            Ok(allowed) => {
+                let mut server = self.server.lock();
+                let is_wanted = self
+                    .calls
+                    .lock()
+                    .get_mut(&id.to_string())
+                    .map(|call| *call = Some(Allowed { id: allowed.clone(), action }));
                 match is_wanted {
                     // Written anew, so that the server gets what the guards saw.
-                    Some(()) => self.tell_server(json!(message).to_string().as_bytes()),
-                    None => self.guards.report(&action, "not-sent"),
+                    Some(()) => tell_server(&mut server, json!(message).to_string().as_bytes()),
+                    None => self.guards.report(&allowed, "not-sent"),
                 }
             }
             Err(_) if self.calls.lock().remove(&id.to_string()).is_none() => {}
             // As the tool's own error, which the client shows to the model.
             Err(error) if action["name"] == "mcp:call" => {
                 let content = [json!({"type": "text", "text": format!("outbound: {error:#}")})];
-                let result = json!({"content": content, "isError": true});
+                let result = json!({"content": content, "isError": true, "resultType": "complete"});
                 tell_client(
                     json!({"jsonrpc": "2.0", "id": id, "result": result}).to_string().as_bytes(),
                 );
@@ -178,7 +203,9 @@ impl Relay {
     /// The outcome is in history before the client can act on it.
     fn pass_reply(&self, line: &[u8]) {
         let reply: Value = serde_json::from_slice(line).unwrap_or_default();
-        if reply.get("method").is_none() {
+        if reply["result"]["resultType"] == "input_required" {
+            self.put_off(&reply["id"], &reply["result"]["requestState"]);
+        } else if reply.get("method").is_none() {
             let has_failed = !reply["error"].is_null() || reply["result"]["isError"] == true;
             self.settle(&reply["id"], if has_failed { "failed" } else { "succeeded" });
         }
@@ -186,13 +213,28 @@ impl Relay {
     }
 
     fn settle(&self, id: &Value, state: &str) {
-        let action = self.calls.lock().remove(&id.to_string()).flatten();
-        action.inspect(|action| self.guards.report(action, state));
+        let call = self.calls.lock().remove(&id.to_string()).flatten();
+        call.inspect(|call| self.guards.report(&call.id, state));
     }
 
-    fn tell_server(&self, line: &[u8]) {
-        let _ = self.server.lock().as_mut().map(|server| server.write_all(&[line, b"\n"].concat()));
+    /// The client will send it again, which is the same action and needs no second approval.
+    fn put_off(&self, id: &Value, state: &Value) {
+        let (call, mut put_off) =
+            (self.calls.lock().remove(&id.to_string()).flatten(), self.put_off.lock());
+        put_off.extend(call.map(|call| (call, state.clone())));
+        if put_off.len() > MAX_CALLS {
+            self.guards.report(&put_off.remove(0).0.id, "unknown");
+        }
     }
+}
+
+fn tell_server(server: &mut Option<ChildStdin>, line: &[u8]) {
+    let _ = server.as_mut().map(|server| server.write_all(&[line, b"\n"].concat()));
+}
+
+/// Waits a moment, unless nobody reads standard output any more.
+fn client_stays() -> bool {
+    poll(&mut [PollFd::new(rustix::stdio::stdout(), PollFlags::empty())], 20_u8) != Ok(1)
 }
 
 fn failure(id: Option<&Value>, code: i32, why: &str) -> Vec<u8> {

@@ -26,7 +26,10 @@ struct Guards<'a> {
 
 impl Container {
     fn guards(&self) -> Result<Guards<'_>> {
-        if self.id.is_none() && std::env::var_os("OUTBOUND_CONTAINER_ID").is_none() {
+        // A client may start its servers with next to no environment, and a guest has only that to go by.
+        let is_inside =
+            crate::capture::is_inside() || std::env::var_os("OUTBOUND_CONTAINER_ID").is_some();
+        if self.id.is_none() && !is_inside {
             bail!(
                 "this is not inside a container; start the agent with `outbound run`, or give --id"
             );
