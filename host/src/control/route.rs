@@ -26,6 +26,8 @@ pub struct Route {
     pub statuses: &'static [u16],
     /// Whether it heeds `If-Match` and `If-None-Match`.
     pub is_conditional: bool,
+    /// Whether it is dropped when its caller hangs up. A change never is.
+    pub ends_with_caller: bool,
     pub max_body: usize,
     /// What answers in server-sent events, where those are asked for.
     pub follow: Option<fn(Call) -> Result<Body, ApiError>>,
@@ -74,6 +76,7 @@ impl Route {
             summary,
             query: Vec::new(),
             max_body: I::MAX_BYTES,
+            ends_with_caller: false,
             follow: None,
             input: I::describe,
             output: SchemaGenerator::subschema_for::<O>,
@@ -100,6 +103,10 @@ impl Route {
 
     pub fn replying(self, statuses: &'static [u16]) -> Self {
         Self { statuses, ..self }
+    }
+
+    pub fn ending_with_caller(self) -> Self {
+        Self { ends_with_caller: true, ..self }
     }
 
     pub fn unconditional(self) -> Self {

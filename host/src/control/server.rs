@@ -170,6 +170,9 @@ async fn answer(
     }
     let (running, work) =
         ((route.run)(call, read(&mut body, route.max_body).await?), api.gateway.drain.work());
+    if route.ends_with_caller {
+        return Ok(response(running.await));
+    }
     // In a task, so that a client which hangs up cannot stop a change halfway.
     let ran = tokio::spawn(async move { (running.await, work).0 }).await;
     Ok(response(ran.map_err(ApiError::internal)?))

@@ -86,4 +86,5 @@ fn bad_events_and_actions_are_refused_by_their_key_and_leave_no_entry() {
         );
     }
     assert!(logged(&host, "", &["action"]).iter().all(String::is_empty));
+    assert_eq!(host.try_call("GET /containers/box/history?action=fs:*", json!(null)).status, 400);
 }

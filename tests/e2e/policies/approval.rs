@@ -166,3 +166,25 @@ fn a_grant_and_a_denial_can_be_taken_back() {
     scene.approve(POST);
     scene.passes(POST);
 }
+
+#[test]
+fn an_action_whose_caller_has_left_spends_no_approval() {
+    let scene = Scene::new(&approval(json!({"waitSeconds": 100})));
+    let action = json!({"name": "shell:exec"});
+    let (mut caller, body) = (scene.host.api(), action.to_string());
+    caller
+        .send_head(
+            "POST /v1/containers/box/actions",
+            &format!("Content-Length: {}\r\n", body.len()),
+        )
+        .unwrap();
+    caller.send(body.as_bytes()).unwrap();
+    let id = scene.pending();
+    drop(caller);
+    let history = || scene.host.get("/containers/box/history").to_string();
+    eventually(|| history().contains("denied"), history);
+    scene.decide(&id, "grant");
+    assert_eq!(scene.state_of(&id), "granted");
+    assert_eq!(scene.host.call("POST /containers/box/actions", action)["allowed"], true);
+    assert_eq!(scene.state_of(&id), "spent");
+}

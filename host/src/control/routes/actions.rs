@@ -19,7 +19,9 @@ pub fn routes() -> Vec<Route> {
             "askAction",
             "Says whether something that is not HTTP may happen",
             ask,
-        ),
+        )
+        // Or it would spend an approval that nobody hears of.
+        .ending_with_caller(),
         Route::new(
             "PUT /v1/containers/{id}/outcomes/{name}",
             "reportOutcome",

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use http_body_util::Channel;
 use outbound_history::{Entry, Kind, State};
 use outbound_message::Body;
-use outbound_policy::Pattern;
+use outbound_policy::{Pattern, is_action_name};
 use schemars::JsonSchema;
 use serde::Serialize;
 use time::OffsetDateTime;
@@ -122,6 +122,11 @@ fn after(call: &Call) -> Result<u64, ApiError> {
 fn filter(call: &Call) -> Result<impl Fn(&Entry) -> bool + Clone + Send + use<>, ApiError> {
     let (states, kinds) = (call.words::<State>("state")?, call.words::<Kind>("kind")?);
     let (methods, actions) = (call.words::<String>("method")?, call.words::<String>("action")?);
+    if let Some(name) = actions.iter().find(|name| !is_action_name(name)) {
+        return Err(ApiError::invalid(format_args!(
+            "action: {name:?} is no name; list whole names, as in fs:read,fs:write"
+        )));
+    }
     let host: Option<Pattern> = call.parsed("host", "a pattern such as *.example.com")?;
     let since =
         call.all_of("since").last().map(|text| OffsetDateTime::parse(text, &Rfc3339)).transpose();
