@@ -1,6 +1,7 @@
 //! The index of one container's log. Serialised, it is a checkpoint: with the entries after it, it
 //! gives the same book again.
 
+use std::cell::LazyCell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -15,6 +16,8 @@ const MAX_SELECTORS: usize = 64;
 const MAX_SERIES: usize = 1024;
 /// The code of a gap that stands for all that came before it.
 pub const LOG_LOST: &str = "log-lost";
+/// The code of an operation whose client left before it was told anything.
+pub const ABANDONED: &str = "abandoned";
 
 #[derive(Clone, Default, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -174,10 +177,10 @@ impl Book {
         if self.selectors.is_empty() {
             return;
         }
-        let destination = destination_of(entry);
+        let destination = LazyCell::new(|| destination_of(entry));
         for (name, selector) in &self.selectors {
-            if selector.has(entry, &destination)
-                && entry.tags.iter().all(|tag| tag.series != *name)
+            if entry.tags.iter().all(|tag| tag.series != *name)
+                && selector.has(entry, &destination)
                 && let Some(series) = self.series.get_mut(name)
             {
                 index(series, entry, "", entry.bytes);

@@ -10,7 +10,7 @@ mod selector;
 mod series;
 mod tally;
 
-pub use book::{Book, LOG_LOST};
+pub use book::{ABANDONED, Book, LOG_LOST};
 pub use entry::{Decision, Entry, Kind, Micros, Moment, State, Tag, Turn};
 pub use query::{Found, Incomplete, Query, Total};
 pub use selector::Selector;

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::Result;
-use outbound_history::{Entry, Kind, State};
+use outbound_history::{ABANDONED, Entry, Kind, State};
 use outbound_message::{Code, Problem};
 use serde_json::{Value, json};
 use tokio::task::JoinHandle;
@@ -101,9 +101,8 @@ pub fn replay(flags: &Flags) -> Result<ExitCode> {
 }
 
 fn is_decision(entry: &Entry) -> bool {
-    let is_by_chance = |code: &String| {
-        code == "abandoned" || NOT_BY_POLICY.iter().any(|known| known.name() == code)
-    };
+    let is_by_chance =
+        |code: &String| code == ABANDONED || NOT_BY_POLICY.iter().any(|known| known.name() == code);
     entry.kind.is_guarded()
         && !(entry.state == State::Denied && entry.code.as_ref().is_some_and(is_by_chance))
 }

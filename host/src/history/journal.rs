@@ -58,6 +58,8 @@ pub(super) enum Item {
     Entry(Option<Arc<str>>, Arc<Entry>),
     Checkpoint(Arc<str>, Box<Book>),
     Erase(Arc<str>),
+    /// Nothing but what every commit stores.
+    Head,
     /// Nothing more is admitted.
     Close,
 }
@@ -164,8 +166,7 @@ impl Journal {
     /// Marks a new archive as used, so that the next host can tell it from one that replaced a lost one.
     pub async fn establish(&self) -> Result<(), Problem> {
         match self.is_new && self.is_lasting {
-            // Any commit stores the head.
-            true => self.stored(self.push(Item::Erase("".into()))).await,
+            true => self.stored(self.push(Item::Head)).await,
             false => Ok(()),
         }
     }

@@ -32,6 +32,7 @@ use crate::store::archive::Lane;
 
 /// Entries that one page looks at, however few of them it is after.
 const SCANNED: usize = 50_000;
+const SPINS: u32 = 200;
 
 #[derive(Clone)]
 pub struct History(Arc<Mutex<Log>>);
@@ -112,7 +113,15 @@ impl History {
         Ok(())
     }
 
+    /// It is held for microseconds. But once one task sleeps for it, all others queue behind that
+    /// task's turn to run, so it is worth a short spin.
     pub async fn lock(&self) -> OwnedMutexGuard<Log> {
+        for _ in 0..SPINS {
+            match self.0.clone().try_lock_owned() {
+                Ok(log) => return log,
+                Err(_) => std::hint::spin_loop(),
+            }
+        }
         self.0.clone().lock_owned().await
     }
 

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use http::StatusCode;
-use outbound_history::{Decision, Entry, Kind, Lapse, Micros, State, Tag};
+use outbound_history::{ABANDONED, Decision, Entry, Kind, Lapse, Micros, State, Tag};
 use outbound_message::{Code, Problem, Request, Response};
 use parking_lot::Mutex;
 
@@ -280,7 +280,7 @@ impl Progress {
             }),
         };
         if self.ending.is_none() && entry.kind.is_guarded() && entry.source.is_none() {
-            entry.code = Some("abandoned".to_owned());
+            entry.code = Some(ABANDONED.to_owned());
         }
         entry.decision =
             Some(if entry.state == State::Denied { Decision::Denied } else { Decision::Allowed });

@@ -92,6 +92,7 @@ impl Writer {
                     );
                 }
                 Item::Erase(log) => batch.erased.push(log),
+                Item::Head => {}
                 Item::Close => head.is_closed = true,
             }
         }

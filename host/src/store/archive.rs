@@ -85,7 +85,8 @@ const LANE_LENGTH: &str = "coalesce((SELECT before + count FROM entries WHERE lo
 impl SqliteArchive {
     pub fn open(path: &Path) -> Result<Self> {
         let writer = sqlite::connect(path, MIGRATIONS)?;
-        writer.execute_batch("PRAGMA secure_delete = OFF")?;
+        // Every commit rewrites the same few pages, which a longer log copies into the file less often.
+        writer.execute_batch("PRAGMA secure_delete = OFF; PRAGMA wal_autocheckpoint = 4000")?;
         Ok(Self { writer: writer.into(), reader: Some(Connection::open(path)?.into()) })
     }
 

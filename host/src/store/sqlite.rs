@@ -5,6 +5,7 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use parking_lot::Mutex;
 use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
+use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags};
 
 use super::{Store, Table, Write};
@@ -72,6 +73,8 @@ impl Sqlite {
 pub(super) fn connect(path: &Path, migrations: &[&str]) -> Result<Connection> {
     let mut connection = Connection::open(path)?;
     let version = version(&connection, migrations)?;
+    // Otherwise a statement is planned anew for each set of values.
+    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
     // With `secure_delete` a secret's old ciphertext does not linger in free pages.
     connection.execute_batch(
         "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON",
