@@ -18,7 +18,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, Interest};
 
-const MAX_DESCRIPTORS: usize = 8;
+/// The most that the kernel takes.
+const MAX_DESCRIPTORS: usize = 253;
 /// Room for the largest environment and arguments that the kernel takes.
 const MAX_MESSAGE: usize = 64 << 20;
 
@@ -39,26 +40,13 @@ impl Channel {
 
     pub fn send_with(&self, message: &impl Serialize, descriptors: &[OwnedFd]) -> io::Result<()> {
         let (length, json) = encode(message)?;
-        let descriptors: Vec<_> = descriptors.iter().map(AsFd::as_fd).collect();
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
-        let mut control = SendAncillaryBuffer::new(&mut space);
-        if !descriptors.is_empty() && !control.push(SendAncillaryMessage::ScmRights(&descriptors)) {
-            return Err(io::Error::other("too many descriptors"));
-        }
         let _turn = self.sending.lock();
-        retry_on_intr(|| {
-            rustix::net::sendmsg(
-                &self.stream,
-                &[IoSlice::new(&length)],
-                &mut control,
-                SendFlags::NOSIGNAL,
-            )
-        })?;
+        send_piece(&self.stream, &length, descriptors, SendFlags::empty())?;
         (&self.stream).write_all(&json)
     }
 
     pub fn receive<T: DeserializeOwned>(&self) -> io::Result<(T, Vec<OwnedFd>)> {
-        let (mut json, descriptors) = receive_head(&self.stream)?;
+        let (mut json, descriptors) = receive_head(&self.stream, MAX_MESSAGE)?;
         (&self.stream).read_exact(&mut json)?;
         Ok((serde_json::from_slice(&json)?, descriptors))
     }
@@ -77,26 +65,51 @@ pub async fn send(stream: &mut tokio::net::UnixStream, message: &impl Serialize)
 pub async fn receive<T: DeserializeOwned>(
     stream: &mut tokio::net::UnixStream,
 ) -> io::Result<(T, Vec<OwnedFd>)> {
+    receive_up_to(stream, MAX_MESSAGE).await
+}
+
+pub async fn receive_up_to<T: DeserializeOwned>(
+    stream: &mut tokio::net::UnixStream,
+    limit: usize,
+) -> io::Result<(T, Vec<OwnedFd>)> {
     let (mut json, descriptors) =
-        stream.async_io(Interest::READABLE, || receive_head(&*stream)).await?;
+        stream.async_io(Interest::READABLE, || receive_head(&*stream, limit)).await?;
     stream.read_exact(&mut json).await?;
     Ok((serde_json::from_slice(&json)?, descriptors))
 }
 
-fn encode(message: &impl Serialize) -> io::Result<([u8; 4], Vec<u8>)> {
-    let json = serde_json::to_vec(message)?;
-    Ok((u32::try_from(json.len()).map_err(io::Error::other)?.to_le_bytes(), json))
+/// Sends a few bytes, and the descriptors with them, in one call.
+pub fn send_piece(
+    socket: impl AsFd,
+    bytes: &[u8],
+    descriptors: &[OwnedFd],
+    flags: SendFlags,
+) -> io::Result<()> {
+    let descriptors: Vec<_> = descriptors.iter().map(AsFd::as_fd).collect();
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    if !descriptors.is_empty() && !control.push(SendAncillaryMessage::ScmRights(&descriptors)) {
+        return Err(io::Error::other("too many descriptors"));
+    }
+    retry_on_intr(|| {
+        rustix::net::sendmsg(
+            &socket,
+            &[IoSlice::new(bytes)],
+            &mut control,
+            flags | SendFlags::NOSIGNAL,
+        )
+    })?;
+    Ok(())
 }
 
-/// A buffer for the message, and its descriptors. The length is sent in one piece.
-fn receive_head(stream: impl AsFd) -> io::Result<(Vec<u8>, Vec<OwnedFd>)> {
-    let mut length = [0; 4];
+/// Returns how many bytes came, and the descriptors that came with them.
+pub fn receive_piece(socket: impl AsFd, bytes: &mut [u8]) -> io::Result<(usize, Vec<OwnedFd>)> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
     let received = retry_on_intr(|| {
         rustix::net::recvmsg(
-            &stream,
-            &mut [IoSliceMut::new(&mut length)],
+            &socket,
+            &mut [IoSliceMut::new(bytes)],
             &mut control,
             RecvFlags::CMSG_CLOEXEC,
         )
@@ -107,9 +120,21 @@ fn receive_head(stream: impl AsFd) -> io::Result<(Vec<u8>, Vec<OwnedFd>)> {
             descriptors.extend(received);
         }
     }
+    Ok((received.bytes, descriptors))
+}
+
+fn encode(message: &impl Serialize) -> io::Result<([u8; 4], Vec<u8>)> {
+    let json = serde_json::to_vec(message)?;
+    Ok((u32::try_from(json.len()).map_err(io::Error::other)?.to_le_bytes(), json))
+}
+
+/// A buffer for the message, and its descriptors. The length is sent in one piece.
+fn receive_head(stream: impl AsFd, limit: usize) -> io::Result<(Vec<u8>, Vec<OwnedFd>)> {
+    let mut length = [0; 4];
+    let (received, descriptors) = receive_piece(stream, &mut length)?;
     match u32::from_le_bytes(length) as usize {
-        _ if received.bytes < length.len() => Err(io::ErrorKind::UnexpectedEof.into()),
-        length @ ..=MAX_MESSAGE => Ok((vec![0; length], descriptors)),
+        _ if received < length.len() => Err(io::ErrorKind::UnexpectedEof.into()),
+        length if length <= limit => Ok((vec![0; length], descriptors)),
         _ => Err(io::ErrorKind::InvalidData.into()),
     }
 }

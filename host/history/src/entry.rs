@@ -69,7 +69,7 @@ pub struct Entry {
     /// The ID of the approval that it asked for, spent or is about.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub approval: Option<String>,
-    /// Who reported an action or an event, or decided an approval.
+    /// Who reported an action or an event, decided an approval, or made an inbound connection.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub source: Option<String>,
     /// Of an event, as its source gave them.
@@ -99,6 +99,10 @@ pub enum Kind {
     Tunnel,
     /// A handler's side request.
     Fetch,
+    /// A connection to one of the policy's `peers`.
+    Peer,
+    /// A connection from outside, to a port of the container's.
+    Inbound,
     Action,
     Event,
     /// A person's decision.

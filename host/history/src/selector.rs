@@ -38,7 +38,7 @@ impl Selector {
             action: entry.action.as_deref(),
         };
         (entry.kind.is_guarded()
-            || !self.is_bound && matches!(entry.kind, Kind::Fetch | Kind::Event))
+            || !self.is_bound && matches!(entry.kind, Kind::Fetch | Kind::Peer | Kind::Event))
             && Filter::narrow(&[], &self.except, facts) != Applies::No
             && self.all_of.iter().all(|list| Filter::any(list, facts) != Some(Applies::No))
     }

@@ -44,6 +44,12 @@ impl Pattern {
         matches!(self.hosts, Hosts::Net(_))
     }
 
+    /// Whether it matches every address of a family.
+    pub fn is_everything(&self) -> bool {
+        matches!(self.hosts, Hosts::Any)
+            || matches!(self.hosts, Hosts::Net(net) if net.prefix_len() == 0)
+    }
+
     /// Orders the patterns that match one destination: the greatest wins. The pattern itself
     /// breaks a tie, so that the order of writing never matters.
     pub(crate) fn specificity(&self) -> impl Ord + '_ {

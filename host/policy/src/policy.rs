@@ -26,6 +26,8 @@ pub struct PolicySpec {
     pub denied_hosts: Vec<Pattern>,
     /// Destinations whose connections are passed on as they are, whatever they speak.
     pub tunnels: Vec<Pattern>,
+    /// Destinations on the container's own network, such as a database beside it. They meet no handler.
+    pub peers: Vec<Pattern>,
     pub guards: Vec<Binding>,
     /// The catch-all.
     pub outbound: Option<Binding>,
@@ -66,6 +68,7 @@ pub struct Policy {
     allowed: Option<PatternSet>,
     denied: PatternSet,
     tunnels: PatternSet,
+    peers: PatternSet,
     guards: Vec<Arc<Rule>>,
     /// The runtime tier, then the configured one.
     by_host: [PatternMap<Arc<Rule>>; 2],
@@ -137,6 +140,11 @@ impl Policy {
             };
             bindings.iter().enumerate().map(guard).collect::<Result<Vec<_>, _>>()
         };
+        if let Some(at) = spec.peers.iter().position(Pattern::is_everything) {
+            return Err(Place::at("policy").key("peers").index(at).invalid(
+                "this would let all connections pass unchecked; name the peers, as in \"db:5432\"",
+            ));
+        }
         // Checked even while they are overridden.
         let configured_guards = guards(&spec.guards, Tier::Configured)?;
         let allowed = overrides.allowed_hosts.as_ref().or(spec.allowed_hosts.as_ref());
@@ -145,6 +153,7 @@ impl Policy {
             allowed: allowed.map(|patterns| patterns.iter().collect()),
             denied: overrides.denied_hosts.as_ref().unwrap_or(&spec.denied_hosts).iter().collect(),
             tunnels: spec.tunnels.iter().collect(),
+            peers: spec.peers.iter().collect(),
             guards: overrides
                 .guards
                 .as_ref()
@@ -174,6 +183,15 @@ impl Policy {
 
     pub fn tunnels(&self) -> &PatternSet {
         &self.tunnels
+    }
+
+    pub fn peers(&self) -> &PatternSet {
+        &self.peers
+    }
+
+    /// Only `deniedHosts` can keep a container from one of its `peers`.
+    pub fn is_peer(&self, destination: &Destination) -> bool {
+        self.peers.matches(destination) && self.denied_by(destination).is_none()
     }
 
     pub fn listing(&self, destination: &Destination) -> Listing<'_> {

@@ -1,5 +1,6 @@
 //! What a launcher asks of a host, its own or another, and what it gets to start its command with.
 
+use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::Path;
@@ -26,6 +27,8 @@ pub struct Admission {
     pub incarnation: String,
     pub ca_pem: String,
     pub program: Program,
+    /// The placeholders and the ID, which are in the environment of `program` too.
+    pub variables: BTreeMap<String, String>,
     /// The host's own, which the command must be kept from too.
     pub footprint: Footprint,
     /// Whether `--allow` would undo a denial by the host's lists, and one by `allowHosts`.
@@ -63,6 +66,7 @@ impl Application {
             incarnation: container.identity.incarnation.clone(),
             ca_pem: container.identity.authority.pem().to_owned(),
             program,
+            variables: container.environment(),
             footprint,
             allow_opens_lists: overrides.allowed_hosts.is_none(),
             allow_opens_handler: overrides.bindings().next().is_none()

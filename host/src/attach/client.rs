@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail};
 use outbound_policy::Invalid;
 use parking_lot::Mutex;
 
-use super::{Admission, Answer, Application, Ask, Followed, SOCKET_FILE};
+use super::{Admission, Answer, Application, Ask, Description, Followed, SOCKET_FILE};
 use crate::capture::Listeners;
 use crate::channel::Channel;
 use crate::history::Refusals;
@@ -25,6 +25,7 @@ const FAREWELL: Duration = Duration::from_secs(5);
 pub struct Link {
     path: PathBuf,
     channel: Channel,
+    token: Option<String>,
 }
 
 /// A namespace that is attached, and is attached again whenever the host comes back.
@@ -32,19 +33,34 @@ pub struct Attachment {
     /// None while the host is away.
     channel: Arc<Mutex<Option<Arc<Channel>>>>,
     summary: mpsc::Receiver<Refusals>,
+    /// Told when a host has refused it for good.
+    refusal: mpsc::Receiver<()>,
 }
 
 impl Link {
     /// None if no host serves the state directory.
     pub fn connect(directory: &Path) -> io::Result<Option<Self>> {
-        let path = std::path::absolute(directory)?.join(SOCKET_FILE);
+        let path = directory.join(SOCKET_FILE);
         if !path.exists() {
             return Ok(None);
         }
-        match UnixStream::connect(&path) {
-            Ok(stream) => Ok(Some(Self { path, channel: Channel::new(stream) })),
+        match Self::at(&path, None) {
             Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => Ok(None),
-            Err(error) => Err(error),
+            result => result.map(Some),
+        }
+    }
+
+    pub fn at(socket: &Path, token: Option<String>) -> io::Result<Self> {
+        let path = std::path::absolute(socket)?;
+        Ok(Self { channel: Channel::new(UnixStream::connect(&path)?), path, token })
+    }
+
+    pub fn describe(&self, id: &str) -> Result<Description> {
+        self.channel.send(&Ask::Describe { id: id.to_owned(), token: self.token.clone() })?;
+        match self.channel.receive().context("the host ended before it answered")?.0 {
+            Answer::Described(description) => Ok(description),
+            Answer::Refused(why) => bail!(why),
+            _ => bail!("the host spoke out of turn"),
         }
     }
 
@@ -54,9 +70,7 @@ impl Link {
             Answer::Joined(admission) => Ok(Ok(*admission)),
             Answer::Invalid(invalid) => Ok(Err(invalid)),
             Answer::Refused(why) => bail!(why),
-            Answer::Attached | Answer::Rotated | Answer::Left(_) => {
-                bail!("the host spoke out of turn")
-            }
+            _ => bail!("the host spoke out of turn"),
         }
     }
 
@@ -68,13 +82,14 @@ impl Link {
         secrets: Vec<Followed>,
     ) -> Result<Attachment> {
         secrets.into_iter().try_for_each(|secret| secret.follow(&self.path, &id, &incarnation))?;
-        let ask = Ask::Attach { id, incarnation };
+        let ask =
+            Ask::Attach { id, incarnation, roles: listeners.roles.clone(), token: self.token };
         if let Some(why) = offer(&self.channel, &ask, &listeners)
             .context("the host ended before the command started")?
         {
             bail!(why);
         }
-        let (send_summary, summary) = mpsc::channel();
+        let ((send_summary, summary), (send_refusal, refusal)) = (mpsc::channel(), mpsc::channel());
         let channel = Arc::new(Mutex::new(Some(Arc::new(self.channel))));
         let current = channel.clone();
         std::thread::Builder::new().name("attachment".into()).spawn(move || {
@@ -86,16 +101,21 @@ impl Link {
                     let _ = send_summary.send(refusals);
                 }
                 if !is_leaving {
-                    let again = reattach(&self.path, &ask, &listeners);
+                    let again = reattach(&self.path, &ask, &listeners, &send_refusal);
                     *current.lock() = Some(again.into());
                 }
             }
         })?;
-        Ok(Attachment { channel, summary })
+        Ok(Attachment { channel, summary, refusal })
     }
 }
 
 impl Attachment {
+    /// Waits until the container has been deleted or the token revoked.
+    pub fn outlive(&self) {
+        let _ = self.refusal.recv();
+    }
+
     /// Detaches, and returns what the container was refused since its host started.
     pub fn leave(self) -> Refusals {
         let Some(channel) = self.channel.lock().take() else {
@@ -108,7 +128,7 @@ impl Attachment {
 
 /// The reason, if the host refuses.
 fn offer(channel: &Channel, ask: &Ask, listeners: &Listeners) -> io::Result<Option<String>> {
-    channel.send_with(ask, &listeners.0)?;
+    channel.send_with(ask, &listeners.sockets)?;
     match channel.receive()?.0 {
         Answer::Attached => Ok(None),
         Answer::Refused(why) => Ok(Some(why)),
@@ -118,7 +138,7 @@ fn offer(channel: &Channel, ask: &Ask, listeners: &Listeners) -> io::Result<Opti
 
 /// Refuses the workload's connections until a host takes the listeners again. Left in the queue,
 /// a request that its client gave up on long ago would be sent then.
-fn reattach(path: &Path, ask: &Ask, listeners: &Listeners) -> Channel {
+fn reattach(path: &Path, ask: &Ask, listeners: &Listeners, refusal: &mpsc::Sender<()>) -> Channel {
     let mut has_told = false;
     let why = loop {
         match UnixStream::connect(path)
@@ -133,14 +153,15 @@ fn reattach(path: &Path, ask: &Ask, listeners: &Listeners) -> Channel {
             Err(_) if std::mem::replace(&mut has_told, true) => {}
             Err(_) => log::line(
                 Level::Warn,
-                "the host has gone; the command has no network until it is back",
+                "the host has gone; the workload has no network until it is back",
             ),
         }
         // Only once the host has been looked for, so that nothing is refused after it is back.
         listeners.refuse_waiting();
         std::thread::sleep(RETRY);
     };
-    log::line(Level::Warn, format_args!("{why}, so the command has no network"));
+    log::line(Level::Warn, format_args!("{why}, so the workload has no network"));
+    let _ = refusal.send(());
     loop {
         listeners.refuse_waiting();
         std::thread::sleep(RETRY);

@@ -9,17 +9,29 @@ mod client;
 mod follow;
 mod server;
 
+use std::collections::BTreeMap;
+
 use outbound_policy::Invalid;
 use serde::{Deserialize, Serialize};
 
 pub use self::admission::{Admission, Application, Footprint};
 pub use self::client::{Attachment, Link};
 pub use self::follow::Followed;
-pub use self::server::serve;
+pub use self::server::{Entrance, serve};
+use crate::capture::{Role, namespace};
 use crate::history::Refusals;
 use crate::secrets::SecretSpec;
 
 pub const SOCKET_FILE: &str = "attach.sock";
+
+#[derive(Deserialize, Serialize)]
+pub struct Description {
+    pub incarnation: String,
+    pub ca_pem: String,
+    pub variables: BTreeMap<String, String>,
+    /// The host's own, which must not be captured.
+    pub namespace: namespace::Identity,
+}
 
 #[derive(Deserialize, Serialize)]
 enum Ask {
@@ -28,6 +40,13 @@ enum Ask {
     Attach {
         id: String,
         incarnation: String,
+        roles: Vec<Role>,
+        token: Option<String>,
+    },
+    /// A sidecar's first question, about a container that is registered.
+    Describe {
+        id: String,
+        token: Option<String>,
     },
     /// On a connection of its own.
     Rotate {
@@ -41,6 +60,7 @@ enum Ask {
 #[derive(Deserialize, Serialize)]
 enum Answer {
     Joined(Box<Admission>),
+    Described(Description),
     Attached,
     Rotated,
     Left(Refusals),

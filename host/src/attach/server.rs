@@ -4,31 +4,47 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
 
 use outbound_policy::Place;
 use tokio::net::{UnixListener, UnixStream};
+use tokio::sync::Semaphore;
 
-use super::{Answer, Ask, Footprint};
-use crate::capture::{self, Listeners};
+use super::{Answer, Ask, Description, Footprint};
+use crate::capture::{self, Listeners, namespace};
 use crate::container::{Condition, Container};
-use crate::gateway::{Gateway, Rejection};
+use crate::gateway::{Gateway, Rejection, Scope};
 use crate::secrets::{Secret, SecretSpec};
 use crate::{channel, listen};
+
+/// For the first message of a stranger's, and for a sidecar to set its namespace up.
+const STRANGER_BYTES: usize = 16 * 1024;
+const STRANGER_PATIENCE: Duration = Duration::from_secs(30);
+/// How long an attachment outlasts its token.
+const TOKEN_INTERVAL: Duration = Duration::from_millis(200);
+
+#[derive(Clone)]
+pub enum Entrance {
+    /// In the state directory: whoever can open it is an admin.
+    Private(Footprint),
+    /// For sidecars with a token, which can only attach. It has places for those that have shown none yet.
+    Public(Arc<Semaphore>),
+}
 
 /// One launcher's hold on a container.
 struct Hold(Arc<Container>);
 
-pub async fn serve(gateway: Arc<Gateway>, listener: UnixListener, footprint: Footprint) {
+pub async fn serve(gateway: Arc<Gateway>, listener: UnixListener, entrance: Entrance) {
     let mut work = gateway.drain.work();
     while let Some((stream, _)) = work.unless_stopped(listen::next(|| listener.accept())).await {
-        tokio::spawn(attend(gateway.clone(), stream, footprint.clone()));
+        tokio::spawn(attend(gateway.clone(), stream, entrance.clone()));
     }
 }
 
-async fn attend(gateway: Arc<Gateway>, mut stream: UnixStream, footprint: Footprint) {
+async fn attend(gateway: Arc<Gateway>, mut stream: UnixStream, entrance: Entrance) {
     let (mut work, mut hold) = (gateway.drain.work(), None);
     // The container outlives the host, so a drain only lets go of it.
-    if work.unless_stopped(converse(&gateway, &mut stream, footprint, &mut hold)).await.is_none() {
+    if work.unless_stopped(converse(&gateway, &mut stream, &entrance, &mut hold)).await.is_none() {
         return;
     }
     if let Some(container) = hold.map(|hold: Hold| hold.0.clone()) {
@@ -37,55 +53,115 @@ async fn attend(gateway: Arc<Gateway>, mut stream: UnixStream, footprint: Footpr
     }
 }
 
-/// Returns when the launcher has left, or its container has been deleted.
+/// Returns when the launcher has left, or may no longer stay.
 async fn converse(
     gateway: &Arc<Gateway>,
     stream: &mut UnixStream,
-    footprint: Footprint,
+    entrance: &Entrance,
     hold: &mut Option<Hold>,
 ) -> io::Result<()> {
-    let (mut ask, mut sockets) = channel::receive(stream).await?;
-    if let Ask::Join(application) = ask {
-        let (gateway, launcher) = (gateway.clone(), stream.peer_cred()?.pid().unwrap_or(0));
-        let admitted =
-            tokio::spawn(
-                async move { application.admit(&gateway, Some(launcher), footprint).await },
-            )
-            .await?;
-        let answer = match admitted {
-            Ok((container, admission)) => {
-                *hold = Some(Hold::new(container));
-                Answer::Joined(admission.into())
+    loop {
+        let (ask, sockets) = entrance.receive(stream).await?;
+        let answer = match (ask, entrance) {
+            (Ask::Join(application), Entrance::Private(footprint)) => {
+                let (gateway, launcher, footprint) =
+                    (gateway.clone(), stream.peer_cred()?.pid().unwrap_or(0), footprint.clone());
+                match tokio::spawn(async move {
+                    application.admit(&gateway, Some(launcher), footprint).await
+                })
+                .await?
+                {
+                    Ok((container, admission)) => {
+                        *hold = Some(Hold::new(container));
+                        Answer::Joined(admission.into())
+                    }
+                    Err(Rejection::Invalid(invalid)) => Answer::Invalid(invalid),
+                    Err(rejection) => Answer::Refused(rejection.to_string()),
+                }
             }
-            Err(Rejection::Invalid(invalid)) => Answer::Invalid(invalid),
-            Err(rejection) => Answer::Refused(rejection.to_string()),
+            (Ask::Describe { id, token }, _) => match entrance
+                .check(gateway, &id, token.as_deref())
+                .and_then(|()| describe(gateway, &id))
+            {
+                Ok(description) => Answer::Described(description),
+                Err(why) => return channel::send(stream, &Answer::Refused(why)).await,
+            },
+            (Ask::Attach { id, incarnation, roles, token }, _) => {
+                let check = || entrance.check(gateway, &id, token.as_deref());
+                let container = match check().and_then(|()| find(gateway, &id, &incarnation)) {
+                    Ok(container) => container,
+                    Err(why) => return channel::send(stream, &Answer::Refused(why)).await,
+                };
+                *hold = Some(Hold::new(container.clone()));
+                let revoked = async {
+                    while check().is_ok() {
+                        tokio::time::sleep(TOKEN_INTERVAL).await;
+                    }
+                };
+                return tokio::select! {
+                    served = serve_listeners(&container, stream, Listeners { roles, sockets }) => served,
+                    () = revoked, if matches!(entrance, Entrance::Public(_)) => Ok(()),
+                };
+            }
+            (Ask::Rotate { id, incarnation, name, spec }, Entrance::Private(_)) => {
+                match find(gateway, &id, &incarnation) {
+                    Ok(container) => {
+                        tokio::spawn(rotate(container, name, *spec)).await?.map_or_else(
+                            |rejection| Answer::Refused(rejection.to_string()),
+                            |()| Answer::Rotated,
+                        )
+                    }
+                    Err(why) => Answer::Refused(why),
+                }
+            }
+            (Ask::Join(_) | Ask::Rotate { .. }, Entrance::Public(_)) => return Ok(()),
         };
         channel::send(stream, &answer).await?;
-        (ask, sockets) = channel::receive(stream).await?;
     }
-    let (Ask::Attach { id, incarnation } | Ask::Rotate { id, incarnation, .. }) = &ask else {
-        return Ok(());
+}
+
+impl Entrance {
+    async fn receive(&self, stream: &mut UnixStream) -> io::Result<(Ask, Vec<OwnedFd>)> {
+        let Self::Public(places) = self else { return channel::receive(stream).await };
+        let _place = places.try_acquire().map_err(io::Error::other)?;
+        tokio::time::timeout(STRANGER_PATIENCE, channel::receive_up_to(stream, STRANGER_BYTES))
+            .await?
+    }
+
+    fn check(&self, gateway: &Gateway, id: &str, token: Option<&str>) -> Result<(), String> {
+        if matches!(self, Self::Private(_)) {
+            return Ok(());
+        }
+        match token.and_then(|token| gateway.bearer_of(token)) {
+            Some(by) if matches!(by.scope, Scope::Admin | Scope::Attach) && by.may_touch(id) => Ok(()),
+            Some(_) => Err(format!("this token may not attach {id}; make one with `outbound token create NAME --scope attach --container {id}`")),
+            None => Err("the token is missing or revoked, or its container has been deleted; give one of the scope `attach` in OUTBOUND_TOKEN or --token-file".to_owned()),
+        }
+    }
+}
+
+fn describe(gateway: &Gateway, id: &str) -> Result<Description, String> {
+    let container = gateway.container(id).map_err(|_| format!("there is no container {id}; register it first, as with `outbound container create {id}`"))?;
+    Ok(Description {
+        incarnation: container.identity.incarnation.clone(),
+        ca_pem: container.identity.authority.pem().to_owned(),
+        variables: container.environment(),
+        namespace: namespace::Identity::own()
+            .map_err(|error| format!("the host cannot read /proc: {error}"))?,
+    })
+}
+
+/// A container that was made again under the same ID is another's.
+fn find(gateway: &Gateway, id: &str, incarnation: &str) -> Result<Arc<Container>, String> {
+    let is_it = |container: &Arc<Container>| {
+        container.identity.incarnation == incarnation
+            && container.current().condition != Condition::Deleted
     };
-    // A container that was made again under the same ID is another's.
-    let Some(container) = gateway
+    gateway
         .container(id)
         .ok()
-        .filter(|container| container.identity.incarnation == *incarnation)
-    else {
-        return channel::send(
-            stream,
-            &Answer::Refused(format!("the container {id} has been deleted")),
-        )
-        .await;
-    };
-    if let Ask::Rotate { name, spec, .. } = ask {
-        let rotated = tokio::spawn(rotate(container, name, *spec)).await?;
-        let answer = rotated
-            .map_or_else(|rejection| Answer::Refused(rejection.to_string()), |()| Answer::Rotated);
-        return channel::send(stream, &answer).await;
-    }
-    *hold = Some(Hold::new(container.clone()));
-    serve_listeners(&container, stream, sockets).await
+        .filter(is_it)
+        .ok_or_else(|| format!("the container {id} has been deleted"))
 }
 
 /// A secret that has been deleted since stays deleted, and a block is not the launcher's to lift.
@@ -108,12 +184,12 @@ async fn rotate(
 async fn serve_listeners(
     container: &Arc<Container>,
     stream: &mut UnixStream,
-    sockets: Vec<OwnedFd>,
+    listeners: Listeners,
 ) -> io::Result<()> {
-    let _serving = capture::serve(container, Listeners(sockets))?;
+    let _serving = capture::serve(container, listeners)?;
     channel::send(stream, &Answer::Attached).await?;
     tokio::select! {
-        left = channel::receive::<Ask>(stream) => left.map(drop),
+        left = channel::receive_up_to::<Ask>(stream, STRANGER_BYTES) => left.map(drop),
         () = container.until(|snapshot| (snapshot.condition == Condition::Deleted).then_some(())) => Ok(()),
     }
 }

@@ -1,23 +1,35 @@
-//! Gets hold of all that leaves a network namespace.
+//! Gets hold of all that leaves a network namespace, or that arrives from a guest's tap device.
 //!
-//! The namespace has only `lo`, on which every address is made local. A TPROXY rule hands each TCP
-//! connection to a listener that was opened inside the namespace and is served by the host from
-//! outside. So the socket is the container's identity, and without the host nothing leads anywhere.
+//! A TPROXY rule hands each TCP connection to a listener that was opened inside the namespace and is
+//! served by the host from outside. So the socket is the container's identity, and without the host
+//! nothing leads anywhere. [`sealed`], [`networked`] and [`tap`] have the rules for each kind of place.
 
 mod accept;
+mod arrivals;
+pub mod door;
+mod links;
+pub mod namespace;
+pub mod networked;
+mod nft;
 mod routes;
-mod rules;
+pub mod sealed;
 mod sockets;
+mod steps;
+pub mod tap;
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 pub use self::accept::serve;
-pub use self::sockets::Listeners;
+pub use self::sockets::{Listeners, Role};
 
 const DNS_PORT: u16 = 53;
 /// The listeners take this port from the workload, so it is one that nothing uses.
 const LISTENER_PORT: u16 = 1;
+/// The index of `lo` in every namespace.
+const LOOPBACK: u32 = 1;
+/// The mark that routes a packet to the listeners. Whoever forges it is only captured.
+const DIVERTED: u32 = 0x6f62_0001;
 
 /// The addresses of one IP version, from ranges that are never routed: 198.18.0.0/15 (RFC 2544) and
 /// a unique-local prefix. `dns` hands out others from the same ranges.
@@ -40,6 +52,24 @@ const IPV6: Family = Family {
 impl Family {
     fn number(self) -> u8 {
         (if self.own.is_ipv4() { libc::AF_INET } else { libc::AF_INET6 }) as u8
+    }
+
+    /// Those for which `set_up` works. Where IPv6 is switched off, the workload cannot use it either.
+    fn all_with(
+        mut set_up: impl FnMut(Self) -> io::Result<()>,
+    ) -> Result<&'static [Self], CaptureError> {
+        const SWITCHED_OFF: [i32; 3] = [libc::EACCES, libc::EAFNOSUPPORT, libc::EOPNOTSUPP];
+        set_up(IPV4).map_err(|error| match error.raw_os_error() {
+            Some(libc::EPERM) => CaptureError::NotPermitted,
+            _ => CaptureError::Routes(error),
+        })?;
+        match set_up(IPV6) {
+            Ok(()) => Ok(&[IPV4, IPV6]),
+            Err(error) if error.raw_os_error().is_some_and(|code| SWITCHED_OFF.contains(&code)) => {
+                Ok(&[IPV4])
+            }
+            Err(error) => Err(CaptureError::Routes(error)),
+        }
     }
 
     fn listener_address(self) -> SocketAddr {
@@ -75,24 +105,18 @@ pub enum CaptureError {
         "this kernel lacks TPROXY ({0}); load it with `sudo modprobe nft_tproxy`, or use a kernel with CONFIG_NFT_TPROXY"
     )]
     NoTproxy(io::Error),
-}
-
-/// Captures the calling thread's network namespace, which must be new.
-pub fn install() -> Result<Listeners, CaptureError> {
-    let families: &[Family] = match routes::configure(IPV4).map(|()| routes::configure(IPV6)) {
-        Ok(Ok(())) => &[IPV4, IPV6],
-        // The kernel has IPv6 switched off, so the workload cannot use it either.
-        Ok(Err(error))
-            if matches!(
-                error.raw_os_error(),
-                Some(libc::EACCES | libc::EAFNOSUPPORT | libc::EOPNOTSUPP)
-            ) =>
-        {
-            &[IPV4]
-        }
-        Ok(Err(error)) | Err(error) => return Err(CaptureError::Routes(error)),
-    };
-    let listeners = Listeners::open(families).map_err(CaptureError::Listen)?;
-    rules::install(families)?;
-    Ok(listeners)
+    #[error(
+        "this kernel refuses the rules for real interfaces ({0}); they need Linux 5.16 with CONFIG_NETFILTER_EGRESS, and `sudo modprobe -a nft_tproxy nft_reject_inet nft_ct nft_log nfnetlink_log`"
+    )]
+    NoFirewall(io::Error),
+    #[error(
+        "this process may not change the network namespace; run it as root, or give its container the capability NET_ADMIN"
+    )]
+    NotPermitted,
+    #[error(
+        "this is already attached by another sidecar, or something there has TCP port 1 or UDP port 53; end that first"
+    )]
+    Taken,
+    #[error("--interface: {0}")]
+    Interface(String),
 }

@@ -6,49 +6,61 @@ use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 use nix::sys::socket::{setsockopt, sockopt};
+use serde::{Deserialize, Serialize};
 use socket2::{Domain, SockRef, Socket, Type};
 
-use super::{DNS_PORT, Family};
+use super::{CaptureError, DNS_PORT, Family};
 
 const BACKLOG: i32 = 4096;
 
-/// For each family, a TCP listener and a UDP socket for DNS.
-pub struct Listeners(pub Vec<OwnedFd>);
+#[derive(Default)]
+pub struct Listeners {
+    /// One for each socket.
+    pub roles: Vec<Role>,
+    pub sockets: Vec<OwnedFd>,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize, Serialize)]
+pub enum Role {
+    /// Takes all TCP of one family.
+    Tcp,
+    /// Takes DNS over UDP.
+    Dns,
+    /// The log of inbound connections.
+    Arrivals,
+    /// A [door](super::door) to the container's peers, and one to its own ports.
+    Peers,
+    Ports,
+    /// A listener outside, for this port of the container's.
+    Published(u16),
+}
 
 impl Listeners {
-    pub(super) fn open(families: &[Family]) -> io::Result<Self> {
-        let mut sockets = Vec::new();
-        for family in families {
-            let tcp = transparent(family.listener_address(), Type::STREAM)?;
-            // Accepted sockets inherit these. They also occupy the port that was dialled, and
-            // without the first the workload could not listen on that port itself.
-            tcp.set_reuse_address(true)?;
-            tcp.set_tcp_nodelay(true)?;
-            tcp.bind(&family.listener_address().into())?;
-            tcp.listen(BACKLOG)?;
+    /// With `device`, they take only what arrives from it.
+    pub(super) fn open(families: &[Family], device: Option<&str>) -> Result<Self, CaptureError> {
+        let mut listeners = Self::default();
+        let opened = families.iter().try_for_each(|&family| listeners.open_for(family, device));
+        opened.map(|()| listeners).map_err(|error| match error.kind() {
+            io::ErrorKind::AddrInUse => CaptureError::Taken,
+            _ => CaptureError::Listen(error),
+        })
+    }
 
-            let any: IpAddr = if family.own.is_ipv4() {
-                Ipv4Addr::UNSPECIFIED.into()
-            } else {
-                Ipv6Addr::UNSPECIFIED.into()
-            };
-            let dns = SocketAddr::new(any, DNS_PORT);
-            let udp = transparent(dns, Type::DGRAM)?;
-            match any {
-                IpAddr::V4(_) => setsockopt(&udp, sockopt::Ipv4PacketInfo, &true)?,
-                IpAddr::V6(_) => setsockopt(&udp, sockopt::Ipv6RecvPacketInfo, &true)?,
-            }
-            udp.bind(&dns.into())?;
-            sockets.extend([tcp.into(), udp.into()]);
-        }
-        Ok(Self(sockets))
+    pub fn add(&mut self, role: Role, socket: impl Into<OwnedFd>) {
+        self.roles.push(role);
+        self.sockets.push(socket.into());
+    }
+
+    pub fn append(&mut self, mut other: Self) {
+        self.roles.append(&mut other.roles);
+        self.sockets.append(&mut other.sockets);
     }
 
     /// Resets the connections that wait to be accepted. Queries stay, as answering one late is
     /// harmless, and lets a client ride out a short restart.
     pub fn refuse_waiting(&self) {
-        for listener in self.0.iter().map(SockRef::from) {
-            // A datagram socket fails this at once, and none of them blocks.
+        for listener in self.sockets.iter().map(SockRef::from) {
+            // What is no listener fails this at once, and none of them blocks.
             for (connection, _) in
                 std::iter::from_fn(|| listener.accept().ok()).take(BACKLOG as usize)
             {
@@ -56,16 +68,47 @@ impl Listeners {
             }
         }
     }
+
+    fn open_for(&mut self, family: Family, device: Option<&str>) -> io::Result<()> {
+        let tcp = transparent(family.listener_address(), Type::STREAM, device)?;
+        // Accepted sockets inherit these. They also occupy the port that was dialled, and
+        // without the first the workload could not listen on that port itself.
+        tcp.set_reuse_address(true)?;
+        tcp.set_tcp_nodelay(true)?;
+        tcp.bind(&family.listener_address().into())?;
+        tcp.listen(BACKLOG)?;
+        self.add(Role::Tcp, tcp);
+
+        let any: IpAddr = if family.own.is_ipv4() {
+            Ipv4Addr::UNSPECIFIED.into()
+        } else {
+            Ipv6Addr::UNSPECIFIED.into()
+        };
+        let dns = SocketAddr::new(if device.is_some() { family.listener } else { any }, DNS_PORT);
+        let udp = transparent(dns, Type::DGRAM, device)?;
+        match any {
+            IpAddr::V4(_) => setsockopt(&udp, sockopt::Ipv4PacketInfo, &true)?,
+            IpAddr::V6(_) => setsockopt(&udp, sockopt::Ipv6RecvPacketInfo, &true)?,
+        }
+        // A machine may have a DNS server of its own on every address.
+        udp.set_reuse_address(device.is_some())?;
+        udp.bind(&dns.into())?;
+        self.add(Role::Dns, udp);
+        Ok(())
+    }
 }
 
 /// A socket that can take traffic for, and answer from, any address.
-fn transparent(address: SocketAddr, kind: Type) -> io::Result<Socket> {
+fn transparent(address: SocketAddr, kind: Type, device: Option<&str>) -> io::Result<Socket> {
     let socket = Socket::new(Domain::for_address(address), kind, None)?;
     if address.is_ipv4() {
         socket.set_ip_transparent_v4(true)?;
     } else {
         socket.set_only_v6(true)?;
         socket.set_ip_transparent_v6(true)?;
+    }
+    if let Some(device) = device {
+        socket.bind_device(Some(device.as_bytes()))?;
     }
     socket.set_nonblocking(true)?;
     Ok(socket)

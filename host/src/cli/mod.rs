@@ -4,11 +4,15 @@ mod admin;
 mod agent;
 mod config;
 mod directories;
+mod doctor;
+mod engine;
 mod learn;
 mod recorded;
 mod replay;
 mod run;
 mod serve;
+mod sidecar;
+mod trust;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -39,6 +43,17 @@ enum Command {
     Run(run::Flags),
     /// Run a host for many containers, whose policy can be changed while they run
     Serve(serve::Flags),
+    /// Run a Docker container in that way, from an unmodified image
+    #[command(after_help = engine::EXAMPLES)]
+    Docker(engine::Flags),
+    /// The same with Podman
+    #[command(after_help = engine::EXAMPLES.replace("docker", "podman"))]
+    Podman(engine::Flags),
+    /// Attach a network namespace or a tap device that something else made to a running host
+    #[command(after_help = sidecar::EXAMPLES)]
+    Sidecar(sidecar::Flags),
+    /// Check this machine, say how to mend what is wrong, and list what is not covered
+    Doctor(doctor::Flags),
     #[command(flatten)]
     Admin(admin::Command),
     /// Run recorded history against another policy, offline, and print the decisions that differ
@@ -68,13 +83,20 @@ struct Verbosity {
 /// Runs `outbound` with the arguments of this process.
 pub fn main() -> ExitCode {
     let mut arguments = std::env::args_os().skip(1);
-    if arguments.next().is_some_and(|first| first == sandbox::INIT_ARGUMENT) {
-        return sandbox::init_main(arguments.next().as_deref());
+    match arguments.next().as_ref().and_then(|first| first.to_str()) {
+        Some(sandbox::INIT_ARGUMENT) => return sandbox::init_main(arguments.next().as_deref()),
+        Some(engine::HOLDER_ARGUMENT) => return engine::holder_main(),
+        Some(doctor::TRIAL_ARGUMENT) => return doctor::trial_main(),
+        _ => {}
     }
     let done = |()| ExitCode::SUCCESS;
     let (result, failure) = match Cli::parse().command {
         Command::Run(flags) => (run::run(&flags), RUN_FAILURE.into()),
         Command::Serve(flags) => (serve::serve(&flags).map(done), ExitCode::FAILURE),
+        Command::Docker(flags) => (engine::run("docker", &flags), RUN_FAILURE.into()),
+        Command::Podman(flags) => (engine::run("podman", &flags), RUN_FAILURE.into()),
+        Command::Sidecar(flags) => (sidecar::sidecar(&flags).map(done), ExitCode::FAILURE),
+        Command::Doctor(flags) => (doctor::doctor(&flags), ExitCode::FAILURE),
         Command::Admin(command) => (command.run().map(done), ExitCode::FAILURE),
         Command::Replay(flags) => (replay::replay(&flags), ExitCode::from(2)),
         Command::Learn(recorded) => (learn::learn(&recorded).map(done), ExitCode::FAILURE),

@@ -134,7 +134,7 @@ async fn replay_log(
                 None => {}
             },
             (false, Kind::Gap) => container.history.note(Kind::Gap, entry.state, |_| {}).await?,
-            (false, Kind::Event) if entry.state != State::Denied => {
+            (false, Kind::Event | Kind::Peer) if entry.state != State::Denied => {
                 let (trace, hold) = container.repeat(entry);
                 trace.admit(None).await?;
                 open.insert(&entry.id, Open::Repeated(trace, hold));

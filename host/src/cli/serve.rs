@@ -1,6 +1,7 @@
 //! `outbound serve`: a host for many containers, which keeps its state on disk.
 
 use std::net::SocketAddr;
+use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,7 +16,7 @@ use tokio_rustls::TlsAcceptor;
 
 use super::config::ConfigFile;
 use super::{Verbosity, directories};
-use crate::attach::{self, Footprint};
+use crate::attach::{self, Entrance, Footprint};
 use crate::control::{self, Api};
 use crate::gateway::{Gateway, Options};
 use crate::intercept::serve_proxy;
@@ -60,6 +61,10 @@ pub struct Flags {
     /// Serve --listen without TLS beyond loopback, so that tokens and secrets travel in the clear
     #[arg(long, requires = "listen", conflicts_with = "tls_cert")]
     danger_plaintext: bool,
+
+    /// Also let sidecars with an attach token in on this socket, which any user can open
+    #[arg(long, value_name = "PATH")]
+    attach_socket: Option<PathBuf>,
 
     /// How long running requests get to finish after SIGTERM
     #[arg(long, value_name = "N", default_value_t = 30)]
@@ -116,8 +121,16 @@ async fn run(flags: &Flags) -> Result<()> {
     tokio::spawn(attach::serve(
         gateway.clone(),
         bind_unix(&directory.join(attach::SOCKET_FILE))?,
-        footprint,
+        Entrance::Private(footprint),
     ));
+    if let Some(path) = &flags.attach_socket {
+        let entrance = Entrance::Public(listen::places_for_strangers());
+        tokio::spawn(attach::serve(
+            gateway.clone(),
+            bind_public(path).context("--attach-socket")?,
+            entrance,
+        ));
+    }
     tokio::spawn(control::serve_local(
         api.clone(),
         bind_unix(&directory.join(control::SOCKET_FILE))?,
@@ -153,8 +166,9 @@ async fn run(flags: &Flags) -> Result<()> {
     () = tokio::time::sleep(Duration::from_secs(flags.drain_seconds)) => log::line(Level::Warn, "ending the requests that are still running"),
     () = told_to_end() => {} }
     gateway.journal.close().await;
-    for socket in [attach::SOCKET_FILE, control::SOCKET_FILE] {
-        let _ = std::fs::remove_file(directory.join(socket));
+    let own = [attach::SOCKET_FILE, control::SOCKET_FILE].map(|name| directory.join(name));
+    for socket in own.iter().chain(&flags.attach_socket) {
+        let _ = std::fs::remove_file(socket);
     }
     Ok(())
 }
@@ -183,11 +197,26 @@ fn bind_unix(path: &Path) -> Result<UnixListener> {
     let _ = std::fs::remove_file(path);
     UnixListener::bind(path).map_err(|error| match error.kind() {
         std::io::ErrorKind::InvalidInput => anyhow!(
-            "{} is too long a path for a socket; choose a shorter --state-dir",
+            "{} is too long a path for a socket; choose a shorter directory",
             path.display()
         ),
         _ => anyhow!("cannot listen on {}: {error}", path.display()),
     })
+}
+
+/// It takes the place of nothing but a dead socket.
+fn bind_public(path: &Path) -> Result<UnixListener> {
+    if let Ok(found) = path.symlink_metadata()
+        && (!found.file_type().is_socket() || std::os::unix::net::UnixStream::connect(path).is_ok())
+    {
+        bail!(
+            "{} is in use; give the path of a socket to make, such as /run/outbound/attach.sock",
+            path.display()
+        );
+    }
+    let listener = bind_unix(path)?;
+    std::fs::set_permissions(path, std::fs::Permissions::from_mode(0o666))?;
+    Ok(listener)
 }
 
 fn tls(flags: &Flags) -> Result<Option<TlsAcceptor>> {

@@ -13,6 +13,7 @@ pub struct Adjustments {
     /// Those of `--allow`, and the hosts of `--secret`.
     pub allow: Vec<Pattern>,
     pub tunnels: Vec<Pattern>,
+    pub peers: Vec<Pattern>,
     /// Whether `--allow` was given, which says that nothing else is meant to be.
     pub is_bound: bool,
 }
@@ -25,6 +26,7 @@ impl Adjustments {
             policy.outbound.clone_from(&self.outbound);
         }
         add_new(&mut policy.tunnels, self.tunnels.iter().cloned());
+        add_new(&mut policy.peers, self.peers.iter().cloned());
         if let Some(list) = &mut policy.allowed_hosts {
             add_new(list, self.tunnels.iter().cloned());
         }

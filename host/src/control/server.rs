@@ -140,6 +140,13 @@ async fn answer(
             format_args!("the scope of this token does not allow {}", route.operation),
         ));
     }
+    if route.path.contains("{id}") && !by.may_touch(id) {
+        return Err(ApiError::new(
+            StatusCode::FORBIDDEN,
+            "forbidden",
+            "this token is for another container",
+        ));
+    }
     let query: Vec<_> = form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes())
         .into_owned()
         .collect();

@@ -1,6 +1,7 @@
 //! Takes one request through the lists, the guards and one handler, under one snapshot of policy.
 
 pub mod actions;
+mod direct;
 mod held;
 mod leave;
 mod rehearsal;
@@ -19,6 +20,7 @@ use outbound_message::{Code, Problem, Request, Response};
 use outbound_policy::{Choice, Destination, Listing, Mode, Pattern};
 use outbound_wasm::Outcome;
 
+pub use self::direct::Arrival;
 pub use self::leave::Switch;
 pub use self::rehearsal::Rehearsal;
 use self::slots::Slot;

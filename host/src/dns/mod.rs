@@ -5,5 +5,5 @@ mod answer;
 mod names;
 mod transport;
 
-pub use names::{Names, SavedNames};
+pub use names::{Names, SavedNames, is_synthetic};
 pub use transport::{serve_tcp, serve_udp};

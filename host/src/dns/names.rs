@@ -73,14 +73,21 @@ impl Names {
 
     /// The name that `host` was handed out for, if it is a synthetic address; else `host` itself.
     pub fn behind(&self, host: Host) -> Host {
-        let slot = match host.ip() {
-            Some(IpAddr::V4(ip)) => ip.to_bits().checked_sub(IPV4_BASE.to_bits()).map(u128::from),
-            Some(IpAddr::V6(ip)) => ip.to_bits().checked_sub(IPV6_BASE.to_bits()),
-            None => None,
-        };
-        slot.and_then(|slot| self.0.lock().names.get(usize::try_from(slot).ok()?).cloned())
-            .unwrap_or(host)
+        let slot = host.ip().and_then(slot_of);
+        slot.and_then(|slot| self.0.lock().names.get(slot).cloned()).unwrap_or(host)
     }
+}
+
+pub fn is_synthetic(ip: IpAddr) -> bool {
+    slot_of(ip).is_some()
+}
+
+fn slot_of(ip: IpAddr) -> Option<usize> {
+    let slot = match ip {
+        IpAddr::V4(ip) => ip.to_bits().checked_sub(IPV4_BASE.to_bits())?.into(),
+        IpAddr::V6(ip) => ip.to_bits().checked_sub(IPV6_BASE.to_bits())?,
+    };
+    usize::try_from(slot).ok().filter(|slot| *slot < CAPACITY)
 }
 
 #[cfg(test)]

@@ -116,6 +116,7 @@ impl Gateway {
         let _turn = self.registering.lock().await;
         container.erase(allowed).await?;
         self.containers.remove(&container.id);
+        self.forget_lapsed_tokens().await;
         Ok(())
     }
 

@@ -31,6 +31,9 @@ pub struct Token {
     pub scope: Scope,
     #[serde(with = "time::serde::rfc3339")]
     pub created_at: OffsetDateTime,
+    /// The ID and the incarnation of the one container that it is for, and ends with.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub container: Option<(String, String)>,
     sha256: String,
 }
 
@@ -41,11 +44,16 @@ pub struct Principal {
     pub name: String,
     /// Its digest.
     pub token: Option<String>,
+    container: Option<String>,
 }
 
 impl Principal {
     pub fn without_token(scope: Scope, name: &str) -> Self {
-        Self { scope, name: name.to_owned(), token: None }
+        Self { scope, name: name.to_owned(), token: None, container: None }
+    }
+
+    pub fn may_touch(&self, container: &str) -> bool {
+        self.container.as_ref().is_none_or(|own| own == container)
     }
 }
 
@@ -57,8 +65,15 @@ impl Gateway {
     /// Digests are compared, so the time taken says nothing of any token.
     pub fn bearer_of(&self, presented: &str) -> Option<Principal> {
         let (sha256, tokens) = (crypto::sha256(presented), self.tokens.load());
-        let (name, token) = tokens.iter().find(|(_, token)| token.sha256 == sha256)?;
-        Some(Principal { scope: token.scope, name: format!("token:{name}"), token: Some(sha256) })
+        let (name, token) =
+            tokens.iter().find(|(_, token)| token.sha256 == sha256 && !self.has_lapsed(token))?;
+        let container = token.container.clone().map(|(id, _)| id);
+        Some(Principal {
+            scope: token.scope,
+            name: format!("token:{name}"),
+            token: Some(sha256),
+            container,
+        })
     }
 
     pub fn has_token(&self, sha256: &str) -> bool {
@@ -70,15 +85,40 @@ impl Gateway {
         &self,
         name: &str,
         scope: Scope,
+        container: Option<&str>,
     ) -> Result<(Token, String), Rejection> {
         check_name(name).map_err(|why| Place::at("name").invalid(why))?;
+        if container.is_some() && !matches!(scope, Scope::Attach | Scope::Events) {
+            return Err(Place::at("container")
+                .invalid("only a token of the scope attach or events can be for one container")
+                .into());
+        }
+        let container = container.map(|id| self.container(id)).transpose()?;
+        let container = container
+            .map(|container| (container.id.clone(), container.identity.incarnation.clone()));
         let text = format!("outbound_{}", random::hex::<32>());
-        let token = Token { scope, created_at: clock::now(), sha256: crypto::sha256(&text) };
+        let token =
+            Token { scope, created_at: clock::now(), container, sha256: crypto::sha256(&text) };
         self.set_token(name, Some(token.clone())).await.map(|()| (token, text))
     }
 
     pub async fn revoke_token(&self, name: &str) -> Result<(), Rejection> {
         self.set_token(name, None).await
+    }
+
+    /// Removes the tokens of containers that are gone. Until that is stored they are only refused.
+    pub(super) async fn forget_lapsed_tokens(&self) {
+        for (name, _) in self.tokens().iter().filter(|(_, token)| self.has_lapsed(token)) {
+            let _ = self.revoke_token(name).await;
+        }
+    }
+
+    fn has_lapsed(&self, token: &Token) -> bool {
+        token.container.as_ref().is_some_and(|(id, incarnation)| {
+            !self
+                .container(id)
+                .is_ok_and(|container| container.identity.incarnation == *incarnation)
+        })
     }
 
     async fn set_token(&self, name: &str, token: Option<Token>) -> Result<(), Rejection> {

@@ -52,6 +52,11 @@ impl Inbound {
         Destination { host: self.host.clone(), port: self.dialled.port }
     }
 
+    pub fn is_peer(&self) -> bool {
+        self.host.name() != Some(super::own::OWN_HOST)
+            && self.container.current().policy.is_peer(&self.destination())
+    }
+
     pub(super) fn is_tunnel(&self) -> bool {
         let policy = &self.container.current().policy;
         !policy.tunnels().is_empty()

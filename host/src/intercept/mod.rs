@@ -1,5 +1,6 @@
 //! Serves a captured connection: recognises its protocol, ends its TLS and speaks HTTP on it.
 
+mod direct;
 mod exchange;
 mod http1;
 mod http2;
@@ -24,6 +25,7 @@ use tokio::time::timeout;
 use tokio_rustls::LazyConfigAcceptor;
 use tokio_rustls::server::TlsStream;
 
+pub use self::direct::{serve_peer, serve_visitor};
 pub use self::inbound::Inbound;
 pub use self::proxy::serve_proxy;
 use self::sniff::Sniffed;

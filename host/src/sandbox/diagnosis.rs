@@ -11,6 +11,9 @@ pub const PID: Namespace = Namespace("PID", "user.max_pid_namespaces");
 pub const NETWORK: Namespace = Namespace("network", "user.max_net_namespaces");
 pub const MOUNT: Namespace = Namespace("mount", "user.max_mnt_namespaces");
 
+/// Ubuntu's rule against user namespaces.
+pub const APPARMOR: &str = "kernel.apparmor_restrict_unprivileged_userns";
+
 pub fn refused(namespace: Namespace, error: impl Into<io::Error>) -> anyhow::Error {
     let program = std::env::current_exe().unwrap_or_default();
     anyhow::anyhow!(explain(namespace, &error.into(), &program.display().to_string(), setting))
@@ -35,7 +38,6 @@ fn explain(
     program: &str,
     setting: impl Fn(&str) -> Option<u64>,
 ) -> String {
-    const APPARMOR: &str = "kernel.apparmor_restrict_unprivileged_userns";
     const DEBIAN: &str = "kernel.unprivileged_userns_clone";
     let mend = match error.raw_os_error() {
         Some(libc::ENOSPC | libc::EUSERS) => format!("They are switched off or used up. Allow more with `sudo sysctl -w {limit}=16384`."),

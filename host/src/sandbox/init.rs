@@ -14,7 +14,7 @@ use nix::unistd::{Pid, getpid, setpgid};
 use rustix::process::{DumpableBehavior, WaitOptions};
 
 use super::{Ended, Order, Program, Report, diagnosis, job, privileges};
-use crate::capture;
+use crate::capture::{self, Listeners, Role};
 use crate::channel::Channel;
 
 /// The first argument with which the launcher starts this program as init.
@@ -37,7 +37,7 @@ pub fn init_main(descriptor: Option<&OsStr>) -> ExitCode {
 }
 
 fn run(channel: &Arc<Channel>) -> Result<Report> {
-    let (Order::Prepare(view), _) = channel.receive()? else {
+    let (Order::Prepare { view, publishes }, _) = channel.receive()? else {
         bail!("the launcher spoke out of turn")
     };
     rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
@@ -46,11 +46,16 @@ fn run(channel: &Arc<Channel>) -> Result<Report> {
     unshare(CloneFlags::CLONE_NEWNS)
         .map_err(|error| diagnosis::refused(diagnosis::MOUNT, error))?;
     // Only the host keeps the listeners: they close when it dies.
-    let listeners = capture::install()?;
+    let mut listeners = capture::sealed::install()?;
     let keeper = view.arrange()?;
     privileges::filter_system_calls()
         .context("cannot install a seccomp filter; use a kernel with CONFIG_SECCOMP_FILTER")?;
-    channel.send_with(&Report::Ready, &{ listeners }.0)?;
+    if publishes {
+        listeners
+            .add(Role::Ports, capture::door::open(|_| Err(io::ErrorKind::Unsupported.into()))?);
+    }
+    let Listeners { roles, sockets } = listeners;
+    channel.send_with(&Report::Ready(roles), &{ sockets })?;
 
     let (Order::Start { program, own_group }, _) = channel.receive()? else {
         bail!("the launcher spoke out of turn")
@@ -96,7 +101,7 @@ fn obey(channel: &Channel, command: Pid) {
                 }
                 signal(libc::SIGCONT, true);
             }
-            Order::Prepare(_) | Order::Start { .. } => {}
+            Order::Prepare { .. } | Order::Start { .. } => {}
         }
     }
     std::process::exit(1);

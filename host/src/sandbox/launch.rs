@@ -25,7 +25,7 @@ pub struct Sandbox {
 
 impl Sandbox {
     /// Makes the namespaces, captures their network, and arranges their files as `view` says.
-    pub fn prepare(view: View) -> Result<(Self, Listeners)> {
+    pub fn prepare(view: View, publishes: bool) -> Result<(Self, Listeners)> {
         let (mut ours, theirs) = UnixStream::pair()?;
         let init = spawn_init(ours.as_raw_fd(), theirs.as_raw_fd())?;
         drop(theirs);
@@ -33,9 +33,9 @@ impl Sandbox {
         map_ids(init).map_err(|error| diagnosis::refused(diagnosis::USER, error))?;
         ours.write_all(&[0])?;
         // If init has failed, its report says more than a broken pipe does.
-        let _ = sandbox.channel.send(&Order::Prepare(view));
+        let _ = sandbox.channel.send(&Order::Prepare { view, publishes });
         match sandbox.channel.receive().context("the sandbox's init ended before it was ready")? {
-            (Report::Ready, sockets) => Ok((sandbox, Listeners(sockets))),
+            (Report::Ready(roles), sockets) => Ok((sandbox, Listeners { roles, sockets })),
             (Report::Failed(why), _) => bail!(why),
             _ => bail!("the sandbox's init spoke out of turn"),
         }

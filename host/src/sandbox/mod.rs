@@ -10,7 +10,7 @@
 //! serves them. It ends with the command or the launcher, and the kernel then ends all the rest.
 
 mod content;
-mod diagnosis;
+pub mod diagnosis;
 mod init;
 mod job;
 mod launch;
@@ -28,6 +28,8 @@ pub use self::content::Content;
 pub use self::init::{INIT_ARGUMENT, init_main};
 pub use self::launch::Sandbox;
 pub use self::mounts::{Cover, View};
+pub use self::supervise::FORWARDED;
+use crate::capture::Role;
 
 /// How the command ended.
 #[derive(Clone, Copy, Debug, Deserialize, Serialize)]
@@ -46,7 +48,7 @@ pub struct Program {
 /// From the launcher to init.
 #[derive(Deserialize, Serialize)]
 enum Order {
-    Prepare(View),
+    Prepare { view: View, publishes: bool },
     Start { program: Program, own_group: bool },
     Signal { number: i32, to_group: bool },
     Resume { foreground: bool },
@@ -56,7 +58,7 @@ enum Order {
 #[derive(Deserialize, Serialize)]
 enum Report {
     /// The listeners come with it.
-    Ready,
+    Ready(Vec<Role>),
     Failed(String),
     /// The error number of `exec`.
     NotStarted(i32),

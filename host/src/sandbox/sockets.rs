@@ -125,6 +125,15 @@ pub fn other_hosts() -> Vec<PathBuf> {
         .collect()
 }
 
+/// The sockets that none of those paths covers.
+pub fn left_in_view() -> Vec<PathBuf> {
+    let hidden = [leading_out(), other_hosts()].concat();
+    bound_sockets()
+        .into_iter()
+        .filter(|path| is_socket(path) && !hidden.iter().any(|cover| path.starts_with(cover)))
+        .collect()
+}
+
 fn is_socket(path: &Path) -> bool {
     path.metadata().is_ok_and(|metadata| metadata.file_type().is_socket())
 }

@@ -13,7 +13,8 @@ use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 
 use super::{Ended, Order, Program, Report, Sandbox, job};
 
-const FORWARDED: [i32; 8] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH];
+pub const FORWARDED: [i32; 8] =
+    [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH];
 
 impl Sandbox {
     /// Runs the command to its end. The inner error is that of starting it.
@@ -27,7 +28,7 @@ impl Sandbox {
                 Report::NotStarted(errno) => return Ok(Err(io::Error::from_raw_os_error(errno))),
                 Report::Stopped(number) if own_group => self.stop_too(number)?,
                 // In a shared group the terminal stops and continues the launcher by itself.
-                Report::Stopped(_) | Report::Ready => {}
+                Report::Stopped(_) | Report::Ready(_) => {}
                 Report::Failed(why) => bail!(why),
             }
         }

@@ -17,7 +17,7 @@ pub struct Flags {
     /// Only these: denied, pending, succeeded, failed, not-sent, unknown
     #[arg(long, value_delimiter = ',')]
     state: Vec<String>,
-    /// Only these: request, websocket, tunnel, fetch, action, event, approval, policy, gap
+    /// Only these: request, websocket, tunnel, fetch, peer, inbound, action, event, approval, policy, gap
     #[arg(long, value_delimiter = ',')]
     kind: Vec<String>,
     /// Only requests to this host, glob or CIDR block
@@ -124,7 +124,10 @@ pub fn subject(entry: &Value) -> String {
         "policy" if entry["policy"] == 0 => "the host started again".to_owned(),
         "policy" => format!("policy {}", text("policy")),
         "gap" => "gap: entries before this may have been lost".to_owned(),
-        "tunnel" => format!("tunnel {}{port}", text("host")),
+        kind @ ("tunnel" | "peer") => format!("{kind} {}{port}", text("host")),
+        "inbound" => {
+            format!("inbound {} from {} to port {}", text("scheme"), text("source"), text("port"))
+        }
         kind => {
             let manner = if kind == "request" { String::new() } else { format!("{kind} ") };
             format!(

@@ -16,6 +16,9 @@ pub enum Command {
         name: String,
         #[arg(long)]
         scope: Scope,
+        /// Make an attach or events token good for this container alone, and end with it
+        #[arg(long, value_name = "ID")]
+        container: Option<String>,
     },
     /// Revoke a token
     Revoke { name: String },
@@ -26,13 +29,18 @@ impl Command {
         match self {
             Self::List => Ok(Output::table(
                 client.list("tokens", "")?,
-                &[("NAME", "/name"), ("SCOPE", "/scope"), ("CREATED", "/createdAt")],
+                &[
+                    ("NAME", "/name"),
+                    ("SCOPE", "/scope"),
+                    ("CONTAINER", "/container"),
+                    ("CREATED", "/createdAt"),
+                ],
             )),
-            Self::Create { name, scope } => {
+            Self::Create { name, scope, container } => {
                 let json = client.call(
                     Method::POST,
                     "/v1/tokens",
-                    Some(json!({"name": name, "scope": scope})),
+                    Some(json!({"name": name, "scope": scope, "container": container})),
                 )?;
                 Ok(Output { text: cell(&json["token"]) + "\n", json })
             }

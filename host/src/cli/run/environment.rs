@@ -5,13 +5,13 @@ use std::ffi::{OsStr, OsString};
 use std::io;
 
 use super::git;
-use super::trust::Trust;
 use crate::attach::Footprint;
+use crate::cli::trust::Trust;
 use crate::sandbox::Program;
 use crate::store::KEY_VARIABLE;
 
 /// In either case of letters. No proxy can be reached from inside, and its URL may hold a password.
-const PROXY_VARIABLES: [&str; 7] = [
+pub const PROXY_VARIABLES: [&str; 7] = [
     "all_proxy",
     "ftp_proxy",
     "grpc_proxy",
@@ -24,24 +24,31 @@ const PROXY_VARIABLES: [&str; 7] = [
 const HOST_VARIABLES: [&str; 2] = [KEY_VARIABLE, "OUTBOUND_TOKEN"];
 
 pub fn finish(concealed: &Program, footprint: &Footprint, trust: &Trust) -> Program {
-    let is_withheld = |name: &OsStr, value: &OsString| {
-        HOST_VARIABLES.iter().any(|own| name == *own)
-            || PROXY_VARIABLES.iter().any(|proxy| name.eq_ignore_ascii_case(proxy))
-            // A source that was left as it was holds a value that the host does not have now.
-            || footprint.variables.iter().any(|source| name == &**source) && std::env::var_os(name).as_ref() == Some(value)
-    };
-    let mut environment: BTreeMap<_, _> = concealed
-        .environment
-        .iter()
-        .filter(|(name, value)| !is_withheld(name, value))
-        .cloned()
-        .collect();
+    let mut environment = without_the_hosts(concealed, footprint);
     trust.export(&mut environment);
     git::add_credential_helper(&mut environment);
     Program {
         arguments: concealed.arguments.clone(),
         environment: environment.into_iter().collect(),
     }
+}
+
+pub fn without_the_hosts(
+    concealed: &Program,
+    footprint: &Footprint,
+) -> BTreeMap<OsString, OsString> {
+    let is_withheld = |name: &OsStr, value: &OsString| {
+        HOST_VARIABLES.iter().any(|own| name == *own)
+            || PROXY_VARIABLES.iter().any(|proxy| name.eq_ignore_ascii_case(proxy))
+            // A source that was left as it was holds a value that the host does not have now.
+            || footprint.variables.iter().any(|source| name == &**source) && std::env::var_os(name).as_ref() == Some(value)
+    };
+    concealed
+        .environment
+        .iter()
+        .filter(|(name, value)| !is_withheld(name, value))
+        .cloned()
+        .collect()
 }
 
 /// Overwrites this process's arguments, for when one holds a value. Anyone can read them who can see

@@ -1,6 +1,8 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+use super::publish::Publication;
+
 pub const EXAMPLES: &str = "\
 Examples:
   outbound run --secret GITHUB_TOKEN --allow '*.npmjs.org' -- npm install
@@ -16,6 +18,10 @@ pub struct Flags {
     /// Pass connections to this destination on as they are, such as github.com:22 for SSH
     #[arg(long, value_name = "PATTERN", value_delimiter = ',')]
     pub tunnel: Vec<String>,
+
+    /// Let this machine reach a TCP port inside, as 3000, 8080:3000 or 0.0.0.0:8080:3000
+    #[arg(long, value_name = "PORT[:PORT]", value_delimiter = ',')]
+    pub publish: Vec<Publication>,
 
     /// Give the command a placeholder for this variable, and send the value only to HOSTS (a list
     /// with commas; known for Anthropic's, OpenAI's, GitHub's and npm's usual names)

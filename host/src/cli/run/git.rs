@@ -6,7 +6,7 @@ use std::ffi::{OsStr, OsString};
 /// In the order of GitHub's own `gh`.
 const TOKEN_VARIABLES: [&str; 2] = ["GH_TOKEN", "GITHUB_TOKEN"];
 const HELPER_KEY: &str = "credential.https://github.com.helper";
-const COUNT: &str = "GIT_CONFIG_COUNT";
+pub const COUNT: &str = "GIT_CONFIG_COUNT";
 
 pub fn add_credential_helper(environment: &mut BTreeMap<OsString, OsString>) {
     // The host changes a variable only to put a placeholder in it.

@@ -1,9 +1,9 @@
 //! The host of a run: the `serve` of its state directory, or else one inside this process.
 
+use std::ffi::OsString;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-
 use tokio::runtime::Runtime;
 use tokio::task::JoinSet;
 
@@ -30,6 +30,7 @@ pub enum Serving {
 
 pub fn admit(
     flags: &Flags,
+    arguments: Vec<OsString>,
     settings: &Settings,
     directories: &Directories,
 ) -> Result<(Host, Admission)> {
@@ -37,10 +38,7 @@ pub fn admit(
         id: settings.id.clone(),
         registration: Registration::default(),
         adjustments: Adjustments::default(),
-        program: Program {
-            arguments: flags.command.clone(),
-            environment: std::env::vars_os().collect(),
-        },
+        program: Program { arguments, environment: std::env::vars_os().collect() },
     };
     if let Some(directory) = &flags.state_dir {
         if let Some(link) = Link::connect(directory)

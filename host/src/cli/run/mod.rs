@@ -1,13 +1,13 @@
 //! `outbound run`: one command and one container, on a private host or on that of `serve`.
 
-mod environment;
+pub(super) mod environment;
 mod flags;
-mod git;
-mod host;
-mod settings;
-mod summary;
-mod trust;
-mod view;
+pub(super) mod git;
+pub(super) mod host;
+pub(super) mod publish;
+pub(super) mod settings;
+pub(super) mod summary;
+pub(super) mod view;
 
 use std::io;
 use std::process::ExitCode;
@@ -16,27 +16,27 @@ use anyhow::{Context, Result};
 
 pub use self::flags::{EXAMPLES, Flags};
 use self::settings::Settings;
-use self::trust::Trust;
 use super::directories::Directories;
-use crate::attach::Footprint;
+use super::trust::Trust;
 use crate::log::{self, Level};
-use crate::sandbox::{Cover, Sandbox};
+use crate::sandbox::Sandbox;
 
 pub fn run(flags: &Flags) -> Result<ExitCode> {
     flags.verbosity.apply();
     let settings = Settings::gather(flags)?;
     let directories = Directories::prepare(flags.state_dir.as_deref())?;
-    let (host, admission) = host::admit(flags, &settings, &directories)?;
+    let published = publish::listen(&flags.publish)?;
+    let (host, admission) = host::admit(flags, flags.command.clone(), &settings, &directories)?;
 
-    let mut footprint = Footprint::of(&settings.file.config, flags.config.as_deref());
-    footprint.add(Cover::Hidden, flags.state_dir.iter().chain(&directories.default_state));
-    footprint.add(Cover::ReadOnly, &flags.record);
-    footprint.extend(admission.footprint.clone());
+    let footprint = view::footprint(flags, &settings, &directories, &admission);
     let trust = Trust::new(&admission.ca_pem, &directories.stage)
         .context("cannot make the stores of trust")?;
     let program = environment::finish(&admission.program, &footprint, &trust);
-    let (view, watched) = view::plan(flags, footprint, &directories, trust)?;
-    let (sandbox, listeners) = Sandbox::prepare(view).context("the command was not started")?;
+    let (mut view, watched) = view::plan(flags, footprint, &directories)?;
+    trust.add_to(&mut view);
+    let (sandbox, mut listeners) =
+        Sandbox::prepare(view, !flags.publish.is_empty()).context("the command was not started")?;
+    listeners.append(published);
     if program.arguments != flags.command {
         environment::blank_own_arguments()
             .context("cannot take a secret's value out of this process's arguments")?;

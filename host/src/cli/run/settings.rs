@@ -27,12 +27,6 @@ impl Settings {
     pub fn gather(flags: &Flags) -> Result<Self> {
         let id = flags.id.clone().unwrap_or_else(|| format!("run-{}", random::hex::<6>()));
         check_id(&id).map_err(|why| anyhow!("--id: {why}"))?;
-        let patterns = |flag: &'static str, texts: &[String]| {
-            texts
-                .iter()
-                .map(|text| text.trim().parse().context(flag))
-                .collect::<Result<Vec<Pattern>>>()
-        };
         let (allow, tunnels) =
             (patterns("--allow", &flags.allow)?, patterns("--tunnel", &flags.tunnel)?);
         if allow.iter().any(is_own_loopback) {
@@ -41,8 +35,13 @@ impl Settings {
                 "--allow: inside, localhost is the command's own; to reach a server on this machine, name it in upstream.connectTo",
             );
         }
-        let adjustments =
-            Adjustments { outbound: None, is_bound: !allow.is_empty(), allow, tunnels };
+        let adjustments = Adjustments {
+            outbound: None,
+            is_bound: !allow.is_empty(),
+            allow,
+            tunnels,
+            peers: Vec::new(),
+        };
         let mut settings = Self {
             id,
             file: ConfigFile::read(flags.config.as_deref())?,
@@ -145,6 +144,10 @@ impl Settings {
         self.adjustments.outbound = Some(Binding { params, ..Binding::to(&name) });
         Ok(())
     }
+}
+
+pub fn patterns(flag: &'static str, texts: &[String]) -> Result<Vec<Pattern>> {
+    texts.iter().map(|text| text.trim().parse().context(flag)).collect()
 }
 
 fn is_own_loopback(pattern: &Pattern) -> bool {

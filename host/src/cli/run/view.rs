@@ -7,10 +7,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, anyhow};
 use nix::unistd::{AccessFlags, access};
 
-use super::Flags;
-
-use super::trust::Trust;
-use crate::attach::Footprint;
+use super::{Flags, Settings};
+use crate::attach::{Admission, Footprint};
 use crate::cli::directories::Directories;
 use crate::log::{self, Level};
 use crate::sandbox::{Cover, View, sockets};
@@ -21,11 +19,24 @@ const MAX_LINKS: usize = 40;
 /// The files that a later run will trust, and which file each path led to at the start.
 pub struct Watched(Vec<(PathBuf, Option<(u64, u64)>)>);
 
+/// All that this run and its host stand on.
+pub fn footprint(
+    flags: &Flags,
+    settings: &Settings,
+    directories: &Directories,
+    admission: &Admission,
+) -> Footprint {
+    let mut footprint = Footprint::of(&settings.file.config, flags.config.as_deref());
+    footprint.add(Cover::Hidden, flags.state_dir.iter().chain(&directories.default_state));
+    footprint.add(Cover::ReadOnly, &flags.record);
+    footprint.extend(admission.footprint.clone());
+    footprint
+}
+
 pub fn plan(
     flags: &Flags,
     footprint: Footprint,
     directories: &Directories,
-    trust: Trust,
 ) -> Result<(View, Watched)> {
     let exposed = existing("--expose", &flags.expose)?;
     let mut covers = BTreeMap::new();
@@ -64,7 +75,6 @@ pub fn plan(
         return Err(anyhow!("the root directory cannot be hidden; name what is inside it"));
     }
 
-    trust.add_to(&mut view, &exposed);
     view.covers.extend(covers.into_iter().map(|(path, cover)| (path.into(), cover)));
     view.exposed = exposed.into_iter().map(Into::into).collect();
     Ok((view, watched))

@@ -40,7 +40,7 @@ enum Outcome {
 
 #[derive(Serialize, JsonSchema)]
 struct Step {
-    /// `container`, `deniedHosts`, `allowedHosts`, `guard`, `tunnels`, `handler` or `default`.
+    /// `container`, `deniedHosts`, `peers`, `allowedHosts`, `guard`, `tunnels`, `handler` or `default`.
     stage: &'static str,
     /// What runs at this step, if anything does.
     binding: Option<Binding>,
@@ -88,6 +88,10 @@ impl Steps {
             );
         }
         self.add("deniedHosts", None, "no pattern matches");
+        if policy.is_peer(request.destination) {
+            let reason = "a pattern matches, so where the container has a network of its own, the connection goes there as it is";
+            return self.end("peers", None, reason, Outcome::Forwarded);
+        }
         match allowed_by {
             _ if listing == Listing::NotAllowed => {
                 return self.end("allowedHosts", None, "no pattern matches", Outcome::Denied);

@@ -142,6 +142,7 @@ pub struct Rules {
     allowed_hosts: Option<Vec<Pattern>>,
     denied_hosts: Vec<Pattern>,
     tunnels: Vec<Pattern>,
+    peers: Vec<Pattern>,
     /// Those that still apply, in the order of choice.
     rules: Vec<RuleInForce>,
 }
@@ -175,6 +176,7 @@ impl Rules {
             allowed_hosts: policy.allowed_hosts().map(PatternSet::patterns),
             denied_hosts: policy.denied_hosts().patterns(),
             tunnels: policy.tunnels().patterns(),
+            peers: policy.peers().patterns(),
             rules: rules.collect(),
         }
     }

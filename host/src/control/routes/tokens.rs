@@ -30,6 +30,8 @@ pub fn routes() -> Vec<Route> {
 struct TokenSpec {
     name: String,
     scope: Scope,
+    /// Makes a token of the scope `attach` or `events` good for this container alone, and end with it.
+    container: Option<String>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -37,6 +39,7 @@ struct TokenSpec {
 struct TokenDescription {
     name: String,
     scope: Scope,
+    container: Option<String>,
     #[serde(with = "time::serde::rfc3339")]
     #[schemars(with = "String")]
     created_at: OffsetDateTime,
@@ -54,7 +57,8 @@ async fn list(call: Call, (): ()) -> Answer<Page<TokenDescription>> {
 }
 
 async fn create(call: Call, Json(spec): Json<TokenSpec>) -> Answer<NewToken> {
-    let (made, token) = call.gateway().create_token(&spec.name, spec.scope).await?;
+    let (made, token) =
+        call.gateway().create_token(&spec.name, spec.scope, spec.container.as_deref()).await?;
     Ok(Reply {
         status: StatusCode::CREATED,
         etag: None,
@@ -68,5 +72,10 @@ async fn revoke(call: Call, (): ()) -> Answer<()> {
 }
 
 fn describe(name: &str, token: &Token) -> TokenDescription {
-    TokenDescription { name: name.to_owned(), scope: token.scope, created_at: token.created_at }
+    TokenDescription {
+        name: name.to_owned(),
+        scope: token.scope,
+        container: token.container.clone().map(|(id, _)| id),
+        created_at: token.created_at,
+    }
 }

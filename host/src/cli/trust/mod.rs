@@ -3,6 +3,7 @@
 mod der;
 mod java;
 mod nss;
+pub mod portable;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
@@ -61,12 +62,7 @@ pub struct Trust {
 
 impl Trust {
     pub fn new(ca: &str, stage: &Path) -> Result<Self> {
-        let system_bundles = existing(&SYSTEM_BUNDLES);
-        // First, for the tools that stop at a certificate that they cannot parse.
-        let mut bundle = ca.as_bytes().to_vec();
-        if let Some(path) = system_bundles.first() {
-            let _ = File::open(path).and_then(|mut roots| roots.read_to_end(&mut bundle));
-        }
+        let (system_bundles, bundle) = (existing(&SYSTEM_BUNDLES), bundle(ca));
         let certificates = der::certificates(&bundle);
         let own = certificates.first().context("the CA has no certificate")?;
         let file = |name: &str, bytes: &[u8]| {
@@ -104,10 +100,10 @@ impl Trust {
     }
 
     /// An NSS database that the user has `exposed` stays as it is.
-    pub fn add_to(self, view: &mut View, exposed: &[PathBuf]) {
+    pub fn add_to(self, view: &mut View) {
         view.files.extend(self.files);
         let mut databases = nss::directories();
-        databases.retain(|directory| !exposed.contains(directory));
+        databases.retain(|directory| !view.exposed.iter().any(|exposed| exposed == directory));
         for (paths, cover) in [
             (self.system_bundles, Cover::Staged(BUNDLE_FILE.to_owned())),
             (self.system_java_stores, Cover::Staged(JAVA_FILE.to_owned())),
@@ -117,6 +113,16 @@ impl Trust {
             view.covers.extend(paths.into_iter().map(|path| (path.into(), cover.clone())));
         }
     }
+}
+
+/// The CA and the system's roots.
+fn bundle(ca: &str) -> Vec<u8> {
+    // First, for the tools that stop at a certificate that they cannot parse.
+    let mut bundle = ca.as_bytes().to_vec();
+    if let Some(path) = existing(&SYSTEM_BUNDLES).first() {
+        let _ = File::open(path).and_then(|mut roots| roots.read_to_end(&mut bundle));
+    }
+    bundle
 }
 
 fn existing(paths: &[&str]) -> Vec<PathBuf> {

@@ -1,0 +1,122 @@
+//! Calls the engine's own client, which knows how to reach it.
+
+use std::ffi::OsStr;
+use std::io::{self, Write};
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, anyhow, bail};
+use serde::Deserialize;
+
+use super::arguments::Invocation;
+
+pub struct Engine {
+    pub name: &'static str,
+    common: Vec<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub struct Image {
+    pub env: Option<Vec<String>>,
+    pub exposed_ports: Option<serde_json::Map<String, serde_json::Value>>,
+}
+
+impl Engine {
+    /// Each call starts with the flags in `common`.
+    pub fn new(name: &'static str, common: Vec<String>) -> Self {
+        Self { name, common }
+    }
+
+    pub fn is_podman(&self) -> bool {
+        self.name == "podman"
+    }
+
+    /// One that is killed with the thread that starts it.
+    pub fn tied_command(&self) -> Command {
+        let mut command = Command::new(self.name);
+        let tie = || {
+            Ok(rustix::process::set_parent_process_death_signal(Some(
+                rustix::process::Signal::KILL,
+            ))?)
+        };
+        // SAFETY: it makes one system call.
+        unsafe { command.args(&self.common).pre_exec(tie) };
+        command
+    }
+
+    /// What it printed. The error is what it said.
+    pub fn call(&self, arguments: &[impl AsRef<OsStr>]) -> Result<String> {
+        self.call_with(arguments, &[])
+    }
+
+    pub fn call_with(&self, arguments: &[impl AsRef<OsStr>], input: &[u8]) -> Result<String> {
+        let name = self.name;
+        let started = self
+            .tied_command()
+            .args(arguments)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn();
+        let mut client = started.map_err(|error| match error.kind() {
+            io::ErrorKind::NotFound => anyhow!("{name} is not installed, or not on the PATH; install it, or use `outbound run`, which needs no engine"),
+            _ => anyhow!("cannot run {name}: {error}"),
+        })?;
+        // If it does not read, it says why.
+        let _ = client.stdin.take().map(|mut stdin| stdin.write_all(input));
+        let output = client.wait_with_output()?;
+        if !output.status.success() {
+            bail!("{name} says: {}", String::from_utf8_lossy(&output.stderr).trim());
+        }
+        Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
+    }
+
+    /// Of the engine itself, so it fails if that does not answer.
+    pub fn version(&self) -> Result<String> {
+        self.call(&[
+            "version",
+            "--format",
+            if self.is_podman() { "{{.Client.Version}}" } else { "{{.Server.Version}}" },
+        ])
+    }
+
+    /// Pulls it as `run` would. That happens outside the container, and so outside its policy.
+    pub fn find_image(&self, invocation: &Invocation) -> Result<Image> {
+        let (image, policy) =
+            (&*invocation.image, invocation.values("pull").last().unwrap_or("missing"));
+        if invocation.has("rootfs") {
+            return Ok(Image::default());
+        }
+        let inspect =
+            || self.call(&["image", "inspect", "--format", "{{json .Config}}", "--", image]);
+        let mut found = inspect();
+        if found.is_err() {
+            self.version()?;
+        }
+        if matches!(policy, "always" | "newer") || found.is_err() && policy != "never" {
+            let passed_on = invocation.flags.iter().filter(|flag| {
+                ["arch", "authfile", "os", "platform", "tls-verify", "variant"]
+                    .contains(&&*flag.name)
+            });
+            let mut pull = self.tied_command();
+            pull.arg("pull")
+                .args(passed_on.map(ToString::to_string))
+                .args(["--", image])
+                .stdout(io::stderr());
+            if pull.status()?.success() {
+                found = inspect();
+            } else if policy == "always" {
+                bail!("the image {image} cannot be pulled");
+            }
+        }
+        let json = found.map_err(|_| {
+            anyhow!(
+                "there is no image {image} here, and none was pulled; check its name, or build it"
+            )
+        })?;
+        let image: Option<Image> = serde_json::from_str(&json)
+            .with_context(|| format!("{} describes the image in an unknown way", self.name))?;
+        Ok(image.unwrap_or_default())
+    }
+}

@@ -1,0 +1,194 @@
+//! The container that has the network. It is this very program in an empty image, with the one
+//! capability that the workload must not have. So the user needs no root, and nothing is pulled.
+
+use std::collections::BTreeSet;
+use std::ffi::{CStr, c_int, c_void};
+use std::fs::{self, File};
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, anyhow, bail};
+use nix::poll::{PollFd, PollFlags, poll};
+
+use super::arguments::Invocation;
+use super::client::{Engine, Image};
+use super::mounts::bind;
+use super::remains::Remains;
+use crate::capture::{Listeners, Role, door, namespace, networked};
+use crate::channel::Channel;
+use crate::cli::sidecar::Peers;
+
+/// The first argument with which this program is the holder.
+pub const HOLDER_ARGUMENT: &str = "--network-holder";
+const IMAGE: &str = "localhost/outbound-empty:1";
+const PROGRAM: &str = "/outbound";
+const SOCKET: &str = "holder.sock";
+const PATIENCE_MS: u16 = 30_000;
+
+/// It ends when this is dropped, or this process dies.
+pub struct Holder {
+    pub id: String,
+    _line: Channel,
+}
+
+impl Holder {
+    /// Returns once its network is captured.
+    pub fn start(
+        engine: &Engine,
+        invocation: &Invocation,
+        image: &Image,
+        remains: &Remains,
+    ) -> Result<(Self, Listeners)> {
+        if engine.call(&["image", "inspect", "--format", "{{.Id}}", IMAGE]).is_err() {
+            // Two blocks of zeros are a whole archive.
+            engine
+                .call_with(&["import", "-", IMAGE], &[0; 1024])
+                .context("cannot make an empty image")?;
+        }
+        // By a short path, as that of a socket has only a hundred bytes.
+        let (directory, socket) = (File::open(&remains.directory)?, remains.directory.join(SOCKET));
+        let listener =
+            UnixListener::bind(format!("/proc/self/fd/{}/{SOCKET}", directory.as_raw_fd()))?;
+        fs::set_permissions(&socket, fs::Permissions::from_mode(0o666))?;
+
+        let mut arguments: Vec<String> = [
+            "run",
+            "--detach",
+            "--rm",
+            "--pull=never",
+            "--read-only",
+            "--cap-drop=ALL",
+            "--cap-add=NET_ADMIN",
+            "--cap-add=NET_BIND_SERVICE",
+            "--cap-add=DAC_OVERRIDE",
+            "--security-opt=no-new-privileges",
+            "--security-opt=label=disable",
+        ]
+        .map(String::from)
+        .into();
+        arguments.extend(remains.holder_flags(invocation.values("name").last()));
+        arguments.extend(network_flags(invocation, image));
+        arguments.extend(this_program()?);
+        arguments.extend([
+            bind(&socket, Path::new(&format!("/{SOCKET}"))),
+            IMAGE.into(),
+            PROGRAM.into(),
+            HOLDER_ARGUMENT.into(),
+        ]);
+        let id = engine.call(&arguments).context("the container's network was not made")?;
+
+        if poll(&mut [PollFd::new(listener.as_fd(), PollFlags::POLLIN)], PATIENCE_MS)? == 0 {
+            bail!(
+                "the container that holds the network did not report; {} must run on this machine's own kernel, as `outbound doctor` checks",
+                engine.name
+            );
+        }
+        let line = Channel::new(listener.accept()?.0);
+        fs::remove_file(socket)?;
+        line.send(&namespace::Identity::own()?)?;
+        let (roles, sockets) = line
+            .receive::<Result<Vec<Role>, String>>()
+            .context("the container that holds the network ended")?;
+        Ok((
+            Self { id, _line: line },
+            Listeners { roles: roles.map_err(|why| anyhow!(why))?, sockets },
+        ))
+    }
+}
+
+fn network_flags(invocation: &Invocation, image: &Image) -> Vec<String> {
+    let mut flags: Vec<_> = invocation
+        .flags
+        .iter()
+        .filter(|flag| flag.is_of_the_network() || flag.name == "ulimit")
+        .map(ToString::to_string)
+        .collect();
+    if invocation.has("publish-all") {
+        flags.extend(
+            image
+                .exposed_ports
+                .iter()
+                .flat_map(|ports| ports.keys())
+                .map(|port| format!("--expose={port}")),
+        );
+    }
+    let needs_interface = invocation.flags.iter().any(|flag| {
+        flag.is_of_the_network() && !["add-host", "domainname", "hostname"].contains(&&*flag.name)
+    });
+    let is_named = |network: &str| {
+        !["bridge", "default", "none", "pasta", "podman", "private", "slirp4netns"]
+            .contains(&network)
+            && !network.contains([':', '='])
+    };
+    match invocation.values("name").last() {
+        _ if !needs_interface => flags.push("--network=none".to_owned()),
+        // Its neighbours know it by its name.
+        Some(name) if invocation.values("network").map(is_named).eq([true]) => {
+            flags.push(format!("--network-alias={name}"))
+        }
+        _ => {}
+    }
+    flags
+}
+
+/// The flags that put this program into an empty image, with the libraries that it has loaded.
+fn this_program() -> Result<Vec<String>> {
+    unsafe extern "C" fn collect(
+        info: *mut libc::dl_phdr_info,
+        _: usize,
+        paths: *mut c_void,
+    ) -> c_int {
+        // SAFETY: the loader passes a valid entry, and the pointer that it was given below.
+        unsafe {
+            if !(*info).dlpi_name.is_null() {
+                (*paths.cast::<BTreeSet<String>>())
+                    .insert(CStr::from_ptr((*info).dlpi_name).to_string_lossy().into_owned());
+            }
+        }
+        0
+    }
+    let mut paths = BTreeSet::<String>::new();
+    // SAFETY: `collect` takes the pointer for what it is, and keeps no copy.
+    unsafe { libc::dl_iterate_phdr(Some(collect), (&raw mut paths).cast()) };
+    let libraries: Vec<_> = paths.iter().map(Path::new).filter(|path| path.is_absolute()).collect();
+    let search = std::env::join_paths(
+        libraries.iter().filter_map(|path| path.parent()).collect::<BTreeSet<_>>(),
+    )?;
+    let own = [
+        bind(&std::env::current_exe()?, Path::new(PROGRAM)),
+        format!("--env=LD_LIBRARY_PATH={}", search.display()),
+    ];
+    libraries
+        .into_iter()
+        .map(|path| Ok(bind(&path.canonicalize()?, path)))
+        .chain(own.map(Ok))
+        .collect()
+}
+
+pub fn holder_main() -> ExitCode {
+    let Ok(line) = UnixStream::connect(format!("/{SOCKET}")).map(Channel::new) else {
+        return ExitCode::FAILURE;
+    };
+    let _ = match capture(&line) {
+        Ok(Listeners { roles, sockets }) => line.send_with(&Ok::<_, String>(roles), &sockets),
+        Err(error) => line.send(&Err::<(), _>(format!("{error:#}"))),
+    };
+    // Nothing more is sent, so this waits for the keeper's end.
+    let _ = line.receive::<()>();
+    ExitCode::SUCCESS
+}
+
+fn capture(line: &Channel) -> Result<Listeners> {
+    namespace::check_is_a_containers(&[line.receive()?.0])?;
+    let (peers, (mut listeners, firewall)) =
+        (Peers::read(File::open("/")?, None), networked::install()?);
+    let exemption = Some(firewall.exemption);
+    let door = door::open(move |peer| peers.dial(peer, exemption))?;
+    listeners.add(Role::Ports, door.try_clone()?);
+    listeners.add(Role::Peers, door);
+    std::thread::Builder::new().spawn(move || firewall.keep_up())?;
+    Ok(listeners)
+}

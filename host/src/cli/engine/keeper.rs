@@ -1,0 +1,162 @@
+//! The process that is the container's host, or its way to one, for as long as the container runs.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::sync::{Arc, mpsc};
+
+use anyhow::Result;
+use signal_hook::iterator::Signals;
+
+use super::arguments::Invocation;
+use super::client::{Engine, Image};
+use super::holder::Holder;
+use super::remains::Remains;
+use super::{ClientEnded, Flags, Report, mounts, workload};
+use crate::attach::Admission;
+use crate::channel::Channel;
+use crate::cli::directories::Directories;
+use crate::cli::run::host::{self, Serving};
+use crate::cli::run::settings::{Settings, patterns};
+use crate::cli::run::view::{self, Watched};
+use crate::cli::run::{environment, publish, summary};
+use crate::log;
+use crate::sandbox::Program;
+
+struct Kept {
+    holder: Holder,
+    serving: Serving,
+    admission: Admission,
+    watched: Watched,
+    client: Program,
+}
+
+enum Event {
+    ClientEnded,
+    WorkloadEnded,
+    /// Whoever started it was killed, or this process is told to end.
+    Abandoned,
+}
+
+pub fn main(engine: &Engine, flags: &Flags, invocation: &Invocation, line: Channel) -> ! {
+    let line = Arc::new(line);
+    let report = keep(engine, flags, invocation, &line)
+        .map_or_else(|error| Report::Failed(format!("{error:#}")), |()| Report::Done);
+    let _ = line.send(&report);
+    std::process::exit(0)
+}
+
+fn keep(
+    engine: &Engine,
+    flags: &Flags,
+    invocation: &Invocation,
+    line: &Arc<Channel>,
+) -> Result<()> {
+    let mut settings = Settings::gather(&flags.run)?;
+    settings.adjustments.peers = patterns("--peer", &flags.peer)?;
+    let directories = Directories::prepare(flags.run.state_dir.as_deref())?;
+    let image = engine.find_image(invocation)?;
+    let (remains, _lock) = Remains::begin(engine, &directories.stage, invocation.has("rm"))?;
+    let prepared =
+        prepare(engine, flags, (invocation, &image), (&settings, &directories), &remains);
+    let kept = prepared.inspect_err(|_| remains.clear_all_but_workload(engine))?;
+
+    let has_ended = outlive(engine, kept.client, &remains, line).unwrap_or(false);
+    // First, so that a workload which is still being made cannot start.
+    drop(kept.holder);
+    match has_ended {
+        true => remains.clear_all_but_workload(engine),
+        false => remains.clear(engine),
+    }
+    let refusals = kept.serving.end();
+    if !flags.run.verbosity.quiet {
+        log::write(&summary::describe(&refusals, &kept.admission, &settings.id));
+    }
+    kept.watched.report_replacements();
+    Ok(())
+}
+
+/// All up to the start of the workload. What can be refused is, before any container is made.
+fn prepare(
+    engine: &Engine,
+    flags: &Flags,
+    (typed, image): (&Invocation, &Image),
+    (settings, directories): (&Settings, &Directories),
+    remains: &Remains,
+) -> Result<Kept> {
+    let (flags, scratch) = (&flags.run, &remains.directory);
+    let published = publish::listen(&flags.publish)?;
+    let words = [flags.command.clone(), workload::read_variable_files(typed)?].concat();
+    let (host, admission) = host::admit(flags, words, settings, directories)?;
+    let (words, variable_files) = admission.program.arguments.split_at(flags.command.len());
+    let invocation = Invocation::parse(words)?;
+    let footprint = view::footprint(flags, settings, directories, &admission);
+    let environment =
+        environment::without_the_hosts(&admission.program, &footprint).into_iter().collect();
+    let (view, watched) = view::plan(flags, footprint, directories)?;
+    let mut arguments = [
+        vec!["run".to_owned(), remains.workload_flag()],
+        workload::own_flags(&invocation, variable_files, scratch)?,
+        workload::confining_flags(engine, &invocation),
+        workload::trust_flags(&invocation, image, &admission, scratch)?,
+        mounts::cover(&invocation, &view, scratch)?,
+    ]
+    .concat();
+
+    // From here on there is something to clear up, so the terminal's signals must not end this process.
+    nix::unistd::setsid()?;
+    let nothing = File::options().read(true).write(true).open("/dev/null")?;
+    rustix::stdio::dup2_stdin(&nothing).and(rustix::stdio::dup2_stdout(&nothing))?;
+    let (holder, mut listeners) = Holder::start(engine, &invocation, image, remains)?;
+    listeners.append(published);
+    crate::cli::harden_host()?;
+    let serving = host.serve(&settings.id, &admission, listeners)?;
+
+    arguments.extend([
+        format!("--network=container:{}", holder.id),
+        "--".to_owned(),
+        invocation.image,
+    ]);
+    let arguments = arguments.into_iter().map(OsString::from).chain(invocation.command).collect();
+    Ok(Kept { holder, serving, admission, watched, client: Program { arguments, environment } })
+}
+
+/// Has the `client` started, and waits. Says whether the workload has ended by itself.
+fn outlive(
+    engine: &Engine,
+    client: Program,
+    remains: &Remains,
+    line: &Arc<Channel>,
+) -> Result<bool> {
+    let (tell, events) = mpsc::channel();
+    let watch = |wait: Box<dyn FnOnce() -> Event + Send>| {
+        let tell = tell.clone();
+        std::thread::Builder::new().spawn(move || tell.send(wait()))
+    };
+    let (mut signals, parent) =
+        (Signals::new([libc::SIGHUP, libc::SIGINT, libc::SIGTERM])?, line.clone());
+    watch(Box::new(move || {
+        signals.forever().next();
+        Event::Abandoned
+    }))?;
+    watch(Box::new(move || match parent.receive() {
+        Ok((ClientEnded { was_killed: false }, _)) => Event::ClientEnded,
+        _ => Event::Abandoned,
+    }))?;
+    line.send(&Report::Start(client, remains.directory.clone()))?;
+    let Event::ClientEnded = events.recv()? else { return Ok(false) };
+    let Some(id) = remains.running(engine) else { return Ok(true) };
+
+    // The client has detached. Whoever reads its output waits for this process's too.
+    rustix::stdio::dup2_stderr(File::options().write(true).open("/dev/null")?)?;
+    line.send(&Report::Done)?;
+    let mut waiting = engine.tied_command().args(["wait", &id]).spawn()?;
+    watch(Box::new(move || {
+        if waiting.wait().is_ok_and(|status| status.success()) {
+            Event::WorkloadEnded
+        } else {
+            Event::Abandoned
+        }
+    }))?;
+    // Podman may not have removed it yet, and keeps the holder until it has.
+    Ok(matches!(events.recv()?, Event::WorkloadEnded) && !engine.is_podman())
+}

@@ -1,0 +1,158 @@
+//! Keeps the host's own files, and the sockets that lead out, from a container that mounts a directory
+//! with them in it.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+
+use super::arguments::Invocation;
+use crate::sandbox::{Cover, View};
+
+/// One of the user's.
+#[derive(Debug, PartialEq)]
+struct Mount {
+    /// None for a volume.
+    source: Option<PathBuf>,
+    target: PathBuf,
+    is_read_only: bool,
+}
+
+/// The flag for a read-only mount.
+pub fn bind(source: &Path, target: &Path) -> String {
+    let field = |key: &str, path: &Path| match format!("{key}={}", path.display()) {
+        text if text.contains([',', '"']) => format!("\"{}\"", text.replace('"', "\"\"")),
+        text => text,
+    };
+    format!("--mount=type=bind,{},{},readonly", field("source", source), field("target", target))
+}
+
+/// The flags that lay the covers of `view` over the user's mounts. Their stand-ins are made in `scratch`.
+pub fn cover(invocation: &Invocation, view: &View, scratch: &Path) -> Result<Vec<String>> {
+    let (empty_file, empty_directory) = (scratch.join("empty-file"), scratch.join("empty"));
+    std::fs::write(&empty_file, "").and(std::fs::create_dir(&empty_directory))?;
+    let mounts: Vec<_> = invocation
+        .values("volume")
+        .map(Mount::of_volume)
+        .chain(invocation.values("mount").map(Mount::of_fields))
+        .collect();
+    let mut covers: Vec<_> = view
+        .covers
+        .iter()
+        .map(|(path, cover)| (Path::new(path), cover))
+        .chain([(Path::new(&view.stage), &Cover::Hidden)])
+        .collect();
+    covers.sort_by_key(|(path, _)| *path);
+
+    let mut flags = Vec::new();
+    for mount in &mounts {
+        let Some(source) = mount.source.as_ref().and_then(|source| source.canonicalize().ok())
+        else {
+            continue;
+        };
+        let mut hidden: Vec<&Path> = Vec::new();
+        for &(path, cover) in &covers {
+            let is_hidden = *cover == Cover::Hidden;
+            if source.starts_with(path)
+                && (is_hidden || !mount.is_read_only)
+                && !view.exposed.iter().any(|exposed| source.starts_with(exposed))
+            {
+                let (shown, why) = (
+                    source.display(),
+                    if is_hidden {
+                        "it holds the host's secrets or leads out, as an engine's socket does; leave it out"
+                    } else {
+                        "a later run would trust what the workload writes there; mount it with :ro"
+                    },
+                );
+                bail!("mounting {shown} is refused: {why}, or add `--expose {shown}` before `run`");
+            }
+            let Some(below) =
+                path.strip_prefix(&source).ok().filter(|below| !below.as_os_str().is_empty())
+            else {
+                continue;
+            };
+            let target = mount.target.join(below);
+            let is_replaced = mounts.iter().any(|other| {
+                target.starts_with(&other.target)
+                    && other.target.starts_with(&mount.target)
+                    && other.target != mount.target
+            });
+            if is_replaced || hidden.iter().any(|above| path.starts_with(above)) {
+                continue;
+            } else if is_hidden {
+                flags.push(bind(
+                    if path.is_dir() { &empty_directory } else { &empty_file },
+                    &target,
+                ));
+                hidden.push(path);
+            } else if !mount.is_read_only {
+                flags.push(bind(path, &target));
+            }
+        }
+    }
+    Ok(flags)
+}
+
+impl Mount {
+    /// `SOURCE:TARGET:OPTIONS`
+    fn of_volume(text: &str) -> Self {
+        let (source, rest) = text.split_once(':').unwrap_or(("", text));
+        let (target, options) = rest.split_once(':').unwrap_or((rest, ""));
+        Self {
+            source: source.starts_with(['/', '.']).then(|| source.into()),
+            target: target.into(),
+            is_read_only: options.split(',').any(|option| option == "ro"),
+        }
+    }
+
+    /// `type=bind,source=SOURCE,target=TARGET`, as a line of CSV.
+    fn of_fields(text: &str) -> Self {
+        let mut is_quoted = false;
+        let fields = text.split(|c| {
+            is_quoted ^= c == '"';
+            c == ',' && !is_quoted
+        });
+        let (mut mount, mut is_bind) =
+            (Self { source: None, target: PathBuf::new(), is_read_only: false }, false);
+        for field in fields {
+            let field = field
+                .strip_prefix('"')
+                .and_then(|field| field.strip_suffix('"'))
+                .unwrap_or(field)
+                .replace("\"\"", "\"");
+            let (key, value) = field.split_once('=').unwrap_or((&field, "true"));
+            match &*key.to_lowercase() {
+                "type" => is_bind = value.eq_ignore_ascii_case("bind"),
+                "source" | "src" => mount.source = Some(value.into()),
+                "target" | "destination" | "dst" | "dest" => mount.target = value.into(),
+                "readonly" | "ro" => mount.is_read_only = matches!(value, "true" | "1"),
+                _ => {}
+            }
+        }
+        Self { source: mount.source.filter(|_| is_bind), ..mount }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn both_ways_of_writing_a_mount_are_read() {
+        let mount = |source: Option<&str>, is_read_only| Mount {
+            source: source.map(Into::into),
+            target: "/t".into(),
+            is_read_only,
+        };
+        assert_eq!(Mount::of_volume("./s:/t:z,ro"), mount(Some("./s"), true));
+        assert_eq!(Mount::of_volume("named:/t"), mount(None, false));
+        assert_eq!(Mount::of_volume("/t"), mount(None, false));
+        assert_eq!(Mount::of_fields("Type=bind,src=/s,dst=/t,ro=false"), mount(Some("/s"), false));
+        assert_eq!(Mount::of_fields("source=named,target=/t"), mount(None, false));
+        let odd = r#"/a,"b""#;
+        assert_eq!(
+            Mount::of_fields(&bind(Path::new(odd), Path::new("/t"))["--mount=".len()..]),
+            mount(Some(odd), true)
+        );
+    }
+}

@@ -1,0 +1,114 @@
+//! All that one run leaves with the engine and on disk, and how it is cleared away.
+//!
+//! A run has a directory, which its keeper holds a lock on, and its containers have the directory's name
+//! as a label. So whoever finds the directory unlocked can clear up.
+
+use std::fs::{self, DirBuilder, File};
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::client::Engine;
+use crate::random;
+
+const HOLDER_LABEL: &str = "outbound.holder";
+const WORKLOAD_LABEL: &str = "outbound.workload";
+/// Until then, a directory may be unlocked because it has only just been made.
+const NEW_FOR: Duration = Duration::from_secs(2);
+
+pub struct Remains {
+    pub directory: PathBuf,
+    /// Whether the workload is to be removed, and not only stopped.
+    removes: bool,
+}
+
+impl Remains {
+    /// With the lock. It first clears up after the runs whose every process was killed.
+    pub fn begin(engine: &Engine, stage: &Path, removes: bool) -> io::Result<(Self, File)> {
+        let parent = stage.join(engine.name);
+        for found in fs::read_dir(&parent).into_iter().flatten().flatten() {
+            let is_old = found
+                .metadata()
+                .and_then(|found| found.modified())
+                .is_ok_and(|time| time.elapsed().is_ok_and(|age| age > NEW_FOR));
+            if let Some(_lock) =
+                File::open(found.path()).ok().filter(|lock| is_old && lock.try_lock().is_ok())
+            {
+                Self::at(found.path(), false).clear(engine);
+            }
+        }
+        let directory = parent.join(random::hex::<6>());
+        DirBuilder::new().recursive(true).mode(0o700).create(&directory)?;
+        let lock = File::open(&directory)?;
+        lock.lock()?;
+        Ok((Self::at(directory, removes), lock))
+    }
+
+    pub fn at(directory: PathBuf, removes: bool) -> Self {
+        Self { directory, removes }
+    }
+
+    /// The holder is named after the workload, as it is the one that shows the published ports.
+    pub fn holder_flags(&self, workload: Option<&str>) -> [String; 2] {
+        let name = format!("--name={}-network-{}", workload.unwrap_or("outbound"), self.name());
+        [name, format!("--label={}", self.label(HOLDER_LABEL))]
+    }
+
+    pub fn workload_flag(&self) -> String {
+        format!("--label={}", self.label(WORKLOAD_LABEL))
+    }
+
+    /// The ID of the workload, while it runs.
+    pub fn running(&self, engine: &Engine) -> Option<String> {
+        find(engine, &self.label(WORKLOAD_LABEL), &[]).pop()
+    }
+
+    pub fn clear(&self, engine: &Engine) {
+        apply(engine, &["kill"], self.running(engine).into_iter().collect());
+        if self.removes {
+            apply(
+                engine,
+                &["rm", "--force", "--volumes"],
+                find(engine, &self.label(WORKLOAD_LABEL), &["--all"]),
+            );
+        }
+        self.clear_all_but_workload(engine);
+    }
+
+    pub fn clear_all_but_workload(&self, engine: &Engine) {
+        apply(engine, &["rm", "--force"], find(engine, &self.label(HOLDER_LABEL), &["--all"]));
+        if engine.is_podman() {
+            // It keeps a holder for as long as the workload that joined it is there.
+            apply(
+                engine,
+                &["rm"],
+                find(engine, HOLDER_LABEL, &["--all", "--filter=status=exited"]),
+            );
+        }
+        let _ = fs::remove_dir_all(&self.directory);
+    }
+
+    fn name(&self) -> std::borrow::Cow<'_, str> {
+        self.directory.file_name().unwrap_or_default().to_string_lossy()
+    }
+
+    fn label(&self, key: &str) -> String {
+        format!("{key}={}", self.name())
+    }
+}
+
+fn find(engine: &Engine, label: &str, flags: &[&str]) -> Vec<String> {
+    let listed =
+        engine.call(&[&["ps", "--quiet", &format!("--filter=label={label}")], flags].concat());
+    listed.unwrap_or_default().lines().map(str::to_owned).collect()
+}
+
+/// The engine may be doing the same by itself, so a failure says nothing.
+fn apply(engine: &Engine, verb: &[&str], containers: Vec<String>) {
+    if !containers.is_empty() {
+        let _ = engine.call(
+            &verb.iter().copied().chain(containers.iter().map(String::as_str)).collect::<Vec<_>>(),
+        );
+    }
+}

@@ -1,0 +1,94 @@
+//! The engine's arguments for the workload: the user's own, and what makes it trust its CA.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::fs;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::Path;
+
+use anyhow::{Context, Result};
+
+use super::arguments::Invocation;
+use super::client::{Engine, Image};
+use super::mounts::bind;
+use crate::attach::Admission;
+use crate::cli::run::{environment, git};
+use crate::cli::trust::portable;
+
+/// The files of `--env-file`. They go to the host as further arguments, to have secrets' values taken out.
+pub fn read_variable_files(invocation: &Invocation) -> Result<Vec<OsString>> {
+    let read = |path| {
+        fs::read(path)
+            .map(OsString::from_vec)
+            .with_context(|| format!("--env-file: {path} cannot be read"))
+    };
+    invocation.values("env-file").map(read).collect()
+}
+
+/// The user's flags, but for the network's, and with copies of `variable_files` in `scratch`.
+pub fn own_flags(
+    invocation: &Invocation,
+    variable_files: &[OsString],
+    scratch: &Path,
+) -> Result<Vec<String>> {
+    let is_kept = |flag: &&super::arguments::Flag| {
+        !flag.is_of_the_network() && !["env-file", "pull"].contains(&&*flag.name)
+    };
+    let mut flags: Vec<_> =
+        invocation.flags.iter().filter(is_kept).map(ToString::to_string).collect();
+    for (index, content) in variable_files.iter().enumerate() {
+        let copy = scratch.join(format!("variables-{index}"));
+        fs::write(&copy, content.as_bytes())?;
+        flags.push(format!("--env-file={}", copy.display()));
+    }
+    Ok(flags)
+}
+
+pub fn confining_flags(engine: &Engine, invocation: &Invocation) -> Vec<String> {
+    let mut flags = vec!["--cap-drop=NET_ADMIN".to_owned()];
+    // With it, an XDP socket could write frames past the rules.
+    if !invocation.added_capabilities().any(|added| added == "NET_RAW") {
+        flags.push("--cap-drop=NET_RAW".to_owned());
+    }
+    // Either engine would hand it the URL of the machine's proxy. Docker leaves a name alone that is given.
+    if engine.is_podman() {
+        flags.push("--http-proxy=false".to_owned());
+    } else {
+        let names = environment::PROXY_VARIABLES
+            .into_iter()
+            .flat_map(|name| [name.to_owned(), name.to_uppercase()]);
+        flags.extend(names.map(|name| format!("--env={name}")));
+    }
+    flags
+}
+
+/// Mounts a new directory in `scratch`, and sets the variables for trust and the placeholders.
+pub fn trust_flags(
+    invocation: &Invocation,
+    image: &Image,
+    admission: &Admission,
+    scratch: &Path,
+) -> Result<Vec<String>> {
+    let given = image.env.iter().flatten().map(String::as_str).chain(invocation.values("env"));
+    let added_to = given
+        .filter_map(|pair| pair.split_once('='))
+        .filter(|(name, _)| [portable::JAVA_VARIABLE, git::COUNT].contains(name));
+    let placeholders = admission.variables.iter().map(|(name, value)| (&**name, &**value));
+    let mut variables: BTreeMap<OsString, OsString> =
+        added_to.chain(placeholders).map(|(name, value)| (name.into(), value.into())).collect();
+    portable::export(&mut variables);
+    let directory = scratch.join("trust");
+    portable::write(&directory, &admission.ca_pem, &variables)?;
+    git::add_credential_helper(&mut variables);
+
+    let (ca, anchor) = portable::anchor(&directory);
+    // `z` lets it be read under SELinux.
+    let mounts = [
+        format!("--volume={}:{}:ro,z", directory.display(), portable::MOUNTED_AT),
+        bind(&ca, Path::new(anchor)),
+    ];
+    let assign = |(name, value): (&OsString, &OsString)| {
+        format!("--env={}={}", OsStr::display(name), value.display())
+    };
+    Ok(variables.iter().map(assign).chain(mounts).collect())
+}

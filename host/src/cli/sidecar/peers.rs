@@ -1,0 +1,171 @@
+//! Connects to a container's peers, as the container would have without the rules.
+//!
+//! A workload can often write its own `/etc/hosts` and `resolv.conf`. So they are read once, before it
+//! starts, and a name counts only where it leads to a private address.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::net::{IpAddr, SocketAddr, TcpStream, UdpSocket};
+use std::time::Duration;
+
+use outbound_policy::{Destination, special_purpose};
+use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
+use simple_dns::rdata::RData;
+use simple_dns::{CLASS, Name, Packet, PacketFlag, Question, TYPE};
+use socket2::{Domain, Socket, Type};
+
+use crate::capture::door::CONNECT_TIMEOUT;
+use crate::random;
+
+const DNS_PATIENCE: Duration = Duration::from_secs(2);
+const MAX_FILE: u64 = 1 << 20;
+
+pub struct Peers {
+    hosts: Vec<(String, IpAddr)>,
+    servers: Vec<IpAddr>,
+    search: Vec<String>,
+}
+
+impl Peers {
+    /// From the files below `root`. A `resolver` takes the place of their servers.
+    pub fn read(root: File, resolver: Option<IpAddr>) -> Self {
+        let read = |path: &str| {
+            let (mut text, flags) = (String::new(), OFlags::NONBLOCK | OFlags::CLOEXEC);
+            if let Ok(file) = openat2(&root, path, flags, Mode::empty(), ResolveFlags::IN_ROOT) {
+                let _ = File::from(file).take(MAX_FILE).read_to_string(&mut text);
+            }
+            text
+        };
+        let peers = Self::parse(&read("/etc/hosts"), &read("/etc/resolv.conf"));
+        Self { servers: resolver.map_or(peers.servers, |resolver| vec![resolver]), ..peers }
+    }
+
+    /// `mark` takes its sockets past the rules.
+    pub fn dial(&self, peer: &str, mark: Option<u32>) -> io::Result<TcpStream> {
+        let Destination { host, port } = Destination::parse(peer, 0).map_err(io::Error::other)?;
+        let addresses = match host.name() {
+            Some(name) => self.resolve(name, mark),
+            None => host.ip().into_iter().collect(),
+        };
+        let mut result =
+            Err(io::Error::other("the container's network has no private address of that name"));
+        for address in addresses.into_iter().map(|ip| SocketAddr::new(ip, port)) {
+            result = result.or_else(|_| {
+                let socket = marked(address, Type::STREAM, mark)?;
+                socket.connect_timeout(&address.into(), CONNECT_TIMEOUT).map(|()| socket.into())
+            });
+        }
+        result
+    }
+
+    fn parse(hosts: &str, settings: &str) -> Self {
+        fn lines(text: &str) -> impl Iterator<Item = (&str, impl Iterator<Item = &str>)> {
+            text.lines().filter_map(|line| {
+                let mut words = line.split('#').next()?.split_whitespace();
+                Some((words.next()?, words))
+            })
+        }
+        let values = |key| {
+            lines(settings).filter(move |(found, _)| *found == key).flat_map(|(_, values)| values)
+        };
+        let named = lines(hosts)
+            .filter_map(|(address, names)| Some((address.parse::<IpAddr>().ok()?, names)));
+        let is_near = |ip: &IpAddr| special_purpose(*ip).is_some();
+        Self {
+            hosts: named
+                .flat_map(|(ip, names)| names.map(move |name| (name.to_ascii_lowercase(), ip)))
+                .collect(),
+            servers: values("nameserver")
+                .filter_map(|server| server.parse().ok())
+                .filter(is_near)
+                .collect(),
+            search: values("search")
+                .map(|domain| domain.trim_matches('.').to_owned())
+                .filter(|domain| !domain.is_empty())
+                .collect(),
+        }
+    }
+
+    fn resolve(&self, name: &str, mark: Option<u32>) -> Vec<IpAddr> {
+        let listed =
+            self.hosts.iter().filter(|(known, _)| known == name).map(|(_, ip)| *ip).collect();
+        let names = [name.to_owned()]
+            .into_iter()
+            .chain(self.search.iter().map(|domain| format!("{name}.{domain}")));
+        let questions = names.flat_map(|name| [(name.clone(), TYPE::A), (name, TYPE::AAAA)]);
+        let answers = questions.map(|(name, kind)| {
+            self.servers.iter().find_map(|&server| ask((server, 53).into(), &name, kind, mark).ok())
+        });
+        // Where no server answers one question, none would answer the next.
+        let candidates = [listed].into_iter().chain(answers.map_while(|answer| answer));
+        let mut private = candidates.map(|found: Vec<IpAddr>| {
+            found.into_iter().filter(|&ip| is_private(ip)).collect::<Vec<_>>()
+        });
+        private.find(|found| !found.is_empty()).unwrap_or_default()
+    }
+}
+
+/// Docker's resolver passes a name that it does not know on to the host, which knows them all.
+fn is_private(ip: IpAddr) -> bool {
+    matches!(special_purpose(ip), Some("private" | "carrier-grade NAT" | "unique-local"))
+        && !crate::dns::is_synthetic(ip)
+}
+
+pub fn ask(
+    server: SocketAddr,
+    name: &str,
+    kind: TYPE,
+    mark: Option<u32>,
+) -> io::Result<Vec<IpAddr>> {
+    let mut query = Packet::new_query(u16::from_ne_bytes(random::bytes()));
+    query.set_flags(PacketFlag::RECURSION_DESIRED);
+    query.questions.push(Question::new(
+        Name::new_unchecked(name),
+        kind.into(),
+        CLASS::IN.into(),
+        false,
+    ));
+    let socket = UdpSocket::from(marked(server, Type::DGRAM, mark)?);
+    socket.set_read_timeout(Some(DNS_PATIENCE))?;
+    socket.connect(server)?;
+    socket.send(&query.build_bytes_vec().map_err(io::Error::other)?)?;
+    let mut message = [0; 1232];
+    let length = socket.recv(&mut message)?;
+    let reply = Packet::parse(&message[..length]).ok().filter(|reply| reply.id() == query.id());
+    let address = |data| match data {
+        RData::A(a) => Some(IpAddr::V4(a.address.into())),
+        RData::AAAA(aaaa) => Some(IpAddr::V6(aaaa.address.into())),
+        _ => None,
+    };
+    Ok(reply
+        .ok_or(io::ErrorKind::InvalidData)?
+        .answers
+        .into_iter()
+        .filter_map(|record| address(record.rdata))
+        .collect())
+}
+
+fn marked(to: SocketAddr, kind: Type, mark: Option<u32>) -> io::Result<Socket> {
+    let socket = Socket::new(Domain::for_address(to), kind, None)?;
+    mark.into_iter().try_for_each(|mark| socket.set_mark(mark))?;
+    Ok(socket)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_workloads_files_cannot_lead_a_peers_name_away() {
+        let hosts = "10.0.0.5\tDB other # note\n11.0.0.1 db far\n169.254.169.254 metadata\n127.0.0.11 resolver\n198.19.0.1 synthetic";
+        let peers = Peers::parse(hosts, "nameserver 11.0.0.1\nsearch . svc.test.\n");
+        assert_eq!(
+            (&peers.servers[..], &peers.search[..]),
+            (&[][..], &["svc.test".to_owned()][..])
+        );
+        assert_eq!(peers.resolve("db", None), [IpAddr::from([10, 0, 0, 5])]);
+        for name in ["far", "metadata", "resolver", "synthetic", "note"] {
+            assert!(peers.resolve(name, None).is_empty(), "{name}");
+        }
+    }
+}

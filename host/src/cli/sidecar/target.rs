@@ -1,0 +1,156 @@
+//! The network namespace that a sidecar is for.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sched::{CloneFlags, setns};
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
+use rustix::thread::CapabilitySet;
+
+use crate::capture::namespace::Identity;
+
+/// How long a namespace is kept after its file has gone.
+const FILE_INTERVAL: Duration = Duration::from_millis(200);
+
+pub enum Target {
+    Own,
+    Process { pid: i32, handle: OwnedFd, namespace: File },
+    Named { path: PathBuf, namespace: File },
+}
+
+impl Target {
+    pub fn find(pid: Option<i32>, path: Option<&Path>) -> Result<Self> {
+        if let Some(pid) = pid {
+            let gone = || {
+                anyhow!(
+                    "--pid: there is no running process {pid}; give the ID of one in the container, as this machine sees it"
+                )
+            };
+            let handle = Some(pid)
+                .filter(|pid| *pid > 0)
+                .and_then(Pid::from_raw)
+                .and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok())
+                .ok_or_else(gone)?;
+            let namespace = File::open(format!("/proc/{pid}/ns/net"));
+            // Asked afterwards, as its ID could have gone to another.
+            if has_ended(&handle, PollTimeout::ZERO)? {
+                return Err(gone());
+            }
+            let namespace = namespace.with_context(|| format!("--pid: the namespace of {pid} cannot be opened; run the sidecar as root, or as its user"))?;
+            return Ok(Self::Process { pid, handle, namespace });
+        }
+        let Some(path) = path else { return Ok(Self::Own) };
+        let opened = rustix::fs::open(
+            path,
+            rustix::fs::OFlags::NONBLOCK | rustix::fs::OFlags::CLOEXEC,
+            rustix::fs::Mode::empty(),
+        );
+        let namespace = File::from(
+            opened.with_context(|| format!("--netns: {} cannot be opened", path.display()))?,
+        );
+        // SAFETY: the request takes no argument.
+        if unsafe { libc::ioctl(namespace.as_raw_fd(), libc::NS_GET_NSTYPE) } != libc::CLONE_NEWNET
+        {
+            bail!(
+                "--netns: {} is no network namespace; give a file such as /run/netns/NAME",
+                path.display()
+            );
+        }
+        Ok(Self::Named { path: std::path::absolute(path)?, namespace })
+    }
+
+    /// The directory that the workload has for `/`, as far as that is known.
+    pub fn root(&self) -> io::Result<File> {
+        match self {
+            Self::Process { pid, .. } => File::open(format!("/proc/{pid}/root")),
+            _ => File::open("/"),
+        }
+    }
+
+    /// Refuses a process that could take the rules away.
+    pub fn check_privileges(&self) -> Result<()> {
+        let Self::Process { pid, namespace, .. } = self else { return Ok(()) };
+        let status = std::fs::read_to_string(format!("/proc/{pid}/status"))?;
+        let field = |name: &str| {
+            status
+                .lines()
+                .find_map(|line| u64::from_str_radix(line.strip_prefix(name)?.trim(), 16).ok())
+                .unwrap_or_default()
+        };
+        let attainable = CapabilitySet::from_bits_retain(
+            field("CapPrm:") | if field("NoNewPrivs:") == 0 { field("CapBnd:") } else { 0 },
+        );
+        // Capabilities count in their own user namespace and in those below it.
+        let own = std::fs::metadata(format!("/proc/{pid}/ns/user"))?.ino();
+        let mut owners =
+            std::iter::successors(owner_of(namespace).ok(), |user| owner_of(user).ok());
+        if attainable.intersects(CapabilitySet::NET_ADMIN | CapabilitySet::SYS_ADMIN)
+            && owners.any(|user| user.metadata().is_ok_and(|user| user.ino() == own))
+        {
+            bail!(
+                "--pid: process {pid} has NET_ADMIN or SYS_ADMIN, or can gain it, and so could remove the rules; start it without those, and not privileged"
+            );
+        }
+        Ok(())
+    }
+
+    pub fn enter(&self) -> Result<()> {
+        let (Self::Process { namespace, .. } | Self::Named { namespace, .. }) = self else {
+            return Ok(());
+        };
+        if namespace.metadata()?.ino() == std::fs::metadata("/proc/self/ns/net")?.ino() {
+            return Ok(());
+        }
+        let join = || setns(namespace, CloneFlags::CLONE_NEWNET);
+        // That of a rootless container belongs to a user namespace, in which its user is root.
+        let entered = join().or_else(|error| {
+            let owner = owner_of(namespace).map_err(|_| error)?;
+            setns(owner, CloneFlags::CLONE_NEWUSER).map_err(|_| error).and_then(|()| join())
+        });
+        entered.context("the network namespace cannot be entered; run the sidecar as root, or as the user of a rootless container")
+    }
+
+    /// Waits until nobody needs the namespace any more, and says why.
+    pub fn outlive(self) -> Result<String> {
+        match self {
+            Self::Own => loop {
+                std::thread::park();
+            },
+            Self::Process { pid, handle, .. } => {
+                while !has_ended(&handle, PollTimeout::NONE)? {}
+                Ok(format!("process {pid} has ended"))
+            }
+            Self::Named { path, .. } => {
+                let own = Identity::own()?;
+                while Identity::of(&path).is_ok_and(|named| named == own) {
+                    std::thread::sleep(FILE_INTERVAL);
+                }
+                Ok(format!("{} has been removed", path.display()))
+            }
+        }
+    }
+}
+
+fn has_ended(process: &OwnedFd, patience: PollTimeout) -> nix::Result<bool> {
+    match poll(&mut [PollFd::new(process.as_fd(), PollFlags::POLLIN)], patience) {
+        Err(nix::Error::EINTR) => Ok(false),
+        ready => Ok(ready? > 0),
+    }
+}
+
+/// The user namespace that `namespace` belongs to.
+fn owner_of(namespace: &File) -> io::Result<File> {
+    // SAFETY: the request takes no argument, and returns a new descriptor.
+    unsafe {
+        match libc::ioctl(namespace.as_raw_fd(), libc::NS_GET_USERNS) {
+            ..0 => Err(io::Error::last_os_error()),
+            descriptor => Ok(File::from_raw_fd(descriptor)),
+        }
+    }
+}
