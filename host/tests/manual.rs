@@ -10,20 +10,28 @@ fn page(name: &str) -> String {
 }
 
 #[test]
-fn every_flag_of_run_and_serve_is_in_the_manual() {
-    for command in ["run", "serve"] {
+fn every_flag_of_the_commands_that_start_something_is_in_the_manual() {
+    for (command, pages) in [
+        ("run", &["run"][..]),
+        ("serve", &["serve"]),
+        ("docker", &["run", "containers"]),
+        ("sidecar", &["containers"]),
+    ] {
         let help = Command::new(env!("CARGO_BIN_EXE_outbound"))
             .args([command, "--help"])
             .output()
             .unwrap();
-        let (help, page) = (String::from_utf8(help.stdout).unwrap(), page(command));
+        let (help, page) = (
+            String::from_utf8(help.stdout).unwrap(),
+            pages.iter().map(|name| page(name)).collect::<String>(),
+        );
         let words = help
             .lines()
             .filter(|line| line.trim_start().starts_with('-'))
             .flat_map(|line| line.split_whitespace().take(2));
         let flags: Vec<_> =
             words.filter(|word| word.starts_with("--") && *word != "--help").collect();
-        assert!(flags.contains(&"--config"), "{help}");
+        assert!(flags.contains(&"--state-dir"), "{help}");
         for flag in flags {
             assert!(page.contains(&format!("| `{flag}")), "{command} {flag}");
         }

@@ -8,6 +8,7 @@ mod bad_input;
 mod capture;
 mod clients;
 mod confinement;
+mod containers;
 mod differential;
 mod faults;
 mod handlers;

@@ -151,7 +151,7 @@ impl Lab {
         )
     }
 
-    fn write_config(&self) {
+    pub fn write_config(&self) {
         let upstream = format!(
             "[upstream]\ncaFiles = ['origins.pem']\n{}\n[upstream.connectTo]\n{}",
             self.upstream.borrow(),
@@ -171,6 +171,18 @@ impl Lab {
     #[track_caller]
     pub fn shell(&self, script: &str) -> Output {
         Running::start(self.command("bash").args(["-c", &format!("{PRELUDE}{script}")])).finish()
+    }
+
+    /// Starts a script outside any sandbox, with `bin` first on its PATH.
+    pub fn start_with(&self, bin: &Path, as_root: bool, script: &str) -> Running {
+        let mut command = self.command("bash");
+        command
+            .args(["-c", &format!("{PRELUDE}{script}")])
+            .env("PATH", format!("{}:{PATH}", bin.display()));
+        if as_root {
+            command.uid(0).gid(0).env("XDG_CACHE_HOME", Path::new(ROOT).join("cache-of-root"));
+        }
+        Running::start(&mut command)
     }
 
     /// A command of the lab's user, in the lab.

@@ -59,6 +59,10 @@ impl Running {
         );
     }
 
+    pub fn printed(&self) -> String {
+        self.stdout.text()
+    }
+
     /// Waits for `text` on standard error, and returns all that is there.
     #[track_caller]
     pub fn wait_until_told(&self, text: &str) -> String {

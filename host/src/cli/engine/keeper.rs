@@ -95,7 +95,7 @@ fn prepare(
     let (view, watched) = view::plan(flags, footprint, directories)?;
     let mut arguments = [
         vec!["run".to_owned(), remains.workload_flag()],
-        workload::own_flags(&invocation, variable_files, scratch)?,
+        workload::own_flags(engine, &invocation, variable_files, scratch)?,
         workload::confining_flags(engine, &invocation),
         workload::trust_flags(&invocation, image, &admission, scratch)?,
         mounts::cover(&invocation, &view, scratch)?,

@@ -1,14 +1,14 @@
 //! The engine's arguments for the workload: the user's own, and what makes it trust its CA.
 
 use std::collections::BTreeMap;
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::fs;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::Path;
 
 use anyhow::{Context, Result};
 
-use super::arguments::Invocation;
+use super::arguments::{Flag, Invocation};
 use super::client::{Engine, Image};
 use super::mounts::bind;
 use crate::attach::Admission;
@@ -27,12 +27,16 @@ pub fn read_variable_files(invocation: &Invocation) -> Result<Vec<OsString>> {
 
 /// The user's flags, but for the network's, and with copies of `variable_files` in `scratch`.
 pub fn own_flags(
+    engine: &Engine,
     invocation: &Invocation,
     variable_files: &[OsString],
     scratch: &Path,
 ) -> Result<Vec<String>> {
-    let is_kept = |flag: &&super::arguments::Flag| {
-        !flag.is_of_the_network() && !["env-file", "pull"].contains(&&*flag.name)
+    let is_kept = |flag: &&Flag| match &*flag.name {
+        "env-file" | "pull" => false,
+        // With Docker, the name comes with the network.
+        "hostname" => engine.is_podman(),
+        _ => !flag.is_of_the_network(),
     };
     let mut flags: Vec<_> =
         invocation.flags.iter().filter(is_kept).map(ToString::to_string).collect();
@@ -88,7 +92,7 @@ pub fn trust_flags(
         bind(&ca, Path::new(anchor)),
     ];
     let assign = |(name, value): (&OsString, &OsString)| {
-        format!("--env={}={}", OsStr::display(name), value.display())
+        format!("--env={}={}", name.display(), value.display())
     };
     Ok(variables.iter().map(assign).chain(mounts).collect())
 }
