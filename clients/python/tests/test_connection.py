@@ -86,3 +86,28 @@ def test_a_host_that_is_silent_gone_or_something_else_is_an_error(rig):
     rig.stop_host()
     with fails(None, "connection-failed", r"control\.sock"):
         rig.outbound.health()
+
+
+def test_a_token_for_one_container_is_good_for_no_other_and_ends_with_it(rig):
+    outbound = rig.outbound
+    for name in "box", "other":
+        outbound.container(name).put()
+    bound = outbound.create_token("bound", "attach", container="box")
+    free = outbound.create_token("free", "attach")
+
+    def get(made, name):
+        return Outbound(url=rig.url, token=made["token"]).container(name).get()
+
+    assert (bound["container"], free["container"]) == ("box", None)
+    assert [token["container"] for token in outbound.list_tokens()] == ["box", None]
+    get(bound, "box")
+    get(free, "other")
+    with fails(403, "forbidden"):
+        get(bound, "other")
+    with fails(400, "invalid"):
+        outbound.create_token("wide", "admin", container="box")
+
+    outbound.container("box").delete()
+    assert [token["name"] for token in outbound.list_tokens()] == ["free"]
+    with fails(401, "unauthorized"):
+        get(bound, "box")

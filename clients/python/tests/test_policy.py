@@ -133,3 +133,14 @@ def test_bad_input_names_its_cause_and_changes_nothing(rig):
     with fails(413, "too-large"):
         box.set_denied_hosts(["a" * (5 << 20)])
     assert box.get() == before
+
+
+def test_peers_are_described_and_explained_and_have_their_kinds_of_history(rig):
+    box = rig.outbound.container("box")
+    assert box.put(policy={"peers": ["db:5432"]})["peers"] == ["db:5432"]
+    assert box.set_denied_hosts([])["peers"] == ["db:5432"]
+
+    explanation = box.explain("http://db:5432/")
+    assert (explanation["outcome"], explanation["steps"][-1]["stage"]) == ("forwarded", "peers")
+    assert box.explain("http://db:5433/")["outcome"] == "denied"
+    assert list(box.history(kind=["peer", "inbound"])) == []

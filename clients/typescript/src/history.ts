@@ -8,7 +8,17 @@ export type Outcome = "succeeded" | "failed" | "not-sent" | "unknown";
 export type EntryState = Outcome | "pending" | "denied";
 
 export type EntryKind =
-  "request" | "websocket" | "tunnel" | "fetch" | "action" | "event" | "approval" | "policy" | "gap";
+  | "request"
+  | "websocket"
+  | "tunnel"
+  | "peer"
+  | "inbound"
+  | "fetch"
+  | "action"
+  | "event"
+  | "approval"
+  | "policy"
+  | "gap";
 
 /** An operation at one moment. One that was pending has a second entry, with its outcome. */
 export interface Entry {

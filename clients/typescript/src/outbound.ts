@@ -15,6 +15,7 @@ import type {
   Secret,
   SecretInfo,
   TokenInfo,
+  TokenOptions,
 } from "./resources.js";
 import { route, Transport } from "./transport.js";
 import type { CallOptions, ChangeOptions, ListOptions, PutOptions } from "./transport.js";
@@ -106,8 +107,12 @@ export class Outbound {
     return this.#transport.list("/v1/handlers", options);
   }
 
-  async createToken(name: string, scope: Scope, options?: CallOptions): Promise<NewToken> {
-    const call = { ...options, body: { name, scope } };
+  async createToken(
+    name: string,
+    scope: Scope,
+    options: TokenOptions & CallOptions = {},
+  ): Promise<NewToken> {
+    const call = { signal: options.signal, body: { name, scope, container: options.container } };
     return conceal(await this.#transport.call<NewToken>("POST", "/v1/tokens", call), "token");
   }
 

@@ -138,6 +138,8 @@ export interface Policy<
   deniedHosts?: readonly Pattern[];
   /** Connections to these are passed on as they are, whatever they speak. */
   tunnels?: readonly Pattern[];
+  /** TCP destinations on the container's own network, such as `db:5432`. They meet no handler. */
+  peers?: readonly Pattern[];
   /** All else is denied, so `[]` denies all. */
   allowedHosts?: readonly Pattern[];
   guards?: Guards<GuardNames>;

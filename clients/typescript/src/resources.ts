@@ -41,6 +41,7 @@ export interface PolicyState {
   allowedHosts: Pattern[] | null;
   deniedHosts: Pattern[];
   tunnels: Pattern[];
+  peers: Pattern[];
   /** What still applies, in the order of choice. */
   rules: Rule[];
 }
@@ -119,9 +120,16 @@ export interface HandlerInfo {
 
 export type Scope = "admin" | "read" | "attach" | "approver" | "events";
 
+export interface TokenOptions {
+  /** Makes an `attach` or `events` token good for this container alone, and end with it. */
+  container?: string | undefined;
+}
+
 export interface TokenInfo {
   name: string;
   scope: Scope;
+  /** Null if it is not bound to one. */
+  container: string | null;
   createdAt: string;
 }
 

@@ -43,6 +43,25 @@ test("a token works over TLS, within its scope, until it is deleted", async (t) 
   assert.ok(!shown.includes(made.token));
 });
 
+test("a token for one container is good for no other, and ends with it", async (t) => {
+  const { outbound, url } = await startRig(t);
+  for (const id of ["box", "other"]) await outbound.container(id).put();
+  const bound = await outbound.createToken("bound", "attach", { container: "box" });
+  const free = await outbound.createToken("free", "attach");
+  const get = ({ token }, id) => new Outbound({ url, token }).container(id).get();
+
+  assert.deepEqual([bound.container, free.container], ["box", null]);
+  assert.deepEqual(await collect(outbound.listTokens(), "container"), ["box", null]);
+  await get(bound, "box");
+  await get(free, "other");
+  await fails(get(bound, "other"), 403, "forbidden");
+  await fails(outbound.createToken("wide", "admin", { container: "box" }), 400, "invalid");
+
+  await outbound.container("box").delete();
+  assert.deepEqual(await collect(outbound.listTokens(), "name"), ["free"]);
+  await fails(get(bound, "box"), 401, "unauthorized");
+});
+
 test("the environment names the host", async (t) => {
   const rig = await startRig(t);
   const { token } = await rig.outbound.createToken("ci", "admin");

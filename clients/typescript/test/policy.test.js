@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 
-import { fails, startRig } from "./rig.js";
+import { collect, fails, startRig } from "./rig.js";
 
 const open = { policy: { enableInternet: true } };
 
@@ -137,4 +137,16 @@ test("bad input names its cause and changes nothing", async (t) => {
   await fails(box.setOutboundByHosts(new Map([["a.test", "noHttp"]])), null, "invalid");
   await fails(box.setDeniedHosts(["a".repeat(5 << 20)]), 413, "too-large");
   assert.deepEqual(await box.get(), before);
+});
+
+test("peers are described and explained, and have their kinds of history", async (t) => {
+  const box = (await startRig(t)).outbound.container("box");
+  const { peers } = await box.put({ policy: { peers: ["db:5432"] } });
+  assert.deepEqual(peers, ["db:5432"]);
+  assert.deepEqual((await box.setDeniedHosts([])).peers, peers);
+
+  const { outcome, steps } = await box.explain("http://db:5432/");
+  assert.deepEqual([outcome, steps.at(-1).stage], ["forwarded", "peers"]);
+  assert.equal((await box.explain("http://db:5433/")).outcome, "denied");
+  assert.deepEqual(await collect(box.history({ kind: ["peer", "inbound"] })), []);
 });

@@ -84,3 +84,7 @@ await box.put({ policy: { guards: [{ handler: "allowHosts", params: {} }] } });
 await box.put({ policy: { outboundByHost: { "a.test": { handler: "injectSecret" } } } });
 // @ts-expect-error in a grant
 await outbound.setGrants("mine", { switchTo: [{ handler: "allowHosts" }] });
+
+await box.put({ policy: { peers: ["db:5432"] } });
+box.history({ kind: ["peer", "inbound"] });
+await outbound.createToken("sidecar", "attach", { container: box.id });

@@ -127,8 +127,10 @@ class Outbound:
     ) -> Iterator[HandlerInfo]:
         return self._pages(HandlerInfo, "/v1/handlers", after, page_size)
 
-    def create_token(self, name: str, scope: Scope) -> NewToken:
-        return self._call(NewToken, "POST", "/v1/tokens", {"name": name, "scope": scope})
+    def create_token(self, name: str, scope: Scope, *, container: str | None = None) -> NewToken:
+        """With `container`, an `attach` or `events` token is for it alone, and ends with it."""
+        body = given(name=name, scope=scope, container=container)
+        return self._call(NewToken, "POST", "/v1/tokens", body)
 
     def delete_token(self, name: str) -> None:
         self._call(object, "DELETE", f"/v1/tokens/{segment(name)}")

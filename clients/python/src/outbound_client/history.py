@@ -5,7 +5,17 @@ from typing import Any, Literal, TypedDict
 Outcome = Literal["succeeded", "failed", "not-sent", "unknown"]
 EntryState = Literal[Outcome, "pending", "denied"]
 EntryKind = Literal[
-    "request", "websocket", "tunnel", "fetch", "action", "event", "approval", "policy", "gap"
+    "request",
+    "websocket",
+    "tunnel",
+    "peer",
+    "inbound",
+    "fetch",
+    "action",
+    "event",
+    "approval",
+    "policy",
+    "gap",
 ]
 
 

@@ -35,6 +35,7 @@ class Binding(_BindingOptions):
 class Policy(TypedDict, total=False):
     deniedHosts: Sequence[str]
     tunnels: Sequence[str]
+    peers: Sequence[str]
     allowedHosts: Sequence[str]
     guards: Sequence[Binding]
     outboundByHost: Mapping[str, Binding]

@@ -70,6 +70,7 @@ class PolicyState(TypedDict):
     allowedHosts: list[str] | None
     deniedHosts: list[str]
     tunnels: list[str]
+    peers: list[str]
     rules: list[Rule]
 
 
@@ -114,8 +115,11 @@ class HandlerInfo(TypedDict):
 
 
 class TokenInfo(TypedDict):
+    """`container` is None if it is not bound to one."""
+
     name: str
     scope: Scope
+    container: str | None
     createdAt: str
 
 
