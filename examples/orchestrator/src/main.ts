@@ -1,0 +1,45 @@
+// Runs a job for each user at once, each in a container with that user's token and its own policy.
+
+import { withSandbox } from "./sandbox.js";
+
+const API = "api.github.com";
+const REGISTRY = "registry.npmjs.org";
+
+async function job(user: string): Promise<void> {
+  const variable = `GITHUB_TOKEN_${user.toUpperCase()}`;
+  const value = process.env[variable];
+  if (!value) throw new Error(`set ${variable}`);
+
+  await withSandbox(user, async (box, exec) => {
+    const request = async (url: string) => {
+      const status = await exec("curl", "-sS", "-o", "/dev/null", "-w", "%{http_code}", url);
+      console.log(`${user}: ${status} from ${url}`);
+    };
+
+    // The host adds the token on the way out. The container never holds it.
+    await box.setSecret("GITHUB_TOKEN", { value, hosts: [API] });
+    await box.setOutboundByHost(API, "injectSecret", { secret: "GITHUB_TOKEN", prefix: "Bearer " });
+    await request(`https://${API}/user`);
+
+    await box.setOutboundHandler("allowHosts", { allowedHostnames: [REGISTRY] });
+    await exec("npm", "install", "--global", "semver");
+    console.log(`${user}: installed`);
+
+    // This holds from the next request on, and silences the rule by host too.
+    await box.setOutboundHandler("noHttp");
+    await request(`https://${REGISTRY}/semver`);
+    await request(`https://${API}/user`);
+  });
+}
+
+const users = process.argv.slice(2);
+if (users.length === 0) {
+  console.error("Usage: node dist/main.js USER...");
+  process.exitCode = 2;
+}
+for (const user of users) {
+  job(user).catch((error: unknown) => {
+    console.error(`${user}: ${String(error)}`);
+    process.exitCode = 1;
+  });
+}
