@@ -188,6 +188,8 @@ fn policy(state: &Value) -> String {
         &[
             ("Denied hosts", "/deniedHosts"),
             ("Allowed hosts", "/allowedHosts"),
+            ("Tunnels", "/tunnels"),
+            ("Peers", "/peers"),
             ("Internet", "/enableInternet"),
             ("ETag", "/etag"),
         ],

@@ -57,6 +57,12 @@ pub fn confining_flags(engine: &Engine, invocation: &Invocation) -> Vec<String> 
     // Either engine would hand it the URL of the machine's proxy. Docker leaves a name alone that is given.
     if engine.is_podman() {
         flags.push("--http-proxy=false".to_owned());
+        // Only the user namespace that owns a network may mount /sys.
+        if invocation.flags.iter().any(|flag| {
+            ["userns", "uidmap", "subuidname"].contains(&&*flag.name) && flag.value != "host"
+        }) {
+            flags.push("--tmpfs=/sys:notmpcopyup".to_owned());
+        }
     } else {
         let names = environment::PROXY_VARIABLES
             .into_iter()
