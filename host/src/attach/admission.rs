@@ -34,6 +34,7 @@ pub struct Admission {
     /// Whether `--allow` would undo a denial by the host's lists, and one by `allowHosts`.
     pub allow_opens_lists: bool,
     pub allow_opens_handler: bool,
+    pub has_peers: bool,
 }
 
 /// The files and variables that a configuration stands on.
@@ -68,6 +69,7 @@ impl Application {
             program,
             variables: container.environment(),
             footprint,
+            has_peers: !snapshot.policy.peers().is_empty(),
             allow_opens_lists: overrides.allowed_hosts.is_none(),
             allow_opens_handler: overrides.bindings().next().is_none()
                 && Adjustments::reach_allow_hosts(spec),

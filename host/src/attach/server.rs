@@ -18,7 +18,7 @@ use crate::secrets::{Secret, SecretSpec};
 use crate::{channel, listen};
 
 /// For the first message of a stranger's, and for a sidecar to set its namespace up.
-const STRANGER_BYTES: usize = 16 * 1024;
+const STRANGER_BYTES: usize = 64 * 1024;
 const STRANGER_PATIENCE: Duration = Duration::from_secs(30);
 /// How long an attachment outlasts its token.
 const TOKEN_INTERVAL: Duration = Duration::from_millis(200);

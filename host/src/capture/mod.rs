@@ -20,7 +20,7 @@ pub mod tap;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
-pub use self::accept::serve;
+pub use self::accept::{Served, serve};
 pub use self::sockets::{Listeners, Role};
 
 const DNS_PORT: u16 = 53;

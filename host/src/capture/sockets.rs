@@ -20,7 +20,7 @@ pub struct Listeners {
     pub sockets: Vec<OwnedFd>,
 }
 
-#[derive(Clone, Copy, PartialEq, Deserialize, Serialize)]
+#[derive(Clone, Deserialize, Serialize)]
 pub enum Role {
     /// Takes all TCP of one family.
     Tcp,
@@ -28,8 +28,9 @@ pub enum Role {
     Dns,
     /// The log of inbound connections.
     Arrivals,
-    /// A [door](super::door) to the container's peers, and one to its own ports.
-    Peers,
+    /// A [door](super::door) to the container's peers, with the names that the workload knows without DNS.
+    Peers(Vec<(String, IpAddr)>),
+    /// One to its own ports.
     Ports,
     /// A listener outside, for this port of the container's.
     Published(u16),

@@ -13,6 +13,10 @@ impl Drain {
         Work(self.0.subscribe())
     }
 
+    pub fn has_begun(&self) -> bool {
+        *self.0.borrow()
+    }
+
     /// Tells all work to wind up, and waits until it has.
     pub async fn run(&self) {
         self.0.send_replace(true);

@@ -1,25 +1,59 @@
 //! Joins a workload to one of its `peers`, and a visitor to a published port.
 
+use std::fmt::Display;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use outbound_message::{Code, Problem};
+use outbound_policy::Destination;
 use tokio::net::TcpStream;
 
 use super::{Inbound, Socket};
-use crate::capture::door::{Dial, Door};
+use crate::capture::door::Door;
 use crate::container::{Condition, Container, Snapshot};
 use crate::dispatch::Arrival;
 use crate::log::{self, Level};
 
-pub async fn serve_peer(inbound: Inbound, workload: Socket, door: Arc<Door>) {
+pub async fn serve_peer(inbound: Inbound, workload: Socket, door: Arc<Door>, peer: Destination) {
     workload.reset.arm();
-    let (container, destination) = (&inbound.container, inbound.destination());
-    match container.open_peer(&destination, door.dial(Dial::Peer(destination.to_string()))).await {
-        Ok(peer) => {
-            join(container, workload, peer, |snapshot| snapshot.policy.is_peer(&destination)).await
+    let container = &inbound.container;
+    match container.open_peer(&peer, dial(container, &door, &peer)).await {
+        Ok((stream, address)) => {
+            let is_allowed = |snapshot: &Snapshot| {
+                snapshot.policy.is_peer(&peer) && snapshot.policy.denied_address(address).is_none()
+            };
+            join(container, workload, stream, is_allowed).await;
         }
-        Err(problem) => inbound.refuse(&problem),
+        Err(problem) => inbound.refuse(&problem.about(&peer)),
     }
+}
+
+async fn dial(
+    container: &Container,
+    door: &Door,
+    peer: &Destination,
+) -> Result<(TcpStream, SocketAddr), Problem> {
+    let unreachable = |why: &dyn Display| {
+        Code::Unreachable.because(format_args!("the peer {peer} cannot be reached: {why}"))
+    };
+    let addresses = match peer.host.name() {
+        Some(name) => door.resolve(name).await.map_err(|error| unreachable(&error))?,
+        None => peer.host.ip().into_iter().collect(),
+    };
+    let mut problem = unreachable(&"the container's network has no private address of that name");
+    for address in addresses.into_iter().map(|ip| SocketAddr::new(ip, peer.port)) {
+        let denied = container.current().policy.denied_address(address).cloned();
+        problem = match denied {
+            Some(pattern) => Code::AddressDenied.because(format_args!(
+                "the address of the peer {peer} is denied by \"{pattern}\" in deniedHosts"
+            )),
+            None => match door.dial(address).await {
+                Ok(stream) => return Ok((stream, address)),
+                Err(error) => unreachable(&error),
+            },
+        };
+    }
+    Err(problem)
 }
 
 pub async fn serve_visitor(
@@ -32,7 +66,9 @@ pub async fn serve_visitor(
     visitor.reset.arm();
     let opening = async {
         container.note_arrival(Arrival { protocol: "tcp", from, port }).await?;
-        door.dial(Dial::Own(port)).await
+        door.dial_own(port).await.map_err(|error| {
+            Code::Unreachable.because(format_args!("port {port} inside cannot be reached: {error}"))
+        })
     };
     match opening.await {
         Ok(server) => join(&container, visitor, server, |_| true).await,

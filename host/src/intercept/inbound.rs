@@ -3,7 +3,7 @@
 //! The host comes from the request and the port from the connection. The address that the client
 //! dialled counts only when the request names no host, so a name can never be pointed elsewhere.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use http::header::{COOKIE, HOST, PROXY_AUTHORIZATION, TE};
@@ -52,9 +52,20 @@ impl Inbound {
         Destination { host: self.host.clone(), port: self.dialled.port }
     }
 
-    pub fn is_peer(&self) -> bool {
-        self.host.name() != Some(super::own::OWN_HOST)
-            && self.container.current().policy.is_peer(&self.destination())
+    /// The peer that it is for, by its address or by a name that `hosts` has for that.
+    pub fn peer(&self, hosts: &[(String, IpAddr)]) -> Option<Destination> {
+        let policy = &self.container.current().policy;
+        let listed = hosts
+            .iter()
+            .filter(|(_, ip)| self.host.ip() == Some(*ip))
+            .filter_map(|(name, _)| name.parse().ok());
+        let known = [self.host.clone()]
+            .into_iter()
+            .chain(listed)
+            .filter(|host| host.name() != Some(super::own::OWN_HOST));
+        known
+            .map(|host| Destination { host, port: self.dialled.port })
+            .find(|destination| policy.is_peer(destination))
     }
 
     pub(super) fn is_tunnel(&self) -> bool {

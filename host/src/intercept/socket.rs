@@ -16,6 +16,8 @@ pub struct Socket {
     lingers: bool,
     is_shut_down: bool,
     pub(super) reset: Reset,
+    /// Once it is set, nothing more is taken from the workload.
+    is_cut: Option<Arc<AtomicBool>>,
 }
 
 /// For a connection whose end is all that says that an answer is whole.
@@ -32,7 +34,12 @@ impl Reset {
 impl Socket {
     pub fn new(stream: TcpStream, places: impl Send + Sync + 'static) -> Self {
         let open = Some((stream, Box::new(places) as _));
-        Self { open, lingers: true, is_shut_down: false, reset: Reset::default() }
+        Self { open, lingers: true, is_shut_down: false, reset: Reset::default(), is_cut: None }
+    }
+
+    pub fn until(mut self, is_cut: Arc<AtomicBool>) -> Self {
+        self.is_cut = Some(is_cut);
+        self
     }
 
     fn stream(&mut self) -> Pin<&mut TcpStream> {
@@ -59,6 +66,11 @@ impl AsyncRead for Socket {
     ) -> Poll<io::Result<()>> {
         let before = buffer.remaining();
         let result = ready!(self.stream().poll_read(cx, buffer));
+        if self.is_cut.as_ref().is_some_and(|is_cut| is_cut.load(Relaxed)) {
+            buffer.set_filled(buffer.capacity() - before);
+            self.reset.arm();
+            return Poll::Ready(Err(io::ErrorKind::ConnectionAborted.into()));
+        }
         if before > 0 && buffer.remaining() == before {
             self.lingers = false;
         }

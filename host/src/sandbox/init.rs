@@ -51,8 +51,7 @@ fn run(channel: &Arc<Channel>) -> Result<Report> {
     privileges::filter_system_calls()
         .context("cannot install a seccomp filter; use a kernel with CONFIG_SECCOMP_FILTER")?;
     if publishes {
-        listeners
-            .add(Role::Ports, capture::door::open(|_| Err(io::ErrorKind::Unsupported.into()))?);
+        listeners.add(Role::Ports, capture::door::open(None)?);
     }
     let Listeners { roles, sockets } = listeners;
     channel.send_with(&Report::Ready(roles), &{ sockets })?;

@@ -35,7 +35,7 @@ fn the_first_request_of_any_image_is_captured_trusted_and_given_the_secret() {
 fn no_way_of_passing_a_variable_takes_a_secret_or_a_proxy_inside() {
     for machine in engines() {
         let lab = Lab::new();
-        lab.write("variables", "FILED=real-secret\nKEPT=as-it-was\n");
+        lab.write("variables", "FILED=real-secret\nKEPT=as-it-was\nJAVA_TOOL_OPTIONS=-Xmx1g\n");
         lab.write(
             ".docker/config.json",
             r#"{"proxies": {"default": {"httpsProxy": "http://u:password@proxy.test"}}}"#,
@@ -44,7 +44,7 @@ fn no_way_of_passing_a_variable_takes_a_secret_or_a_proxy_inside() {
             .export("COPY", "real-secret")
             .export("http_proxy", "http://u:password@proxy.test");
         let script = format!(
-            r#"{RUN} --secret TOKEN@a.test run --rm -e COPY -e "TYPED=$TOKEN" --env-file variables -e JAVA_TOOL_OPTIONS=-Xmx1g \
+            r#"{RUN} --secret TOKEN@a.test run --rm -e COPY -e "TYPED=$TOKEN" --env-file variables -v "$PWD/.docker:/usr/local:ro" \
                 -h named {BUSYBOX} sh -c 'env; hostname; echo "ARGUMENT=$0"' "$TOKEN""#
         );
         let inside = machine.run(&lab, &script).stdout;
@@ -74,11 +74,23 @@ fn a_mounted_directory_gives_up_no_secret_and_no_say_in_the_configuration() {
         lab.write("keys/token", "real-secret");
         lab.write("work.txt", "work");
         lab.configure("secrets.TOKEN = { fromFile = 'keys/token', hosts = ['a.test'] }");
+        lab.write(
+            "policy/own.toml",
+            "secrets.TOKEN = { fromFile = '../keys/token', hosts = ['a.test'] }",
+        );
         let inside = "cat keys/token work.txt; echo; echo >>work.txt && echo wrote; echo >>outbound.toml || echo kept";
         let run = |flags: &str| {
             machine.run(&lab, &format!(r#"{RUN} {flags} -w /work {BUSYBOX} sh -c '{inside}'"#))
         };
-        run(r#"run --rm -v "$PWD:/work""#).prints(&["work", "wrote", "kept"]);
+        run(r#"run --rm -v "$PWD:/work""#)
+            .prints(&[])
+            .tells("would show in the container once it is replaced");
+        run(r#"--hide keys run --rm -v "$PWD:/work""#).prints(&["work", "wrote", "kept"]);
+        let moves = "for name in keys policy; do mv $name moved || echo stays; done; touch policy/new && echo wrote";
+        let script = format!(
+            r#"outbound $ENGINE --config policy/own.toml --hide keys run --rm -v "$PWD:/work" -w /work {BUSYBOX} sh -c '{moves}'"#
+        );
+        machine.run(&lab, &script).prints(&["stays", "stays", "wrote"]);
         run(r#"run --rm --mount "type=bind,src=$PWD/keys/token,dst=/token""#)
             .prints(&[])
             .tells("keys/token is refused");

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::entries;
-use super::machine::{BUSYBOX, Machine, docker, obeying, ready};
+use super::machine::{BUSYBOX, Machine, docker, engines, obeying, ready};
 use crate::lab::running::OBEY;
 use crate::lab::{Lab, eventually};
 
@@ -42,6 +42,9 @@ fn a_peer_is_reached_by_dockers_name_for_it_and_nothing_else_beside_it_is() {
         recorded.collect::<Vec<_>>(),
         ["db 81 succeeded", "absent 81 not-sent", "db 82 succeeded"]
     );
+
+    host.call("PUT /containers/box/denied-hosts", json!(["0.0.0.0/1", "128.0.0.0/1"]));
+    assert_eq!(app.ask("probe get http://db:82/hostname?denied"), "failed");
 
     app.ask("httpd -p 80 -h /etc; echo");
     machine.run(&lab, "can docker exec db wget -qO- http://app/hostname").prints(&["yes"]);
@@ -132,4 +135,18 @@ fn inbound_connections_are_answered_and_recorded_but_get_no_use_of_the_host() {
         || recorded() == ["tcp 10.9.1.1 80", "tcp [fd09:1::1] 80", "udp 10.9.1.1 81"],
         || format!("{:?}", recorded()),
     );
+}
+
+#[test]
+fn a_peer_needs_no_network_flag_and_may_be_named_in_the_hosts_file() {
+    for (machine, gateway) in engines().zip(["172.17.0.1", "10.88.0.1"]) {
+        let lab = Lab::new();
+        let server = machine.as_root(&lab, "exec nearby probe serve 7001");
+        server.wait_for("listening");
+        let run = |flags: &str| {
+            machine.run(&lab, &format!("outbound $ENGINE {flags} run --rm --add-host machine:{gateway} {BUSYBOX} probe get http://machine:7001/"))
+        };
+        run("--peer machine:7001").prints(&["200 hello"]);
+        run("--peer machine:7002").prints(&["403"]);
+    }
 }

@@ -116,9 +116,16 @@ fn only_a_token_for_attaching_that_container_lets_a_sidecar_in_and_keeps_it_ther
         space.shell(&machine, &lab),
     );
     assert_eq!(shell.ask("probe get http://a.test/"), "200 a.test");
+    let on_one_connection = |path| {
+        format!(
+            r"(printf 'HEAD {path} HTTP/1.1\r\nhost: a.test\r\n\r\n' >&3; sed '/^\r$/q' <&3) 2>&- | grep -c ' 200 '"
+        )
+    };
+    assert_eq!(shell.ask(&format!("exec 3<>/dev/tcp/a.test/80; {}", on_one_connection("/"))), "1");
     host.call("DELETE /tokens/any", json!(null));
     sidecar.finish().tells("missing or revoked");
     assert_eq!(shell.ask("probe get http://a.test/revoked"), "failed");
+    assert_eq!(shell.ask(&on_one_connection("/kept-open")), "0");
 
     let own = lab.read("token");
     let sidecar = ready(attach(own.trim()));
@@ -127,7 +134,7 @@ fn only_a_token_for_attaching_that_container_lets_a_sidecar_in_and_keeps_it_ther
     host.call("PUT /containers/box", json!({}));
     attach(own.trim()).finish().tells("missing or revoked");
     assert!(!host.get("/tokens").to_string().contains("own"));
-    assert_eq!(origin.targets(), ["/"]);
+    assert_eq!(origin.targets(), ["/", "/"]);
 }
 
 #[test]

@@ -4,6 +4,7 @@
 use std::collections::BTreeSet;
 use std::ffi::{CStr, c_int, c_void};
 use std::fs::{self, File};
+use std::net::IpAddr;
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
@@ -17,7 +18,7 @@ use super::arguments::Invocation;
 use super::client::{Engine, Image};
 use super::mounts::bind;
 use super::remains::Remains;
-use crate::capture::{Listeners, Role, door, namespace, networked};
+use crate::capture::{Listeners, Role, namespace, networked};
 use crate::channel::Channel;
 use crate::cli::sidecar::Peers;
 
@@ -41,13 +42,9 @@ impl Holder {
         invocation: &Invocation,
         image: &Image,
         remains: &Remains,
+        has_peers: bool,
     ) -> Result<(Self, Listeners)> {
-        if engine.call(&["image", "inspect", "--format", "{{.Id}}", IMAGE]).is_err() {
-            // Two blocks of zeros are a whole archive.
-            engine
-                .call_with(&["import", "-", IMAGE], &[0; 1024])
-                .context("cannot make an empty image")?;
-        }
+        make_image(engine, remains)?;
         // By a short path, as that of a socket has only a hundred bytes.
         let (directory, socket) = (File::open(&remains.directory)?, remains.directory.join(SOCKET));
         let listener =
@@ -70,7 +67,7 @@ impl Holder {
         .map(String::from)
         .into();
         arguments.extend(remains.holder_flags(invocation.values("name").last()));
-        arguments.extend(network_flags(invocation, image));
+        arguments.extend(network_flags(engine, invocation, image, has_peers));
         arguments.extend(this_program()?);
         arguments.extend([
             bind(&socket, Path::new(&format!("/{SOCKET}"))),
@@ -88,7 +85,10 @@ impl Holder {
         }
         let line = Channel::new(listener.accept()?.0);
         fs::remove_file(socket)?;
-        line.send(&namespace::Identity::own()?)?;
+        // Docker's resolver would ask them from inside, and so be captured.
+        let resolvers: Vec<IpAddr> =
+            invocation.values("dns").filter_map(|server| server.parse().ok()).collect();
+        line.send(&(namespace::Identity::own()?, resolvers))?;
         let (roles, sockets) = line
             .receive::<Result<Vec<Role>, String>>()
             .context("the container that holds the network ended")?;
@@ -99,7 +99,25 @@ impl Holder {
     }
 }
 
-fn network_flags(invocation: &Invocation, image: &Image) -> Vec<String> {
+fn make_image(engine: &Engine, remains: &Remains) -> Result<()> {
+    // Runs that start together would each make one.
+    let lock = File::open(remains.directory.parent().unwrap_or(&remains.directory))?;
+    lock.lock()?;
+    if engine.call(&["image", "inspect", "--format", "{{.Id}}", IMAGE]).is_err() {
+        // Two blocks of zeros are a whole archive.
+        engine
+            .call_with(&["import", "-", IMAGE], &[0; 1024])
+            .context("cannot make an empty image")?;
+    }
+    Ok(())
+}
+
+fn network_flags(
+    engine: &Engine,
+    invocation: &Invocation,
+    image: &Image,
+    has_peers: bool,
+) -> Vec<String> {
     let mut flags: Vec<_> = invocation
         .flags
         .iter()
@@ -115,9 +133,14 @@ fn network_flags(invocation: &Invocation, image: &Image) -> Vec<String> {
                 .map(|port| format!("--expose={port}")),
         );
     }
-    let needs_interface = invocation.flags.iter().any(|flag| {
-        flag.is_of_the_network() && !["add-host", "domainname", "hostname"].contains(&&*flag.name)
-    });
+    let does_without = |name: &str| {
+        ["domainname", "hostname"].contains(&name) || name == "add-host" && !engine.is_podman()
+    };
+    let needs_interface = has_peers
+        || invocation
+            .flags
+            .iter()
+            .any(|flag| flag.is_of_the_network() && !does_without(&flag.name));
     let is_named = |network: &str| {
         !["bridge", "default", "none", "pasta", "podman", "private", "slirp4netns"]
             .contains(&network)
@@ -182,13 +205,11 @@ pub fn holder_main() -> ExitCode {
 }
 
 fn capture(line: &Channel) -> Result<Listeners> {
-    namespace::check_is_a_containers(&[line.receive()?.0])?;
+    let (keepers, resolvers): (_, Vec<_>) = line.receive()?.0;
+    namespace::check_is_a_containers(&[keepers])?;
     let (peers, (mut listeners, firewall)) =
-        (Peers::read(File::open("/")?, None), networked::install()?);
-    let exemption = Some(firewall.exemption);
-    let door = door::open(move |peer| peers.dial(peer, exemption))?;
-    listeners.add(Role::Ports, door.try_clone()?);
-    listeners.add(Role::Peers, door);
+        (Peers::read(File::open("/")?, &resolvers), networked::install()?);
+    peers.open_to(&mut listeners, Some(firewall.exemption))?;
     std::thread::Builder::new().spawn(move || firewall.keep_up())?;
     Ok(listeners)
 }

@@ -27,7 +27,7 @@ struct Kept {
     serving: Serving,
     admission: Admission,
     watched: Watched,
-    client: Program,
+    start: Report,
 }
 
 enum Event {
@@ -60,7 +60,7 @@ fn keep(
         prepare(engine, flags, (invocation, &image), (&settings, &directories), &remains);
     let kept = prepared.inspect_err(|_| remains.clear_all_but_workload(engine))?;
 
-    let has_ended = outlive(engine, kept.client, &remains, line).unwrap_or(false);
+    let has_ended = outlive(engine, &kept.start, &remains, line).unwrap_or(false);
     // First, so that a workload which is still being made cannot start.
     drop(kept.holder);
     match has_ended {
@@ -88,7 +88,10 @@ fn prepare(
     let words = [flags.command.clone(), workload::read_variable_files(typed)?].concat();
     let (host, admission) = host::admit(flags, words, settings, directories)?;
     let (words, variable_files) = admission.program.arguments.split_at(flags.command.len());
-    let invocation = Invocation::parse(words)?;
+    let (invocation, has_values) = (Invocation::parse(words)?, words != flags.command);
+    if has_values {
+        environment::blank_own_arguments()?;
+    }
     let footprint = view::footprint(flags, settings, directories, &admission);
     let environment =
         environment::without_the_hosts(&admission.program, &footprint).into_iter().collect();
@@ -97,7 +100,7 @@ fn prepare(
         vec!["run".to_owned(), remains.workload_flag()],
         workload::own_flags(engine, &invocation, variable_files, scratch)?,
         workload::confining_flags(engine, &invocation),
-        workload::trust_flags(&invocation, image, &admission, scratch)?,
+        workload::trust_flags(&invocation, variable_files, image, &admission, scratch)?,
         mounts::cover(&invocation, &view, scratch)?,
     ]
     .concat();
@@ -106,7 +109,11 @@ fn prepare(
     nix::unistd::setsid()?;
     let nothing = File::options().read(true).write(true).open("/dev/null")?;
     rustix::stdio::dup2_stdin(&nothing).and(rustix::stdio::dup2_stdout(&nothing))?;
-    let (holder, mut listeners) = Holder::start(engine, &invocation, image, remains)?;
+    if let Some(name) = invocation.values("name").last().filter(|_| invocation.has("replace")) {
+        remains.clear_earlier(engine, name);
+    }
+    let (holder, mut listeners) =
+        Holder::start(engine, &invocation, image, remains, admission.has_peers)?;
     listeners.append(published);
     crate::cli::harden_host()?;
     let serving = host.serve(&settings.id, &admission, listeners)?;
@@ -117,13 +124,23 @@ fn prepare(
         invocation.image,
     ]);
     let arguments = arguments.into_iter().map(OsString::from).chain(invocation.command).collect();
-    Ok(Kept { holder, serving, admission, watched, client: Program { arguments, environment } })
+    Ok(Kept {
+        holder,
+        serving,
+        admission,
+        watched,
+        start: Report::Start {
+            client: Program { arguments, environment },
+            directory: scratch.clone(),
+            has_values,
+        },
+    })
 }
 
-/// Has the `client` started, and waits. Says whether the workload has ended by itself.
+/// Has the client started, and waits. Says whether the workload has ended by itself.
 fn outlive(
     engine: &Engine,
-    client: Program,
+    start: &Report,
     remains: &Remains,
     line: &Arc<Channel>,
 ) -> Result<bool> {
@@ -142,7 +159,7 @@ fn outlive(
         Ok((ClientEnded { was_killed: false }, _)) => Event::ClientEnded,
         _ => Event::Abandoned,
     }))?;
-    line.send(&Report::Start(client, remains.directory.clone()))?;
+    line.send(start)?;
     let Event::ClientEnded = events.recv()? else { return Ok(false) };
     let Some(id) = remains.running(engine) else { return Ok(true) };
 

@@ -65,8 +65,13 @@ pub struct Flags {
 /// From the keeper.
 #[derive(Deserialize, Serialize)]
 enum Report {
-    /// With the directory of its [`Remains`].
-    Start(Program, PathBuf),
+    Start {
+        client: Program,
+        /// Of its [`Remains`].
+        directory: PathBuf,
+        /// Whether a secret's value is among this process's arguments.
+        has_values: bool,
+    },
     Failed(String),
     /// It has cleared up, or goes on alone.
     Done,
@@ -93,7 +98,10 @@ pub fn run(name: &'static str, flags: &Flags) -> Result<ExitCode> {
     let keeper = Channel::new(ours);
     let (program, directory) =
         match keeper.receive().context("the host ended before the container started")?.0 {
-            Report::Start(program, directory) => (program, directory),
+            Report::Start { client, directory, has_values } => {
+                has_values.then(run::environment::blank_own_arguments).transpose()?;
+                (client, directory)
+            }
             Report::Failed(why) => bail!(why),
             Report::Done => bail!("the host spoke out of turn"),
         };

@@ -1,6 +1,7 @@
 //! Keeps the host's own files, and the sockets that lead out, from a container that mounts a directory
 //! with them in it.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
@@ -19,52 +20,46 @@ struct Mount {
 
 /// The flag for a read-only mount.
 pub fn bind(source: &Path, target: &Path) -> String {
+    bind_writable(source, target) + ",readonly"
+}
+
+fn bind_writable(source: &Path, target: &Path) -> String {
     let field = |key: &str, path: &Path| match format!("{key}={}", path.display()) {
         text if text.contains([',', '"']) => format!("\"{}\"", text.replace('"', "\"\"")),
         text => text,
     };
-    format!("--mount=type=bind,{},{},readonly", field("source", source), field("target", target))
+    format!("--mount=type=bind,{},{}", field("source", source), field("target", target))
 }
 
-/// The flags that lay the covers of `view` over the user's mounts. Their stand-ins are made in `scratch`.
+pub fn is_mounted_over(invocation: &Invocation, path: &Path) -> bool {
+    Mount::all_of(invocation).iter().any(|mount| path.starts_with(&mount.target))
+}
+
+/// The flags that lay the covers and pins of `view` over the user's mounts. Their stand-ins are made in `scratch`.
 pub fn cover(invocation: &Invocation, view: &View, scratch: &Path) -> Result<Vec<String>> {
     let (empty_file, empty_directory) = (scratch.join("empty-file"), scratch.join("empty"));
     std::fs::write(&empty_file, "").and(std::fs::create_dir(&empty_directory))?;
-    let mounts: Vec<_> = invocation
-        .values("volume")
-        .map(Mount::of_volume)
-        .chain(invocation.values("mount").map(Mount::of_fields))
-        .collect();
-    let mut covers: Vec<_> = view
-        .covers
+    // A directory without a cover is only kept from being renamed. Parents come first.
+    let pinned = view
+        .pinned
         .iter()
-        .map(|(path, cover)| (Path::new(path), cover))
-        .chain([(Path::new(&view.stage), &Cover::Hidden)])
-        .collect();
-    covers.sort_by_key(|(path, _)| *path);
+        .map(Path::new)
+        .filter(|path| path.is_dir() && !path.is_symlink())
+        .map(|path| (path, None));
+    let covers = view.covers.iter().map(|(path, cover)| (Path::new(path), Some(cover)));
+    let places: BTreeMap<_, _> =
+        pinned.chain(covers).chain([(Path::new(&view.stage), Some(&Cover::Hidden))]).collect();
 
-    let mut flags = Vec::new();
+    let (mounts, mut flags) = (Mount::all_of(invocation), Vec::new());
     for mount in &mounts {
         let Some(source) = mount.source.as_ref().and_then(|source| source.canonicalize().ok())
         else {
             continue;
         };
-        let mut hidden: Vec<&Path> = Vec::new();
-        for &(path, cover) in &covers {
-            let is_hidden = *cover == Cover::Hidden;
-            if source.starts_with(path)
-                && (is_hidden || !mount.is_read_only)
-                && !view.exposed.iter().any(|exposed| source.starts_with(exposed))
-            {
-                let (shown, why) = (
-                    source.display(),
-                    if is_hidden {
-                        "it holds the host's secrets or leads out, as an engine's socket does; leave it out"
-                    } else {
-                        "a later run would trust what the workload writes there; mount it with :ro"
-                    },
-                );
-                bail!("mounting {shown} is refused: {why}, or add `--expose {shown}` before `run`");
+        let mut covered: Vec<&Path> = Vec::new();
+        for (&path, &cover) in &places {
+            if let Some(cover) = cover.filter(|_| source.starts_with(path)) {
+                mount.check_inside(&source, cover, view)?;
             }
             let Some(below) =
                 path.strip_prefix(&source).ok().filter(|below| !below.as_os_str().is_empty())
@@ -77,23 +72,78 @@ pub fn cover(invocation: &Invocation, view: &View, scratch: &Path) -> Result<Vec
                     && other.target.starts_with(&mount.target)
                     && other.target != mount.target
             });
-            if is_replaced || hidden.iter().any(|above| path.starts_with(above)) {
+            if is_replaced || covered.iter().any(|above| path.starts_with(above)) {
                 continue;
-            } else if is_hidden {
-                flags.push(bind(
-                    if path.is_dir() { &empty_directory } else { &empty_file },
-                    &target,
-                ));
-                hidden.push(path);
-            } else if !mount.is_read_only {
-                flags.push(bind(path, &target));
+            }
+            match cover {
+                Some(Cover::Hidden) => {
+                    check_stays_hidden(path, view)?;
+                    flags.push(bind(
+                        if path.is_dir() { &empty_directory } else { &empty_file },
+                        &target,
+                    ));
+                    covered.push(path);
+                }
+                _ if mount.is_read_only => {}
+                Some(_) => flags.push(bind(path, &target)),
+                None if places
+                    .iter()
+                    .any(|(above, cover)| cover.is_some() && path.starts_with(above)) => {}
+                None => flags.push(bind_writable(path, &target)),
             }
         }
     }
     Ok(flags)
 }
 
+/// The kernel drops a cover when its file is replaced, and nothing in a container could put it back.
+fn check_stays_hidden(file: &Path, view: &View) -> Result<()> {
+    if view
+        .followed
+        .iter()
+        .any(|followed| Path::new(followed).canonicalize().is_ok_and(|real| real == file))
+    {
+        bail!(
+            "{} holds a secret, and would show in the container once it is replaced; keep it outside the mounted directory, or in one of its own that you --hide",
+            file.display()
+        );
+    }
+    Ok(())
+}
+
 impl Mount {
+    fn all_of(invocation: &Invocation) -> Vec<Self> {
+        // Podman's `DIRECTORY:O` is an overlay of it.
+        let root = invocation.image.split(':').next().filter(|_| invocation.has("rootfs"));
+        let root = root.map(|source| Self {
+            source: Some(source.into()),
+            target: "/".into(),
+            is_read_only: false,
+        });
+        invocation
+            .values("volume")
+            .map(Self::of_volume)
+            .chain(invocation.values("mount").map(Self::of_fields))
+            .chain(root)
+            .collect()
+    }
+
+    /// For a `source` that has `cover`, or lies below what has it.
+    fn check_inside(&self, source: &Path, cover: &Cover, view: &View) -> Result<()> {
+        let why = match cover {
+            _ if view.exposed.iter().any(|exposed| source.starts_with(exposed)) => return Ok(()),
+            Cover::Hidden => {
+                "it holds the host's secrets or leads out, as an engine's socket does; leave it out"
+            }
+            _ if self.is_read_only => return Ok(()),
+            _ => "a later run would trust what the workload writes there; mount it with :ro",
+        };
+        bail!(
+            "mounting {0} is refused: {why}, or add `--expose {0}` before `run`",
+            source.display()
+        )
+    }
+
     /// `SOURCE:TARGET:OPTIONS`
     fn of_volume(text: &str) -> Self {
         let (source, rest) = text.split_once(':').unwrap_or(("", text));

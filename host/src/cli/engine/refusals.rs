@@ -53,6 +53,13 @@ fn power_of(Flag { name, value }: &Flag, invocation: &Invocation) -> Option<&'st
         "network" if is_anothers => Some("use a network that is not its own"),
         "pod" | "pod-id-file" => Some("use a network that is not its own"),
         "pid" if is_anothers => Some("reach processes outside, and their sockets"),
+        "security-opt"
+            if ["systempaths=unconfined", "unmask="]
+                .iter()
+                .any(|start| value.starts_with(start)) =>
+        {
+            Some("change the kernel's settings")
+        }
         _ => None,
     }
 }
@@ -78,6 +85,7 @@ mod tests {
             "--cap-add all",
             "--pid=host",
             "--pod a",
+            "--security-opt unmask=ALL",
             "--restart always",
         ] {
             assert!(check(flags).unwrap_err().to_string().contains("is refused"), "{flags}");

@@ -76,8 +76,20 @@ impl Remains {
         self.clear_all_but_workload(engine);
     }
 
+    /// Clears away the run whose workload has this name, if there is one, so that its ports are free.
+    pub fn clear_earlier(&self, engine: &Engine, name: &str) {
+        let label = format!("--format={{{{index .Config.Labels \"{WORKLOAD_LABEL}\"}}}}");
+        let earlier =
+            engine.call(&["container", "inspect", &label, "--", name]).unwrap_or_default();
+        if !earlier.is_empty() && earlier.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+            Self::at(self.directory.with_file_name(earlier), true).clear(engine);
+        }
+    }
+
     pub fn clear_all_but_workload(&self, engine: &Engine) {
-        apply(engine, &["rm", "--force"], find(engine, &self.label(HOLDER_LABEL), &["--all"]));
+        let remove: &[_] =
+            if engine.is_podman() { &["rm", "--force", "--time=0"] } else { &["rm", "--force"] };
+        apply(engine, remove, find(engine, &self.label(HOLDER_LABEL), &["--all"]));
         if engine.is_podman() {
             // It keeps a holder for as long as the workload that joined it is there.
             apply(

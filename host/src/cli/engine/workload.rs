@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 
 use super::arguments::{Flag, Invocation};
 use super::client::{Engine, Image};
-use super::mounts::bind;
+use super::mounts::{bind, is_mounted_over};
 use crate::attach::Admission;
 use crate::cli::run::{environment, git};
 use crate::cli::trust::portable;
@@ -75,13 +75,22 @@ pub fn confining_flags(engine: &Engine, invocation: &Invocation) -> Vec<String> 
 /// Mounts a new directory in `scratch`, and sets the variables for trust and the placeholders.
 pub fn trust_flags(
     invocation: &Invocation,
+    variable_files: &[OsString],
     image: &Image,
     admission: &Admission,
     scratch: &Path,
 ) -> Result<Vec<String>> {
-    let given = image.env.iter().flatten().map(String::as_str).chain(invocation.values("env"));
+    let filed = variable_files.iter().filter_map(|content| content.to_str()).flat_map(str::lines);
+    let given =
+        image.env.iter().flatten().map(String::as_str).chain(filed).chain(invocation.values("env"));
+    let inherited = |name| {
+        Some((
+            name,
+            admission.program.environment.iter().find(|(known, _)| known == name)?.1.to_str()?,
+        ))
+    };
     let added_to = given
-        .filter_map(|pair| pair.split_once('='))
+        .filter_map(|pair| pair.split_once('=').or_else(|| inherited(pair)))
         .filter(|(name, _)| [portable::JAVA_VARIABLE, git::COUNT].contains(name));
     let placeholders = admission.variables.iter().map(|(name, value)| (&**name, &**value));
     let mut variables: BTreeMap<OsString, OsString> =
@@ -93,10 +102,10 @@ pub fn trust_flags(
 
     let (ca, anchor) = portable::anchor(&directory);
     // `z` lets it be read under SELinux.
-    let mounts = [
-        format!("--volume={}:{}:ro,z", directory.display(), portable::MOUNTED_AT),
-        bind(&ca, Path::new(anchor)),
-    ];
+    let whole = format!("--volume={}:{}:ro,z", directory.display(), portable::MOUNTED_AT);
+    let mounts = [whole].into_iter().chain(
+        (!is_mounted_over(invocation, Path::new(anchor))).then(|| bind(&ca, Path::new(anchor))),
+    );
     let assign = |(name, value): (&OsString, &OsString)| {
         format!("--env={}={}", name.display(), value.display())
     };

@@ -5,11 +5,10 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use tokio::runtime::Runtime;
-use tokio::task::JoinSet;
 
 use super::{Flags, Settings};
 use crate::attach::{Admission, Application, Attachment, Followed, Footprint, Link};
-use crate::capture::{self, Listeners};
+use crate::capture::{self, Listeners, Served};
 use crate::cli::directories::Directories;
 use crate::container::{Adjustments, Container};
 use crate::gateway::{Gateway, Options, Registration, Rejection};
@@ -24,7 +23,7 @@ pub enum Host {
 }
 
 pub enum Serving {
-    Private(Runtime, Arc<Container>, JoinSet<()>),
+    Private(Runtime, Arc<Container>, Served),
     Joined(Attachment),
 }
 
@@ -115,8 +114,8 @@ impl Host {
     pub fn serve(self, id: &str, admission: &Admission, listeners: Listeners) -> Result<Serving> {
         Ok(match self {
             Self::Private(runtime, container) => {
-                let tasks = runtime.block_on(async { capture::serve(&container, listeners) })?;
-                Serving::Private(runtime, container, tasks)
+                let served = runtime.block_on(async { capture::serve(&container, listeners) })?;
+                Serving::Private(runtime, container, served)
             }
             Self::Joined(link, secrets) => Serving::Joined(link.attach(
                 id.to_owned(),
@@ -132,8 +131,8 @@ impl Serving {
     /// What the container was refused.
     pub fn end(self) -> Refusals {
         match self {
-            Self::Private(runtime, container, tasks) => {
-                drop(tasks);
+            Self::Private(runtime, container, served) => {
+                drop(served);
                 runtime.block_on(container.gateway.journal.close());
                 // A look-up that hangs must not hold up the exit.
                 runtime.shutdown_background();

@@ -16,7 +16,7 @@ use self::target::Target;
 use super::trust::portable;
 use super::{Verbosity, directories};
 use crate::attach::{Description, Link, SOCKET_FILE};
-use crate::capture::{Listeners, Role, door, namespace, networked, tap};
+use crate::capture::{Listeners, namespace, networked, tap};
 use crate::intercept::own::OWN_HOST;
 use crate::log::{self, Level};
 
@@ -62,9 +62,9 @@ pub struct Flags {
     #[arg(long, value_name = "DIR")]
     trust_dir: Option<PathBuf>,
 
-    /// The DNS server to ask for the names of peers [default: the workload's]
+    /// A DNS server to ask for the names of peers, after the workload's own
     #[arg(long, value_name = "ADDRESS")]
-    resolver: Option<IpAddr>,
+    resolver: Vec<IpAddr>,
 
     /// Attach nothing: succeed if a host serves this process's namespace, as a health check
     #[arg(long, conflicts_with_all = ["id", "pid", "netns", "interface"])]
@@ -84,7 +84,7 @@ pub fn sidecar(flags: &Flags) -> Result<()> {
         write_trust(directory, &description)
             .with_context(|| format!("--trust-dir: cannot write to {}", directory.display()))?;
     }
-    let peers = Peers::read(target.root()?, flags.resolver);
+    let peers = Peers::read(target.root()?, &flags.resolver);
     let (end, ended) = mpsc::channel();
     let listeners = capture(flags, &target, &description, peers, &end)?;
     super::harden_host()?;
@@ -116,7 +116,7 @@ fn capture(
     if let Some(name) = &flags.interface {
         target.enter()?;
         let (mut listeners, firewall) = tap::install(name)?;
-        listeners.add(Role::Peers, door::open(move |peer| peers.dial(peer, None))?);
+        peers.open_to(&mut listeners, None)?;
         ends_with(end, move || {
             firewall.outlive().context("cannot take the rules of the interface away")
         })?;
@@ -127,8 +127,7 @@ fn capture(
     namespace::check_is_a_containers(&others)?;
     privileges?;
     let (mut listeners, firewall) = networked::install()?;
-    let exemption = Some(firewall.exemption);
-    listeners.add(Role::Peers, door::open(move |peer| peers.dial(peer, exemption))?);
+    peers.open_to(&mut listeners, Some(firewall.exemption))?;
     ends_with(end, move || Err(firewall.keep_up()).context("cannot cover a new interface"))?;
     Ok(listeners)
 }

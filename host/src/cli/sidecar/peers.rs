@@ -6,29 +6,35 @@
 use std::fs::File;
 use std::io::{self, Read};
 use std::net::{IpAddr, SocketAddr, TcpStream, UdpSocket};
+use std::sync::Arc;
 use std::time::Duration;
 
-use outbound_policy::{Destination, special_purpose};
+use outbound_policy::special_purpose;
 use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
 use simple_dns::rdata::RData;
 use simple_dns::{CLASS, Name, Packet, PacketFlag, Question, TYPE};
 use socket2::{Domain, Socket, Type};
 
-use crate::capture::door::CONNECT_TIMEOUT;
+use crate::capture::door::{self, CONNECT_TIMEOUT, Network};
+use crate::capture::{Listeners, Role};
 use crate::random;
 
 const DNS_PATIENCE: Duration = Duration::from_secs(2);
 const MAX_FILE: u64 = 1 << 20;
+/// Of those in `/etc/hosts` that the host is told of.
+const MAX_HOSTS: usize = 128;
 
 pub struct Peers {
     hosts: Vec<(String, IpAddr)>,
     servers: Vec<IpAddr>,
     search: Vec<String>,
+    /// Takes its sockets past the rules.
+    mark: Option<u32>,
 }
 
 impl Peers {
-    /// From the files below `root`. A `resolver` takes the place of their servers.
-    pub fn read(root: File, resolver: Option<IpAddr>) -> Self {
+    /// From the files below `root`. `resolvers` are asked after their servers.
+    pub fn read(root: File, resolvers: &[IpAddr]) -> Self {
         let read = |path: &str| {
             let (mut text, flags) = (String::new(), OFlags::NONBLOCK | OFlags::CLOEXEC);
             if let Ok(file) = openat2(&root, path, flags, Mode::empty(), ResolveFlags::IN_ROOT) {
@@ -36,26 +42,19 @@ impl Peers {
             }
             text
         };
-        let peers = Self::parse(&read("/etc/hosts"), &read("/etc/resolv.conf"));
-        Self { servers: resolver.map_or(peers.servers, |resolver| vec![resolver]), ..peers }
+        let mut peers = Self::parse(&read("/etc/hosts"), &read("/etc/resolv.conf"));
+        peers.servers.extend(resolvers);
+        peers
     }
 
-    /// `mark` takes its sockets past the rules.
-    pub fn dial(&self, peer: &str, mark: Option<u32>) -> io::Result<TcpStream> {
-        let Destination { host, port } = Destination::parse(peer, 0).map_err(io::Error::other)?;
-        let addresses = match host.name() {
-            Some(name) => self.resolve(name, mark),
-            None => host.ip().into_iter().collect(),
-        };
-        let mut result =
-            Err(io::Error::other("the container's network has no private address of that name"));
-        for address in addresses.into_iter().map(|ip| SocketAddr::new(ip, port)) {
-            result = result.or_else(|_| {
-                let socket = marked(address, Type::STREAM, mark)?;
-                socket.connect_timeout(&address.into(), CONNECT_TIMEOUT).map(|()| socket.into())
-            });
-        }
-        result
+    /// Adds the doors through which the host reaches the peers, and the container's own ports.
+    pub fn open_to(self, listeners: &mut Listeners, mark: Option<u32>) -> io::Result<()> {
+        let hosts =
+            self.hosts.iter().filter(|(_, ip)| is_private(*ip)).take(MAX_HOSTS).cloned().collect();
+        let door = door::open(Some(Arc::new(Self { mark, ..self })))?;
+        listeners.add(Role::Ports, door.try_clone()?);
+        listeners.add(Role::Peers(hosts), door);
+        Ok(())
     }
 
     fn parse(hosts: &str, settings: &str) -> Self {
@@ -83,25 +82,37 @@ impl Peers {
                 .map(|domain| domain.trim_matches('.').to_owned())
                 .filter(|domain| !domain.is_empty())
                 .collect(),
+            mark: None,
         }
     }
 
-    fn resolve(&self, name: &str, mark: Option<u32>) -> Vec<IpAddr> {
-        let listed =
-            self.hosts.iter().filter(|(known, _)| known == name).map(|(_, ip)| *ip).collect();
+    /// Where a server does not answer one question, it would not answer the next.
+    fn answers(&self, server: IpAddr, name: &str) -> impl Iterator<Item = Vec<IpAddr>> {
         let names = [name.to_owned()]
             .into_iter()
-            .chain(self.search.iter().map(|domain| format!("{name}.{domain}")));
+            .chain(self.search.iter().map(move |domain| format!("{name}.{domain}")));
         let questions = names.flat_map(|name| [(name.clone(), TYPE::A), (name, TYPE::AAAA)]);
-        let answers = questions.map(|(name, kind)| {
-            self.servers.iter().find_map(|&server| ask((server, 53).into(), &name, kind, mark).ok())
-        });
-        // Where no server answers one question, none would answer the next.
-        let candidates = [listed].into_iter().chain(answers.map_while(|answer| answer));
+        questions
+            .map_while(move |(name, kind)| ask((server, 53).into(), &name, kind, self.mark).ok())
+    }
+}
+
+impl Network for Peers {
+    fn resolve(&self, name: &str) -> Vec<IpAddr> {
+        let listed =
+            self.hosts.iter().filter(|(known, _)| known == name).map(|(_, ip)| *ip).collect();
+        let candidates = [listed]
+            .into_iter()
+            .chain(self.servers.iter().flat_map(|&server| self.answers(server, name)));
         let mut private = candidates.map(|found: Vec<IpAddr>| {
             found.into_iter().filter(|&ip| is_private(ip)).collect::<Vec<_>>()
         });
         private.find(|found| !found.is_empty()).unwrap_or_default()
+    }
+
+    fn dial(&self, address: SocketAddr) -> io::Result<TcpStream> {
+        let socket = marked(address, Type::STREAM, self.mark)?;
+        socket.connect_timeout(&address.into(), CONNECT_TIMEOUT).map(|()| socket.into())
     }
 }
 
@@ -163,9 +174,9 @@ mod tests {
             (&peers.servers[..], &peers.search[..]),
             (&[][..], &["svc.test".to_owned()][..])
         );
-        assert_eq!(peers.resolve("db", None), [IpAddr::from([10, 0, 0, 5])]);
+        assert_eq!(peers.resolve("db"), [IpAddr::from([10, 0, 0, 5])]);
         for name in ["far", "metadata", "resolver", "synthetic", "note"] {
-            assert!(peers.resolve(name, None).is_empty(), "{name}");
+            assert!(peers.resolve(name).is_empty(), "{name}");
         }
     }
 }
