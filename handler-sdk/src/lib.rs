@@ -37,6 +37,7 @@ pub mod history;
 pub mod log;
 mod message;
 mod patterns;
+pub mod store;
 mod writes;
 
 pub use bindings::outbound::handler::http::{Error, Prefix};

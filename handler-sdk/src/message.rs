@@ -293,6 +293,17 @@ impl Denial {
     pub fn with_header(self, name: &str, value: impl AsRef<[u8]>) -> Result<Self> {
         self.0.set_header(name, value.as_ref()).map(|()| self)
     }
+
+    /// Gives the workload this in place of the standard reply, for a client that shows only the errors of
+    /// its own protocol. It is recorded as a denial all the same.
+    pub fn with_reply(
+        self,
+        status: u16,
+        content_type: &str,
+        body: impl AsRef<[u8]>,
+    ) -> Result<Self> {
+        self.0.set_reply(status, content_type, body.as_ref()).map(|()| self)
+    }
 }
 
 /// What an AWS signature names. What is left out is taken from the secret, or from the signature

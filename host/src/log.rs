@@ -6,8 +6,10 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 pub use outbound_wasm::Level;
+use parking_lot::Mutex;
 
 static NAMES_CONTAINERS: AtomicBool = AtomicBool::new(false);
+static CAUGHT: OnceLock<Mutex<String>> = OnceLock::new();
 static THRESHOLD: OnceLock<Level> = OnceLock::new();
 
 /// Only the first call counts.
@@ -21,9 +23,19 @@ pub fn enabled(level: Level) -> bool {
 
 /// Writes one line. Whatever a workload or a handler put into it stays text.
 pub fn line(level: Level, message: impl Display) {
-    if enabled(level) {
-        write(&format!("outbound: {}\n", printable(&message.to_string())));
+    if !enabled(level) {
+        return;
     }
+    let text = printable(&message.to_string());
+    match CAUGHT.get() {
+        Some(caught) => caught.lock().push_str(&(text + "\n")),
+        None => write(&format!("outbound: {text}\n")),
+    }
+}
+
+/// Keeps all lines from now on, and returns those that it has kept since the last call.
+pub fn catch() -> String {
+    std::mem::take(&mut CAUGHT.get_or_init(Mutex::default).lock())
 }
 
 /// Has [`about`] name the container, for a host that has more than one.

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::fmt;
 
+use bytes::Bytes;
 use http::{HeaderName, HeaderValue, StatusCode};
 use outbound_policy::Destination;
 
@@ -19,6 +20,8 @@ pub struct Details {
     /// For the workload to read, so it never holds a secret or a handler's internals.
     pub message: String,
     pub headers: Vec<(HeaderName, HeaderValue)>,
+    /// What a denying handler would have the workload get instead: a status, a type and a body.
+    pub reply: Option<(StatusCode, HeaderValue, Bytes)>,
     /// The destination concerned, where a handler changed it.
     pub destination: Option<Destination>,
 }
@@ -80,6 +83,8 @@ codes! {
     ApprovalRequired "approval-required" 403 "http_request_denied",
     ApprovalDenied "approval-denied" 403 "http_request_denied",
     TooLarge "body-too-large" 413 "http_request_denied",
+    StoreFull "store-full" 507 "http_request_denied",
+    StoreConflict "store-conflict" 412 "http_request_denied",
     Body "body-error" 502 "http_response_incomplete",
     Overloaded "overloaded" 503 "connection_limit_reached",
     Dns "dns-error" 502 "dns_error",
@@ -101,6 +106,7 @@ impl Code {
             status: self.status(),
             message: message.to_string(),
             headers: Vec::new(),
+            reply: None,
             destination: None,
         }))
     }

@@ -27,7 +27,7 @@ impl Container {
         trace: &Trace,
     ) -> Result<(), Problem> {
         let gateway = &self.gateway;
-        if gateway.state.is_none() {
+        if !gateway.has_approvers {
             return Err(Code::ApprovalRequired.because(format_args!(
                 "this needs a person's approval, as {}, and nobody can give one without `outbound serve`", ask.reason
             )));

@@ -2,6 +2,7 @@
 
 mod admin;
 mod agent;
+mod author;
 mod config;
 mod directories;
 mod doctor;

@@ -116,6 +116,7 @@ impl Container {
         });
         self.awaited.abandon();
         self.history.erase().await;
+        self.erase_storage();
         Ok(())
     }
 

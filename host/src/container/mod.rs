@@ -3,6 +3,7 @@
 mod adjust;
 mod change;
 mod snapshot;
+mod storage;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};

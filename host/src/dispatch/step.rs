@@ -5,14 +5,17 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use outbound_history::{State, Turn};
 use outbound_message::{Code, Origin, Problem, Request};
-use outbound_policy::{Mode, Rule};
-use outbound_wasm::{Ask, Caller, Level, Part, Selection, Sending, Task, View};
+use outbound_policy::{Mode, Role, Rule};
+use outbound_wasm::{Ask, Caller, Level, Part, Selection, Sending, Storage, Task, View};
 
 use super::view::OpenView;
 use super::{Operation, Slot, Stage, denied, held};
 use crate::approvals::digest_of;
-use crate::handlers::Handler;
+use crate::handlers::{Handler, no_guard};
 use crate::log;
+
+/// Of one message of a handler's.
+const MAX_LINES: usize = 64;
 
 pub(super) struct Step {
     pub(super) operation: Arc<Operation>,
@@ -38,6 +41,9 @@ impl Step {
         let handler = handler.ok_or_else(|| {
             Code::HandlerMissing.because(format_args!("the handler {name} is not loaded"))
         })?;
+        if rule.role == Role::Guard && handler.module.is_standard() {
+            return Err(Code::HandlerMissing.because(no_guard(name)));
+        }
         Ok(Arc::new(Self {
             operation: operation.clone(),
             rule: rule.clone(),
@@ -100,11 +106,10 @@ impl Caller for Step {
     fn log(&self, level: Level, message: &str) {
         if log::enabled(level) {
             let container = &self.operation.container;
-            log::about(
-                &container.id,
-                level,
-                format_args!("{}: {}", self.name(), container.secrets().mask(message)),
-            );
+            // Each line of a backtrace says whose it is, so that none can pass for the host's.
+            for line in container.secrets().mask(message).lines().take(MAX_LINES) {
+                log::about(&container.id, level, format_args!("{}: {line}", self.name()));
+            }
         }
     }
 
@@ -183,6 +188,13 @@ impl Caller for Step {
                 _ => container.claim_approval(request, digest, ask, trace).await,
             }
         })
+    }
+
+    fn storage(&self) -> Result<Box<dyn Storage>, Problem> {
+        match &self.operation.rehearsal {
+            Some(rehearsal) => Err(rehearsal.miss("what it had stored")),
+            None => Ok(self.operation.container.storage(self.name())),
+        }
     }
 
     fn looked_at(&self, part: Part<'_>) {

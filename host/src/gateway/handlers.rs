@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use outbound_policy::config::{Grants, check_name};
-use outbound_policy::{Binding, Place};
+use outbound_policy::{Binding, Place, Role};
 use outbound_wasm::Module;
 
 use super::{Gateway, Precondition, Rejection};
-use crate::handlers::{Handler, Source, check_bindings, stock};
+use crate::container::Container;
+use crate::handlers::{Handler, Source, check_bindings, no_guard, stock};
 
 impl Gateway {
     /// Registers uploaded code, or replaces the code of a handler. Says whether it is new.
@@ -118,6 +119,19 @@ impl Gateway {
 
     /// New code must start, and must accept the params of every binding that will run it.
     async fn check_uses(&self, name: &str, module: &Module) -> Result<(), Rejection> {
+        let guards = |container: &Arc<Container>| {
+            container
+                .current()
+                .policy
+                .rules()
+                .any(|rule| rule.role == Role::Guard && rule.binding.handler == name)
+        };
+        if module.is_standard()
+            && (self.default_policy.guards.iter().any(|guard| guard.handler == name)
+                || self.containers().iter().any(guards))
+        {
+            return Err(Rejection::Conflict(no_guard(name)));
+        }
         let mut uses: Vec<_> = self
             .uses_of(name)
             .into_iter()

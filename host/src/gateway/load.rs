@@ -1,5 +1,6 @@
 //! Makes a gateway from a configuration and from what was stored, and finds every mistake on the way.
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -21,7 +22,7 @@ use crate::log::{self, Level};
 use crate::secrets::{Issuer, Secret, SecretSet};
 use crate::store::archive::SqliteArchive;
 use crate::store::{State, Stored};
-use crate::upstream::Upstream;
+use crate::upstream::{StandIn, Upstream};
 
 #[derive(Default)]
 pub struct Options {
@@ -34,6 +35,8 @@ pub struct Options {
     pub record: Option<File>,
     /// Whether it only replays, on a clock that is set for it and without its secrets.
     pub is_replay: bool,
+    /// For a test of a handler: what answers in the place of every origin.
+    pub stand_in: Option<StandIn>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -46,7 +49,8 @@ pub enum LoadError {
 
 impl Gateway {
     pub async fn load(config: &Config, options: Options) -> Result<Arc<Self>, LoadError> {
-        let upstream = Upstream::new(&config.upstream, options.own_addresses)?;
+        let has_approvers = options.state.is_some() || options.stand_in.is_some();
+        let upstream = Upstream::new(&config.upstream, options.own_addresses, options.stand_in)?;
         let mut stored = options.state.as_ref().map(State::load).transpose()?.unwrap_or_default();
         check_no_clash(config, &stored)?;
         let handlers = Registry::new(options.cache, config.limits, config.handlers.clone());
@@ -72,6 +76,7 @@ impl Gateway {
         let keeping = match &options.state {
             Some(state) => Keeping::Lasting(state.archive.clone()),
             None if options.record.is_some()
+                || has_approvers
                 || handlers.all().iter().any(|(_, handler)| handler.module.uses_history()) =>
             {
                 Keeping::Temporary(Arc::new(SqliteArchive::temporary()?), options.record)
@@ -79,10 +84,16 @@ impl Gateway {
             None => Keeping::Nothing,
         };
         let journal = Journal::start(keeping, config, options.is_replay.then(Clock::stopped))?;
-        History::erase_all_but(
-            &journal,
-            &stored.containers.iter().map(|stored| &*stored.identity.incarnation).collect(),
-        )?;
+        let living: HashSet<_> =
+            stored.containers.iter().map(|stored| &*stored.identity.incarnation).collect();
+        History::erase_all_but(&journal, &living)?;
+        let values = options.state.as_ref().map(|state| state.values.clone());
+        // On a full disk the host must still start.
+        if let Some(Err(error)) =
+            values.as_ref().map(|values| values.keep_only(&|container| living.contains(container)))
+        {
+            log::line(Level::Warn, format_args!("cannot tidy the handlers' store: {error:#}"));
+        }
 
         let places = |limit: usize| Arc::new(Semaphore::new(limit));
         let gateway = Arc::new(Self {
@@ -95,6 +106,8 @@ impl Gateway {
             issuer,
             journal,
             approvals: Approvals::new(stored.approvals, webhook),
+            values: values.into(),
+            has_approvers,
             state: options.state,
             instances: places(config.limits.host_instances.get() as usize),
             places: places(listen::affordable(config.limits.host_connections.get() as usize, 3)),

@@ -32,6 +32,7 @@ use crate::handlers::Registry;
 use crate::history::Journal;
 use crate::secrets::{Issuer, SecretSet};
 use crate::store::State;
+use crate::store::values::Values;
 use crate::upstream::Upstream;
 
 pub struct Gateway {
@@ -47,6 +48,10 @@ pub struct Gateway {
     pub issuer: Issuer,
     pub journal: Arc<Journal>,
     pub approvals: Approvals,
+    /// What handlers store. A private host makes it when it is first needed.
+    pub values: parking_lot::Mutex<Option<Arc<dyn Values>>>,
+    /// Whether anybody could answer a request for approval.
+    pub has_approvers: bool,
     /// None for the private host of `run`, which keeps nothing.
     pub state: Option<State>,
     /// A place for each request inside handlers, and for each open connection.

@@ -14,7 +14,7 @@ use outbound_policy::{Binding, Catalog, Invalid, PatternSet, Place, PolicySpec, 
 use outbound_wasm::{Module, Pool, Runtime};
 use tokio::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 
-pub use self::check::check_bindings;
+pub use self::check::{check_bindings, no_guard};
 use crate::crypto;
 
 pub struct Registry {

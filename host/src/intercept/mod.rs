@@ -9,7 +9,7 @@ pub mod linger;
 pub mod own;
 mod proxy;
 mod relay;
-mod reply;
+pub mod reply;
 mod sniff;
 mod socket;
 mod tunnel;

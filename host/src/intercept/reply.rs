@@ -8,18 +8,20 @@ use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 use crate::container::RequestId;
 
-pub(super) fn explain(problem: &Problem, id: RequestId) -> Response {
-    let error = serde_json::json!({"error": {"code": problem.code, "message": problem.message, "requestId": id.to_string()}});
-    let body = Bytes::from(format!("{error}\n"));
+pub fn explain(problem: &Problem, id: RequestId) -> Response {
+    let (status, content_type, body) = problem.reply.clone().unwrap_or_else(|| {
+        let error = serde_json::json!({"error": {"code": problem.code, "message": problem.message, "requestId": id.to_string()}});
+        (problem.status, HeaderValue::from_static("application/json"), Bytes::from(format!("{error}\n")))
+    });
     let length = body.len();
     let mut response = Response::new(body.into());
-    *response.status_mut() = problem.status;
+    *response.status_mut() = status;
     let headers = response.headers_mut();
     // A handler's headers are bounded by its memory, and a header map by a count.
     for (name, value) in problem.headers.iter().take(outbound_message::MAX_HEADERS) {
         headers.insert(name, value.clone());
     }
-    headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    headers.insert(CONTENT_TYPE, content_type);
     headers.insert(CONTENT_LENGTH, length.into());
     headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
     let status =

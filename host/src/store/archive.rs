@@ -6,7 +6,7 @@ use anyhow::Result;
 use parking_lot::Mutex;
 use rusqlite::{Connection, OptionalExtension, params};
 
-use super::sqlite;
+use super::sqlite::{self, signed, unsigned};
 
 /// A file of its own, so that no change of policy waits for a flood of entries.
 pub const ARCHIVE_FILE: &str = "history.db";
@@ -104,14 +104,6 @@ impl SqliteArchive {
         let connection = self.reader.as_ref().unwrap_or(&self.writer).lock();
         Ok(connection.prepare_cached(sql)?.query_map(values, row)?.collect::<Result<_, _>>()?)
     }
-}
-
-fn signed(number: u64) -> i64 {
-    number.try_into().unwrap_or(i64::MAX)
-}
-
-fn unsigned(row: &rusqlite::Row, column: usize) -> rusqlite::Result<u64> {
-    row.get(column).map(i64::cast_unsigned)
 }
 
 impl Archive for SqliteArchive {

@@ -7,6 +7,7 @@ pub mod archive;
 mod open;
 mod records;
 mod sqlite;
+pub mod values;
 mod vault;
 
 use std::sync::Arc;
@@ -51,6 +52,7 @@ pub struct Write {
 pub struct State {
     store: Arc<dyn Store>,
     pub archive: Arc<dyn archive::Archive>,
+    pub values: Arc<dyn values::Values>,
     vault: Vault,
     /// Keeps other hosts away.
     _lock: std::fs::File,

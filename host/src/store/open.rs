@@ -11,6 +11,7 @@ use outbound_policy::config::decode_text;
 
 use super::archive::{ARCHIVE_FILE, SqliteArchive};
 use super::sqlite::Sqlite;
+use super::values::{SqliteValues, VALUES_FILE};
 use super::{State, Store, Table, Vault, Write};
 
 pub const DATABASE_FILE: &str = "state.db";
@@ -61,7 +62,8 @@ pub fn open(directory: &Path, key_file: &Path) -> Result<State> {
     store.flush()?;
     let archive =
         Arc::new(SqliteArchive::open(&directory.join(ARCHIVE_FILE)).context(ARCHIVE_FILE)?);
-    Ok(State { store: Arc::new(store), archive, vault, _lock: lock })
+    let values = Arc::new(SqliteValues::open(&directory.join(VALUES_FILE)).context(VALUES_FILE)?);
+    Ok(State { store: Arc::new(store), archive, values, vault, _lock: lock })
 }
 
 /// The key, and where it came from.

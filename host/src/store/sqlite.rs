@@ -90,6 +90,14 @@ pub(super) fn connect(path: &Path, migrations: &[&str]) -> Result<Connection> {
     Ok(connection)
 }
 
+pub(super) fn signed(number: u64) -> i64 {
+    number.try_into().unwrap_or(i64::MAX)
+}
+
+pub(super) fn unsigned(row: &rusqlite::Row, column: usize) -> rusqlite::Result<u64> {
+    row.get(column).map(i64::cast_unsigned)
+}
+
 fn version(connection: &Connection, migrations: &[&str]) -> Result<usize> {
     let (found, known) = (
         connection.pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0))? as usize,

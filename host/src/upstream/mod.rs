@@ -58,7 +58,11 @@ pub trait Sender: Sync {
 
 impl Sender for () {}
 
+/// Answers in the place of every origin, so that nothing is dialled.
+pub type StandIn = Box<dyn Fn(Request) -> outbound_wasm::Sending + Send + Sync>;
+
 pub struct Upstream {
+    stand_in: Option<StandIn>,
     dialer: Dialer<SystemNetwork>,
     parent: Option<Parent>,
     tls: Tls,
@@ -76,9 +80,14 @@ enum Failure {
 
 impl Upstream {
     /// `own` is where the host itself listens.
-    pub fn new(config: &UpstreamConfig, own: Vec<SocketAddr>) -> Result<Self, Invalid> {
+    pub fn new(
+        config: &UpstreamConfig,
+        own: Vec<SocketAddr>,
+        stand_in: Option<StandIn>,
+    ) -> Result<Self, Invalid> {
         let seconds = |count: std::num::NonZeroU32| Duration::from_secs(count.get().into());
         Ok(Self {
+            stand_in,
             dialer: Dialer::new(config, own, SystemNetwork::new(config)?)?,
             parent: Parent::new(config)?,
             tls: Tls::new(&config.ca_files)?,
@@ -109,6 +118,10 @@ impl Upstream {
         policy: &Policy,
         sender: &dyn Sender,
     ) -> Result<Response, Problem> {
+        if let Some(stand_in) = &self.stand_in {
+            sender.leaving();
+            return stand_in(request).await;
+        }
         let key =
             Key { protocols: Protocols::for_request(&request), origin: request.origin.clone() };
         let mut patience = Patience::watching(&mut request.body);

@@ -19,6 +19,12 @@ wasmtime::component::bindgen!({
         "outbound:handler/approvals.require": async | trappable,
         "outbound:handler/secrets.reveal": async | trappable,
         "outbound:handler/policy.set-outbound-handler": async | trappable,
+        "outbound:handler/store.[static]upload.finish": async | trappable,
+        "outbound:handler/store.get": async | trappable,
+        "outbound:handler/store.put": async | trappable,
+        "outbound:handler/store.find": async | trappable,
+        "outbound:handler/store.delete": async | trappable,
+        "outbound:handler/store.scan": async | trappable,
         default: trappable,
     },
     exports: { default: async },
@@ -29,5 +35,5 @@ wasmtime::component::bindgen!({
 });
 
 pub(crate) use outbound::handler::{
-    approvals, history, http, invocation, patterns, policy, secrets,
+    approvals, history, http, invocation, patterns, policy, secrets, store,
 };

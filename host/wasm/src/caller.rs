@@ -1,11 +1,12 @@
 //! What a handler's call needs from the host, and what it gives back.
 
+use std::ops::Range;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use outbound_history::{Found, Query, Selector, State};
-use outbound_message::{Problem, Request, Response};
+use outbound_message::{Body, Problem, Request, Response};
 use outbound_policy::Rule;
 
 /// Something that the host does for a handler, which waits for it.
@@ -36,6 +37,8 @@ pub trait Caller: Send + Sync {
     /// Takes in all of the body, unless its length is known.
     fn measure<'a>(&'a self, request: &'a mut Request) -> Task<'a, u64>;
     fn require_approval<'a>(&'a self, request: &'a mut Request, ask: Ask) -> Task<'a, ()>;
+    /// The handler's own, in this container.
+    fn storage(&self) -> Result<Box<dyn Storage>, Problem>;
     /// Says that the handler has looked at this part of a request.
     fn looked_at(&self, part: Part<'_>);
 }
@@ -48,6 +51,33 @@ pub trait View: Send {
     fn last(&self, query: &Query) -> Result<Option<Found>, Problem>;
     fn tag(&mut self, series: &str, key: &str, amount: u64) -> Result<(), Problem>;
     fn end_when(&mut self, query: &Query) -> Result<(), Problem>;
+}
+
+pub trait Storage: Send + Sync {
+    fn find(&self, key: String) -> Task<'static, Option<Item>>;
+    fn scan(&self, prefix: String, after: String, limit: u32) -> Task<'static, Vec<Item>>;
+    fn read(&self, item: &Item, range: Range<u64>) -> Body;
+    fn write(&self, upload: Upload, body: Body) -> Task<'static, Item>;
+    fn delete(&self, key: String, if_version: Option<u64>) -> Task<'static, bool>;
+}
+
+/// A stored value, without its bytes.
+#[derive(Clone)]
+pub struct Item {
+    pub key: String,
+    pub version: u64,
+    pub size: u64,
+    pub written_ms: u64,
+    pub metadata: String,
+}
+
+#[derive(Clone, Default)]
+pub struct Upload {
+    pub key: String,
+    pub metadata: String,
+    pub if_version: Option<u64>,
+    pub max_size: Option<u64>,
+    pub quota: Option<u64>,
 }
 
 /// A selector, and the name that its series has wherever it is made.

@@ -9,7 +9,8 @@ use outbound_message::{Problem, Request, Response};
 use wasmtime::component::Resource;
 use wasmtime::{Result, bail, format_err};
 
-use crate::bindings::{history, http, invocation};
+use crate::bindings::{history, http, invocation, store};
+use crate::caller::{Item, Upload};
 use crate::imports::{InFlight, Reader, Writer};
 use crate::memory::OutOfMemory;
 
@@ -68,6 +69,8 @@ kinds! {
     Query(Query) = history::Query,
     Entry(Found) = history::Entry,
     View(u32) = history::View,
+    Item(Item) = store::Item,
+    Upload(Upload) = store::Upload,
 }
 
 impl Handles {

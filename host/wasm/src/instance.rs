@@ -6,12 +6,14 @@ use outbound_message::{Code, Problem, Request};
 use outbound_policy::config::Limits;
 use wasmtime::component::{self, Resource};
 use wasmtime::{Result, Store, UpdateDeadline, bail};
+use wasmtime_wasi_http::p2::bindings::Proxy;
 
 use crate::bindings::{Handler, http};
 use crate::caller::{Caller, Level, Outcome};
 use crate::memory::OutOfMemory;
 use crate::meter::{Signals, sat_on_view};
-use crate::runtime::Module;
+use crate::proxy;
+use crate::runtime::{Module, Pre};
 use crate::state::{State, clipped};
 
 /// The ticks that a handler may see with a view open. It sees one however long it was not running.
@@ -19,9 +21,14 @@ const VIEW_TICKS: u32 = 10;
 
 pub(crate) struct Instance {
     store: Store<State>,
-    exports: Handler,
+    exports: Exports,
     /// The room that it had in its memory budget when new.
     first_room: usize,
+}
+
+enum Exports {
+    Handler(Handler),
+    Standard(Proxy),
 }
 
 /// How a call ended, if it did not trap. There is no outcome if its response has already left.
@@ -33,8 +40,7 @@ impl Instance {
         limits: Limits,
         signals: Signals,
     ) -> Result<Box<Self>> {
-        let (mut store, instance) = start(module, limits, signals).await?;
-        let exports = Handler::new(&mut store, &instance)?;
+        let (store, _, exports) = start(module, limits, signals).await?;
         Ok(Box::new(Self { first_room: store.data().budget.room(), store, exports }))
     }
 
@@ -48,24 +54,25 @@ impl Instance {
         request: Request,
         caller: Arc<dyn Caller>,
     ) -> Result<Returned> {
-        let state = self.store.data_mut();
-        state.begin_call(caller);
-        let request = state.handles.insert(request)?;
-        state.call.original = Some(request.rep());
-        let context = state.handles.insert(())?;
+        self.store.data_mut().begin_call(caller);
         self.store.set_epoch_deadline(1);
-        let result = self.exports.call_handle(&mut self.store, request, context).await;
-        let state = self.store.data_mut();
-        let returned = result.and_then(|result| interpret(state, result));
-        state.end_call();
+        let returned = match &self.exports {
+            Exports::Handler(handler) => call(handler, &mut self.store, request).await,
+            Exports::Standard(proxy) => {
+                Box::pin(proxy::call(proxy, &mut self.store, request)).await
+            }
+        };
+        self.store.data_mut().end_call();
         returned
     }
 
     /// Whether it should be replaced. One that leaks is retired before some later request, through
-    /// no fault of its own, meets the limit.
+    /// no fault of its own, meets the limit. A standard component may count on being used once.
     pub(crate) fn is_worn(&self) -> bool {
         let state = self.store.data();
-        state.handles.is_worn() || state.budget.room() < self.first_room / 2
+        matches!(self.exports, Exports::Standard(_))
+            || state.handles.is_worn()
+            || state.budget.room() < self.first_room / 2
     }
 }
 
@@ -77,8 +84,7 @@ pub(crate) async fn check(
     signals: Signals,
     params: &[&str],
 ) -> Result<Option<(usize, String)>> {
-    let (mut store, instance) = start(module, limits, signals.clone()).await?;
-    Handler::new(&mut store, &instance)?;
+    let (mut store, instance, _) = start(module, limits, signals.clone()).await?;
     let Some(check) = instance.get_func(&mut store, "check-params") else {
         return Ok(None);
     };
@@ -109,9 +115,13 @@ async fn start(
     module: &Module,
     limits: Limits,
     signals: Signals,
-) -> Result<(Store<State>, component::Instance)> {
+) -> Result<(Store<State>, component::Instance, Exports)> {
     let memory_limit = (limits.handler_memory_mb.get() as usize).saturating_mul(1 << 20);
-    let mut store = Store::new(module.0.pre.engine(), State::new(memory_limit, signals));
+    let pre = match &module.0.pre {
+        Pre::Handler(pre) => pre.instance_pre(),
+        Pre::Standard(pre) => pre.instance_pre(),
+    };
+    let mut store = Store::new(pre.engine(), State::new(memory_limit, signals));
     store.limiter(|state| &mut state.budget);
     // Bounds what one import's arguments make the host copy.
     store.set_hostcall_fuel(memory_limit);
@@ -123,8 +133,21 @@ async fn start(
         Some(_) => Err(wasmtime::Error::new(sat_on_view())),
     });
     store.set_epoch_deadline(1);
-    let instance = module.0.pre.instance_pre().instantiate_async(&mut store).await?;
-    Ok((store, instance))
+    let instance = pre.instantiate_async(&mut store).await?;
+    let exports = match module.0.pre {
+        Pre::Handler(_) => Exports::Handler(Handler::new(&mut store, &instance)?),
+        Pre::Standard(_) => Exports::Standard(Proxy::new(&mut store, &instance)?),
+    };
+    Ok((store, instance, exports))
+}
+
+async fn call(handler: &Handler, store: &mut Store<State>, request: Request) -> Result<Returned> {
+    let state = store.data_mut();
+    let request = state.handles.insert(request)?;
+    state.call.original = Some(request.rep());
+    let context = state.handles.insert(())?;
+    let result = handler.call_handle(&mut *store, request, context).await?;
+    interpret(store.data_mut(), result)
 }
 
 fn interpret(state: &mut State, result: Result<http::Action, http::Error>) -> Result<Returned> {

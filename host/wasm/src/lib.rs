@@ -3,20 +3,26 @@
 //! A [`Runtime`] compiles a handler into a [`Module`]. Each container has a [`Pool`] of instances,
 //! which calls a module with a request and the [`Caller`] that serves its imports.
 
+mod backtrace;
 mod bindings;
 mod cache;
 mod caller;
+mod component;
 mod handles;
 mod imports;
 mod instance;
 mod memory;
 mod meter;
 mod pool;
+mod proxy;
 mod runtime;
 mod state;
 mod ticker;
 mod wasi;
 
-pub use caller::{Ask, Caller, Level, Outcome, Part, Selection, Sending, Task, View};
+pub use caller::{
+    Ask, Caller, Item, Level, Outcome, Part, Selection, Sending, Storage, Task, Upload, View,
+};
+pub use component::LoadError;
 pub use pool::Pool;
-pub use runtime::{LoadError, Module, Runtime};
+pub use runtime::{Module, Runtime};

@@ -10,6 +10,7 @@ use outbound_policy::config::Limits;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
+use crate::backtrace;
 use crate::caller::{Caller, Level, Outcome};
 use crate::instance::{self, Instance, Returned, describe_trap};
 use crate::meter::{Meter, Signals};
@@ -146,7 +147,7 @@ impl Pool {
 
 impl Running {
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Returned> {
-        let (mut problem, cause) =
+        let (mut problem, cause, frames) =
             match std::task::ready!(self.meter.poll(&self.module.0.ticker, self.call.as_mut(), cx))
             {
                 Ok(Ok((instance, returned))) => {
@@ -159,12 +160,15 @@ impl Running {
                     }
                     return Poll::Ready(returned);
                 }
-                Ok(Err(trap)) => {
-                    (describe_trap(&trap, self.pool.limits), format!(": {}", trap.root_cause()))
-                }
-                Err(problem) => (problem, String::new()),
+                Ok(Err(trap)) => (
+                    describe_trap(&trap, self.pool.limits),
+                    format!(": {}", trap.root_cause()),
+                    backtrace::frames(&trap),
+                ),
+                Err(problem) => (problem, String::new(), Vec::new()),
             };
         self.caller.log(Level::Error, &format!("{}{cause}", problem.message));
+        frames.iter().for_each(|frame| self.caller.log(Level::Error, frame));
         problem.message =
             format!("the handler {} {}", self.caller.rule().binding.handler, problem.message);
         Poll::Ready(Err(problem))

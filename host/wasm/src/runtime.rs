@@ -6,9 +6,11 @@ use std::sync::Arc;
 use aws_lc_rs::digest::{SHA256, digest};
 use wasmtime::component::{Component, HasSelf, Linker};
 use wasmtime::{Config, Engine};
+use wasmtime_wasi_http::p2::bindings::ProxyPre;
 
 use crate::bindings::{Handler, HandlerPre};
 use crate::cache::Cache;
+use crate::component::{LoadError, compile, one_line};
 use crate::state::State;
 use crate::ticker::Ticker;
 
@@ -29,6 +31,11 @@ impl Module {
         &self.0.version
     }
 
+    /// Whether it is a `wasi:http/proxy` component.
+    pub fn is_standard(&self) -> bool {
+        matches!(self.0.pre, Pre::Standard(_))
+    }
+
     /// Whether it imports what depends on its container's history.
     pub fn uses_history(&self) -> bool {
         self.0.uses_history
@@ -38,29 +45,14 @@ impl Module {
 pub(crate) struct Linked {
     version: String,
     uses_history: bool,
-    pub(crate) pre: HandlerPre<State>,
+    pub(crate) pre: Pre,
     pub(crate) ticker: Arc<Ticker>,
 }
 
-/// Why some bytes are not a handler, and what to do about it.
-#[derive(Debug, thiserror::Error)]
-pub enum LoadError {
-    #[error("this is not WebAssembly; give the .wasm file that the handler's build wrote")]
-    NotWasm,
-    #[error("this WebAssembly is damaged or cut short ({0}); build or copy it again")]
-    Damaged(String),
-    #[error(
-        "this module is not built for the `outbound:handler` world ({0}); build it with the SDK"
-    )]
-    NotComponent(String),
-    #[error(
-        "this component needs something that the host lacks ({0}); build it against this release's handler.wit"
-    )]
-    Import(String),
-    #[error(
-        "this component does not export `handle` of the `outbound:handler` world ({0}); build it with the SDK"
-    )]
-    Export(String),
+/// How it is called.
+pub(crate) enum Pre {
+    Handler(HandlerPre<State>),
+    Standard(ProxyPre<State>),
 }
 
 impl Runtime {
@@ -92,12 +84,17 @@ impl Runtime {
         let cached =
             self.cache.as_ref().and_then(|cache| cache.get(self.linker.engine(), &version));
         let is_new = cached.is_none();
-        let component = cached.map_or_else(|| self.compile(wasm), Ok)?;
+        let component = cached.map_or_else(|| compile(self.linker.engine(), wasm), Ok)?;
         let pre = self
             .linker
             .instantiate_pre(&component)
             .map_err(|error| LoadError::Import(one_line(error)))?;
-        let pre = HandlerPre::new(pre).map_err(|error| LoadError::Export(one_line(error)))?;
+        let pre = match HandlerPre::new(pre.clone()) {
+            Ok(pre) => Pre::Handler(pre),
+            Err(error) => Pre::Standard(
+                ProxyPre::new(pre).map_err(|_| self.lacks_export(&component, &error))?,
+            ),
+        };
         if let Some(cache) = self.cache.as_ref().filter(|_| is_new) {
             // Without the entry the next start is slower, and no more.
             let _ = cache.put(&version, &component);
@@ -114,29 +111,17 @@ impl Runtime {
         Ok(Module(Arc::new(Linked { version, uses_history, pre, ticker: self.ticker.clone() })))
     }
 
-    fn compile(&self, wasm: &[u8]) -> Result<Component, LoadError> {
-        let engine = self.linker.engine();
-        let damaged = |error| LoadError::Damaged(one_line(error));
-        match wasm {
-            [0, b'a', b's', b'm', 1, 0, 0, 0, ..] => {
-                wasmtime::Module::validate(engine, wasm).map_err(damaged)?;
-                let encoded = wit_component::ComponentEncoder::default()
-                    .module(wasm)
-                    .and_then(|mut encoder| encoder.encode());
-                Component::from_binary(
-                    engine,
-                    &encoded
-                        .map_err(|error| LoadError::NotComponent(one_line(error.root_cause())))?,
-                )
-            }
-            [0, b'a', b's', b'm', ..] => Component::from_binary(engine, wasm),
-            _ => return Err(LoadError::NotWasm),
-        }
-        .map_err(damaged)
+    fn lacks_export(&self, component: &Component, error: &wasmtime::Error) -> LoadError {
+        let exports: Vec<_> = component
+            .component_type()
+            .exports(self.linker.engine())
+            .map(|(name, _)| name.to_owned())
+            .take(8)
+            .collect();
+        LoadError::Export(match &exports[..] {
+            [] => "it exports nothing".to_owned(),
+            _ if exports.iter().any(|name| name == "handle") => one_line(error),
+            _ => format!("it exports {}", exports.join(", ")),
+        })
     }
-}
-
-/// An error with its causes.
-fn one_line(error: impl std::fmt::Display) -> String {
-    format!("{error:#}").split_whitespace().collect::<Vec<_>>().join(" ")
 }

@@ -1,5 +1,5 @@
 //! WASI 0.2 for the runtimes of other languages: clocks, randomness and output, and nothing that
-//! leads anywhere except `wasi:http`, which is `fetch` by another name.
+//! leads anywhere except `wasi:http`, which is `fetch` by another name, or for a standard component `forward`.
 
 use std::io;
 use std::pin::Pin;
@@ -7,8 +7,8 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
-use http_body_util::BodyExt;
-use outbound_message::{Body, Code, Problem, Request, Response};
+use http::{Method, StatusCode};
+use outbound_message::{Body, Code, Decoder, Problem, Request, Response};
 use parking_lot::Mutex;
 use tokio::io::AsyncWrite;
 use wasmtime::component::ResourceTable;
@@ -21,6 +21,7 @@ use wasmtime_wasi_http::{
 
 use crate::caller::Caller;
 use crate::meter::Signals;
+use crate::proxy::{Shared, paced};
 use crate::state::State;
 
 /// WASI's objects are outside the memory budget, so their number and size are bounded instead.
@@ -52,13 +53,17 @@ impl Wasi {
             context: context.build(),
             http,
             table,
-            fetcher: Fetcher { caller: None, signals },
+            fetcher: Fetcher { caller: None, signals, exchange: Shared::default() },
             output,
         }
     }
 
     pub(crate) fn set_caller(&mut self, caller: Option<Arc<dyn Caller>>) {
         self.fetcher.caller = caller;
+    }
+
+    pub(crate) fn exchange(&self) -> Shared {
+        self.fetcher.exchange.clone()
     }
 
     pub(crate) fn take_output(&self) -> Vec<u8> {
@@ -85,6 +90,7 @@ impl WasiHttpView for State {
 struct Fetcher {
     caller: Option<Arc<dyn Caller>>,
     signals: Signals,
+    exchange: Shared,
 }
 
 type Completion = Box<dyn Future<Output = Result<(), Error>> + Send>;
@@ -97,20 +103,27 @@ impl WasiHttpHooks for Fetcher {
         _: Completion,
     ) -> Box<dyn Future<Output = Result<(http::Response<WasiBody>, Completion), Error>> + Send>
     {
-        let (caller, waiting) = (self.caller.clone(), self.signals.network_wait());
+        let (caller, signals, exchange) =
+            (self.caller.clone(), self.signals.clone(), self.exchange.clone());
+        let waiting = signals.network_wait();
         Box::new(async move {
-            let response = fetch(caller.ok_or(Error::HttpRequestDenied)?, request).await.map_err(
-                |problem| match problem.kind {
-                    kind if kind.is_denial() => Error::HttpRequestDenied,
-                    Code::Timeout => Error::ConnectionTimeout,
-                    Code::Unreachable => Error::DestinationUnavailable,
-                    _ => Error::InternalError(Some(problem.to_string())),
-                },
-            )?;
+            let mut response = send(caller.ok_or(Error::HttpRequestDenied)?, request, &exchange)
+                .await
+                .map_err(|problem| match exchange.lock().problem.insert(problem) {
+                    problem if problem.kind.is_denial() => Error::HttpRequestDenied,
+                    problem if problem.kind == Code::Timeout => Error::ConnectionTimeout,
+                    problem if problem.kind == Code::Unreachable => Error::DestinationUnavailable,
+                    problem => Error::InternalError(Some(problem.to_string())),
+                })?;
             drop(waiting);
-            let response =
-                response.map(|body| body.map_err(|_| Error::HttpResponseIncomplete).boxed_unsync());
-            Ok((response, Box::new(async { Ok(()) }) as Completion))
+            // The guest could not pass a WebSocket on, so the workload gets it whatever the guest goes on to say.
+            if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+                exchange.lock().respond(&signals, std::mem::take(&mut response));
+            }
+            Ok((
+                response.map(|body| paced(body, &signals)),
+                Box::new(async { Ok(()) }) as Completion,
+            ))
         })
     }
 
@@ -123,15 +136,26 @@ impl WasiHttpHooks for Fetcher {
     }
 }
 
-async fn fetch(
+async fn send(
     caller: Arc<dyn Caller>,
     request: http::Request<WasiBody>,
+    exchange: &Shared,
 ) -> Result<Response, Problem> {
     let (head, body) = request.into_parts();
     let mut request = Request::new(head.method, &head.uri.to_string())?;
     request.headers.extend(head.headers);
     request.body = Body::stream(body);
-    caller.fetch(request).await
+    // Many guests open a body for every request, which would then be sent in chunks with nothing in them.
+    if request.method.is_safe() || request.method == Method::DELETE {
+        let _ = request.body.peek(1, Decoder::default()).await;
+    }
+    let original = exchange.lock().original.take_if(|original| original.origin == request.origin);
+    match original {
+        Some(Request { extensions, websocket, interims, .. }) => {
+            caller.forward(Request { extensions, websocket, interims, ..request }).await
+        }
+        None => caller.fetch(request).await,
+    }
 }
 
 /// Standard output and error, kept until the call ends. What does not fit is dropped.

@@ -20,6 +20,9 @@ pub struct Limits {
     pub connections: NonZeroU32,
     /// Bodies that are held whole, for an approval or to be measured, together.
     pub held_bodies_mb: NonZeroU32,
+    /// What its handlers have stored, keys and metadata included, and the number of their keys.
+    pub store_mb: NonZeroU32,
+    pub store_keys: NonZeroU32,
     /// `instances`, for all containers together.
     pub host_instances: NonZeroU32,
     /// `connections`, for all containers together.
@@ -41,6 +44,8 @@ impl Default for Limits {
             // Package managers open a few hundred.
             connections: limit(4096),
             held_bodies_mb: limit(1024),
+            store_mb: limit(1024),
+            store_keys: limit(100_000),
             // Each instance reserves 4 GiB of address space, of which a process has 128 TiB.
             host_instances: limit(2048),
             host_connections: limit(65536),

@@ -32,18 +32,22 @@ impl Source {
     }
 
     pub fn parse(&self) -> Result<Config, Mistake> {
+        let config: Config = self.parse_as()?;
+        config.check().map(|()| config).map_err(|invalid| self.locate(&invalid))
+    }
+
+    /// For any other file in TOML.
+    pub fn parse_as<T: serde::de::DeserializeOwned>(&self) -> Result<T, Mistake> {
         let document =
             toml::Deserializer::parse(&self.text).map_err(|error| self.syntax_error(&error))?;
-        let config: Config = serde_path_to_error::deserialize(document).map_err(|error| {
+        serde_path_to_error::deserialize(document).map_err(|error| {
             let mut invalid =
                 Place::from(error.path()).invalid(in_plain_words(error.inner().message()));
             if is_split_host(&invalid.place) {
                 invalid.message.push_str("; a host that has a dot needs quotes round it");
             }
             self.at(error.inner().span().map(|span| span.start), invalid)
-        })?;
-        config.check().map_err(|invalid| self.locate(&invalid))?;
-        Ok(config)
+        })
     }
 
     /// Adds the file, line and column to a mistake that was found after parsing.

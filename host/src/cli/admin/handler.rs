@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::client::{Client, path};
 use super::output::{Output, table};
+use crate::cli::author::wasm_of;
 use crate::cli::config::json_object;
 
 #[derive(Subcommand)]
@@ -16,7 +17,7 @@ pub enum Command {
     /// Upload a handler, or swap its code while requests run
     Put {
         name: String,
-        /// Its .wasm
+        /// Its .wasm, or its directory or source file to build
         file: PathBuf,
         /// Whether, as a catch-all, it also beats rules by host
         #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
@@ -37,7 +38,7 @@ impl Command {
         match self {
             Self::List => client.list("handlers", "").map(show),
             Self::Put { name, file, exclusive } => {
-                let wasm = std::fs::read(&file)
+                let wasm = std::fs::read(wasm_of(&file)?.wasm)
                     .with_context(|| format!("{} cannot be read", file.display()))?;
                 let query = exclusive
                     .map(|exclusive| format!("?exclusive={exclusive}"))

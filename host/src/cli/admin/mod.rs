@@ -18,14 +18,15 @@ use http::Method;
 
 pub use self::client::{Client, Connection, escape, path};
 use self::output::{Output, cell, table};
+use super::author;
 use crate::secrets::SigningKey;
 
 #[derive(Subcommand)]
 pub enum Command {
     /// Register containers, and change their policy while they run
     Container(WithHost<container::Command>),
-    /// Upload handlers, and grant them what they need
-    Handler(WithHost<handler::Command>),
+    /// Write, build and test handlers; upload them, and grant them what they need
+    Handler(WithHost<OnHandlers>),
     /// Set, rotate and delete secrets
     Secret(WithHost<secret::Command>),
     /// Show what a container has done
@@ -56,6 +57,14 @@ pub enum Command {
     },
 }
 
+#[derive(Subcommand)]
+pub enum OnHandlers {
+    #[command(flatten)]
+    Local(author::Command),
+    #[command(flatten)]
+    Remote(handler::Command),
+}
+
 #[derive(clap::Args)]
 pub struct WithHost<C: Subcommand> {
     #[command(subcommand)]
@@ -68,7 +77,12 @@ impl Command {
     pub fn run(self) -> Result<()> {
         match self {
             Self::Container(with) => with.connection.run(|client| with.command.run(client)),
-            Self::Handler(with) => with.connection.run(|client| with.command.run(client)),
+            Self::Handler(WithHost { command: OnHandlers::Local(command), connection }) => {
+                command.run(connection.json)
+            }
+            Self::Handler(WithHost { command: OnHandlers::Remote(command), connection }) => {
+                connection.run(|client| command.run(client))
+            }
             Self::Secret(with) => with.connection.run(|client| with.command.run(client)),
             Self::History(flags) => flags.run(),
             Self::Approval(with) => with.connection.run(|client| with.command.run(client)),

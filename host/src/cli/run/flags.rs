@@ -29,7 +29,7 @@ pub struct Flags {
     pub secret: Vec<String>,
 
     /// The catch-all: a stock handler such as allowHosts, noHttp, readOnly or rateLimit, a name
-    /// from the configuration, or a .wasm file
+    /// from the configuration, a .wasm file, or a source file or directory to build
     #[arg(long, value_name = "NAME|FILE")]
     pub handler: Option<String>,
 

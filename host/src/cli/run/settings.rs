@@ -7,6 +7,7 @@ use outbound_policy::config::{Grants, HandlerConfig, SecretConfig, check_secret_
 use outbound_policy::{Binding, Destination, Invalid, Pattern, Place};
 
 use super::Flags;
+use crate::cli::author::{self, Built};
 use crate::cli::config::{ConfigFile, json_object};
 use crate::container::{Adjustments, check_id};
 use crate::handlers::stock;
@@ -19,6 +20,8 @@ pub struct Settings {
     /// With the secrets and the handler of the flags added.
     pub file: ConfigFile,
     pub adjustments: Adjustments,
+    /// What `--handler` was built from.
+    pub sources: Vec<PathBuf>,
     /// The places in the configuration that a flag fills, and that flag.
     from_flags: Vec<(Place, String)>,
 }
@@ -46,6 +49,7 @@ impl Settings {
             id,
             file: ConfigFile::read(flags.config.as_deref())?,
             adjustments,
+            sources: Vec::new(),
             from_flags: Vec::new(),
         };
         let secrets =
@@ -123,9 +127,10 @@ impl Settings {
         let is_taken =
             |name: &str| stock::is_reserved(name) || self.file.config.handlers.contains_key(name);
         let mut name = handler.to_owned();
-        if !is_taken(handler) && (handler.contains(['/', '.']) || Path::new(handler).is_file()) {
-            let file = PathBuf::from(handler);
-            name = file.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+        if !is_taken(handler) && (handler.contains(['/', '.']) || Path::new(handler).exists()) {
+            let Built { wasm: file, inputs } =
+                author::wasm_of(Path::new(handler)).context("--handler")?;
+            (name, self.sources) = (author::name_of(Path::new(handler)), inputs);
             while is_taken(&name) {
                 name.push_str("-file");
             }

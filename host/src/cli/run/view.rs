@@ -28,7 +28,7 @@ pub fn footprint(
 ) -> Footprint {
     let mut footprint = Footprint::of(&settings.file.config, flags.config.as_deref());
     footprint.add(Cover::Hidden, flags.state_dir.iter().chain(&directories.default_state));
-    footprint.add(Cover::ReadOnly, &flags.record);
+    footprint.add(Cover::ReadOnly, flags.record.iter().chain(&settings.sources));
     footprint.extend(admission.footprint.clone());
     footprint
 }

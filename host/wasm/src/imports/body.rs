@@ -70,6 +70,15 @@ impl Reader {
         }
     }
 
+    /// One that comes from elsewhere than the handler.
+    pub(super) fn of(body: Body) -> Self {
+        Self { body, ..Self::default() }
+    }
+
+    pub(super) fn is_made_by(&self, instance: &Signals) -> bool {
+        self.body.maker == instance.id()
+    }
+
     async fn read(&mut self) -> Result<Option<Bytes>, BodyError> {
         while let Some(frame) = self.frame().await {
             match frame?.into_data() {

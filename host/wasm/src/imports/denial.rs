@@ -33,6 +33,21 @@ impl http::HostDenial for State {
         self.reply(result)
     }
 
+    fn set_reply(
+        &mut self,
+        handle: Handle,
+        status: u16,
+        content_type: String,
+        body: Vec<u8>,
+    ) -> Reply<()> {
+        self.budget.spend_for_call(content_type.len())?;
+        let status = or_reply!(self, parse_status(status, 200));
+        let (_, content_type) =
+            or_reply!(self, headers::parse("content-type", content_type.into_bytes()));
+        self.handles.get(&handle)?.reply = Some((status, content_type, self.budget.hold(body)?));
+        Ok(Ok(()))
+    }
+
     fn drop(&mut self, handle: Handle) -> Result<()> {
         self.handles.release(handle);
         Ok(())

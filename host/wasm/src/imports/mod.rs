@@ -23,6 +23,7 @@ mod request;
 mod response;
 mod secrets;
 mod sending;
+mod store;
 
 pub(crate) use body::{Reader, Writer};
 pub use patterns::{Filters, Patterns};
