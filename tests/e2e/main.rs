@@ -4,6 +4,7 @@
 
 #![allow(clippy::unwrap_used, reason = "a test should stop at the first surprise")]
 
+mod authors;
 mod bad_input;
 mod capture;
 mod clients;
@@ -11,11 +12,13 @@ mod confinement;
 mod containers;
 mod differential;
 mod faults;
+mod git_scope;
 mod handlers;
 mod history;
 mod http;
 mod lab;
 mod main_job;
+mod mcp_tools;
 mod oauth;
 mod parent;
 mod policies;
@@ -26,6 +29,7 @@ mod secrets;
 mod serve;
 mod sources;
 mod stock;
+mod storage;
 mod streams;
 mod tunnels;
 mod upstream;

@@ -180,12 +180,10 @@ impl Gateway {
 
     fn check_changeable(&self, name: &str) -> Result<(), Rejection> {
         check_name(name).map_err(|why| Place::at("name").invalid(why))?;
-        if stock::STOCK.iter().any(|stock| stock.name == name) {
+        if stock::is_reserved(name) {
             Err(Rejection::Conflict(format!(
                 "{name} is a stock handler, which cannot be changed; use another name for your own"
             )))
-        } else if stock::is_reserved(name) {
-            Err(Rejection::Conflict(stock::reserved(name)))
         } else if self.handlers.declared.contains_key(name) {
             Err(Rejection::Conflict(format!(
                 "the handler {name} comes from the configuration file; change it there"

@@ -25,8 +25,12 @@ macro_rules! stock {
 
 pub const STOCK: &[Stock] = &[
     stock!(ALLOW_HOSTS, "allow_hosts", false),
+    stock!("gitScope", "git_scope", false),
     stock!(INJECT_SECRET, "inject_secret", false),
+    stock!("kv", "kv", false),
+    stock!("mcpTools", "mcp_tools", false),
     stock!("noHttp", "no_http", true),
+    stock!("objects", "objects", false),
     stock!("rateLimit", "rate_limit", false),
     stock!("readOnly", "read_only", false),
     stock!("requireApproval", "require_approval", false),
@@ -35,11 +39,9 @@ pub const STOCK: &[Stock] = &[
     stock!("taint", "taint", false),
 ];
 
-/// Names that no handler of a user's may take: the stock handlers, and those set aside so that
-/// adding them breaks nobody's configuration.
+/// No handler of a user's may take such a name.
 pub fn is_reserved(name: &str) -> bool {
-    const SET_ASIDE: [&str; 4] = ["gitScope", "kv", "mcpTools", "objects"];
-    STOCK.iter().any(|stock| stock.name == name) || SET_ASIDE.contains(&name)
+    STOCK.iter().any(|stock| stock.name == name)
 }
 
 /// A stock handler is granted what its params name: this is the secret, if they name one.

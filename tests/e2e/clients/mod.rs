@@ -7,6 +7,7 @@ mod aws;
 mod browser;
 mod git;
 mod languages;
+mod mcp;
 mod packages;
 mod roots;
 mod streams;

@@ -80,6 +80,13 @@ impl Lab {
         self.write(&format!("{name}.wasm"), wasm);
     }
 
+    /// Copies one of the handlers of `scripts/build-examples`.
+    pub fn add_example(&self, built: &str, name: &str) {
+        let wasm =
+            fs::read(format!("{}/../target/examples/{built}.wasm", env!("CARGO_MANIFEST_DIR")));
+        self.write(name, wasm.expect("build it first, with `scripts/build-examples`"));
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.directory.path().join(name)
     }

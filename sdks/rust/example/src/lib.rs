@@ -96,7 +96,7 @@ impl Handler for Example {
                     .join(","));
             }
             "/match" => {
-                return say(if PatternSet::parse(&["*.inner.test".to_owned()])?.matches(&request) {
+                return say(if PatternSet::parse(["*.inner.test"])?.matches(&request) {
                     "yes"
                 } else {
                     "no"

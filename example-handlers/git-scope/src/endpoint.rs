@@ -1,0 +1,68 @@
+//! Which of the requests of git's smart protocol, or of Git LFS, a request is.
+
+use outbound_sdk::Request;
+
+/// A batch of a hundred objects is far below this.
+const MAX_BATCH: u32 = 1 << 20;
+
+pub enum Endpoint {
+    Read,
+    /// What a push needs first, which changes no ref.
+    BeforePush,
+    Push,
+}
+
+/// With its repository. None unless every server would read the request the same way.
+pub fn of(request: &mut Request) -> Option<(String, Endpoint)> {
+    let path = request.path().replace("%20", " ");
+    if !request.path_within("/")
+        || path.contains(['%', ';', '\\'])
+        || path.contains("//")
+        || request.upgrade().is_some()
+    {
+        return None;
+    }
+    let (method, query, writes) = (request.method(), request.query(), request.what_writes());
+    let ending = |suffix| {
+        path.strip_suffix(suffix)
+            .map(|repository: &str| repository.trim_start_matches('/').to_owned())
+    };
+    let found = match (&*method, query.as_deref()) {
+        ("GET", Some("service=git-upload-pack")) if writes.is_none() => {
+            ending("/info/refs").zip(Some(Endpoint::Read))
+        }
+        ("GET", Some("service=git-receive-pack")) if writes.is_none() => {
+            ending("/info/refs").zip(Some(Endpoint::BeforePush))
+        }
+        ("POST", None) if writes.is_none() => ending("/git-upload-pack").zip(Some(Endpoint::Read)),
+        ("POST", None) => ending("/git-receive-pack").zip(Some(Endpoint::Push)),
+        _ => None,
+    };
+    found.or_else(|| {
+        let (repository, rest) =
+            path.split_once("/info/lfs/").filter(|(_, rest)| !rest.contains("git-"))?;
+        let reads = writes.is_none()
+            || method == "POST" && rest == "objects/batch" && only_downloads(request);
+        Some((
+            repository.trim_start_matches('/').to_owned(),
+            if reads { Endpoint::Read } else { Endpoint::BeforePush },
+        ))
+    })
+}
+
+fn only_downloads(request: &mut Request) -> bool {
+    /// With no other key, none can be `operation` in other letters. A repeated one does not parse.
+    #[derive(serde::Deserialize)]
+    #[serde(deny_unknown_fields)]
+    #[expect(dead_code, reason = "the other keys are only known")]
+    struct Batch {
+        operation: String,
+        objects: serde::de::IgnoredAny,
+        transfers: Option<serde::de::IgnoredAny>,
+        r#ref: Option<serde::de::IgnoredAny>,
+        hash_algo: Option<serde::de::IgnoredAny>,
+    }
+    let body = request.peek(MAX_BATCH).ok().filter(|start| start.complete);
+    body.and_then(|body| serde_json::from_slice::<Batch>(&body.bytes).ok())
+        .is_some_and(|batch| batch.operation == "download")
+}

@@ -1,0 +1,144 @@
+//! `gitScope`: holds git to named repositories, and its pushes to named branches.
+
+mod endpoint;
+mod push;
+
+use outbound_sdk::{Action, Context, Denial, Handler, Request, Result};
+use wildmatch::WildMatch;
+
+use self::endpoint::Endpoint;
+use self::push::{Command, Push};
+
+#[derive(serde::Deserialize)]
+#[serde(deny_unknown_fields)]
+struct GitScope {
+    /// Without it, all.
+    repositories: Option<Vec<String>>,
+    /// Branches, or whole names of refs. Without any, it only reads.
+    #[serde(default)]
+    push: Vec<String>,
+    #[serde(default)]
+    delete: bool,
+}
+
+impl Handler for GitScope {
+    fn handle(&self, mut request: Request, _: &Context) -> Result<Action> {
+        if request.action().is_some() {
+            return Ok(Action::Forward(request));
+        }
+        let Some((repository, endpoint)) = endpoint::of(&mut request) else {
+            return Ok(Denial::new(
+                "git-only",
+                format!("this container may use {} only with git, over HTTP(S)", request.host()),
+            )
+            .into());
+        };
+        if let Some(listed) = self
+            .repositories
+            .as_ref()
+            .filter(|listed| !listed.iter().any(|pattern| is_repository(pattern, &repository)))
+        {
+            return refuse(
+                "git-repository",
+                &format!("this container may not use {repository}; it may use {}", list(listed)),
+            );
+        }
+        match endpoint {
+            Endpoint::Read => {}
+            _ if self.push.is_empty() => {
+                return refuse(
+                    "git-read-only",
+                    &format!("this container may only read {repository}"),
+                );
+            }
+            Endpoint::BeforePush => {}
+            Endpoint::Push => match Push::read(&mut request)? {
+                Err(why) => return refuse("git-malformed", why),
+                Ok(push) => {
+                    let reasons: Vec<_> =
+                        push.commands.iter().map(|command| self.objection(command)).collect();
+                    if let Some((command, reason)) = push
+                        .commands
+                        .iter()
+                        .zip(&reasons)
+                        .find_map(|(command, reason)| Some((command, reason.as_ref()?)))
+                    {
+                        let denial = Denial::new("git-ref", format!("{}: {reason}", command.name));
+                        return Ok(push
+                            .report(&reasons)
+                            .into_iter()
+                            .try_fold(denial, |denial, report| {
+                                denial.with_reply(200, push::RESULT_TYPE, report)
+                            })?
+                            .into());
+                    }
+                }
+            },
+        }
+        Ok(Action::Forward(request))
+    }
+
+    fn check(&self) -> Result<(), String> {
+        let is_path =
+            |pattern: &&String| !bare(pattern).is_empty() && !pattern.contains([':', '?']);
+        if let Some(wrong) = self.repositories.iter().flatten().find(|pattern| !is_path(pattern)) {
+            return Err(format!(
+                "repositories: write {wrong:?} as a path without its host, like \"owner/name\" or \"owner/*\""
+            ));
+        } else if let Some(wrong) =
+            self.push.iter().find(|pattern| !push::is_ref_name(&pattern.replace('*', "x")))
+        {
+            return Err(format!(
+                "push: {wrong:?} is no branch; write it like \"agent/*\" or \"refs/tags/v*\""
+            ));
+        } else if self.delete && self.push.is_empty() {
+            return Err("delete: it is about the branches in `push`, and there are none".to_owned());
+        }
+        Ok(())
+    }
+}
+
+impl GitScope {
+    fn objection(&self, command: &Command) -> Option<String> {
+        let whole = |pattern: &String| {
+            if pattern.starts_with("refs/") {
+                pattern.clone()
+            } else {
+                format!("refs/heads/{pattern}")
+            }
+        };
+        if !self.push.iter().any(|pattern| WildMatch::new(&whole(pattern)).matches(&command.name)) {
+            return Some(format!("this container may push only to {}", list(&self.push)));
+        }
+        (command.deletes && !self.delete).then(|| "this container may not delete it".to_owned())
+    }
+}
+
+/// Git shows the body of a refusal only if that is plain text.
+fn refuse(code: &str, message: &str) -> Result<Action> {
+    Ok(Denial::new(code, message)
+        .with_reply(403, "text/plain; charset=utf-8", format!("outbound: {message}\n"))?
+        .into())
+}
+
+/// A star stays within its segment.
+fn is_repository(pattern: &str, repository: &str) -> bool {
+    let [pattern, repository] =
+        [pattern, repository].map(|path| bare(path).split('/').collect::<Vec<_>>());
+    pattern.len() == repository.len()
+        && pattern
+            .iter()
+            .zip(repository)
+            .all(|(pattern, segment)| WildMatch::new(pattern).matches(segment))
+}
+
+fn bare(path: &str) -> &str {
+    let path = path.trim_matches('/');
+    path.strip_suffix(".git").unwrap_or(path)
+}
+
+fn list(names: &[String]) -> String {
+    if names.is_empty() { "none".to_owned() } else { format!("{:.500}", names.join(", ")) }
+}
+
+outbound_sdk::export!(GitScope);

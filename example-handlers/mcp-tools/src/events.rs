@@ -1,0 +1,69 @@
+//! Passes a stream of server-sent events on, each as soon as it is whole.
+
+use outbound_sdk::{Action, Error, Response, Result};
+
+#[derive(Default)]
+struct Splitter {
+    event: Vec<u8>,
+    /// Whether the current line has anything in it.
+    is_in_line: bool,
+    was_return: bool,
+}
+
+/// `edit` is given each event's data, and returns what is to take its place, if anything is.
+pub fn rewrite(
+    mut response: Response,
+    limit: usize,
+    edit: impl Fn(&[u8]) -> Option<Vec<u8>>,
+) -> Result<Action> {
+    let Some(mut body) = response.take_body() else { return Ok(response.into()) };
+    let (mut writer, mut splitter) = (response.stream(), Splitter::default());
+    while let Some(chunk) = body.read()? {
+        let events = chunk.into_iter().filter_map(|byte| splitter.push(byte));
+        writer.write(
+            events.flat_map(|event| edited(&event, &edit).unwrap_or(event)).collect::<Vec<_>>(),
+        )?;
+        if splitter.event.len() > limit {
+            return Err(Error::new("body-too-large", "an event is too long"));
+        }
+    }
+    writer.write(edited(&splitter.event, &edit).unwrap_or(splitter.event))?;
+    writer.finish().map(|()| Action::Done)
+}
+
+impl Splitter {
+    /// Returns the event that `byte` ends. A line ends with CR, LF or both.
+    fn push(&mut self, byte: u8) -> Option<Vec<u8>> {
+        self.event.push(byte);
+        let is_rest_of_end =
+            std::mem::replace(&mut self.was_return, byte == b'\r') && byte == b'\n';
+        let is_whole = match byte {
+            // Some clients wait for it before they take the event.
+            _ if is_rest_of_end => self.event.len() == 1,
+            b'\r' | b'\n' => !std::mem::replace(&mut self.is_in_line, false),
+            _ => {
+                self.is_in_line = true;
+                false
+            }
+        };
+        is_whole.then(|| std::mem::take(&mut self.event))
+    }
+}
+
+fn edited(event: &[u8], edit: impl Fn(&[u8]) -> Option<Vec<u8>>) -> Option<Vec<u8>> {
+    let lines = event.split(|byte| matches!(byte, b'\r' | b'\n')).filter(|line| !line.is_empty());
+    let (data, others): (Vec<_>, Vec<_>) = lines.partition(|line| line.starts_with(b"data:"));
+    let data =
+        edit(&data.iter().map(|line| &line["data:".len()..]).collect::<Vec<_>>().join(&b'\n'))?;
+    // It ends as it did, as an LF may be yet to come.
+    let end: &[u8] = if event.ends_with(b"\r") { b"\r\n\r" } else { b"\n\n" };
+    Some(
+        [
+            others.into_iter().flat_map(|line| [line, b"\n"]).collect::<Vec<_>>().concat(),
+            b"data: ".into(),
+            data,
+            end.into(),
+        ]
+        .concat(),
+    )
+}

@@ -1,0 +1,51 @@
+//! `objects`: a virtual host for files of any size, which are streamed and can be read in ranges.
+
+use std::ops::Range;
+
+use outbound_sdk::store::Item;
+use outbound_sdk::{Action, Context, Handler, Request, Response, Result};
+use shelf::Shelf;
+
+#[derive(serde::Deserialize)]
+struct Objects(Shelf);
+
+impl Handler for Objects {
+    fn handle(&self, request: Request, _: &Context) -> Result<Action> {
+        self.0.handle(request, u64::MAX, read)
+    }
+}
+
+fn read(request: &Request, item: &Item) -> Result<Response> {
+    let (size, is_current) =
+        (item.size(), request.header("if-range").is_none_or(|known| known == shelf::etag(item)));
+    let mut response = match request
+        .header("range")
+        .filter(|_| is_current)
+        .and_then(|range| parse(&range, size))
+    {
+        None => shelf::whole(request, item)?,
+        Some(range) if range.is_empty() => {
+            let mut response = Response::new(416);
+            response.set_header("content-range", format!("bytes */{size}")).map(|()| response)?
+        }
+        Some(Range { start, end }) => {
+            let mut response = Response::new(206);
+            response.set_body(item.part(start, end - start));
+            response
+                .set_header("content-range", format!("bytes {start}-{}/{size}", end - 1))
+                .map(|()| response)?
+        }
+    };
+    response.set_header("accept-ranges", "bytes").map(|()| response)
+}
+
+/// None for what is to be ignored, such as several ranges.
+fn parse(range: &str, size: u64) -> Option<Range<u64>> {
+    Some(match range.strip_prefix("bytes=")?.split_once('-')? {
+        ("", last) => size.saturating_sub(last.parse().ok()?)..size,
+        (start, "") => start.parse().ok()?..size,
+        (start, end) => start.parse().ok()?..size.min(end.parse::<u64>().ok()?.saturating_add(1)),
+    })
+}
+
+outbound_sdk::export!(Objects);

@@ -1,0 +1,155 @@
+//! The HTTP interface that `kv` and `objects` share. Each host name that one is bound to is a space of
+//! its own, and the path is the key.
+
+use outbound_sdk::store::{self, Item, Upload};
+use outbound_sdk::{Action, Denial, Request, Response, Result};
+use percent_encoding::percent_decode_str;
+use serde_json::{Value, json};
+
+const MAX_KEY: usize = 768;
+const PAGE: u32 = 1000;
+
+#[derive(serde::Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Shelf {
+    /// Of all that the handler has stored for the container.
+    max_bytes: Option<u64>,
+    max_value_bytes: Option<u64>,
+    #[serde(default)]
+    read_only: bool,
+}
+
+impl Shelf {
+    /// `usual_most` is the longest value unless the params say otherwise. `read` answers for one that was found.
+    pub fn handle(
+        &self,
+        mut request: Request,
+        usual_most: u64,
+        read: fn(&Request, &Item) -> Result<Response>,
+    ) -> Result<Action> {
+        let (space, path) = (format!("{}/", request.host()), request.path());
+        let Some(name) = path
+            .get(1..)
+            .and_then(|name| percent_decode_str(name).decode_utf8().ok())
+            .filter(|name| name.len() <= MAX_KEY)
+        else {
+            return refuse(400, "bad-key", "a key is up to 768 bytes of UTF-8");
+        };
+        let (key, method) = (format!("{space}{name}"), request.method());
+        match &*method {
+            "GET" | "HEAD" if name.is_empty() => list(&request, &space),
+            "GET" | "HEAD" => get(&request, &key, read),
+            "PUT" | "DELETE" if !name.is_empty() && !self.read_only => {
+                let Some(version) = expected_version(&request) else {
+                    return refuse(
+                        400,
+                        "bad-condition",
+                        "give If-Match one ETag, or If-None-Match a *",
+                    );
+                };
+                if method == "DELETE" {
+                    return if store::delete(&key, version)? {
+                        Ok(Response::new(204).into())
+                    } else {
+                        missing()
+                    };
+                }
+                let upload =
+                    Upload::new(&key).metadata(&request.header("content-type").unwrap_or_default());
+                let upload = upload
+                    .max_size(self.max_value_bytes.unwrap_or(usual_most))
+                    .quota(self.max_bytes.unwrap_or(u64::MAX));
+                let item = version
+                    .into_iter()
+                    .fold(upload, Upload::if_version)
+                    .finish(request.take_body())?;
+                let mut response = Response::json(200, &describe(&item, &space))?;
+                response.set_header("etag", etag(&item)).map(|()| response.into())
+            }
+            _ => {
+                let allowed = if self.read_only || name.is_empty() {
+                    "GET, HEAD"
+                } else {
+                    "GET, HEAD, PUT, DELETE"
+                };
+                Ok(Denial::new("method-not-allowed", format!("this takes {allowed}"))
+                    .with_status(405)?
+                    .with_header("allow", allowed)?
+                    .into())
+            }
+        }
+    }
+}
+
+pub fn whole(_: &Request, item: &Item) -> Result<Response> {
+    let mut response = Response::new(200);
+    response.set_body(item.body());
+    Ok(response)
+}
+
+pub fn etag(item: &Item) -> String {
+    format!("\"{}\"", item.version())
+}
+
+fn get(
+    request: &Request,
+    key: &str,
+    read: fn(&Request, &Item) -> Result<Response>,
+) -> Result<Action> {
+    let Some(item) = store::find(key)? else { return missing() };
+    let (etag, kind) = (etag(&item), item.metadata());
+    let is_known =
+        request.header("if-none-match").is_some_and(|known| known == "*" || known.contains(&etag));
+    let mut response = if is_known { Response::new(304) } else { read(request, &item)? };
+    response.set_header("etag", etag)?;
+    response.set_header(
+        "content-type",
+        if kind.is_empty() { "application/octet-stream" } else { &kind },
+    )?;
+    Ok(response.into())
+}
+
+fn list(request: &Request, space: &str) -> Result<Action> {
+    let [prefix, after] = ["prefix", "after"]
+        .map(|key| format!("{space}{}", request.query_values(key).pop().unwrap_or_default()));
+    let Some(limit) = request
+        .query_values("limit")
+        .pop()
+        .map_or(Some(PAGE), |limit| limit.parse().ok().filter(|limit| (1..=PAGE).contains(limit)))
+    else {
+        return refuse(400, "bad-limit", "a limit is from 1 to 1000");
+    };
+    let items: Vec<_> =
+        store::scan(&prefix, &after, limit)?.iter().map(|item| describe(item, space)).collect();
+    let next = items.get(limit as usize - 1).map(|last| &last["key"]);
+    Ok(Response::json(200, &json!({"items": items, "next": next}))?.into())
+}
+
+/// None for a condition that is not understood, which must not pass for none at all.
+fn expected_version(request: &Request) -> Option<Option<u64>> {
+    match (request.header("if-match"), request.header("if-none-match").as_deref()) {
+        (None, None) => Some(None),
+        (None, Some("*")) => Some(Some(0)),
+        (Some(etag), None) => {
+            etag.trim_matches('"').parse().ok().filter(|version| *version > 0).map(Some)
+        }
+        _ => None,
+    }
+}
+
+fn describe(item: &Item, space: &str) -> Value {
+    json!({"key": item.key().strip_prefix(space), "size": item.size(), "etag": etag(item), "writtenMs": item.written_ms()})
+}
+
+/// No denial, as nothing was refused.
+fn missing() -> Result<Action> {
+    Ok(Response::json(
+        404,
+        &json!({"error": {"code": "not-found", "message": "there is no such key"}}),
+    )?
+    .into())
+}
+
+fn refuse(status: u16, code: &str, message: &str) -> Result<Action> {
+    Ok(Denial::new(code, message).with_status(status)?.into())
+}

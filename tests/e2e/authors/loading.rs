@@ -1,0 +1,41 @@
+//! What is not a handler of this host is refused on upload, by the name of what is missing.
+
+use crate::lab::Lab;
+
+/// `wasm` with another text of the same length.
+fn edited(wasm: &[u8], from: &str, to: &str) -> Vec<u8> {
+    let (mut wasm, mut count) = (wasm.to_vec(), 0);
+    while let Some(at) = wasm.windows(from.len()).position(|window| window == from.as_bytes()) {
+        wasm[at..at + to.len()].copy_from_slice(to.as_bytes());
+        count += 1;
+    }
+    assert!(count > 0 && from.len() == to.len());
+    wasm
+}
+
+#[test]
+fn another_world_version_or_import_is_named() {
+    let lab = Lab::with_probe();
+    lab.add_guest("standard");
+    let host = lab.serve();
+    let [ours, standard] =
+        ["probe.wasm", "standard.wasm"].map(|name| std::fs::read(lab.path(name)).unwrap());
+    // A module that imports `env.system`, and a component with nothing in it.
+    let plain = b"\0asm\x01\0\0\0\x01\x04\x01\x60\0\0\x02\x0e\x01\x03env\x06system\0\0".to_vec();
+    for (wasm, told) in [
+        (edited(&ours, "@0.1.0", "@0.9.0"), "outbound:handler/http@0.9.0"),
+        (edited(&ours, "container-id", "container-ip"), "container-ip"),
+        (edited(&ours, "wasi:sockets/", "wasi:rockets/"), "wasi:rockets/"),
+        (
+            edited(&standard, "incoming-handler", "upcoming-handler"),
+            "it exports wasi:http/upcoming-handler@0.2",
+        ),
+        (plain, "`env`"),
+        (b"\0asm\x0d\0\x01\0".to_vec(), "it exports nothing"),
+    ] {
+        let refusal = host.send("PUT /handlers/mine", "", &wasm);
+        assert!(refusal.status / 100 == 4 && refusal.body.contains(told), "{told}: {refusal:?}");
+    }
+    assert!(!host.get("/handlers").to_string().contains("mine"));
+    assert_eq!(host.send("PUT /handlers/mine", "", &ours).status, 201);
+}

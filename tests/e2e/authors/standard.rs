@@ -1,0 +1,82 @@
+//! `wasi:http/proxy` components that were built without the SDK, by two toolchains.
+
+use serde_json::json;
+
+use crate::lab::flows::{Flows, recording};
+use crate::lab::{BOTH, Lab, echo};
+
+fn runs_unchanged(lab: &Lab) {
+    let (origin, denied) = (lab.origin("a.test"), lab.origin("denied.test"));
+    let _echo = lab.origin_with("echo.test", BOTH, echo);
+    lab.configure("policy.deniedHosts = ['denied.test']\nlimits.handlerWaitSeconds = 2");
+    let script = "
+        get 'https://a.test:8443/url?x=%20'; get http://a.test/url
+        get https://a.test/sent; get http://a.test/sent -d body
+        (echo slow; sleep 3; echo upload) | curl -sS -T - https://a.test/echo | xargs
+        head -c 2M /dev/zero | curl -sS --data-binary @- https://echo.test/ | wc -c
+        status https://a.test/crash | cut -c1; status https://denied.test/; get https://unknown.test/";
+    lab.run(&["--handler", "standard.wasm"], script).prints(&[
+        "https://a.test:8443/url?x=%20",
+        "http://a.test/url",
+        "a.test",
+        "a.test",
+        "slow upload",
+        "2097152",
+        "5",
+        "403 host-denied",
+        "refused",
+    ]);
+    assert_eq!(
+        (origin.targets(), origin.headers("x-added")),
+        (vec!["/sent".into(); 2], vec!["yes".into(); 2])
+    );
+    assert_eq!(
+        (origin.headers("transfer-encoding"), origin.headers("content-length")),
+        (vec![String::new(); 2], vec![String::new(), "4".into()])
+    );
+    assert_eq!(denied.connections(), 0);
+}
+
+#[test]
+fn one_in_rust_runs_unchanged() {
+    let lab = Lab::new();
+    lab.add_guest("standard");
+    runs_unchanged(&lab);
+}
+
+#[test]
+fn one_in_javascript_runs_unchanged() {
+    let lab = Lab::new();
+    lab.add_example("standard/js", "standard.wasm");
+    runs_unchanged(&lab);
+}
+
+#[test]
+fn its_requests_meet_the_same_checks_and_history_and_it_is_no_guard() {
+    let lab = Lab::with_probe();
+    lab.add_guest("standard");
+    let ((_origin, uploaded), side) = (recording(&lab, "a.test"), lab.origin("side.test"));
+    let host = lab.serve();
+    let upload = |name: &str, file: &str| {
+        host.send(&format!("PUT /handlers/{name}"), "", &std::fs::read(lab.path(file)).unwrap())
+    };
+    upload("standard", "standard.wasm");
+    let mut wire = host.register("box", json!({"policy": {"outbound": {"handler": "standard"}}}));
+    let mut elsewhere =
+        || wire.exchange("GET http://a.test/", "x-elsewhere: side.test\r\n", b"").unwrap().body;
+    assert_eq!((&*elsewhere(), side.connections()), ("refused", 0));
+    host.call("PUT /handlers/standard/grants", json!({"fetch": ["side.test"]}));
+    assert_eq!(elsewhere(), "side.test");
+    let fetches = host.get("/containers/box/history?kind=fetch")["items"].take();
+    assert_eq!(
+        [&fetches[0]["state"], &fetches[1]["state"], &fetches[1]["host"]],
+        ["denied", "succeeded", "side.test"]
+    );
+    Flows::open(|| host.connect_as("box"), "a.test", &uploaded).assert_alive(&uploaded);
+
+    let as_guard = host.try_call("PUT /containers/box/guards", json!([{"handler": "standard"}]));
+    assert!(as_guard.status == 400 && as_guard.body.contains("cannot be a guard"), "{as_guard:?}");
+    upload("guard", "probe.wasm");
+    host.call("PUT /containers/box/guards", json!([{"handler": "guard"}]));
+    assert_eq!(upload("guard", "standard.wasm").status, 409);
+}

@@ -1,0 +1,148 @@
+//! `gitScope`, with real git at both ends.
+
+use crate::lab::{Lab, Origin, Output, git, lacks};
+
+const PREPARE: &str = "
+    git config --global user.name me; git config --global user.email me@git.test; git config --global init.defaultBranch main
+    git init -q --bare server/other.git; git init -q work; cd work; git commit -q --allow-empty -m one; git tag v1
+    git push -q ../server/project.git main main:agent/old; git push -q ../server/other.git main; git -C ../server/project.git symbolic-ref HEAD refs/heads/main
+    git remote add origin https://git.test/project.git; git commit -q --allow-empty -m two";
+
+fn lab() -> (Lab, Origin) {
+    let lab = Lab::new();
+    let origin = git::serve(&lab, "git.test");
+    assert!(
+        lab.export("TOKEN", "real-git-token").shell(&format!("set -e{PREPARE}")).status.success()
+    );
+    (lab, origin)
+}
+
+fn run(lab: &Lab, guard: &str, script: &str) -> Output {
+    let credentials = "secrets.TOKEN = { fromEnv = 'TOKEN', hosts = ['git.test'] }
+        policy.outbound = { handler = 'injectSecret', params = { secret = 'TOKEN', basicUser = 'me' } }";
+    lab.configure(&format!("{credentials}\npolicy.guards = [{{ handler = 'gitScope', {guard} }}]"));
+    lab.run(
+        &["--record", "record"],
+        &format!("cd work; ok() {{ if \"$@\" >&2; then echo yes; else echo no; fi; }}\n{script}"),
+    )
+}
+
+fn refs(lab: &Lab) -> String {
+    lab.shell("git -C server/project.git for-each-ref --format '%(refname:short) %(subject)' | paste -sd,").stdout.trim().to_owned()
+}
+
+#[test]
+fn git_reads_only_the_named_repositories_and_prints_why() {
+    if lacks(&["git"]) {
+        return;
+    }
+    let (lab, origin) = lab();
+    let script = "ok git clone https://git.test/project ../clone; ok git -c protocol.version=0 fetch --depth 1
+        ok git ls-remote https://git.test/other.git; ok git push origin main; status https://git.test/api/repos";
+    run(&lab, "params = { repositories = ['proj*'] }", script)
+        .prints(&["yes", "yes", "no", "no", "403 git-only"])
+        .tells("remote: outbound: this container may not use other.git; it may use proj*")
+        .tells("remote: outbound: this container may only read project.git");
+    assert!(
+        origin
+            .targets()
+            .iter()
+            .all(|target| target.starts_with("/project") && !target.contains("receive"))
+    );
+    run(
+        &lab,
+        "params = { push = ['main'] }",
+        "ok git ls-remote https://git.test/other.git; ok git push origin main",
+    )
+    .prints(&["yes"; 2]);
+}
+
+#[test]
+fn a_push_goes_only_to_the_named_branches_and_wholly_or_not_at_all() {
+    if lacks(&["git"]) {
+        return;
+    }
+    let (lab, _origin) = lab();
+    let script = "ok git push origin main; ok git push origin main:agent/new main:release; ok git push origin v1; ok git push origin :agent/old
+        head -c 8M /dev/urandom >large; git add large; git commit -qm large; ok git push origin main:large; ok git push origin main:agent/a/b
+        for number in $(seq 300); do git branch many/$number; done; ok git push origin 'refs/heads/many/*:refs/heads/agent/many/*' main:zzz";
+    run(&lab, "params = { push = ['agent/*'] }", script)
+        .prints(&["no", "no", "no", "no", "no", "yes", "no"])
+        .tells("main -> main (outbound: this container may push only to agent/*)")
+        .tells("main -> agent/new (outbound: another ref of this push is refused)")
+        .tells("agent/old (outbound: this container may not delete it)")
+        .tells("main -> large (outbound: this container may push only to agent/*)")
+        .tells("main -> zzz (outbound: this");
+    assert_eq!(refs(&lab), "agent/a/b large,agent/old one,main one");
+    assert_eq!(
+        lab.read("record")
+            .lines()
+            .filter(|line| line.contains(r#""denied""#) && line.contains("git-ref"))
+            .count(),
+        6
+    );
+
+    run(
+        &lab,
+        "params = { push = ['agent/*', 'refs/tags/v*'], delete = true }",
+        "ok git push origin v1 :agent/old",
+    )
+    .prints(&["yes"]);
+    run(&lab, "params = { push = ['agent/*'] }, mode = 'observe'", "ok git push origin main")
+        .prints(&["yes"])
+        .tells("only observes");
+    assert_eq!(refs(&lab), "agent/a/b large,main large,v1 one");
+}
+
+#[test]
+fn what_a_server_could_read_in_another_way_is_refused() {
+    let lab = Lab::new();
+    let origin = lab.origin("git.test");
+    let script = r#"
+        id=$(printf '1%.0s' {1..40}); url=https://git.test/own/repo.git
+        line() { printf "$1" >line; printf %04x $(($(wc -c <line) + 4)); cat line; }
+        push() { { for command; do line "$command"; done; printf "${end-0000}"; } | $encode >body; status --data-binary @body $header $url/git-receive-pack; }
+        encode=cat; push "$id $id refs/heads/agent/a"
+        push "$id $id refs/heads/agent/../main"; push "$id $id refs/heads/agent/a\n$id $id refs/heads/main"
+        push "$id $id refs/heads/agent/a" "$id $id refs/heads/main"; push 'push-cert\0' "$id $id refs/heads/agent/a"
+        end= push "$id $id refs/heads/agent/a"; end=0001 push "$id $id refs/heads/agent/a"
+        encode=gzip header=-Hcontent-encoding:gzip push "$id $id refs/heads/main"
+        for path in own/repo/../../x/y own/repo%2f..%2fx own/repo/deeper 'own/repo;x' own//repo; do
+            status --path-as-is "https://git.test/$path/info/refs?service=git-upload-pack"
+        done
+        status "$url/info/refs?service=git-upload-pack&service=git-receive-pack"; status $url/HEAD"#;
+    let params = r#"{"repositories": ["own/*"], "push": ["agent/*"]}"#;
+    let (malformed, other) = ("403 git-malformed", "403 git-only");
+    lab.run(&["--handler", "gitScope", "--params", params], script).prints(&[
+        "200",
+        malformed,
+        malformed,
+        "403 git-ref",
+        malformed,
+        malformed,
+        malformed,
+        "403 git-ref",
+        other,
+        other,
+        "403 git-repository",
+        other,
+        other,
+        other,
+        other,
+    ]);
+    assert_eq!(origin.seen().len(), 1);
+
+    let large_files = r#"for operation in '"download"' '"upload"' '"download", "Operation": "upload"'; do
+        status -d "{\"operation\": $operation, \"objects\": []}" https://git.test/own/repo.git/info/lfs/objects/batch; done"#;
+    lab.run(&["--handler", "gitScope"], large_files).prints(&[
+        "200",
+        "403 git-read-only",
+        "403 git-read-only",
+    ]);
+    lab.run(&["--handler", "gitScope", "--params", params], large_files).prints(&["200"; 3]);
+    lab.run(
+        &["--handler", "gitScope", "--params", r#"{"repositories": ["https://git.test/a"]}"#],
+        "",
+    )
+    .tells("as a path without its host");
+}
