@@ -1,0 +1,40 @@
+"""Write handlers for the `outbound` egress host.
+
+A handler is a module with a function `handle`:
+
+    from outbound import Action, Denial, Request
+
+    def handle(request: Request) -> Action:
+        if not request.path_within("/docs/"):
+            return Denial("path-not-allowed", "stay below /docs/")
+        return request
+
+After the request it may take `context`, a `Context`, and `params`, a dataclass or a dict.
+
+`outbound.history`, `outbound.approvals` and `outbound.store` are imported apart, so that only a
+handler that uses them pays for them.
+"""
+
+from ._body import Body, Content, Writer
+from ._context import Context
+from ._errors import Denial, HostError
+from ._headers import Headers
+from ._message import Action, PendingResponse, Prefix, Request, Response
+from ._patterns import Filter, PatternSet
+
+__all__ = [
+    "Action",
+    "Body",
+    "Content",
+    "Context",
+    "Denial",
+    "Filter",
+    "Headers",
+    "HostError",
+    "PatternSet",
+    "PendingResponse",
+    "Prefix",
+    "Request",
+    "Response",
+    "Writer",
+]

@@ -1,0 +1,106 @@
+"""Streams of bytes."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterable, Iterator
+from typing import TypeAlias
+
+from wit_world.imports import http
+
+from ._errors import HostError
+from ._headers import HeaderItems, decode, pairs
+from ._host import Handle, call
+from ._values import text, to_bytes
+
+Content: TypeAlias = bytes | bytearray | memoryview | str | Iterable[bytes | str] | None
+"""What can be made a body. A `Body` is moved as it is, and any other iterable is streamed."""
+
+
+class Body(Iterator[bytes]):
+    """An iterator of chunks, decoded from gzip, deflate, br or zstd. It can be read once.
+
+    Moved to another message unread, it never enters Wasm and keeps its `content-encoding`.
+    """
+
+    def __init__(self, content: bytes | bytearray | memoryview | str = b"") -> None:
+        self._message: Handle[http.Request] | Handle[http.Response] | None = None
+        self._handle: Handle[http.Body] | None = Handle(call(http.Body, to_bytes(content)), "body")
+
+    @staticmethod
+    def pipe() -> tuple[Body, Writer]:
+        """A body that yields what is written to the writer."""
+        body, writer = call(http.Body.pipe)
+        return Body._of(body), Writer(writer)
+
+    def __next__(self) -> bytes:
+        self._detach()
+        chunk = call(self._handle.get().read) if self._handle else None
+        if chunk is None:
+            raise StopIteration
+        return chunk
+
+    @property
+    def trailers(self) -> list[tuple[str, str]]:
+        """The trailers, once the body has been read to its end."""
+        return decode(self._handle.get().trailers()) if self._handle else []
+
+    @staticmethod
+    def _of(resource: http.Body) -> Body:
+        body = Body.__new__(Body)
+        body._message, body._handle = None, Handle(resource, "body")
+        return body
+
+    @staticmethod
+    def _within(message: Handle[http.Request] | Handle[http.Response]) -> Body:
+        """The body of a message, which stays there until it is read or moved."""
+        body = Body.__new__(Body)
+        body._message, body._handle = message, None
+        return body
+
+    def _detach(self) -> None:
+        if self._message:
+            resource = self._message.get().take_body()
+            self._message = None
+            self._handle = None if resource is None else Handle(resource, "body")
+
+    def _take(self) -> http.Body | None:
+        self._detach()
+        return self._handle.take() if self._handle else None
+
+
+class Writer:
+    """Feeds a body. A `with` block finishes it, or cuts the stream off if it raises."""
+
+    def __init__(self, resource: http.Writer) -> None:
+        self._handle = Handle(resource, "writer")
+
+    def write(self, chunk: bytes | bytearray | memoryview | str) -> None:
+        """Waits while the reader is behind. Raises `HostError` once it has gone."""
+        call(self._handle.get().write, to_bytes(chunk))
+
+    def finish(self, trailers: HeaderItems = ()) -> None:
+        """Ends the body. Over HTTP/1.1 the message's `trailer` header must name the trailers."""
+        encoded = [(text(name), to_bytes(value)) for name, value in pairs(trailers)]
+        call(http.Writer.finish, self._handle.take(), encoded)
+
+    def __enter__(self) -> Writer:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind is None and self._handle.is_held:
+            self.finish()
+        self._handle.drop()
+
+    def _pump(self, chunks: Iterator[bytes | str]) -> None:
+        """Writes all of `chunks`. A reader that leaves early is no fault of the handler's."""
+        with self:
+            for chunk in chunks:
+                try:
+                    self.write(chunk)
+                except HostError as error:
+                    if error.code != "body-error":
+                        raise
+                    self._handle.drop()
+                    break
+        if isinstance(chunks, Generator):
+            chunks.close()

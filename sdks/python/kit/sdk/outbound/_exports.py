@@ -1,0 +1,81 @@
+"""The exports of the world, where results and exceptions become what the host expects."""
+
+from typing import ClassVar
+
+from componentize_py_types import Err
+from wit_world.imports import http, invocation
+
+from . import _log
+from ._context import Context
+from ._errors import Denial, HostError
+from ._handler import Handler
+from ._host import Instance, call
+from ._message import Request, Response
+from ._params import ParamsError
+from ._values import printable, text, to_bytes, unsigned
+
+
+class Exports:
+    handler: ClassVar[Handler]
+
+    def check_params(self, params: str) -> None:
+        Instance.is_started = True
+        try:
+            self.handler.parse(params)
+        except ParamsError as error:
+            raise Err(printable(str(error))) from None
+        except BaseException as error:
+            raise Err(printable(_log.describe(error))) from None
+
+    def handle(self, raw_request: http.Request, raw_context: invocation.Context) -> http.Action:
+        Instance.is_started = Instance.is_handling = True
+        request, context = Request._of(raw_request), Context(raw_context)
+        try:
+            try:
+                return _action(self.handler(request, context))
+            except Denial as denial:
+                # One that is kept and raised again would otherwise collect frames for ever.
+                return _action(denial.with_traceback(None))
+        except BaseException as error:
+            failure = _failure(error)
+        finally:
+            request._handle.drop()
+            context._handle.drop()
+            Instance.call += 1
+            Instance.is_handling = Instance.has_responded = False
+        raise Err(failure)
+
+
+def _action(result: object) -> http.Action:
+    if Instance.has_responded:
+        if result is not None:
+            raise TypeError(f"the response has been sent, so a {type(result).__name__} is too late")
+        return http.Action_Done()
+    if isinstance(result, Request):
+        if result._chunks is None:
+            return http.Action_Forward(result._hand_over()[0])
+        result = result.forward()
+    if isinstance(result, Response):
+        if result._chunks is None:
+            return http.Action_Respond(result._hand_over()[0])
+        result.send()
+        return http.Action_Done()
+    if isinstance(result, Denial):
+        denial = http.Denial(printable(result.code), printable(result.message))
+        call(denial.set_status, unsigned(result.status, 16))
+        for name, value in result.headers.items():
+            call(denial.set_header, text(name), to_bytes(value))
+        return http.Action_Deny(denial)
+    raise TypeError(
+        f"`handle` must return a Request, a Response or a Denial, not {type(result).__name__}"
+    )
+
+
+def _failure(error: BaseException) -> http.Error:
+    """The workload sees this, so it has nothing of an exception of the author's."""
+    # The host says `invalid-argument` of a mistake in the handler, but cannot say where it is.
+    if not isinstance(error, HostError) or error.code == "invalid-argument":
+        _log.write("error", _log.describe(error))
+    if isinstance(error, HostError):
+        return http.Error(printable(error.code), printable(error.message))
+    return http.Error("uncaught-exception", "the operator's log has the details")
