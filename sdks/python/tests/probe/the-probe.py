@@ -113,6 +113,11 @@ def side(request: Request) -> Action:
     return Request("POST", "https://side.test/", body=["a", "b"]).start_fetch().wait()
 
 
+def described(request: Request) -> Action:
+    headers = {"content-length": "2", "content-encoding": "identity"}
+    return Request("PUT", "https://side.test/", headers=headers, body=["a", "b"]).fetch()
+
+
 def stream(request: Request) -> None:
     with Response(status=201).stream() as writer:
         writer.write("one ")
@@ -169,6 +174,15 @@ def many(request: Request) -> Action:
         except HostError:
             continue
     return Response("dropped")
+
+
+def leak(request: Request) -> Action:
+    """The address of a large object shows where the heap ends."""
+    size = 4 << 20
+    before = id(bytes(size))
+    for _ in range(16):
+        Body(bytes(size // 16))
+    return Response.from_json(id(bytes(size)) - before > size // 2)
 
 
 def refuse(request: Request) -> Action:

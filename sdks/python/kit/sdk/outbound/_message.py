@@ -16,6 +16,7 @@ from ._values import from_bytes, optional_text, text, unsigned
 
 # What is read whole is held three times over: by the host, in transit and here.
 _READ_LIMIT = 4 << 20
+_BODY_HEADERS = ("content-length", "content-encoding")
 
 _Resource = TypeVar("_Resource", http.Request, http.Response)
 
@@ -59,12 +60,13 @@ class _Message(Generic[_Resource]):
             raise TypeError("a body cannot be a mapping; use json.dumps or Response.from_json")
         chunks = None if content is None or isinstance(content, Body) else iter(content)
         # A generator may yet read the old body.
-        (self._lent or Body._within(self._handle))._detach()
+        self._detach_body()
         resource = content._take() if isinstance(content, Body) else None
         if resource is not None:
             self._handle.get().set_body(resource)
-        elif "content-length" in self.headers:
-            del self.headers["content-length"]
+        else:
+            for name in _BODY_HEADERS:
+                self._handle.get().remove_header(name)
         self._lent, self._chunks = None, chunks
 
     def peek(self, limit: int) -> Prefix:
@@ -93,12 +95,16 @@ class _Message(Generic[_Resource]):
         return json.loads(self.read(limit))
 
     def _fill(self, body: Content, headers: HeaderItems) -> None:
-        for name, value in pairs(headers):
-            self.headers.add(name, value)
         if body is not None:
-            # Headers that were copied from another message may describe another body.
-            self.headers.pop("content-encoding", None)
             self.body = body
+        # The headers of another message describe another body.
+        is_foreign = body is not None and isinstance(headers, Headers)
+        for name, value in pairs(headers):
+            if not (is_foreign and name in _BODY_HEADERS):
+                self.headers.add(name, value)
+
+    def _detach_body(self) -> None:
+        (self._lent or Body._within(self._handle))._detach()
 
     def _whole(self) -> _Resource:
         """The message, for a call that needs its body to be in the host."""
@@ -117,8 +123,15 @@ class _Message(Generic[_Resource]):
         if chunks is None:
             self._whole()
             return self._handle.take(), lambda: None
-        self.body, writer = Body.pipe()
+        writer = self._pipe()
         return self._handle.take(), lambda: writer._pump(chunks)
+
+    def _pipe(self) -> Writer:
+        """Makes the body a pipe, and keeps what the handler has said of the bytes to come."""
+        stated = {name: self.headers[name] for name in _BODY_HEADERS if name in self.headers}
+        self.body, writer = Body.pipe()
+        self.headers.update(stated)
+        return writer
 
 
 class Request(_Message[http.Request]):
@@ -298,7 +311,9 @@ class Response(_Message[http.Response]):
 
     def stream(self) -> Writer:
         """Like `send`, with a body that the handler goes on to write."""
-        self.body, writer = Body.pipe()
+        # The handler may yet read the old body, which takes its length and encoding along.
+        self._detach_body()
+        writer = self._pipe()
         self.send()
         return writer
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from . import toolchain
 from .process import BuildError, announce, run
 from .sources import trace
+from .strip import without_debug_info
 
 SDK = Path(__file__).parent.parent
 
@@ -49,7 +50,8 @@ def build(entry: Path, out: Path, tools: Path) -> None:
         (stage / "handler.wit").write_text(narrowed_wit(sources.imports), "utf-8")
 
         announce(f"Compiling {entry}")
-        _copy(_compile(venv, stage, entry), out)
+        component = _compile(venv, stage, entry).read_bytes()
+    out.write_bytes(without_debug_info(component))
     Path(f"{out}.inputs").write_text("".join(f"{path}\n" for path in sorted(inputs)), "utf-8")
 
 
