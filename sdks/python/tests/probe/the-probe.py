@@ -180,8 +180,10 @@ def leak(request: Request) -> Action:
     """The address of a large object shows where the heap ends."""
     size = 4 << 20
     before = id(bytes(size))
+    body, writer = Body.pipe()
     for _ in range(16):
-        Body(bytes(size // 16))
+        writer.write(bytes(size // 16))
+        next(body)
     return Response.from_json(id(bytes(size)) - before > size // 2)
 
 

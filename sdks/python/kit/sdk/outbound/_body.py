@@ -10,7 +10,7 @@ from wit_world.imports import http
 from ._errors import HostError
 from ._headers import HeaderItems, decode, pairs
 from ._host import Handle, call
-from ._values import text, to_bytes
+from ._values import lend, text, to_bytes
 
 Content: TypeAlias = bytes | bytearray | memoryview | str | Iterable[bytes | str] | None
 """What can be made a body. A `Body` is moved as it is, and any other iterable is streamed."""
@@ -76,7 +76,8 @@ class Writer:
 
     def write(self, chunk: bytes | bytearray | memoryview | str) -> None:
         """Waits while the reader is behind. Raises `HostError` once it has gone."""
-        call(self._handle.get().write, to_bytes(chunk))
+        data = to_bytes(chunk)
+        call(self._handle.get().write, lend(data))
 
     def finish(self, trailers: HeaderItems = ()) -> None:
         """Ends the body. Over HTTP/1.1 the message's `trailer` header must name the trailers."""

@@ -2,8 +2,8 @@
 
 from typing import ClassVar
 
+from componentize_py_types import Err
 from wit_world.imports import http, invocation
-from wit_world.types import Err
 
 from . import _log
 from ._context import Context

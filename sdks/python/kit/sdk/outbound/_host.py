@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Generic, ParamSpec, TypeVar
 
-from wit_world.types import Err
+from componentize_py_types import Err
 
 from ._errors import HostError
 

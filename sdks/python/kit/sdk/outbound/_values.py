@@ -29,6 +29,15 @@ def to_bytes(value: str | bytes | bytearray | memoryview) -> bytes:
     raise TypeError(f"expected str or bytes, not {type(value).__name__}")
 
 
+def lend(value: bytes) -> tuple[int, int]:
+    """The address and length of the bytes. The caller must keep them alive for the host to read.
+
+    outbound_build/lending.py says which imports take this, and why.
+    """
+    # The contents follow the object's header, whose stated size includes their final NUL.
+    return id(value) + bytes.__basicsize__ - 1, len(value)
+
+
 def from_bytes(value: bytes) -> str:
     """Text that `to_bytes` turns into the same bytes, be they UTF-8 or not."""
     return value.decode(errors="surrogateescape")

@@ -8,7 +8,7 @@ from wit_world.imports import store as _store
 
 from ._body import Body
 from ._host import Handle, call
-from ._values import optional_unsigned, text, to_bytes, unsigned
+from ._values import lend, optional_unsigned, text, to_bytes, unsigned
 
 __all__ = ["Item", "delete", "find", "get", "put", "scan", "upload"]
 
@@ -52,7 +52,8 @@ def get(key: str) -> bytes | None:
 
 
 def put(key: str, value: bytes | str) -> None:
-    call(_store.put, text(key), to_bytes(value))
+    data = to_bytes(value)
+    call(_store.put, text(key), lend(data))
 
 
 def find(key: str) -> Item | None:

@@ -5,10 +5,9 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from . import toolchain
+from . import lending, toolchain
 from .process import BuildError, announce, run
 from .sources import trace
-from .strip import without_debug_info
 
 SDK = Path(__file__).parent.parent
 
@@ -47,11 +46,12 @@ def build(entry: Path, out: Path, tools: Path) -> None:
             _copy(path, stage / "source" / path.relative_to(entry.parent))
         for path in (SDK / "outbound").glob("*.py"):
             _copy(path, stage / "sdk/outbound" / path.name)
-        (stage / "handler.wit").write_text(narrowed_wit(sources.imports), "utf-8")
+        wit = lending.with_addresses(narrowed_wit(sources.imports))
+        (stage / "handler.wit").write_text(wit, "utf-8")
 
         announce(f"Compiling {entry}")
         component = _compile(venv, stage, entry).read_bytes()
-    out.write_bytes(without_debug_info(component))
+    out.write_bytes(lending.with_lists(component))
     Path(f"{out}.inputs").write_text("".join(f"{path}\n" for path in sorted(inputs)), "utf-8")
 
 

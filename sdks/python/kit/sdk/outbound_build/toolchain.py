@@ -8,9 +8,7 @@ from pathlib import Path
 
 from .process import BuildError, announce, run
 
-# Not the newest: 0.25.1 never frees its copy of the bytes that a handler passes to the host, so a
-# stream ends at the instance's memory limit. A scenario of the SDK's tests shows that leak.
-COMPONENTIZE_PY = "0.18.0"
+COMPONENTIZE_PY = "0.25.1"
 # The version that this componentize-py puts in a component.
 GUEST_PYTHON = "3.14"
 
