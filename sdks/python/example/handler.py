@@ -44,6 +44,8 @@ def handle(request: Request, context: Context, params: Params) -> Action:
             return response
         case "/deny":
             return Denial("not-today", "try later", status=429, headers={"retry-after": "7"})
+        case "/refuse":
+            return Denial("not-so", "no", reply=(200, "text/plain", "in its own words"))
         case "/match":
             return Response("yes" if INNER.matches(request) else "no")
         case "/log":

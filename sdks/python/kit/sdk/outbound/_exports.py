@@ -65,6 +65,9 @@ def _action(result: object) -> http.Action:
         call(denial.set_status, unsigned(result.status, 16))
         for name, value in result.headers.items():
             call(denial.set_header, text(name), to_bytes(value))
+        if result.reply is not None:
+            status, content_type, body = result.reply
+            call(denial.set_reply, unsigned(status, 16), text(content_type), to_bytes(body))
         return http.Action_Deny(denial)
     raise TypeError(
         f"`handle` must return a Request, a Response or a Denial, not {type(result).__name__}"
