@@ -1,0 +1,34 @@
+#include "abi.h"
+#include "text.h"
+
+IMPORT("http", "[constructor]denial") uint32_t host_denial_new(SPAN, SPAN);
+IMPORT("http", "[method]denial.set-status")
+void host_denial_set_status(uint32_t, uint16_t, abi_result *);
+IMPORT("http", "[method]denial.set-header")
+void host_denial_set_header(uint32_t, SPAN, SPAN, abi_result *);
+IMPORT("http", "[resource-drop]denial") void host_denial_drop(uint32_t);
+
+ob_denial *ob_denial_new(const char *code, const char *format, ...) {
+  ob_bytes message;
+  FORMAT_INTO(message, format);
+  return obi_adopt(host_denial_new(TEXT(code), obi_mend(message), message.size), host_denial_drop);
+}
+
+ob_error *ob_denial_set_status(ob_denial *denial, uint16_t status) {
+  abi_result result;
+  host_denial_set_status(obi_borrow(denial), status, &result);
+  return obi_check(&result);
+}
+
+ob_error *ob_denial_set_header(ob_denial *denial, const char *name, const char *value) {
+  abi_result result;
+  host_denial_set_header(obi_borrow(denial), TEXT(name), TEXT(value), &result);
+  return obi_check(&result);
+}
+
+ob_error *ob_or_denial(ob_error *error) {
+  if (ob_error_is(error, "incomplete") || ob_error_is(error, "approval-required") ||
+      ob_error_is(error, "approval-denied"))
+    return ob_deny(ob_denial_new(ob_error_code(error), "%s", ob_error_message(error)));
+  return error;
+}

@@ -1,0 +1,158 @@
+#include "abi.h"
+
+IMPORT("history", "[constructor]query") uint32_t host_query_new(SPAN, ob_states);
+IMPORT("history", "[method]query.key") void host_query_key(uint32_t, SPAN);
+IMPORT("history", "[method]query.within-ms") void host_query_within_ms(uint32_t, uint64_t);
+IMPORT("history", "[method]query.after") void host_query_after(uint32_t, uint64_t);
+IMPORT("history", "[resource-drop]query") void host_query_drop(uint32_t);
+
+IMPORT("history", "[static]view.open") void host_view_open(abi_result *);
+IMPORT("history", "[method]view.now-ms") uint64_t host_view_now_ms(uint32_t);
+IMPORT("history", "[method]view.count") void host_view_count(uint32_t, uint32_t, abi_wide_result *);
+IMPORT("history", "[method]view.sum") void host_view_sum(uint32_t, uint32_t, abi_wide_result *);
+IMPORT("history", "[method]view.last") void host_view_last(uint32_t, uint32_t, abi_result *);
+IMPORT("history", "[method]view.tag")
+void host_view_tag(uint32_t, SPAN, SPAN, uint64_t, abi_result *);
+IMPORT("history", "[method]view.end-when")
+void host_view_end_when(uint32_t, uint32_t, abi_result *);
+IMPORT("history", "[static]view.commit") void host_view_commit(uint32_t, abi_result *);
+IMPORT("history", "[resource-drop]view") void host_view_drop(uint32_t);
+
+IMPORT("history", "[method]entry.position") uint64_t host_entry_position(uint32_t);
+IMPORT("history", "[method]entry.state") ob_states host_entry_state(uint32_t);
+IMPORT("history", "[method]entry.opened-ms") uint64_t host_entry_opened_ms(uint32_t);
+IMPORT("history", "[method]entry.settled-ms")
+void host_entry_settled_ms(uint32_t, abi_wide_option *);
+IMPORT("history", "[method]entry.key") void host_entry_key(uint32_t, abi_span *);
+IMPORT("history", "[method]entry.amount") uint64_t host_entry_amount(uint32_t);
+IMPORT("history", "[method]entry.source") void host_entry_source(uint32_t, abi_option *);
+IMPORT("history", "[method]entry.attributes") void host_entry_attributes(uint32_t, abi_option *);
+IMPORT("history", "[resource-drop]entry") void host_entry_drop(uint32_t);
+
+IMPORT("history", "select") void host_select(bool, uint32_t, bool, abi_result *);
+IMPORT("history", "settle") void host_settle(ob_outcome);
+
+static ob_error *select_series(const ob_filter *filter, bool bound, const char **series) {
+  abi_result result;
+  host_select(filter != NULL, filter ? obi_borrow(filter) : 0, bound, &result);
+  *series = result.failed ? NULL : obi_string(result.span);
+  return obi_check(&result);
+}
+
+ob_error *ob_history_select(const ob_filter *filter, const char **series) {
+  return select_series(filter, false, series);
+}
+
+ob_error *ob_history_select_own(const ob_filter *filter, const char **series) {
+  return select_series(filter, true, series);
+}
+
+void ob_history_settle(ob_outcome outcome) {
+  host_settle(outcome);
+}
+
+ob_query *ob_query_new(const char *series, ob_states states) {
+  return obi_adopt(host_query_new(TEXT(series), states), host_query_drop);
+}
+
+void ob_query_set_key(ob_query *query, const char *key) {
+  host_query_key(obi_borrow(query), TEXT(key));
+}
+
+void ob_query_set_within_ms(ob_query *query, uint64_t ms) {
+  host_query_within_ms(obi_borrow(query), ms);
+}
+
+void ob_query_set_after(ob_query *query, uint64_t position) {
+  host_query_after(obi_borrow(query), position);
+}
+
+ob_error *ob_view_open(ob_view **view) {
+  abi_result result;
+  host_view_open(&result);
+  *view = obi_adopt_result(&result, host_view_drop);
+  return obi_check(&result);
+}
+
+uint64_t ob_view_now_ms(const ob_view *view) {
+  return host_view_now_ms(obi_borrow(view));
+}
+
+ob_error *ob_view_count(const ob_view *view, const ob_query *query, uint64_t *count) {
+  abi_wide_result result;
+  host_view_count(obi_borrow(view), obi_borrow(query), &result);
+  return obi_number(&result, count);
+}
+
+ob_error *ob_view_sum(const ob_view *view, const ob_query *query, uint64_t *sum) {
+  abi_wide_result result;
+  host_view_sum(obi_borrow(view), obi_borrow(query), &result);
+  return obi_number(&result, sum);
+}
+
+ob_error *ob_view_last(const ob_view *view, const ob_query *query, ob_entry **entry) {
+  abi_result result;
+  host_view_last(obi_borrow(view), obi_borrow(query), &result);
+  *entry = obi_adopt_optional_result(&result, host_entry_drop);
+  return obi_check(&result);
+}
+
+ob_error *ob_view_tag(ob_view *view, const char *series, const char *key, uint64_t amount) {
+  abi_result result;
+  host_view_tag(obi_borrow(view), TEXT(series), TEXT(key), amount, &result);
+  return obi_check(&result);
+}
+
+ob_error *ob_view_end_when(ob_view *view, const ob_query *query) {
+  abi_result result;
+  host_view_end_when(obi_borrow(view), obi_borrow(query), &result);
+  return obi_check(&result);
+}
+
+ob_error *ob_view_commit(ob_view *view) {
+  abi_result result;
+  host_view_commit(obi_take(view), &result);
+  return obi_check(&result);
+}
+
+uint64_t ob_entry_position(const ob_entry *entry) {
+  return host_entry_position(obi_borrow(entry));
+}
+
+ob_states ob_entry_state(const ob_entry *entry) {
+  return host_entry_state(obi_borrow(entry));
+}
+
+uint64_t ob_entry_opened_ms(const ob_entry *entry) {
+  return host_entry_opened_ms(obi_borrow(entry));
+}
+
+bool ob_entry_settled_ms(const ob_entry *entry, uint64_t *ms) {
+  abi_wide_option settled;
+  host_entry_settled_ms(obi_borrow(entry), &settled);
+  if (settled.is_some)
+    *ms = settled.number;
+  return settled.is_some;
+}
+
+const char *ob_entry_key(const ob_entry *entry) {
+  abi_span text;
+  host_entry_key(obi_borrow(entry), &text);
+  return obi_string(text);
+}
+
+uint64_t ob_entry_amount(const ob_entry *entry) {
+  return host_entry_amount(obi_borrow(entry));
+}
+
+const char *ob_entry_source(const ob_entry *entry) {
+  abi_option text;
+  host_entry_source(obi_borrow(entry), &text);
+  return obi_optional_string(text);
+}
+
+const char *ob_entry_attributes(const ob_entry *entry) {
+  abi_option text;
+  host_entry_attributes(obi_borrow(entry), &text);
+  return obi_optional_string(text);
+}
