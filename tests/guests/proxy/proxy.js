@@ -1,0 +1,26 @@
+// A standard `wasi:http/proxy` component that knows nothing of outbound.
+
+addEventListener("fetch", (event) => event.respondWith(answer(event.request)));
+
+async function answer(request) {
+  switch (new URL(request.url).pathname) {
+    case "/url":
+      return new Response(request.url);
+    case "/echo":
+      return new Response(request.body);
+    case "/crash":
+      throw new Error("asked to crash");
+    default:
+      return sendOn(request);
+  }
+}
+
+async function sendOn(request) {
+  const headers = new Headers(request.headers);
+  headers.set("x-added", "yes");
+  try {
+    return await fetch(request, { headers });
+  } catch {
+    return new Response("refused", { status: 502 });
+  }
+}
