@@ -1,4 +1,5 @@
 // A standard `wasi:http/proxy` component that knows nothing of outbound.
+/* global addEventListener */
 
 addEventListener("fetch", (event) => event.respondWith(answer(event.request)));
 
