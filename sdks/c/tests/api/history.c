@@ -53,6 +53,6 @@ CASE(events) {
   OB_TRY(ob_view_tag(view, own, "", 1));
   assert(ob_view_tag(view, all, "", 1));
   OB_TRY(ob_view_last(view, ob_query_new("event:check", OB_STATE_SUCCEEDED), &entry));
-  assert(ob_entry_source(entry) && same(ob_entry_attributes(entry), "{}"));
+  assert(ob_entry_source(entry) && same(ob_entry_attributes(entry), "{\"a\":1}"));
   return passed();
 }

@@ -377,7 +377,7 @@ const char *ob_entry_key(const ob_entry *entry);
 uint64_t ob_entry_amount(const ob_entry *entry);
 /// Who reported an event or an action: `token:NAME`, `local`, or the untrusted `workload`; or NULL.
 const char *ob_entry_source(const ob_entry *entry);
-/// Of an event: the text of a JSON object. Otherwise NULL.
+/// The text of a JSON object, for an event that has attributes. Otherwise NULL.
 const char *ob_entry_attributes(const ob_entry *entry);
 
 // ---- The store ----------------------------------------------------------------------------------

@@ -64,7 +64,7 @@ ob_error *ob_store_scan(const char *prefix, const char *after, uint32_t limit, o
   host_scan(TEXT(prefix), TEXT(after), limit, &result);
   abi_span list = result.failed ? (abi_span){0} : result.span;
   const uint32_t *ids = list.data;
-  ob_item **found = ob_alloc(list.size * sizeof(ob_item *));
+  ob_item **found = (ob_item **)ob_alloc(list.size * sizeof(ob_item *));
   for (size_t i = 0; i < list.size; i++)
     found[i] = obi_adopt(ids[i], host_item_drop);
   *items = (ob_items){found, list.size};
