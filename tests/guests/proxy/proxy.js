@@ -20,7 +20,8 @@ async function sendOn(request) {
   const headers = new Headers(request.headers);
   headers.set("x-added", "yes");
   try {
-    return await fetch(request, { headers });
+    // StarlingMonkey traps if it is left to take the body from the request by itself.
+    return await fetch(request, { headers, body: request.body });
   } catch {
     return new Response("refused", { status: 502 });
   }
