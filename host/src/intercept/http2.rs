@@ -99,12 +99,15 @@ async fn await_response(
     respond: &mut SendResponse<Bytes>,
 ) -> Option<Response> {
     let (head, stream) = request.into_parts();
-    let body = Body::stream(Upload::new(http2::receive(stream, &head.headers)));
+    let mut upload = Upload::new(http2::receive(stream, &head.headers));
+    // A gRPC client keeps its side open until it has heard the end.
+    let rest = upload.watch().filter(|_| !framing::is_grpc(&head.headers));
+    let body = Body::stream(upload);
     let interims = Interims::default();
     let mut answering =
         pin!(exchange(inbound, http::Request::from_parts(head, body), Some(interims.clone())));
     let mut response = None;
-    poll_fn(|cx| {
+    let response = poll_fn(|cx| {
         if respond.poll_reset(cx).is_ready() {
             return Poll::Ready(None);
         }
@@ -117,5 +120,13 @@ async fn await_response(
         }
         Poll::Ready(response.take())
     })
-    .await
+    .await?;
+    // After a success, libcurl goes on sending but no longer reads, and so waits for ever for its window.
+    if response.status().is_success()
+        && !interims.is_expecting()
+        && let Some(Ok(discarding)) = rest.map(|mut rest| rest.try_recv())
+    {
+        let _ = discarding.await;
+    }
+    Some(response)
 }

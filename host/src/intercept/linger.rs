@@ -13,6 +13,8 @@ use http_body_util::BodyExt;
 use outbound_message::{Body, BodyError};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
+use tokio::sync::oneshot;
+use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
 /// Input is discarded for this long at most, or until it pauses.
@@ -34,11 +36,23 @@ pub(super) fn close(mut stream: TcpStream, guard: impl Send + 'static) {
 /// The body of a request, whose rest is discarded when it is dropped.
 pub struct Upload {
     body: Body,
+    tell: Option<oneshot::Sender<Discarding>>,
 }
+
+pub(super) type Discarding = JoinHandle<()>;
 
 impl Upload {
     pub fn new(body: Body) -> Self {
-        Self { body }
+        Self { body, tell: None }
+    }
+
+    /// Hears of it when the rest starts to be discarded. None if there is no rest.
+    pub(super) fn watch(&mut self) -> Option<oneshot::Receiver<Discarding>> {
+        (!http_body::Body::is_end_stream(&self.body)).then(|| {
+            let (tell, hear) = oneshot::channel();
+            self.tell = Some(tell);
+            hear
+        })
     }
 }
 
@@ -60,16 +74,18 @@ impl Drop for Upload {
     fn drop(&mut self) {
         if !http_body::Body::is_end_stream(&self.body) {
             let mut body = std::mem::take(&mut self.body);
-            in_background(async move {
+            let discarding = in_background(async move {
                 while let Ok(Some(Ok(_))) = timeout(PAUSE, body.frame()).await {}
             });
+            if let Some((tell, discarding)) = self.tell.take().zip(discarding) {
+                let _ = tell.send(discarding);
+            }
         }
     }
 }
 
-fn in_background(discarding: impl Future<Output = ()> + Send + 'static) {
+fn in_background(discarding: impl Future<Output = ()> + Send + 'static) -> Option<Discarding> {
     // There is no runtime while the host shuts down.
-    if let Ok(runtime) = tokio::runtime::Handle::try_current() {
-        runtime.spawn(async { timeout(LINGER, discarding).await });
-    }
+    let runtime = tokio::runtime::Handle::try_current().ok()?;
+    Some(runtime.spawn(async { drop(timeout(LINGER, discarding).await) }))
 }

@@ -96,6 +96,13 @@ static ob_error *deny(void) {
   return ob_deny(denial);
 }
 
+static ob_error *refuse(void) {
+  const char *words = "in its own words";
+  ob_denial *denial = ob_denial_new("not-so", "no");
+  OB_TRY(ob_denial_set_reply(denial, 200, "text/plain", words, strlen(words)));
+  return ob_deny(denial);
+}
+
 static ob_error *lock(void) {
   OB_TRY(ob_set_outbound_handler("noHttp"));
   return ob_respond(ob_response_text(200, "locked"));
@@ -214,6 +221,8 @@ ob_error *ob_handle(ob_request *request, const ob_context *context) {
     return fetch("https://elsewhere.test/");
   if (is(path, "/deny"))
     return deny();
+  if (is(path, "/refuse"))
+    return refuse();
   if (is(path, "/lock"))
     return lock();
   if (is(path, "/limited"))

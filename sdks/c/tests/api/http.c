@@ -129,6 +129,7 @@ CASE(side) {
 CASE(denial) {
   ob_denial *denial = ob_denial_new("no", "wait %d", 7);
   assert(ob_error_is(ob_denial_set_status(denial, 200), "invalid-argument"));
+  assert(ob_error_is(ob_denial_set_reply(denial, 100, "text/plain", "", 0), "invalid-argument"));
   OB_TRY(ob_denial_set_status(denial, 429));
   OB_TRY(ob_denial_set_header(denial, "retry-after", "7"));
   return ob_deny(denial);

@@ -276,6 +276,10 @@ ob_denial *ob_denial_new(const char *code, const char *format, ...) OB_PRINTF(2)
 /// From 400 to 599; 403 unless set.
 OB_CHECKED ob_error *ob_denial_set_status(ob_denial *denial, uint16_t status);
 OB_CHECKED ob_error *ob_denial_set_header(ob_denial *denial, const char *name, const char *value);
+/// For a client that shows only the errors of its own protocol: it gets this, with a status from
+/// 200 to 599, in place of the standard reply. It is recorded as a denial all the same.
+OB_CHECKED ob_error *ob_denial_set_reply(ob_denial *denial, uint16_t status,
+                                         const char *content_type, const void *body, size_t size);
 
 // ---- Patterns -----------------------------------------------------------------------------------
 // Parse them in `ob_configure`, to do it once.

@@ -6,6 +6,8 @@ IMPORT("http", "[method]denial.set-status")
 void host_denial_set_status(uint32_t, uint16_t, abi_result *);
 IMPORT("http", "[method]denial.set-header")
 void host_denial_set_header(uint32_t, SPAN, SPAN, abi_result *);
+IMPORT("http", "[method]denial.set-reply")
+void host_denial_set_reply(uint32_t, uint16_t, SPAN, SPAN, abi_result *);
 IMPORT("http", "[resource-drop]denial") void host_denial_drop(uint32_t);
 
 ob_denial *ob_denial_new(const char *code, const char *format, ...) {
@@ -23,6 +25,13 @@ ob_error *ob_denial_set_status(ob_denial *denial, uint16_t status) {
 ob_error *ob_denial_set_header(ob_denial *denial, const char *name, const char *value) {
   abi_result result;
   host_denial_set_header(obi_borrow(denial), TEXT(name), TEXT(value), &result);
+  return obi_check(&result);
+}
+
+ob_error *ob_denial_set_reply(ob_denial *denial, uint16_t status, const char *content_type,
+                              const void *body, size_t size) {
+  abi_result result;
+  host_denial_set_reply(obi_borrow(denial), status, TEXT(content_type), body, size, &result);
   return obi_check(&result);
 }
 
