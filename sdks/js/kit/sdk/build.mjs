@@ -1,0 +1,30 @@
+// Builds a handler in JavaScript or TypeScript into a component.
+//
+//   node build.mjs ENTRY OUT TOOLS
+
+if (Number.parseInt(process.versions.node) < 20) {
+  console.error(`JavaScript handlers need Node.js 20 or later, and this is ${process.version}.`);
+  process.exit(1);
+}
+
+const [entry, out, tools] = process.argv.slice(2);
+if (!entry || !out || !tools) {
+  console.error("usage: node build.mjs ENTRY OUT TOOLS");
+  process.exit(2);
+}
+
+const { writeFileSync } = await import("node:fs");
+const { bundle } = await import("./builder/bundle.mjs");
+const { componentize } = await import("./builder/component.mjs");
+const { openToolchain } = await import("./builder/toolchain.mjs");
+
+try {
+  const toolchain = openToolchain(tools);
+  console.error(`Compiling ${entry}`);
+  const bundled = await bundle(toolchain, entry);
+  writeFileSync(out, await componentize(toolchain, bundled));
+  writeFileSync(`${out}.inputs`, bundled.inputs.map((path) => `${path}\n`).join(""));
+} catch (error) {
+  console.error(error instanceof Error ? error.message : error);
+  process.exitCode = 1;
+}

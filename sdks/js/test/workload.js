@@ -1,0 +1,28 @@
+// Runs in the container: makes the request on each line of its input, and prints what came back.
+
+import { request } from "node:http";
+import { createInterface } from "node:readline";
+
+for await (const line of createInterface(process.stdin)) {
+  console.log(JSON.stringify(await send(JSON.parse(line))));
+}
+
+function send({ body, ...options }) {
+  return new Promise((resolve) => {
+    const method = body === undefined ? "GET" : "POST";
+    const sending = request({ host: "a.test", method, ...options }, (response) => {
+      const { statusCode: status, headers } = response;
+      let text = "";
+      response.setEncoding("utf8").on("data", (chunk) => (text += chunk));
+      response.on("close", () =>
+        resolve({ status, headers, text, whole: response.complete, trailers: response.trailers }),
+      );
+    });
+    sending.on("upgrade", ({ statusCode: status, headers }, socket) => {
+      socket.destroy();
+      resolve({ status, headers });
+    });
+    sending.on("error", () => resolve({ whole: false }));
+    sending.end(body);
+  });
+}
