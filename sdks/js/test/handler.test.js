@@ -1,4 +1,5 @@
 import assert from "node:assert/strict";
+import { once } from "node:events";
 import { text } from "node:stream/consumers";
 import { after, before, describe, it } from "node:test";
 import { gzipSync } from "node:zlib";
@@ -18,6 +19,7 @@ async function origin(request, response) {
   arrived.push({ method, url, headers, body });
   if (url === "/gzip")
     return response.setHeader("content-encoding", "gzip").end(gzipSync("zipped"));
+  if (url === "/hold") return;
   if (url === "/reset") return request.socket.destroy();
   if (url === "/meet") return meeting.push(response) === 2 && meeting.forEach((one) => one.end());
   if (url === "/trailers") {
@@ -122,6 +124,20 @@ describe("a handler", () => {
         "a.test",
         "",
       ]);
+    });
+
+    it("by ending its call, so that its instance can take the next request", async () => {
+      const arrival = once(rig.server, "request");
+      await send("tail", { path: "/hold", detached: true });
+      const [held, response] = await arrival;
+      await send("tail");
+      response.end();
+      assert.equal(Number(arrived.at(-1).headers["x-call"]), Number(held.headers["x-call"]) + 1);
+    });
+
+    it("no body that it has read meanwhile", async () => {
+      assert.deepEqual([(await send("raced", { body: "x" })).status, arrived], [502, []]);
+      await assertLogged(/already been used/);
     });
 
     it("only once", async () => {

@@ -7,7 +7,8 @@ for await (const line of createInterface(process.stdin)) {
   console.log(JSON.stringify(await send(JSON.parse(line))));
 }
 
-function send({ body, ...options }) {
+/** With `detached`, it does not wait for the response. */
+function send({ body, detached, ...options }) {
   return new Promise((resolve) => {
     const method = body === undefined ? "GET" : "POST";
     const sending = request({ host: "a.test", method, ...options }, (response) => {
@@ -24,5 +25,6 @@ function send({ body, ...options }) {
     });
     sending.on("error", () => resolve({ whole: false }));
     sending.end(body);
+    if (detached) resolve({});
   });
 }

@@ -159,7 +159,12 @@ function libraries(toolchain) {
       // Their files for browsers call the very codecs that they are here to supply.
       build.onResolve({ filter: /^(\.|@exodus\/bytes\/)/ }, ({ path, importer, resolveDir }) => {
         if (!importer.startsWith(codecs)) return undefined;
-        return { path: resolve(resolveDir, path.replace("@exodus/bytes/", () => codecs)) };
+        return {
+          path: resolve(
+            resolveDir,
+            path.replace("@exodus/bytes/", () => codecs),
+          ),
+        };
       });
       // It wants the prototype of the engine's async generators, which a rewritten one lacks.
       build.onLoad({ filter: /utils\.js$/ }, ({ path }) => {

@@ -15,13 +15,12 @@ export function encodeUtf8(text: string): Uint8Array<ArrayBuffer> {
   return fromLatin1(unescape(encodeURIComponent(text.toWellFormed())));
 }
 
-/** Drops a byte order mark, and replaces what is malformed. */
+/** Replaces what is malformed. */
 export function decodeUtf8(bytes: Uint8Array): string {
   try {
-    const text = decodeURIComponent(escape(toLatin1(bytes)));
-    return text.startsWith("\ufeff") ? text.slice(1) : text;
+    return decodeURIComponent(escape(toLatin1(bytes)));
   } catch {
-    return new TextDecoder().decode(bytes);
+    return new TextDecoder("utf-8", { ignoreBOM: true }).decode(bytes);
   }
 }
 

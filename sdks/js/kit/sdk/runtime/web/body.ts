@@ -33,7 +33,8 @@ export abstract class Body<State extends BodyState> {
   }
 
   async text(): Promise<string> {
-    return decodeUtf8(await this.bytes());
+    const text = decodeUtf8(await this.bytes());
+    return text.startsWith("\ufeff") ? text.slice(1) : text;
   }
 
   async json<T>(): Promise<T> {
