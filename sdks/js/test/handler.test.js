@@ -1,12 +1,14 @@
 import assert from "node:assert/strict";
+import { spawnSync } from "node:child_process";
 import { once } from "node:events";
 import { text } from "node:stream/consumers";
 import { after, before, describe, it } from "node:test";
 import { gzipSync } from "node:zlib";
 
 import { cases } from "./fixture/web.js";
-import { build, near, start } from "./rig.js";
+import { build, near, OUTBOUND, start } from "./rig.js";
 
+let component;
 let rig;
 /** What reached the origin whole since the last `send`. */
 let arrived;
@@ -46,6 +48,7 @@ describe("a handler", () => {
   before(async () => {
     const { out, status, stderr } = build(near("fixture/handler.js"));
     assert.equal(status, 0, stderr);
+    component = out;
     rig = await start(out, origin);
     rig.server.on("upgrade", (_, socket) =>
       socket.end(
@@ -296,9 +299,10 @@ describe("a handler", () => {
       });
     });
 
-    it("approvals", async () => {
-      const { status, text } = await send("approve", { body: "first" });
-      assert.deepEqual([status, JSON.parse(text).error.code], [403, "approval-required"]);
+    it("approvals", () => {
+      const args = ["handler", "test", component, "--scenarios", near("fixture/approvals.toml")];
+      const { status, stdout, stderr } = spawnSync(OUTBOUND, args, { encoding: "utf8" });
+      assert.equal(status, 0, stdout + stderr);
     });
 
     it("the history", async () => {

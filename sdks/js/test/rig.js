@@ -12,7 +12,7 @@ import { fileURLToPath } from "node:url";
 
 export const near = (path) => fileURLToPath(new URL(path, import.meta.url));
 
-const OUTBOUND = resolve(process.env.OUTBOUND_BIN ?? near("../../../target/debug/outbound"));
+export const OUTBOUND = resolve(process.env.OUTBOUND_BIN ?? near("../../../target/debug/outbound"));
 const TOOLS = process.env.OUTBOUND_JS_TOOLS ?? near("../../../target/toolchains/js");
 
 export const scratch = fs.realpathSync(fs.mkdtempSync(join(tmpdir(), "outbound-js-test-")));

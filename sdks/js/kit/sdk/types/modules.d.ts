@@ -207,8 +207,8 @@ declare module "outbound:approvals" {
   }
 
   /**
-   * Asks a person about exactly this method, URL and body, which must then be fetched unchanged. Throws
-   * `approval-required` or `approval-denied`.
+   * Asks a person about exactly this method, URL and body, which must then be fetched unchanged,
+   * without a look at `body`. Throws `approval-required` or `approval-denied`.
    */
   export function requireApproval(request: Request, options: ApprovalOptions): void;
 }

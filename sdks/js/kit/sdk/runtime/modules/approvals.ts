@@ -5,7 +5,7 @@ import * as approvals from "outbound:handler/approvals@0.1.0";
 
 import { askHost, text, u32 } from "../host/call.ts";
 import { writeTarget } from "../host/fetch.ts";
-import { writeBody } from "../host/write.ts";
+import { writeBody, writeHeaders } from "../host/write.ts";
 import { stateOfRequest } from "../web/request.ts";
 
 export function requireApproval(request: Request, options: api.ApprovalOptions): void {
@@ -20,7 +20,13 @@ export function requireApproval(request: Request, options: api.ApprovalOptions):
     throw new TypeError("a body that is a stream cannot be approved: read it, and pass the bytes");
   }
   askHost(() => {
+    incoming.remember();
     writeTarget(incoming, state);
+    // It says what the body means, so it is part of what is approved.
+    const type = state.headers?.get("content-type");
+    if (type !== undefined && type !== (incoming.values("content-type").join(", ") || null)) {
+      writeHeaders(incoming.handle, ["content-type", type === null ? [] : [type]]);
+    }
     if (!isInPlace) {
       const isPresent = content?.detach();
       writeBody(incoming, state);
