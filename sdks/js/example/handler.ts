@@ -77,6 +77,11 @@ const routes: Record<string, Route | undefined> = {
   "/deny": () =>
     new Denial("not-today", "try again later", { status: 429, headers: { "retry-after": "7" } }),
 
+  "/refuse": () =>
+    new Denial("not-so", "no", {
+      reply: { status: 200, contentType: "text/plain", body: "in its own words" },
+    }),
+
   "/lock": () => {
     setOutboundHandler("noHttp");
     return new Response("locked");

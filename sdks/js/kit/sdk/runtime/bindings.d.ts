@@ -75,6 +75,7 @@ declare module "outbound:handler/http@0.1.0" {
     constructor(code: string, message: string);
     setStatus(status: number): void;
     setHeader(name: string, value: Uint8Array): void;
+    setReply(status: number, contentType: string, body: Uint8Array): void;
   }
 
   function startForward(request: Request): PendingResponse;

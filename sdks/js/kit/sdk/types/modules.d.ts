@@ -32,10 +32,23 @@ declare module "outbound:handler" {
      * @param message For the workload: say what happened and what to ask for.
      * @param init The status is from 400 to 599, and 403 unless given.
      */
-    constructor(code: string, message: string, init?: { status?: number; headers?: HeadersInit });
+    constructor(
+      code: string,
+      message: string,
+      init?: { status?: number; headers?: HeadersInit; reply?: Reply },
+    );
     readonly code: string;
     readonly status: number;
     readonly headers: Headers;
+    readonly reply: Reply | undefined;
+  }
+
+  /** Takes the place of a denial's standard reply, for a client with a protocol of its own. */
+  export interface Reply {
+    /** From 200 to 599. It is recorded as a denial all the same. */
+    status: number;
+    contentType: string;
+    body: string | Uint8Array;
   }
 
   /** A failure that the host reported. Uncaught, it reaches the workload with the host's status. */

@@ -4,20 +4,28 @@ import * as http from "outbound:handler/http@0.1.0";
 
 import { Headers } from "../web/headers.ts";
 import { type Response, stateOfResponse } from "../web/response.ts";
+import { encodeUtf8 } from "./bytes.ts";
 import { own, text } from "./call.ts";
 import { Message } from "./message.ts";
-import { refuseStandIn } from "./stand-ins.ts";
+import { bodyCheck, refuseStandIn } from "./stand-ins.ts";
 import { headerChanges, headerValue, type Pump, writeBody, writeHeaders } from "./write.ts";
+
+interface Reply {
+  status: number;
+  contentType: string;
+  body: string | Uint8Array;
+}
 
 export class Denial extends Error {
   readonly code: string;
   readonly status: number;
   readonly headers: Headers;
+  readonly reply: Reply | undefined;
 
   constructor(
     code: string,
     message: string,
-    init: { status?: number; headers?: HeadersInit } = {},
+    init: { status?: number; headers?: HeadersInit; reply?: Reply } = {},
   ) {
     super(text(message, "the message"));
     const { status = 403, headers } = init;
@@ -28,15 +36,25 @@ export class Denial extends Error {
     this.code = text(code, "the code");
     this.status = status;
     this.headers = new Headers(headers);
+    this.reply = init.reply;
   }
 }
 
-export function denialHandle({ code, message, status, headers }: Denial): http.Denial {
+export function denialHandle({ code, message, status, headers, reply }: Denial): http.Denial {
   refuseStandIn(`${code} ${message}`, "a denial");
   const handle = new http.Denial(code, message);
   try {
     handle.setStatus(status);
     for (const [name, value] of headers) handle.setHeader(name, headerValue(name, value));
+    if (reply) {
+      const body =
+        reply.body instanceof Uint8Array ? reply.body : encodeUtf8(text(reply.body, "the body"));
+      if (!Number.isInteger(reply.status) || reply.status < 200 || reply.status > 599) {
+        throw new RangeError("the status of a reply must be from 200 to 599");
+      }
+      bodyCheck()(body);
+      handle.setReply(reply.status, text(reply.contentType, "the content type"), body);
+    }
     return handle;
   } catch (error) {
     handle[Symbol.dispose]();
