@@ -46,7 +46,9 @@ fn send_on(request: &IncomingRequest, reply: ResponseOutparam, path: &str) -> Op
         .and(outgoing.set_path_with_query(Some(path)))
         .ok()?;
     let upload = outgoing.body().ok()?;
-    let pending = outgoing_handler::handle(outgoing, None).ok()?;
+    let Ok(pending) = outgoing_handler::handle(outgoing, None) else {
+        return say(reply, 502, "refused");
+    };
     copy(request.consume().ok()?, upload);
     pending.subscribe().block();
     match pending.get()?.ok()? {
