@@ -1,0 +1,6 @@
+from outbound import Action, Request
+
+
+def handle(request: Request) -> Action:
+    request.inject_header("SECRET", "x-auth-token")
+    return request
