@@ -140,6 +140,8 @@ fn what_a_server_could_read_in_another_way_is_refused() {
         "403 git-read-only",
     ]);
     lab.run(&["--handler", "gitScope", "--params", params], large_files).prints(&["200"; 3]);
+    lab.run(&["--handler", "gitScope", "--params", r#"{"push": ["agent/*"]}"#], large_files)
+        .prints(&["200", "403 git-repository", "403 git-repository"]);
     lab.run(
         &["--handler", "gitScope", "--params", r#"{"repositories": ["https://git.test/a"]}"#],
         "",

@@ -15,6 +15,7 @@ fn no_spelling_of_a_call_gets_a_denied_tool_past() {
         call() { status -d "$1" "${@:2}" https://mcp.test/; }
         call '{"id":1,"method":"tools/call","params":{"name":"list","arguments":{"name":"send","Name":1}}}'
         call '{"id":1,"method":"tools/call","params":{"name":"\u0073end"}}'
+        call '{"id":1,"method":"tools/call","params":{"name":"SEND"}}'
         call '{"Method":"Tools/Call","PARAMS":{"NAME":"send"}}'
         call '[{"id":1,"method":"ping"},{"id":2,"method":"tools/call","params":{"name":"send"}}]'
         echo '{"method":"tools/call","params":{"name":"send"}}' | gzip | status --data-binary @- -H content-encoding:gzip https://mcp.test/
@@ -28,9 +29,9 @@ fn no_spelling_of_a_call_gets_a_denied_tool_past() {
         call '{"method":"tools/call","params":{"name":"+AHM-end"}}' -H 'content-type: application/json; charset=utf-7'
         status --http1.1 -H 'Connection: upgrade' -H 'Upgrade: websocket' https://mcp.test/"#;
     lab.run(&DENY, script)
-        .prints(&[&["200"][..], &["200 mcp-tool"; 5], &["400 mcp-malformed"; 8]].concat());
+        .prints(&[&["200"][..], &["200 mcp-tool"; 6], &["400 mcp-malformed"; 8]].concat());
     assert_eq!(origin.seen().len(), 1);
-    lab.run(&["--allow", "mcp.test"], script).prints(&["200"; 14]);
+    lab.run(&["--allow", "mcp.test"], script).prints(&["200"; 15]);
 }
 
 #[test]

@@ -45,6 +45,16 @@ export interface HandlerParams {
     passes?: { field: Field; equals: string };
     maxAgeSeconds?: number;
   };
+  gitScope: { repositories?: readonly string[]; push?: readonly string[]; delete?: boolean };
+  mcpTools: { allow?: readonly string[]; deny?: readonly string[] };
+  kv: Storage;
+  objects: Storage;
+}
+
+interface Storage {
+  maxBytes?: number;
+  maxValueBytes?: number;
+  readOnly?: boolean;
 }
 
 /** Where a value is in a request or a response. */

@@ -10,6 +10,8 @@ pub enum Endpoint {
     /// What a push needs first, which changes no ref.
     BeforePush,
     Push,
+    /// Any write below `/info/lfs/`.
+    LargeFileWrite,
 }
 
 /// With its repository. None unless every server would read the request the same way.
@@ -45,7 +47,7 @@ pub fn of(request: &mut Request) -> Option<(String, Endpoint)> {
             || method == "POST" && rest == "objects/batch" && only_downloads(request);
         Some((
             repository.trim_start_matches('/').to_owned(),
-            if reads { Endpoint::Read } else { Endpoint::BeforePush },
+            if reads { Endpoint::Read } else { Endpoint::LargeFileWrite },
         ))
     })
 }

@@ -51,7 +51,14 @@ impl Handler for GitScope {
                     &format!("this container may only read {repository}"),
                 );
             }
-            Endpoint::BeforePush => {}
+            // A path of the server's API could end the same way, and commit to any branch.
+            Endpoint::LargeFileWrite if self.repositories.is_none() => {
+                return refuse(
+                    "git-repository",
+                    "this container may write large files only to repositories that its rule names, and it names none",
+                );
+            }
+            Endpoint::BeforePush | Endpoint::LargeFileWrite => {}
             Endpoint::Push => match Push::read(&mut request)? {
                 Err(why) => return refuse("git-malformed", why),
                 Ok(push) => {

@@ -59,10 +59,11 @@ impl Handler for McpTools {
 
 impl McpTools {
     fn allows(&self, tool: &str) -> bool {
-        let is_among = |patterns: &[String]| {
-            patterns.iter().any(|pattern| WildMatch::new(pattern).matches(tool))
-        };
-        self.allow.as_deref().is_none_or(is_among) && !is_among(&self.deny)
+        let allows = |pattern: &String| WildMatch::new(pattern).matches(tool);
+        // A server may ignore case.
+        let denies = |pattern: &String| WildMatch::new_case_insensitive(pattern).matches(tool);
+        self.allow.as_ref().is_none_or(|allow| allow.iter().any(allows))
+            && !self.deny.iter().any(denies)
     }
 
     /// Puts the calls into history, and says why they are refused, if they are.

@@ -7,7 +7,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use outbound_message::{Code, Problem};
-use outbound_policy::{Binding, Rule};
+use outbound_policy::{Binding, Role, Rule};
 
 use super::{Condition, Container, Settings, Snapshot};
 use crate::gateway::Rejection;
@@ -42,9 +42,8 @@ impl Container {
         } else {
             let new = Snapshot::new(settings, version, &old.settings, gateway)?;
             let checked: HashSet<_> =
-                old.policy.rules().map(|rule| (&rule.binding.handler, &rule.params)).collect();
-            let is_new =
-                |rule: &&Arc<Rule>| !checked.contains(&(&rule.binding.handler, &rule.params));
+                old.policy.rules().map(|rule| what_is_checked(rule)).collect();
+            let is_new = |rule: &&Arc<Rule>| !checked.contains(&what_is_checked(rule));
             check_bindings(
                 &gateway.handlers,
                 &new.policy.rules().filter(is_new).cloned().collect::<Vec<_>>(),
@@ -153,4 +152,8 @@ impl Container {
         self.changed.send_replace(());
         snapshot
     }
+}
+
+fn what_is_checked(rule: &Rule) -> (&str, &str, bool) {
+    (&rule.binding.handler, &rule.params, rule.role == Role::Guard)
 }

@@ -16,7 +16,7 @@ fn conforms(language: &str) {
     lab.configure("limits.handlerMemoryMb = 48");
     let flags = ["--handler", "example.wasm", "--params", r#"{"greeting": "hello"}"#];
     let socket = r"exec 3<>/dev/tcp/b.test/80; printf 'GET / HTTP/1.1\r\nhost: b.test\r\nconnection: upgrade\r\nupgrade: websocket\r\n\r\n' >&3
-        while read -r line && [ $line != greeting ]; do :; done <&3 2>&-; echo frame >&3; head -n 1 <&3";
+        while read -r line && [[ $line != greeting ]]; do :; done <&3 2>&-; echo frame >&3; head -n 1 <&3";
     let script = format!(
         "head -c 64M /dev/zero | curl -sS -T - https://a.test/ | wc -c; {socket}
         curl -sS 'https://a.test/context?[1-300]' -w '\\n' | sort | uniq -c | grep -c '300 hello'"

@@ -25,7 +25,7 @@ fn another_world_version_or_import_is_named() {
     for (wasm, told) in [
         (edited(&ours, "@0.1.0", "@0.9.0"), "outbound:handler/http@0.9.0"),
         (edited(&ours, "container-id", "container-ip"), "container-ip"),
-        (edited(&standard, "wasi:cli/", "wasi:gui/"), "wasi:gui/"),
+        (edited(&standard, "outgoing-handler", "overseas-handler"), "wasi:http/overseas-handler"),
         (
             edited(&standard, "incoming-handler", "upcoming-handler"),
             "it exports wasi:http/upcoming-handler@0.2",

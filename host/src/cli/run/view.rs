@@ -70,7 +70,11 @@ pub fn plan(
     for path in flags.hide.iter().cloned().chain(sockets::in_home().filter(|path| path.exists())) {
         pin_way_to(&path, &mut view, MAX_LINKS);
     }
-    covers.remove(&directories.stage);
+    // The stage is mounted over all that is there, such as a handler that was just built.
+    covers.retain(|path, _| !path.starts_with(&directories.stage));
+    view.pinned.retain(|path| {
+        !Path::new(path).parent().is_some_and(|parent| parent.starts_with(&directories.stage))
+    });
     if covers.contains_key(Path::new("/")) {
         return Err(anyhow!("the root directory cannot be hidden; name what is inside it"));
     }

@@ -68,7 +68,8 @@ fn start(reply: ResponseOutparam, status: u16, headers: Fields) -> Option<Outgoi
 }
 
 fn say(reply: ResponseOutparam, status: u16, text: &str) -> Option<()> {
-    let body = start(reply, status, Fields::new())?;
+    let length = ("content-length".to_owned(), text.len().to_string().into_bytes());
+    let body = start(reply, status, Fields::from_list(&[length]).ok()?)?;
     body.write().ok()?.blocking_write_and_flush(text.as_bytes()).ok()?;
     OutgoingBody::finish(body, None).ok()
 }
