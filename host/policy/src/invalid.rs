@@ -78,7 +78,7 @@ fn is_bare(key: &str) -> bool {
 
 /// What is wrong, and where.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize, thiserror::Error)]
-#[error("{place}: {message}")]
+#[error("{place}{}{message}", if place.0.is_empty() { "" } else { ": " })]
 pub struct Invalid {
     pub place: Place,
     pub message: String,
