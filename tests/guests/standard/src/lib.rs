@@ -1,5 +1,5 @@
 //! A `wasi:http/proxy` component that knows nothing of outbound. It does what `../proxy` does in JavaScript.
-#![cfg_attr(not(target_arch = "wasm32"), expect(dead_code, reason = "only Wasm exports it"))]
+#![cfg_attr(not(target_arch = "wasm32"), allow(dead_code, reason = "only Wasm exports it"))]
 
 use wasip2::http::outgoing_handler;
 use wasip2::http::types::{
