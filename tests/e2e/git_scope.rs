@@ -101,7 +101,7 @@ fn what_a_server_could_read_in_another_way_is_refused() {
     let script = r#"
         id=$(printf '1%.0s' {1..40}); url=https://git.test/own/repo.git
         line() { printf "$1" >line; printf %04x $(($(wc -c <line) + 4)); cat line; }
-        push() { { for command; do line "$command"; done; printf "${end-0000}"; } | $encode >body; status --data-binary @body $header $url/git-receive-pack; }
+        push() { { for command; do line "$command"; done; printf "${end-0000}"; } | $encode >body; status --data-binary @body -H content-type:${type-application/x-git-receive-pack-request} $header $url/git-receive-pack; }
         encode=cat; push "$id $id refs/heads/agent/a"
         push "$id $id refs/heads/agent/../main"; push "$id $id refs/heads/agent/a\n$id $id refs/heads/main"
         push "$id $id refs/heads/agent/a" "$id $id refs/heads/main"; push 'push-cert\0' "$id $id refs/heads/agent/a"
@@ -110,7 +110,8 @@ fn what_a_server_could_read_in_another_way_is_refused() {
         for path in own/repo/../../x/y own/repo%2f..%2fx own/repo/deeper 'own/repo;x' own//repo; do
             status --path-as-is "https://git.test/$path/info/refs?service=git-upload-pack"
         done
-        status "$url/info/refs?service=git-upload-pack&service=git-receive-pack"; status $url/HEAD"#;
+        status "$url/info/refs?service=git-upload-pack&service=git-receive-pack"; status $url/HEAD
+        type=application/x-www-form-urlencoded push; header=-Hx-http-method-override:DELETE push; end='0000&branch=main' push"#;
     let params = r#"{"repositories": ["own/*"], "push": ["agent/*"]}"#;
     let (malformed, other) = ("403 git-malformed", "403 git-only");
     lab.run(&["--handler", "gitScope", "--params", params], script).prints(&[
@@ -129,6 +130,9 @@ fn what_a_server_could_read_in_another_way_is_refused() {
         other,
         other,
         other,
+        other,
+        other,
+        malformed,
     ]);
     assert_eq!(origin.seen().len(), 1);
 

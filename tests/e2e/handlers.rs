@@ -264,6 +264,8 @@ fn what_a_handler_says_cannot_steer_the_terminal() {
         let params = format!(r#"{{"do": "{task}", "arg": "\u001b[2J\nforged"}}"#);
         let output =
             lab.run(&[&PROBE[..], &["--params", &params]].concat(), "status https://a.test/");
-        assert!(!output.tells(r"\u{1b}[2J\nforged").stderr.contains('\u{1b}'));
+        // Each line that it logs has its name in front.
+        let next = if task == "log" { "\noutbound: probe: " } else { r"\n" };
+        assert!(!output.tells(&format!(r"\u{{1b}}[2J{next}forged")).stderr.contains('\u{1b}'));
     }
 }

@@ -39,6 +39,9 @@ fn values_outlive_a_kill_are_one_containers_own_and_end_with_it() {
         .json()["key"],
         "a/b"
     );
+    let resumed =
+        put(&mut host.connect_as("box"), "my.kv/a/b", "Content-Range: bytes 2-3/4\r\n", "pt");
+    assert_eq!(resumed.outcome(), "400 bad-condition");
     drop(host);
     let host = lab.serve();
     let found = host.connect_as("box").get("http://my.kv/a/b");

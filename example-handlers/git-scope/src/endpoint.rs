@@ -37,7 +37,9 @@ pub fn of(request: &mut Request) -> Option<(String, Endpoint)> {
             ending("/info/refs").zip(Some(Endpoint::BeforePush))
         }
         ("POST", None) if writes.is_none() => ending("/git-upload-pack").zip(Some(Endpoint::Read)),
-        ("POST", None) => ending("/git-receive-pack").zip(Some(Endpoint::Push)),
+        ("POST", None) if is_plain_push(request) => {
+            ending("/git-receive-pack").zip(Some(Endpoint::Push))
+        }
         _ => None,
     };
     found.or_else(|| {
@@ -50,6 +52,12 @@ pub fn of(request: &mut Request) -> Option<(String, Endpoint)> {
             if reads { Endpoint::Read } else { Endpoint::LargeFileWrite },
         ))
     })
+}
+
+/// So that no form or other method at a path of the server's API passes for a push.
+fn is_plain_push(request: &Request) -> bool {
+    request.header("content-type").as_deref() == Some("application/x-git-receive-pack-request")
+        && !request.headers().iter().any(|(name, _)| name.contains("-method"))
 }
 
 fn only_downloads(request: &mut Request) -> bool {

@@ -70,6 +70,8 @@ impl Push {
                 .ok()
                 .filter(|digits| digits.bytes().all(|digit| digit.is_ascii_hexdigit()));
             let length = match digits.and_then(|digits| usize::from_str_radix(digits, 16).ok()) {
+                // Before a large push, git probes with this alone.
+                Some(0) if push.commands.is_empty() && bytes != FLUSH => return Err(MALFORMED),
                 Some(0) => return Ok(Some(push)),
                 Some(length @ 5..) => length,
                 _ => return Err(MALFORMED),

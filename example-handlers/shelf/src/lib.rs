@@ -39,6 +39,11 @@ impl Shelf {
         match &*method {
             "GET" | "HEAD" if name.is_empty() => list(&request, &space),
             "GET" | "HEAD" => get(&request, &key, read),
+            "PUT" if request.header("content-range").is_some() => refuse(
+                400,
+                "bad-condition",
+                "an upload cannot be resumed; send the whole value, without Content-Range",
+            ),
             "PUT" | "DELETE" if !name.is_empty() && !self.read_only => {
                 let Some(version) = expected_version(&request) else {
                     return refuse(

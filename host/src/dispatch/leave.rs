@@ -10,8 +10,8 @@ use outbound_message::{Code, Problem, Request, Response};
 use outbound_scrub::Scrubber;
 use parking_lot::Mutex;
 
-use super::Operation;
 use super::revocation::Departure;
+use super::{Operation, held};
 use crate::approvals::digest_of;
 use crate::history::Trace;
 use crate::upstream::{self, Stream};
@@ -39,12 +39,15 @@ impl Switch {
 
 impl Operation {
     /// Admits the request and sends it, unless a lockdown overtakes it.
-    pub(super) async fn leave(self: Arc<Self>, request: Request) -> Result<Response, Problem> {
-        if self.trace.claimed_digest().is_some_and(|approved| Some(approved) != digest_of(&request))
-        {
-            return Err(
-                Code::NotGranted.because("a handler changed the request after it was approved")
-            );
+    pub(super) async fn leave(self: Arc<Self>, mut request: Request) -> Result<Response, Problem> {
+        if let Some(approved) = self.trace.claimed_digest() {
+            // A handler may have passed the same bytes on in a body of its own.
+            Box::pin(held::hold(&mut request.body, &self.container.held_bodies)).await?;
+            if Some(approved) != digest_of(&request) {
+                return Err(
+                    Code::NotGranted.because("a handler changed the request after it was approved")
+                );
+            }
         }
         if request.origin.destination != self.first.destination {
             self.trace.edit(|entry| entry.sent_to = Some(request.origin.to_string()));

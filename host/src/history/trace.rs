@@ -249,7 +249,8 @@ impl Trace {
         }));
         if let Some(entry) = &mut progress.entry {
             entry.status = Some(told.unwrap_or_else(|problem| problem.status).as_u16());
-            entry.code = told.err().map(|problem| problem.code.to_string());
+            // A handler that answers after its forward failed does not hide why that was.
+            entry.code = told.err().map(|problem| problem.code.to_string()).or(entry.code.take());
         }
     }
 

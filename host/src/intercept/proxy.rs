@@ -111,7 +111,11 @@ async fn connect(inbound: Inbound, request: http::Request<Incoming>) -> Response
     if inbound.is_tunnel() {
         match tunnel::open(&inbound, id).await {
             Ok(opened) => switch = Some(opened),
-            Err(problem) => return reply::explain(&problem, id),
+            Err(mut problem) => {
+                // The client would take that for an open tunnel.
+                problem.reply.take_if(|(status, ..)| status.is_success());
+                return reply::explain(&problem, id);
+            }
         }
     }
     tokio::spawn(async move {

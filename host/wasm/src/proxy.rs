@@ -29,6 +29,8 @@ pub(crate) struct Exchange {
     pub problem: Option<Problem>,
     has_responded: bool,
     failure: Option<String>,
+    /// Its call trapped or was dropped.
+    has_died: bool,
 }
 
 pub(crate) type Shared = Arc<Mutex<Exchange>>;
@@ -73,10 +75,15 @@ pub(crate) async fn call(
             Ok(response) if response.status().is_informational() => {
                 shared.lock().failure = Some(format!("the status {}", response.status()))
             }
-            Ok(response) => shared.lock().respond(&for_answer, response.map(Body::stream)),
+            Ok(response) => {
+                let response = response.map(|body| written(body, &shared));
+                shared.lock().respond(&for_answer, response);
+            }
             Err(code) => shared.lock().failure = Some(format!("{code:?}")),
         })?;
+    let mut life = Life(Some(&exchange));
     proxy.wasi_http_incoming_handler().call_handle(&mut *store, incoming, outgoing).await?;
+    life.0 = None;
 
     let Exchange { problem, has_responded, failure, .. } = std::mem::take(&mut *exchange.lock());
     Ok(match has_responded {
@@ -88,6 +95,43 @@ pub(crate) async fn call(
             ))
         })),
     })
+}
+
+/// Notes the guest's death when it is dropped, which is before its store is.
+struct Life<'a>(Option<&'a Shared>);
+
+impl Drop for Life<'_> {
+    fn drop(&mut self) {
+        self.0.iter().for_each(|exchange| exchange.lock().has_died = true);
+    }
+}
+
+/// A body that the guest writes. WASI's own would end as if it were whole when the guest dies.
+struct Written {
+    body: WasiBody,
+    exchange: Shared,
+}
+
+pub(crate) fn written(body: WasiBody, exchange: &Shared) -> Body {
+    Body::stream(Written { body, exchange: exchange.clone() })
+}
+
+impl http_body::Body for Written {
+    type Data = Bytes;
+    type Error = Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
+        Pin::new(&mut self.body).poll_frame(cx).map(|frame| {
+            frame.or_else(|| {
+                self.exchange.lock().has_died.then_some(Err(Error::HttpResponseIncomplete))
+            })
+        })
+    }
+
+    outbound_message::pass_size_to!(body);
 }
 
 /// A body from a peer. Waiting for it is waiting for the network, and each chunk starts the limits anew.

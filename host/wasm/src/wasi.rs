@@ -8,7 +8,7 @@ use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use http::{Method, StatusCode};
-use outbound_message::{Body, Code, Decoder, Problem, Request, Response};
+use outbound_message::{Code, Decoder, Problem, Request, Response};
 use parking_lot::Mutex;
 use tokio::io::AsyncWrite;
 use wasmtime::component::ResourceTable;
@@ -21,7 +21,7 @@ use wasmtime_wasi_http::{
 
 use crate::caller::Caller;
 use crate::meter::Signals;
-use crate::proxy::{Shared, paced};
+use crate::proxy::{Shared, paced, written};
 use crate::state::State;
 
 /// WASI's objects are outside the memory budget, so their number and size are bounded instead.
@@ -144,7 +144,7 @@ async fn send(
     let (head, body) = request.into_parts();
     let mut request = Request::new(head.method, &head.uri.to_string())?;
     request.headers.extend(head.headers);
-    request.body = Body::stream(body);
+    request.body = written(body, exchange);
     // Many guests open a body for every request, which would then be sent in chunks with nothing in them.
     if request.method.is_safe() || request.method == Method::DELETE {
         let _ = request.body.peek(1, Decoder::default()).await;

@@ -42,6 +42,8 @@ fn one_in_rust_runs_unchanged() {
     let lab = Lab::new();
     lab.add_guest("standard");
     runs_unchanged(&lab);
+    let script = "can curl https://a.test/url; for version in 1.1 2; do can curl -f --http$version https://a.test/cut; done";
+    lab.run(&["--handler", "standard.wasm"], script).prints(&["yes", "no", "no"]);
 }
 
 #[test]
@@ -79,4 +81,25 @@ fn its_requests_meet_the_same_checks_and_history_and_it_is_no_guard() {
     upload("guard", "probe.wasm");
     host.call("PUT /containers/box/guards", json!([{"handler": "guard"}]));
     assert_eq!(upload("guard", "standard.wasm").status, 409);
+}
+
+#[test]
+fn an_approved_body_passes_through_it_and_a_refusal_that_it_catches_is_recorded() {
+    let lab = Lab::new();
+    lab.add_guest("standard");
+    let (origin, host) = (lab.origin("a.test"), lab.serve());
+    host.send("PUT /handlers/standard", "", &std::fs::read(lab.path("standard.wasm")).unwrap());
+    let policy =
+        json!({"outbound": {"handler": "standard"}, "guards": [{"handler": "requireApproval"}]});
+    host.register("box", json!({"policy": policy}));
+    let post = || host.connect_as("box").exchange("POST http://a.test/pay", "", b"seven").unwrap();
+    assert_eq!((&*post().outcome(), origin.connections()), ("403 approval-required", 0));
+    let id = host.get("/approvals")["items"][0]["id"].take();
+    host.call(&format!("POST /approvals/{}", id.as_str().unwrap()), json!({"decision": "grant"}));
+    assert_eq!((&*post().body, origin.seen().len()), ("a.test", 1));
+
+    host.call("PUT /containers/box/guards", json!([]));
+    assert_eq!(host.connect_as("box").get("http://unknown.test/").body, "refused");
+    let entries = host.get("/containers/box/history?host=unknown.test");
+    assert!(entries["items"][0]["code"].is_string(), "{entries}");
 }

@@ -49,7 +49,7 @@ const FROM_JAVA: [&str; 2] = ["hello", "HTTP_2 sent"];
 
 #[test]
 fn java_fetches_with_both_of_its_clients() {
-    prints(&["javac"], "java Fetch.java", &FROM_JAVA);
+    prints(&["javac"], "java -XX:-UsePerfData Fetch.java", &FROM_JAVA);
 }
 
 #[test]
@@ -70,12 +70,12 @@ fn a_jdk_with_roots_of_its_own_fetches_and_keeps_the_users_options() {
     let own = "-Dkept=yes -Djavax.net.ssl.trustStore=jdk/lib/security/cacerts -Djavax.net.ssl.trustStorePassword=another";
     lab.export("JAVA_TOOL_OPTIONS", own);
     let script = "
-        can env -u JAVA_TOOL_OPTIONS jdk/bin/java Fetch.java
-        jdk/bin/java -XshowSettings:properties Fetch.java";
+        can env -u JAVA_TOOL_OPTIONS jdk/bin/java -XX:-UsePerfData Fetch.java
+        jdk/bin/java -XX:-UsePerfData -XshowSettings:properties Fetch.java";
     run(&lab, script).prints(&["no", FROM_JAVA[0], FROM_JAVA[1]]).tells("kept = yes");
 }
 
 #[test]
 fn the_systems_jdk_needs_no_variable() {
-    prints(&["javac"], "env -i /usr/bin/java Fetch.java", &FROM_JAVA);
+    prints(&["javac"], "env -i /usr/bin/java -XX:-UsePerfData Fetch.java", &FROM_JAVA);
 }

@@ -43,7 +43,7 @@ fn go_keeps_them() {
 #[test]
 fn java_keeps_them() {
     if !lacks(&["javac"]) {
-        run(&lab_with_roots(), "java Roots.java").prints(&["0 missing"]);
+        run(&lab_with_roots(), "java -XX:-UsePerfData Roots.java").prints(&["0 missing"]);
     }
 }
 

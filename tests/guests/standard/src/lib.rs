@@ -25,6 +25,10 @@ impl wasip2::exports::http::incoming_handler::Guest for Standard {
             Some("/echo") => start(reply, 200, Fields::new())
                 .zip(request.consume().ok())
                 .and_then(|(to, from)| copy(from, to)),
+            Some("/cut") => start(reply, 200, Fields::new()).and_then(|body| {
+                body.write().ok()?.blocking_write_and_flush(b"half").ok()?;
+                panic!("it was asked for")
+            }),
             Some("/crash") => panic!("it was asked for"),
             _ => send_on(&request, reply, &path),
         };
