@@ -55,6 +55,11 @@ class Rig:
         flags = "--config outbound.toml --proxy-listen 127.0.0.1:0 --listen 127.0.0.1:0"
         if tls:
             flags += " --tls-cert cert.pem --tls-key key.pem"
+        # A debug build takes seconds to compile the stock handlers, so the hosts share the result.
+        compiled = TARGET / "tmp/compiled"
+        for path in [compiled, self.state_dir]:
+            path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        (self.state_dir / "compiled").symlink_to(compiled)
         command = [BINARY, "serve", "--state-dir", self.state_dir, *flags.split()]
         log = self.dir / "log"
         with log.open("w") as stderr:

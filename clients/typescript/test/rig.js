@@ -3,7 +3,7 @@
 import assert from "node:assert/strict";
 import { execFile, spawn } from "node:child_process";
 import { once } from "node:events";
-import { mkdtemp, readFile, rm, writeFile } from "node:fs/promises";
+import { mkdir, mkdtemp, readFile, rm, symlink, writeFile } from "node:fs/promises";
 import { createServer } from "node:https";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
@@ -35,6 +35,12 @@ class Rig {
   async start(tls) {
     this.dir = await mkdtemp(join(tmpdir(), "outbound-"));
     this.stateDir = join(this.dir, "state");
+    // A debug build takes seconds to compile the stock handlers, so the hosts share the result.
+    const compiled = join(target, "tmp/compiled");
+    for (const path of [compiled, this.stateDir]) {
+      await mkdir(path, { recursive: true, mode: 0o700 });
+    }
+    await symlink(compiled, join(this.stateDir, "compiled"));
     await this.#startOrigin();
     await this.#startHost(tls);
     this.outbound = new Outbound({ stateDir: this.stateDir });
