@@ -118,6 +118,10 @@ impl Code {
 }
 
 impl Problem {
+    pub fn unreadable_body(error: impl fmt::Display) -> Self {
+        Code::Body.because(format_args!("the body could not be read: {error}"))
+    }
+
     /// Names the destination concerned, unless a later stage already has.
     #[must_use]
     pub fn about(mut self, destination: &Destination) -> Self {

@@ -91,12 +91,7 @@ impl Shelf {
         ];
         let (mut size, mut last, mut staging, mut room) = (0, Vec::new(), None, Vec::new());
         while let Some(frame) = body.frame().await {
-            let data = frame
-                .map_err(|error| {
-                    Code::Body.because(format_args!("the body could not be read: {error}"))
-                })?
-                .into_data()
-                .unwrap_or_default();
+            let data = frame.map_err(Problem::unreadable_body)?.into_data().unwrap_or_default();
             for piece in data.chunks(CHUNK) {
                 size += piece.len() as u64;
                 if let Some(most) = upload.max_size.filter(|most| size > *most) {

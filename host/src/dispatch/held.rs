@@ -42,9 +42,7 @@ pub(super) async fn hold(body: &mut Body, room: &Arc<Semaphore>) -> Result<(), P
     let (mut hasher, mut length, mut taken) =
         (Hasher::new(&SHA256), 0_u64, None::<OwnedSemaphorePermit>);
     while let Some(frame) = source.frame().await {
-        let frame = frame.map_err(|error| {
-            Code::Body.because(format_args!("the body could not be read: {error}"))
-        })?;
+        let frame = frame.map_err(Problem::unreadable_body)?;
         let mut chunk = match frame.into_data() {
             Ok(chunk) => chunk,
             Err(frame) => {

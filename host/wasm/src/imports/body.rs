@@ -148,7 +148,7 @@ pub(super) async fn peek(
     let _waiting = (body.maker != signals.id()).then(|| signals.network_wait());
     let decoder = match Decoder::new(headers.get_all(CONTENT_ENCODING)) {
         Ok(decoder) => decoder,
-        Err(error) => return Ok(Err(unreadable(error))),
+        Err(error) => return Ok(Err(Problem::unreadable_body(error))),
     };
     // The bytes will be in the body, in the result and in the guest.
     let affordable = budget.room() / 3;
@@ -157,11 +157,7 @@ pub(super) async fn peek(
     budget.spend_for_call(body.buffered() - before)?;
     Ok(prefix
         .map(|prefix| http::Prefix { bytes: prefix.bytes, complete: prefix.complete })
-        .map_err(unreadable))
-}
-
-fn unreadable(error: impl std::fmt::Display) -> Problem {
-    Code::Body.because(format_args!("the body could not be read: {error}"))
+        .map_err(Problem::unreadable_body))
 }
 
 impl State {
@@ -204,7 +200,7 @@ impl http::HostBody for State {
         if waiting.is_some() && matches!(chunk, Ok(Some(_))) {
             self.signals.progress();
         }
-        self.reply(chunk.map(|chunk| chunk.map(Vec::from)).map_err(unreadable))
+        self.reply(chunk.map(|chunk| chunk.map(Vec::from)).map_err(Problem::unreadable_body))
     }
 
     fn trailers(&mut self, handle: Resource<http::Body>) -> Result<http::Headers> {
