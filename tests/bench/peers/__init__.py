@@ -1,0 +1,1 @@
+"""The benchmark beside nginx, workerd and mitmproxy. scripts/bench-peers starts it."""
