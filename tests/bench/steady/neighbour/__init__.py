@@ -1,0 +1,1 @@
+"""A quiet container's latency, alone and beside a noisy one."""

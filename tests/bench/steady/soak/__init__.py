@@ -1,0 +1,1 @@
+"""Checked load on one host, through swaps, traps, churn and failing origins."""
