@@ -82,8 +82,8 @@ def main(name: str, seconds: float, pause: float) -> None:
         (True, USUAL, pause),
         (False, USUAL, 6 * pause),
         (True, ["stream"], 4 * pause),
-        (True, FAULTS, 5 * pause),
-        (True, ["hang"], 20 * pause),
+        (True, FAULTS, 3 * pause),
+        (True, ["hang"], 10 * pause),
     )
     with ThreadPoolExecutor(2 * len(lanes)) as pool:
         running = [

@@ -13,7 +13,7 @@ REQUIRED = (
     *(f"container {verb}" for verb in ("created", "attached", "detached", "killed", "deleted")),
     "ID used again",
 )
-PAUSE = 0.08
+PAUSE = 0.14
 _TURNS: tuple[Handler, ...] = ("injectSecret", "marker", "marker", "noHttp", "marker")
 
 
@@ -30,7 +30,7 @@ def stay(orchestrator: Orchestrator, stop: Event, id: str) -> None:
 
 
 def upload(orchestrator: Orchestrator, stop: Event) -> None:
-    while not stop.wait(3):
+    while not stop.wait(5):
         orchestrator.upload()
 
 
@@ -39,10 +39,10 @@ def churn(orchestrator: Orchestrator, stop: Event, id: str) -> None:
     life = orchestrator.create(id)
     while not stop.is_set():
         with orchestrator.attached(life, PAUSE):
-            stop.wait(0.5)
+            stop.wait(1.5)
         with orchestrator.attached(life, PAUSE, kill=True):
             orchestrator.swap(life, "injectSecret")
-            stop.wait(1)
+            stop.wait(2)
             orchestrator.delete(life)
             life = orchestrator.create(id)
             stop.wait(0.5)
