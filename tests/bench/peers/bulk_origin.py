@@ -13,7 +13,7 @@ import ssl
 import threading
 from contextlib import suppress
 
-from peers.setting import AUTHORIZATION, BULK_PORTS
+from peers.setting import AUTHORIZATION, BULK_PORTS, QUICK_CURVE
 from peers.wire import FIRST_EVENT, LAST_EVENT, read_head
 
 # Varied text, as the search for echoes of the secret would skip through zeros.
@@ -87,6 +87,7 @@ def accept(listener: socket.socket, tls: ssl.SSLContext | None) -> None:
 def main() -> None:
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain("cert.pem", "key.pem")
+    tls.set_ecdh_curve(QUICK_CURVE)
     plain = socket.create_server(("127.0.0.1", BULK_PORTS["http"]))
     threading.Thread(target=accept, args=(plain, None), daemon=True).start()
     accept(socket.create_server(("127.0.0.1", BULK_PORTS["https"])), tls)

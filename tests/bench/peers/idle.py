@@ -14,7 +14,7 @@ from rig.report import print_table, verdict
 
 from peers import ours, wire
 from peers.options import Options
-from peers.setting import API, BULK, LOAD_CORE
+from peers.setting import API, BULK, LOAD_CORE, QUICK_CURVE
 
 CLONE_NEWNET = 0x40000000
 # An instance, and a connection to an origin, is dropped after 20 to 40 idle seconds.
@@ -30,6 +30,7 @@ class Workload:
         container = host.register(id, ours.POLICY)
         self.sidecar = stack.enter_context(Sidecar(host, container, LOAD_CORE))
         self.tls = ssl.create_default_context(cadata=container.ca_pem)
+        self.tls.set_ecdh_curve(QUICK_CURVE)
 
     def _connect(self, host: str) -> socket.socket:
         with open(self.sidecar.namespace) as namespace:

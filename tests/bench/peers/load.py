@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
@@ -22,7 +22,7 @@ class Work:
     host: str = API
     path: str = "/"
     reply_bytes: int = REPLY_BYTES
-    flags: Sequence[str] = field(default=())
+    flags: Sequence[str] = ()
 
     @property
     def url(self) -> str:
@@ -87,22 +87,22 @@ class Meter:
         self.work = work
         self.micros: list[float] = []
         self.rates: list[float] = []
-        rate = self._send(2 * CONNECTIONS)
+        rate = self.send(2 * CONNECTIONS)
         for _ in range(2):
-            rate = self._send(self._count(rate * seconds / 2))
+            rate = self.send(self._count(rate * seconds / 2))
         self.count = self._count(rate * seconds)
         proxy.process.settled_cpu_seconds()
         # Opening the connections is no part of a request's cost. It would be much of mitmproxy's.
-        self.opening, _ = cpu_micros(proxy.process, lambda: self._send(CONNECTIONS))
+        self.opening, _ = cpu_micros(proxy.process, lambda: self.send(CONNECTIONS))
 
     @staticmethod
     def _count(about: float) -> int:
         return max(round(about / CONNECTIONS), 4) * CONNECTIONS
 
-    def _send(self, count: int) -> float:
+    def send(self, count: int) -> float:
         return send(self.proxy.way, self.work, count, CONNECTIONS)
 
     def measure(self) -> None:
-        micros, rate = cpu_micros(self.proxy.process, lambda: self._send(self.count))
+        micros, rate = cpu_micros(self.proxy.process, lambda: self.send(self.count))
         self.micros.append((micros - self.opening) / (self.count - CONNECTIONS))
         self.rates.append(rate)

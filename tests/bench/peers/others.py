@@ -3,10 +3,12 @@
 import os
 from pathlib import Path
 
-from rig.nginx import TLS, start_nginx
+from rig.nginx import start_nginx
 from rig.process import Process
+from rig.workspace import make_certificate
 
 from peers.load import Proxy, Way, Work
+from peers.ours import leaf_curve
 from peers.setting import API, API_PORTS, AUTHORIZATION, BULK, BULK_PORTS, PROXY_CORE, SECRET
 
 
@@ -19,6 +21,7 @@ def to_ports(plain: int, tls: int, http2: int) -> Way:
 
 
 def nginx() -> Proxy:
+    make_certificate(API, BULK, curve=leaf_curve(), prefix="nginx-")
     # The fastest for a large body without files. Small replies are faster with the defaults.
     streaming = """
         proxy_buffering off; proxy_buffer_size 256k; proxy_buffers 4 256k;
@@ -39,7 +42,7 @@ def nginx() -> Proxy:
         )
     )
     http = f"""
-        {TLS}
+        ssl_certificate nginx-cert.pem; ssl_certificate_key nginx-key.pem; ssl_protocols TLSv1.3;
         proxy_http_version 1.1; proxy_set_header Connection ''; proxy_set_header Host $host;
         proxy_set_header Authorization '{AUTHORIZATION}';
         proxy_ssl_protocols TLSv1.3; proxy_ssl_server_name on;

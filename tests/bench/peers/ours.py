@@ -1,11 +1,17 @@
 """outbound as users run it: `serve` with its defaults, and the stock injectSecret."""
 
 import functools
+import re
 import shutil
+import socket
+import ssl
 from pathlib import Path
 
+from rig.failure import Failure
 from rig.host import Container, Host, Sidecar
+from rig.process import output_of
 
+from peers import wire
 from peers.load import Proxy, Work
 from peers.setting import API, API_PORTS, BULK, BULK_PORTS, PROXY_CORE, SECRET
 
@@ -29,10 +35,33 @@ allowPlaintext = true
 """
 
 
+def _start_first() -> Host:
+    return Host("first", "", proxy_port=3127)
+
+
 @functools.cache
 def _used_state() -> Path:
-    with Host("first", "", proxy_port=3127) as host:
+    with _start_first() as host:
         return host.state
+
+
+@functools.cache
+def leaf_curve() -> str:
+    """The curve of the key that a host signs its handshakes with, such as P-256."""
+    with _start_first() as host:
+        box = host.register("probe")
+        with socket.create_connection(("127.0.0.1", host.proxy_port), 60) as connection:
+            credential = f"proxy-authorization: {box.proxy_authorization}"
+            connection.sendall(wire.request(f"{API}:443", API, credential, method="CONNECT"))
+            wire.read_success(connection)
+            tls = ssl.create_default_context(cadata=box.ca_pem)
+            with tls.wrap_socket(connection, server_hostname=API) as secure:
+                Path("leaf.der").write_bytes(secure.getpeercert(binary_form=True) or b"")
+        host.call("DELETE", "containers/probe")
+    text = output_of(["openssl", "x509", "-inform", "DER", "-in", "leaf.der", "-noout", "-text"])
+    if found := re.search(r"NIST CURVE: (\S+)", text):
+        return found[1]
+    raise Failure(f"nginx cannot be given a key like that of:\n{text}")
 
 
 def start_host(name: str, proxy_port: int, more_config: str = "") -> Host:

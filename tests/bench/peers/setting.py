@@ -15,3 +15,6 @@ BULK = "bulk.bench.test"
 BULK_PORTS = {"http": 8001, "https": 8444}
 # Only for the direct path: to the proxies the origins offer HTTP/1.1 alone, as nginx has no more.
 API_HTTP2_PORT = 8445
+
+# For Python's thousands of handshakes. OpenSSL's default may be P-384, which is slow.
+QUICK_CURVE = "prime256v1"

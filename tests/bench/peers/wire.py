@@ -36,8 +36,8 @@ def read_head(connection: socket.socket) -> Head:
     return Head(first.split(), {name.lower(): value.strip() for name, _, value in fields}, rest)
 
 
-def request(target: str, host: str, *lines: str) -> bytes:
-    return "\r\n".join([f"GET {target} HTTP/1.1", f"host: {host}", *lines, "", ""]).encode()
+def request(target: str, host: str, *lines: str, method: str = "GET") -> bytes:
+    return "\r\n".join([f"{method} {target} HTTP/1.1", f"host: {host}", *lines, "", ""]).encode()
 
 
 def read_success(connection: socket.socket) -> Head:

@@ -43,11 +43,12 @@ def workspace() -> Iterator[Path]:
             os.chdir(before)
 
 
-def make_certificate(*names: str) -> None:
-    """Writes cert.pem, self-signed for these names and 127.0.0.1, and its P-256 key.pem."""
+def make_certificate(*names: str, curve: str = "P-256", prefix: str = "") -> None:
+    """Writes cert.pem, self-signed for these names and 127.0.0.1, and key.pem, after `prefix`."""
     alternatives = ",".join([*(f"DNS:{name}" for name in names), "IP:127.0.0.1"])
     command = (
-        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1"
-        f" -subj /CN={names[0]} -addext subjectAltName={alternatives} -keyout key.pem -out cert.pem"
+        f"openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:{curve} -nodes -days 1"
+        f" -subj /CN={names[0]} -addext subjectAltName={alternatives}"
+        f" -keyout {prefix}key.pem -out {prefix}cert.pem"
     )
     output_of(command.split())
