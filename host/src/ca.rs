@@ -55,14 +55,13 @@ pub struct AuthorityKeys {
 impl Authority {
     pub fn generate() -> anyhow::Result<Self> {
         // The name is unique, so that a store which holds several of these can tell them apart.
-        let (common_name, key) =
-            (format!("outbound CA {}", random::hex::<8>()), KeyPair::generate()?);
+        let (common_name, key) = (format!("outbound CA {}", random::hex::<8>()), new_key()?);
         let certificate_pem = authority_params(&common_name).self_signed(&key)?.pem();
         Self::restore(AuthorityKeys { common_name, certificate_pem, key_pem: key.serialize_pem() })
     }
 
     pub fn restore(keys: AuthorityKeys) -> anyhow::Result<Self> {
-        let leaf_key = KeyPair::generate()?;
+        let leaf_key = new_key()?;
         let leaf_der = PrivatePkcs8KeyDer::from(leaf_key.serialized_der()).into();
         Ok(Self {
             issuer: Issuer::new(
@@ -124,6 +123,11 @@ impl Authority {
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         Ok(params.signed_by(&self.leaf_key, &self.issuer)?.into())
     }
+}
+
+/// P-256, which every client has. It is many times quicker than the library's default, P-384.
+fn new_key() -> Result<KeyPair, rcgen::Error> {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
 }
 
 /// A leaf names its issuer by the subject and the key identifier that these give, so for a stored

@@ -6,3 +6,8 @@ use time::OffsetDateTime;
 pub fn now() -> OffsetDateTime {
     OffsetDateTime::now_utc().truncate_to_second()
 }
+
+/// A time of the configuration.
+pub fn seconds(count: std::num::NonZeroU32) -> std::time::Duration {
+    std::time::Duration::from_secs(count.get().into())
+}

@@ -1,5 +1,7 @@
+mod allocator;
+
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: allocator::Recycling = allocator::Recycling;
 
 fn main() -> std::process::ExitCode {
     outbound::main()

@@ -216,17 +216,3 @@ fn capture_works_with_strict_source_checks() {
     run.say("");
     run.finish().prints(&["ready", "200"]);
 }
-
-#[test]
-fn connections_past_the_limit_wait_for_a_place() {
-    let lab = Lab::new();
-    let script = r#"
-        exec 3<>/dev/tcp/a.test/80 4<>/dev/tcp/a.test/80
-        can curl -4 --max-time 1 http://a.test/
-        exec 3>&- 4>&-
-        status -4 http://a.test/"#;
-    lab.configure("limits.connections = 1")
-        .run(&["--handler", "respond"], &script.replace("a.test", "203.0.113.5"))
-        .prints(&["no", "200"])
-        .tells("limits.connections");
-}

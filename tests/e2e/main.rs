@@ -17,6 +17,7 @@ mod handlers;
 mod history;
 mod http;
 mod lab;
+mod limits;
 mod main_job;
 mod mcp_tools;
 mod oauth;

@@ -12,7 +12,8 @@ mod names;
 
 use std::sync::LazyLock;
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
+use outbound_http1::{HeadLimits, Parser};
 use outbound_message::{Coding, Opening};
 use outbound_policy::config::{ProxyUrl, Source};
 use outbound_policy::{Applies, Destination, PathPattern, Pattern};
@@ -27,6 +28,7 @@ static SCRUBBER: LazyLock<Scrubber> =
 static TARGET: LazyLock<fn(&[u8])> =
     LazyLock::new(|| match &*std::env::var("FUZZ_TARGET").unwrap() {
         "opening" => opening,
+        "http1" => http1,
         "dns" => dns,
         "patterns" => patterns,
         "configuration" => configuration,
@@ -47,6 +49,43 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| TARGET(input));
 fn opening(input: &[u8]) {
     let early = Opening::of(&input[..input.len() / 2]);
     assert!(early.is_none_or(|early| early == Opening::Other || Some(early) == Opening::of(input)));
+}
+
+/// Heads and bodies do not depend on where the input is cut.
+fn http1(input: &[u8]) {
+    let read = |piece: usize, is_request: bool| {
+        let mut parser = Parser::new(HeadLimits { bytes: 4096, lines: 100 });
+        let (mut buffer, mut body, mut found) = (BytesMut::new(), None, Vec::new());
+        for bytes in input.chunks(piece) {
+            buffer.extend_from_slice(bytes);
+            loop {
+                let Some((_, decoder)) = &mut body else {
+                    body = match is_request {
+                        true => parser
+                            .request(&mut buffer)
+                            .ok()?
+                            .map(|all| (format!("{:?}", all.head), all.body)),
+                        false => parser
+                            .response(&mut buffer, &http::Method::GET)
+                            .ok()?
+                            .map(|all| (format!("{:?}", all.head), all.body)),
+                    };
+                    let Some((head, _)) = &body else { break };
+                    found.extend(head.bytes());
+                    continue;
+                };
+                match decoder.next(&mut buffer).ok()? {
+                    Some(frame) => found.extend(frame.into_data().unwrap_or_default()),
+                    None if decoder.is_done() => body = None,
+                    None => break,
+                }
+            }
+        }
+        buffer.is_empty().then_some(found)
+    };
+    for is_request in [true, false] {
+        assert_eq!(read(usize::MAX, is_request), read(input.len() % 7 + 1, is_request));
+    }
 }
 
 fn dns(input: &[u8]) {

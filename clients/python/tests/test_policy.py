@@ -131,7 +131,7 @@ def test_bad_input_names_its_cause_and_changes_nothing(rig):
     with fails(None, "invalid", "object"):
         box.set_outbound_handler("respond", {"body": object()})
     with fails(413, "too-large"):
-        box.set_denied_hosts(["a" * (5 << 20)])
+        box.set_denied_hosts(["a" * (17 << 20)])
     assert box.get() == before
 
 

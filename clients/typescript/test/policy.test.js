@@ -135,7 +135,7 @@ test("bad input names its cause and changes nothing", async (t) => {
     assert.match((await fails(call, 400, "invalid")).message, cause);
   }
   await fails(box.setOutboundByHosts(new Map([["a.test", "noHttp"]])), null, "invalid");
-  await fails(box.setDeniedHosts(["a".repeat(5 << 20)]), 413, "too-large");
+  await fails(box.setDeniedHosts(["a".repeat(17 << 20)]), 413, "too-large");
   assert.deepEqual(await box.get(), before);
 });
 

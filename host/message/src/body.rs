@@ -125,6 +125,17 @@ impl Body {
         self.ready = frames.into_iter().chain(self.ready.drain(..)).collect();
     }
 
+    /// Whether all of it is in memory.
+    pub fn is_whole(&self) -> bool {
+        matches!(self.rest, Rest::End)
+    }
+
+    /// All of it, if that is one chunk in memory.
+    pub fn only_chunk(&mut self) -> Option<&mut Bytes> {
+        let is_only = self.is_whole() && self.ready.len() == 1;
+        self.ready.front_mut().filter(|_| is_only)?.data_mut()
+    }
+
     /// The bytes that are in memory.
     pub fn buffered(&self) -> usize {
         self.ready.iter().filter_map(Frame::data_ref).map(Bytes::len).sum()

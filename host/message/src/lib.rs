@@ -19,8 +19,3 @@ pub use problem::{Code, Details, Problem};
 pub use request::{Injection, Origin, Request, SecretUse, SigV4};
 
 pub type Response = http::Response<Body>;
-
-/// The largest head of a request or response: several times what common servers accept.
-pub const MAX_HEAD_BYTES: u32 = 256 * 1024;
-/// The most header lines in an HTTP/1 head.
-pub const MAX_HEADERS: usize = 256;

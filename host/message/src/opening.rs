@@ -1,10 +1,10 @@
 //! Tells HTTP and TLS from everything else by a connection's first bytes.
 
-use crate::MAX_HEAD_BYTES;
-
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n";
 /// Longer than any registered method.
 const MAX_METHOD: usize = 32;
+/// A line that is longer has too long a target, which is for the HTTP server to say.
+const MAX_LINE: usize = 65 * 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Opening {
@@ -32,7 +32,7 @@ impl Opening {
             (Some(_), _) => Some(Self::Http1),
             (None, None) if bytes.trim_ascii_start().len() > MAX_METHOD => Some(Self::Other),
             _ if parsed.is_err() => Some(Self::Other),
-            _ => (bytes.len() > MAX_HEAD_BYTES as usize).then_some(Self::Http1),
+            _ => (bytes.len() > MAX_LINE).then_some(Self::Http1),
         }
     }
 }

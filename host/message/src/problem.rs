@@ -53,6 +53,8 @@ macro_rules! codes {
 
 codes! {
     BadRequest "bad-request" 400 "http_request_error",
+    HeadTooLarge "head-too-large" 431 "http_request_error",
+    HeadTimeout "head-timeout" 408 "http_request_error",
     Misdirected "misdirected-request" 421 "http_request_error",
     NotHttp "not-http" 403 "http_request_denied",
     CaRejected "ca-rejected" 502 "tls_alert_received",
@@ -87,6 +89,7 @@ codes! {
     StoreConflict "store-conflict" 412 "http_request_denied",
     Body "body-error" 502 "http_response_incomplete",
     Overloaded "overloaded" 503 "connection_limit_reached",
+    Flooding "flooding" 429 "http_request_denied",
     Dns "dns-error" 502 "dns_error",
     Unreachable "upstream-unreachable" 502 "destination_unavailable",
     Certificate "upstream-certificate" 502 "tls_certificate_error",

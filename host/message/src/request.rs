@@ -10,6 +10,8 @@ use outbound_policy::{Destination, Facts};
 
 use crate::{Body, Code, Interims, Problem};
 
+///
+/// It travels in a box, as each `async fn` that takes it would otherwise hold two copies.
 pub struct Request {
     pub method: Method,
     pub origin: Origin,
@@ -17,7 +19,7 @@ pub struct Request {
     pub target: PathAndQuery,
     /// With `host`, and without the headers of the connection.
     pub headers: HeaderMap,
-    /// What hyper needs to write the request as it was sent.
+    /// What it takes to write the request as it was sent.
     pub extensions: Extensions,
     pub body: Body,
     /// Whether the client asks to switch to WebSocket.

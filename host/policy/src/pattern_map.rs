@@ -73,6 +73,10 @@ impl<T> PatternMap<T> {
         self.get(destination).is_some()
     }
 
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.entries.is_empty()
     }

@@ -189,6 +189,12 @@ impl Policy {
         &self.peers
     }
 
+    /// Those of the lists and of the rules by host.
+    pub(crate) fn pattern_count(&self) -> usize {
+        let lists = self.allowed.iter().chain([&self.denied, &self.tunnels, &self.peers]);
+        lists.map(PatternSet::len).chain(self.by_host.iter().map(PatternMap::len)).sum()
+    }
+
     /// Only `deniedHosts` can keep a container from one of its `peers`.
     pub fn is_peer(&self, destination: &Destination) -> bool {
         self.peers.matches(destination) && self.denied_by(destination).is_none()

@@ -105,7 +105,7 @@ impl Scrubber {
     /// The response with its headers, body and trailers masked. What follows a 101 is for
     /// [`copy_frames`](Self::copy_frames).
     pub async fn clean(&self, response: Response) -> Result<Response, Problem> {
-        let (mut head, body) = response.into_parts();
+        let (mut head, mut body) = response.into_parts();
         self.clean_headers(&mut head.headers);
         if head.status == StatusCode::SWITCHING_PROTOCOLS
             && head.headers.contains_key(SEC_WEBSOCKET_EXTENSIONS)
@@ -124,7 +124,13 @@ impl Scrubber {
                 Box::pin(encoded::clean(self, coding, &mut head.headers, body)).await?
             }
             (None, Some(envelopes)) => self.sieve(body, envelopes),
-            (None, None) => self.sieve(body, Masker::new(self)),
+            (None, None) => match body.only_chunk() {
+                Some(chunk) => {
+                    self.mask(chunk).into_iter().for_each(|masked| *chunk = masked.into());
+                    body
+                }
+                None => self.sieve(body, Masker::new(self)),
+            },
         };
         Ok(Response::from_parts(head, body))
     }

@@ -92,7 +92,10 @@ impl Needle {
 
     /// Those that overlap too.
     pub fn find_in<'a>(&'a self, text: &'a [u8]) -> impl Iterator<Item = Range<usize>> + 'a {
-        let next = |from: usize| Some(from + self.finder.find(&text[from..])?);
+        let next = |from: usize| {
+            let rest = Some(&text[from..]).filter(|rest| rest.len() >= self.finder.needle().len());
+            Some(from + self.finder.find(rest?)?)
+        };
         std::iter::successors(next(0), move |&at| next(at + 1))
             .map(|at| at..at + self.finder.needle().len())
     }

@@ -41,6 +41,7 @@ impl Container {
             }
         } else {
             let new = Snapshot::new(settings, version, &old.settings, gateway)?;
+            gateway.limits.check(&new.policy)?;
             let checked: HashSet<_> =
                 old.policy.rules().map(|rule| what_is_checked(rule)).collect();
             let is_new = |rule: &&Arc<Rule>| !checked.contains(&what_is_checked(rule));

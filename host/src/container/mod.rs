@@ -9,19 +9,20 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use arc_swap::{ArcSwap, Guard};
+use outbound_lanes::Lane;
 use time::OffsetDateTime;
 use tokio::sync::{Mutex, Semaphore, watch};
 
 pub use self::adjust::Adjustments;
 pub use self::snapshot::{Condition, Settings, Snapshot};
 use crate::ca::Authority;
-use crate::dispatch::Slots;
 use crate::dispatch::actions::Awaited;
+use crate::dispatch::{Flood, Slots};
 use crate::dns::Names;
 use crate::gateway::Gateway;
 use crate::history::{History, RefusalTally};
 use crate::secrets::{Secrets, Wallet};
-use crate::{random, upstream};
+use crate::{listen, random, upstream};
 
 pub struct Container {
     pub id: String,
@@ -33,7 +34,12 @@ pub struct Container {
     pub awaited: Awaited,
     /// A permit for each KiB of bodies that may be held whole.
     pub held_bodies: Arc<Semaphore>,
+    /// Where all that is done for it runs.
+    pub lane: Lane,
+    pub flood: Flood,
     pub slots: Slots,
+    /// A place for each of its HTTP/2 requests.
+    pub streams: Semaphore,
     /// A place for each of its open connections.
     pub places: Arc<Semaphore>,
     pub instances: Arc<outbound_wasm::Pool>,
@@ -84,6 +90,9 @@ impl Container {
         snapshot: Snapshot,
         history: History,
     ) -> Self {
+        let lane = gateway.lanes.lane();
+        // Where descriptors are few, one container still leaves some to the others.
+        let connections = listen::affordable(gateway.limits.connections.get() as usize, 4);
         Self {
             id,
             identity,
@@ -93,8 +102,11 @@ impl Container {
             awaited: Awaited::default(),
             held_bodies: Semaphore::new(gateway.limits.held_bodies_mb.get() as usize * 1024).into(),
             uses_history: parking_lot::Mutex::default(),
-            slots: Slots::new(gateway.limits, gateway.instances.clone()),
-            places: Arc::new(Semaphore::new(gateway.limits.connections.get() as usize)),
+            slots: Slots::new(gateway.limits, gateway.instances.clone(), lane.clone()),
+            lane,
+            flood: Flood::new(gateway.limits.flood_per_second),
+            streams: Semaphore::new(gateway.limits.requests.get() as usize),
+            places: Arc::new(Semaphore::new(connections)),
             instances: outbound_wasm::Pool::new(gateway.limits),
             connections: upstream::Pool::new(gateway.limits.connections.get() as usize),
             attachments: AtomicUsize::new(0),

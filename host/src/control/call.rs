@@ -1,12 +1,13 @@
 //! What a route is given, and what it gives back.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroU16;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use http::StatusCode;
 use outbound_policy::Place;
-use outbound_policy::config::in_plain_words;
+use outbound_policy::config::{Limits, in_plain_words};
 use schemars::{JsonSchema, SchemaGenerator};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -49,7 +50,11 @@ pub struct Page<T> {
 
 /// The body of a request: JSON, Wasm as [`Bytes`], or `()` for none.
 pub trait Input: Sized + Send + 'static {
-    const MAX_BYTES: usize = 4 << 20;
+    /// The limit on its size, in MiB, and the key of that.
+    fn limit(limits: &Limits) -> (NonZeroU16, &'static str) {
+        (limits.api_body_mb, "apiBodyMb")
+    }
+
     fn parse(bytes: Bytes) -> Result<Self, ApiError>;
     /// As OpenAPI's `content`.
     fn describe(schemas: &mut SchemaGenerator) -> Option<Value>;
@@ -149,8 +154,9 @@ impl Input for () {
 }
 
 impl Input for Bytes {
-    /// Several times a Python interpreter.
-    const MAX_BYTES: usize = 64 << 20;
+    fn limit(limits: &Limits) -> (NonZeroU16, &'static str) {
+        (limits.wasm_mb, "wasmMb")
+    }
 
     fn parse(bytes: Bytes) -> Result<Self, ApiError> {
         Ok(bytes)

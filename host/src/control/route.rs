@@ -5,6 +5,7 @@ use std::pin::Pin;
 use bytes::Bytes;
 use http::{Method, StatusCode};
 use outbound_message::Body;
+use outbound_policy::config::Limits;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::Serialize;
 
@@ -28,7 +29,7 @@ pub struct Route {
     pub is_conditional: bool,
     /// Whether it is dropped when its caller hangs up. A change never is.
     pub ends_with_caller: bool,
-    pub max_body: usize,
+    pub max_body: fn(&Limits) -> (std::num::NonZeroU16, &'static str),
     /// What answers in server-sent events, where those are asked for.
     pub follow: Option<fn(Call) -> Result<Body, ApiError>>,
     pub input: fn(&mut SchemaGenerator) -> Option<serde_json::Value>,
@@ -75,7 +76,7 @@ impl Route {
             operation,
             summary,
             query: Vec::new(),
-            max_body: I::MAX_BYTES,
+            max_body: I::limit,
             ends_with_caller: false,
             follow: None,
             input: I::describe,

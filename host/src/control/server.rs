@@ -175,8 +175,10 @@ async fn answer(
             .header(CACHE_CONTROL, "no-store");
         return response.body(follow(call)?).map_err(ApiError::internal);
     }
-    let (running, work) =
-        ((route.run)(call, read(&mut body, route.max_body).await?), api.gateway.drain.work());
+    let (running, work) = (
+        (route.run)(call, read(&mut body, (route.max_body)(&api.gateway.limits)).await?),
+        api.gateway.drain.work(),
+    );
     if route.ends_with_caller {
         return Ok(response(running.await));
     }
@@ -210,12 +212,16 @@ fn tags(headers: &HeaderMap, name: HeaderName) -> Option<Vec<String>> {
         .then(|| values.join(",").split(',').map(|tag| tag.trim().to_owned()).collect())
 }
 
-async fn read(body: &mut linger::Upload, limit: usize) -> Result<Bytes, ApiError> {
+async fn read(
+    body: &mut linger::Upload,
+    (mb, key): (std::num::NonZeroU16, &str),
+) -> Result<Bytes, ApiError> {
+    let limit = usize::from(mb.get()) << 20;
     let too_large = || {
         ApiError::new(
             StatusCode::PAYLOAD_TOO_LARGE,
             "too-large",
-            format_args!("the body is over this route's limit of {} MiB", limit >> 20),
+            format_args!("the body is over this route's limit of {mb} MiB (limits.{key})"),
         )
     };
     if body.size_hint().lower() > limit as u64 {

@@ -123,7 +123,7 @@ impl Container {
         let (operation, hold) = Operation::begin(self.clone(), own_id, &request, None);
         let trace = operation.trace.clone();
         trace.edit(|entry| entry.source = Some(source.to_owned()));
-        let refusal = match operation.run(request).await {
+        let refusal = match operation.run(request.into()).await {
             Ok(response)
                 if response.extensions().get::<GoAhead>().is_some()
                     && response.status().is_success() =>

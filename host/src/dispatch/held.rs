@@ -37,6 +37,14 @@ pub(super) async fn hold(body: &mut Body, room: &Arc<Semaphore>) -> Result<(), P
     }
     let has_length = body.size_hint().exact().is_some();
     // If this fails, the request must not go on with what is left of its body.
+    let no_room = || {
+        Code::TooLarge.because(
+            "this body has to be held whole, and there is no room for it (limits.heldBodiesMb)",
+        )
+    };
+    if http_body::Body::size_hint(body).lower().div_ceil(1024) > room.available_permits() as u64 {
+        return Err(no_room());
+    }
     let mut source = std::mem::replace(body, Body::failed());
     let (mut start, mut rest, mut trailers) = (Vec::new(), None, None);
     let (mut hasher, mut length, mut taken) =
@@ -54,11 +62,7 @@ pub(super) async fn hold(body: &mut Body, room: &Arc<Semaphore>) -> Result<(), P
         let permit = u32::try_from(more)
             .ok()
             .and_then(|more| room.clone().try_acquire_many_owned(more).ok());
-        let permit = permit.ok_or_else(|| {
-            Code::TooLarge.because(
-                "this body has to be held whole, and there is no room for it (limits.heldBodiesMb)",
-            )
-        })?;
+        let permit = permit.ok_or_else(no_room)?;
         match &mut taken {
             Some(taken) => taken.merge(permit),
             none => *none = Some(permit),

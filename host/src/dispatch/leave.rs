@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use http::{Method, StatusCode};
 use http_body::Body as _;
-use hyper::ext::ReasonPhrase;
 use outbound_history::Turn;
+use outbound_http1::Spelling;
 use outbound_message::{Code, Problem, Request, Response};
 use outbound_scrub::Scrubber;
 use parking_lot::Mutex;
@@ -28,6 +28,10 @@ pub struct Switch {
 struct Parcel(Arc<Mutex<Option<Switch>>>);
 
 impl Switch {
+    pub fn is_in(response: &Response) -> bool {
+        response.extensions().get::<Parcel>().is_some()
+    }
+
     pub fn take_from(response: &mut Response) -> Option<Self> {
         response.extensions_mut().remove::<Parcel>()?.0.lock().take()
     }
@@ -39,7 +43,10 @@ impl Switch {
 
 impl Operation {
     /// Admits the request and sends it, unless a lockdown overtakes it.
-    pub(super) async fn leave(self: Arc<Self>, mut request: Request) -> Result<Response, Problem> {
+    pub(super) async fn leave(
+        self: Arc<Self>,
+        mut request: Box<Request>,
+    ) -> Result<Response, Problem> {
         if let Some(approved) = self.trace.claimed_digest() {
             // A handler may have passed the same bytes on in a body of its own.
             Box::pin(held::hold(&mut request.body, &self.container.held_bodies)).await?;
@@ -61,7 +68,7 @@ impl Operation {
     /// The same for a handler's side request, which is an operation of its own.
     pub(super) async fn fetch(
         self: Arc<Self>,
-        request: Request,
+        request: Box<Request>,
         allowed: Result<(), Problem>,
         turn: Turn,
     ) -> Result<Response, Problem> {
@@ -99,7 +106,7 @@ impl upstream::Sender for Departure {
 }
 
 impl Departure {
-    async fn carry_out(&self, request: Request) -> Result<Response, Problem> {
+    async fn carry_out(&self, request: Box<Request>) -> Result<Response, Problem> {
         let Operation { first, rehearsal, .. } = &*self.operation;
         let result = match rehearsal {
             Some(rehearsal) => Box::pin(rehearsal.stand_in(&self.trace)).await,
@@ -112,7 +119,7 @@ impl Departure {
         result.map_err(|problem| self.check().err().unwrap_or(problem).about(&self.destination))
     }
 
-    async fn send(&self, mut request: Request) -> Result<Response, Problem> {
+    async fn send(&self, mut request: Box<Request>) -> Result<Response, Problem> {
         let container = &self.operation.container;
         self.check()?;
         if !request.body.is_end_stream() {
@@ -134,7 +141,7 @@ impl Departure {
         if response.status() == StatusCode::UNAUTHORIZED {
             sent.were_refused();
         } else if response.status() == StatusCode::SWITCHING_PROTOCOLS
-            && let Some(origin) = upstream::upgraded(&mut response).await
+            && let Some(origin) = upstream::upgraded(&mut response)
         {
             Switch { origin, departure: self.clone(), scrubber: sent.scrubber }
                 .put_into(&mut response);
@@ -143,7 +150,7 @@ impl Departure {
     }
 
     /// Nothing of the request is sent, so what a handler did to its headers or body has no effect.
-    async fn tunnel(&self, request: Request) -> Result<Response, Problem> {
+    async fn tunnel(&self, request: Box<Request>) -> Result<Response, Problem> {
         let Operation { container, first, .. } = &*self.operation;
         if request.method != Method::CONNECT || self.destination != first.destination {
             return Err(Code::NotGranted.because(
@@ -171,11 +178,8 @@ async fn scrub(
         }
         problem
     })?;
-    let reason = response.extensions().get::<ReasonPhrase>();
-    if let Some(masked) = reason.and_then(|reason| scrubber.mask(reason.as_bytes())) {
-        response
-            .extensions_mut()
-            .insert(ReasonPhrase::try_from(masked).expect("a star may stand in a reason"));
+    if let Some(Spelling { reason: Some(reason), .. }) = response.extensions_mut().get_mut() {
+        scrubber.mask(reason).into_iter().for_each(|masked| *reason = masked.into());
     }
     scrubber.clean(response).await
 }

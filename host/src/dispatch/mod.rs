@@ -2,6 +2,7 @@
 
 pub mod actions;
 mod direct;
+mod flood;
 mod held;
 mod leave;
 mod rehearsal;
@@ -21,6 +22,7 @@ use outbound_policy::{Choice, Destination, Listing, Mode, Pattern};
 use outbound_wasm::Outcome;
 
 pub use self::direct::Arrival;
+pub use self::flood::{Flood, shed};
 pub use self::leave::Switch;
 pub use self::rehearsal::Rehearsal;
 use self::slots::Slot;
@@ -63,10 +65,11 @@ enum Stage {
 pub async fn dispatch(
     container: Arc<Container>,
     id: RequestId,
-    request: Request,
+    request: Box<Request>,
 ) -> Result<Response, Problem> {
     let (operation, hold) = Operation::begin(container, id, &request, None);
-    hold.release(operation.run(request).await).await
+    let result = operation.run(request).await;
+    hold.release(result).await
 }
 
 impl Operation {
@@ -108,7 +111,7 @@ impl Operation {
         (again.into(), hold)
     }
 
-    async fn run(self: Arc<Self>, request: Request) -> Result<Response, Problem> {
+    async fn run(self: Arc<Self>, request: Box<Request>) -> Result<Response, Problem> {
         revocation::check_open(&self.snapshot)?;
         if request.action.is_none() {
             self.check_lists(&request.origin.destination)?;
@@ -119,7 +122,7 @@ impl Operation {
     /// `slot` is that of an earlier handler which is waiting for the response.
     async fn proceed(
         self: Arc<Self>,
-        mut request: Request,
+        mut request: Box<Request>,
         mut stage: Stage,
         mut slot: Option<Slot>,
     ) -> Result<Response, Problem> {

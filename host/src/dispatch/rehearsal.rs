@@ -42,7 +42,7 @@ impl Rehearsal {
             (entry.bytes, entry.source) = (self.recorded.bytes, self.recorded.source.clone())
         });
         let trace = operation.trace.clone();
-        let result = operation.run(request).await;
+        let result = operation.run(request.into()).await;
         // What a handler now makes of a response that is not the real one does not count.
         if self.admitted.initialized() {
             trace.set_verdict(self.outcome());

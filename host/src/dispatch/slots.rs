@@ -1,13 +1,22 @@
 //! Bounds the requests of one container that are inside handlers.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+use outbound_lanes::Lane;
 use outbound_message::{Code, Problem};
 use outbound_policy::config::Limits;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::{sleep, timeout};
+
+/// How long a request waits for a slot while none is freed and the handlers that have them compute.
+const STUCK_AFTER: Duration = Duration::from_secs(1);
 
 pub struct Slots {
+    lane: Lane,
+    /// Counts the slots that were waited for and got.
+    handed_on: AtomicU64,
     running: Arc<Semaphore>,
     /// The same, for all containers together.
     running_on_host: Arc<Semaphore>,
@@ -19,12 +28,14 @@ pub struct Slots {
 pub type Slot = Arc<[OwnedSemaphorePermit; 2]>;
 
 impl Slots {
-    pub fn new(limits: Limits, running_on_host: Arc<Semaphore>) -> Self {
+    pub fn new(limits: Limits, running_on_host: Arc<Semaphore>, lane: Lane) -> Self {
         Self {
+            lane,
+            handed_on: 0.into(),
             running: Arc::new(Semaphore::new(limits.instances.get() as usize)),
             running_on_host,
             waiting: Semaphore::new(limits.queue as usize),
-            patience: Duration::from_secs(limits.handler_wait_seconds.get().into()),
+            patience: crate::clock::seconds(limits.handler_wait_seconds),
         }
     }
 
@@ -34,22 +45,33 @@ impl Slots {
         {
             return Ok(Arc::new([own, shared]));
         }
-        let overloaded = || {
+        Box::pin(self.wait()).await.ok_or_else(|| {
             Code::Overloaded.because("too many requests are inside handlers (limits.instances, limits.hostInstances); try again shortly")
-        };
-        let _place = self.waiting.try_acquire().map_err(|_| overloaded())?;
+        })
+    }
+
+    async fn wait(&self) -> Option<Slot> {
+        let _place = self.waiting.try_acquire().ok()?;
         let both = async {
-            Some([
-                self.running.clone().acquire_owned().await.ok()?,
-                self.running_on_host.clone().acquire_owned().await.ok()?,
-            ])
+            let own = self.running.clone().acquire_owned().await.ok()?;
+            let shared = self.running_on_host.clone().acquire_owned().await.ok()?;
+            self.handed_on.fetch_add(1, Relaxed);
+            Some(Arc::new([own, shared]))
         };
-        Box::pin(tokio::time::timeout(self.patience, both))
-            .await
-            .ok()
-            .flatten()
-            .map(Arc::new)
-            .ok_or_else(overloaded)
+        let stuck = async {
+            loop {
+                let before = self.handed_on.load(Relaxed);
+                sleep(STUCK_AFTER).await;
+                if self.handed_on.load(Relaxed) == before && self.lane.is_heavy() {
+                    return;
+                }
+            }
+        };
+        tokio::select! {
+            biased;
+            slot = timeout(self.patience, both) => slot.ok().flatten(),
+            () = stuck => None,
+        }
     }
 }
 
@@ -57,12 +79,15 @@ impl Slots {
 mod tests {
     use std::num::NonZeroU32;
 
+    use outbound_lanes::Lanes;
+
     use super::*;
 
     #[tokio::test(start_paused = true)]
     async fn containers_share_the_hosts_slots() {
         let host = Arc::new(Semaphore::new(1));
-        let [one, other] = [(); 2].map(|()| Slots::new(Limits::default(), host.clone()));
+        let [one, other] =
+            [(); 2].map(|()| Slots::new(Limits::default(), host.clone(), Lanes::new().lane()));
         let held = one.take().await.unwrap();
         assert_eq!(other.take().await.unwrap_err().kind, Code::Overloaded);
         drop(held);
@@ -74,6 +99,7 @@ mod tests {
         let slots = Slots::new(
             Limits { instances: NonZeroU32::MIN, queue: 1, ..Limits::default() },
             Semaphore::new(9).into(),
+            Lanes::new().lane(),
         );
         let held = slots.take().await.unwrap();
         let (queued, refused, ()) =

@@ -113,7 +113,7 @@ impl Caller for Step {
         }
     }
 
-    fn forward(self: Arc<Self>, request: Request) -> Sending {
+    fn forward(self: Arc<Self>, request: Box<Request>) -> Sending {
         let (operation, hold) = self.operation.resume(&request);
         Box::pin(async move {
             let sending = async {
@@ -125,7 +125,7 @@ impl Caller for Step {
     }
 
     /// The grant stands in for `allowedHosts`. It does not lift `deniedHosts`.
-    fn fetch(self: Arc<Self>, request: Request) -> Sending {
+    fn fetch(self: Arc<Self>, request: Box<Request>) -> Sending {
         Box::pin(async move {
             let destination = &request.origin.destination;
             let allowed = match self.operation.snapshot.policy.denied_by(destination) {

@@ -92,6 +92,7 @@ impl Gateway {
         let snapshot = Snapshot::new(settings, 1, &Settings::default(), self)?;
         // The host's own policy was checked when it started.
         if snapshot.settings.policy.is_some() {
+            self.limits.check(&snapshot.policy)?;
             check_bindings(&self.handlers, &snapshot.policy.rules().cloned().collect::<Vec<_>>())
                 .await?;
         }

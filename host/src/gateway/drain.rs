@@ -6,6 +6,7 @@ use tokio::sync::watch;
 pub struct Drain(watch::Sender<bool>);
 
 /// Something that the host waits for. Dropping it says that it is done.
+#[derive(Clone)]
 pub struct Work(watch::Receiver<bool>);
 
 impl Drain {
@@ -25,6 +26,10 @@ impl Drain {
 }
 
 impl Work {
+    pub fn is_told_to_stop(&self) -> bool {
+        *self.0.borrow()
+    }
+
     /// Returns once the host is draining.
     pub async fn told_to_stop(&mut self) {
         let _ = self.0.wait_for(|draining| *draining).await;

@@ -50,7 +50,12 @@ pub enum LoadError {
 impl Gateway {
     pub async fn load(config: &Config, options: Options) -> Result<Arc<Self>, LoadError> {
         let has_approvers = options.state.is_some() || options.stand_in.is_some();
-        let upstream = Upstream::new(&config.upstream, options.own_addresses, options.stand_in)?;
+        let upstream = Upstream::new(
+            &config.upstream,
+            crate::hop::head_limits(&config.limits),
+            options.own_addresses,
+            options.stand_in,
+        )?;
         let mut stored = options.state.as_ref().map(State::load).transpose()?.unwrap_or_default();
         check_no_clash(config, &stored)?;
         let handlers = Registry::new(options.cache, config.limits, config.handlers.clone());
@@ -111,6 +116,7 @@ impl Gateway {
             state: options.state,
             instances: places(config.limits.host_instances.get() as usize),
             places: places(listen::affordable(config.limits.host_connections.get() as usize, 3)),
+            lanes: outbound_lanes::Lanes::new(),
             drain: super::Drain::default(),
             containers: dashmap::DashMap::new(),
             tokens: ArcSwap::from_pointee(stored.tokens),
@@ -210,11 +216,9 @@ async fn load_declared(
     config: &Config,
     may_be_missing: bool,
 ) -> Result<Vec<Arc<Rule>>, Invalid> {
-    let mut rules: Vec<_> =
-        Policy::new(&config.policy, &Overrides::default(), &registry.catalog())?
-            .rules()
-            .cloned()
-            .collect();
+    let policy = Policy::new(&config.policy, &Overrides::default(), &registry.catalog())?;
+    config.limits.check(&policy)?;
+    let mut rules: Vec<_> = policy.rules().cloned().collect();
     for (name, declared) in &config.handlers {
         let place = Place::at("handlers").key(name);
         if stock::is_reserved(name) {

@@ -57,6 +57,7 @@ pub struct Gateway {
     /// A place for each request inside handlers, and for each open connection.
     pub instances: Arc<Semaphore>,
     pub places: Arc<Semaphore>,
+    pub lanes: Arc<outbound_lanes::Lanes>,
     pub drain: Drain,
     containers: DashMap<String, Arc<Container>>,
     tokens: ArcSwap<BTreeMap<String, Token>>,

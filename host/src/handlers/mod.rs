@@ -71,6 +71,11 @@ impl Registry {
 
     /// This can take seconds, so it is not for the request path.
     pub fn compile(&self, wasm: &[u8]) -> anyhow::Result<Module> {
+        anyhow::ensure!(
+            wasm.len() <= self.limits.wasm_bytes(),
+            "it is larger than {} MiB; make it smaller, or raise limits.wasmMb",
+            self.limits.wasm_mb
+        );
         match self.runtime.get_or_init(|| Runtime::new(self.cache.as_deref())) {
             Ok(runtime) => Ok(runtime.load(wasm)?),
             Err(error) => anyhow::bail!("the Wasm runtime cannot start: {error}"),

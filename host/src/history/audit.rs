@@ -27,11 +27,14 @@ impl Link {
     pub fn extend(&mut self, entry: &[u8], lines: &mut Vec<u8>) {
         let start = lines.len();
         self.sequence += 1;
-        let _ =
-            write!(lines, r#"{{"sequence":{},"previous":"{}","entry":"#, self.sequence, self.hash);
-        lines.extend_from_slice(entry);
+        let _ = write!(lines, r#"{{"sequence":{}"#, self.sequence);
+        for part in [br#","previous":""#, self.hash.as_bytes(), br#"","entry":"#, entry] {
+            lines.extend_from_slice(part);
+        }
         self.hash = crypto::sha256(&lines[start..]);
-        let _ = writeln!(lines, r#"{HASH_KEY}{}"}}"#, self.hash);
+        for part in [HASH_KEY, &self.hash, "\"}\n"] {
+            lines.extend_from_slice(part.as_bytes());
+        }
     }
 
     /// Checks `line` by itself and against the one `before` it. The error completes "the line ...".

@@ -4,11 +4,12 @@
 //! is kept, and tried again.
 
 use std::fs::File;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use outbound_history::{Book, Entry};
+use outbound_history::{Book, Entry, Moment, State};
 use outbound_message::{Code, Problem};
 use outbound_policy::Config;
 use parking_lot::{Condvar, Mutex};
@@ -22,6 +23,8 @@ use crate::store::archive::Archive;
 
 /// How long an entry that nobody waits for may wait for others.
 const BEHIND: Duration = Duration::from_millis(100);
+/// Or until there are this many bytes of them.
+const ENOUGH: usize = 1 << 20;
 const RETRY: Duration = Duration::from_millis(250);
 /// How often an idle host looks for lines of the audit log that are too old.
 const IDLE: Duration = Duration::from_secs(3600);
@@ -54,8 +57,10 @@ pub enum Keeping {
 }
 
 pub(super) enum Item {
-    /// With its log, unless that has been erased.
-    Entry(Option<Arc<str>>, Arc<Entry>),
+    /// With its log, unless that has been erased. Its outcome mostly comes in time to take its place.
+    Pending(Option<Arc<str>>, Arc<Entry>),
+    /// As JSON, which is cheaper to make at once than the entry is to free from another thread.
+    Settled(Line, Range<usize>),
     Checkpoint(Arc<str>, Box<Book>),
     Erase(Arc<str>),
     /// Nothing but what every commit stores.
@@ -64,13 +69,27 @@ pub(super) enum Item {
     Close,
 }
 
+/// What the writer needs to know of an entry.
+pub(super) struct Line {
+    pub log: Option<Arc<str>>,
+    pub is_denial: bool,
+    pub at: Moment,
+}
+
+/// Items, and the JSON that they point into.
+#[derive(Default)]
+pub(super) struct Gathered {
+    pub items: Vec<Item>,
+    pub json: Vec<u8>,
+}
+
 /// Stands for an item and all before it.
 #[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
 pub struct Ticket(u64);
 
 #[derive(Default)]
 struct Queue {
-    items: Vec<Item>,
+    gathered: Gathered,
     last: Ticket,
     is_urgent: bool,
     is_closed: bool,
@@ -125,11 +144,37 @@ impl Journal {
         if self.archive.is_none() {
             return Ticket::default();
         }
-        let mut queue = self.queue.lock();
+        self.add(&mut self.queue.lock(), item)
+    }
+
+    /// `admission` is the ticket of the same operation as pending, if it had one.
+    pub(super) fn push_entry(
+        &self,
+        log: Option<Arc<str>>,
+        entry: Arc<Entry>,
+        admission: Ticket,
+    ) -> Ticket {
+        if entry.state == State::Pending || self.archive.is_none() {
+            return self.push(Item::Pending(log, entry));
+        }
+        let queue = &mut *self.queue.lock();
+        let Gathered { items, json } = &mut queue.gathered;
+        let back = usize::try_from(queue.last.0 - admission.0).unwrap_or(usize::MAX);
+        if let Some(item @ Item::Pending(..)) = items.iter_mut().nth_back(back) {
+            *item = Item::Head;
+        }
+        let start = json.len();
+        serde_json::to_writer(&mut *json, &entry).expect("an entry is plain data");
+        let item = Item::Settled(Line::of(log, &entry), start..json.len());
+        self.add(queue, item)
+    }
+
+    fn add(&self, queue: &mut Queue, item: Item) -> Ticket {
         queue.is_closed |= matches!(item, Item::Close);
-        queue.items.push(item);
+        queue.gathered.items.push(item);
         queue.last.0 += 1;
-        if queue.items.len() == 1 {
+        queue.is_urgent |= queue.gathered.json.len() >= ENOUGH;
+        if queue.gathered.items.len() == 1 || queue.is_urgent {
             self.wake.notify_one();
         }
         queue.last
@@ -186,7 +231,7 @@ impl Journal {
         }
         {
             let mut queue = self.queue.lock();
-            if !queue.items.is_empty() && !std::mem::replace(&mut queue.is_urgent, true) {
+            if !queue.gathered.items.is_empty() && !std::mem::replace(&mut queue.is_urgent, true) {
                 self.wake.notify_one();
             }
         }
@@ -198,23 +243,31 @@ impl Journal {
     }
 
     fn write(&self, mut writer: Writer) {
-        let (mut items, mut is_failing) = (Vec::new(), false);
+        outbound_lanes::yield_to_requests();
+        let (mut taken, mut is_failing) = (Vec::<Gathered>::new(), false);
+        let mut spare = Gathered::default();
         loop {
             let last = {
                 let mut queue = self.queue.lock();
                 if !is_failing {
-                    self.wake.wait_while_for(&mut queue, |queue| queue.items.is_empty(), IDLE);
+                    self.wake.wait_while_for(
+                        &mut queue,
+                        |queue| queue.gathered.items.is_empty(),
+                        IDLE,
+                    );
                     self.wake.wait_while_for(&mut queue, |queue| !queue.is_urgent, BEHIND);
                 }
-                items.append(&mut queue.items);
+                if !queue.gathered.items.is_empty() {
+                    taken.push(std::mem::replace(&mut queue.gathered, std::mem::take(&mut spare)));
+                }
                 queue.is_urgent = false;
                 queue.last
             };
-            match writer.commit(&items, &self.clock) {
+            match writer.commit(&taken, &self.clock) {
                 Ok(audit) => {
                     self.progress
                         .send_modify(|progress| (progress.stored, progress.audit) = (last, audit));
-                    items.clear();
+                    spare = taken.drain(..).next().unwrap_or_default().emptied();
                     if std::mem::take(&mut is_failing) {
                         log::line(Level::Info, "the history is being written again");
                     }
@@ -233,6 +286,23 @@ impl Journal {
                 }
             }
         }
+    }
+}
+
+impl Line {
+    pub fn of(log: Option<Arc<str>>, entry: &Entry) -> Self {
+        Self { log, is_denial: entry.state == State::Denied, at: entry.moment() }
+    }
+}
+
+impl Gathered {
+    /// With as much room as it has just needed.
+    fn emptied(mut self) -> Self {
+        self.items.shrink_to(2 * self.items.len());
+        self.json.shrink_to(2 * self.json.len());
+        self.items.clear();
+        self.json.clear();
+        self
     }
 }
 

@@ -255,6 +255,11 @@ impl Log {
         self.book.tick(self.journal.clock.now_ms())
     }
 
+    /// Has the next entry be preceded by a gap, for a denial that gets none of its own.
+    pub fn skip_denial(&mut self) {
+        self.dropped = self.dropped.max(Some(State::Denied));
+    }
+
     fn note(&self, kind: Kind, state: State) -> Entry {
         Entry { state, ..Entry::new(self.container.clone(), random::hex::<8>(), kind) }
     }
@@ -274,7 +279,12 @@ impl Log {
     }
 
     /// Unless it `must` be kept, it is dropped while too much waits to be written.
-    fn append(&mut self, mut entry: Entry, must: bool) -> Ticket {
+    fn append(&mut self, entry: Entry, must: bool) -> Ticket {
+        self.append_for(entry, must, Ticket::default())
+    }
+
+    /// The same for an outcome, which takes the place of its `admission` if that is not yet written.
+    fn append_for(&mut self, mut entry: Entry, must: bool, admission: Ticket) -> Ticket {
         let is_kept = must || !self.journal.is_full();
         if let Some(state) = self.dropped.take_if(|_| is_kept) {
             self.append(self.note(Kind::Gap, state), true);
@@ -295,7 +305,7 @@ impl Log {
             }));
             return Ticket::default();
         }
-        let ticket = self.journal.push(Item::Entry(self.key.clone(), entry));
+        let ticket = self.journal.push_entry(self.key.clone(), entry, admission);
         (self.last_position, self.since_checkpoint) = (now.position, self.since_checkpoint + 1);
         if let Some(key) =
             self.key.as_ref().filter(|_| self.since_checkpoint >= self.journal.checkpoint_after)

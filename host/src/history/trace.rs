@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 
 use super::Log;
 use super::describe::describe;
+use super::journal::Ticket;
 use crate::approvals::Claim;
 use crate::container::Container;
 
@@ -30,6 +31,8 @@ struct Progress {
     /// Taken when it is settled.
     entry: Option<Entry>,
     stage: Stage,
+    /// Of its entry as pending.
+    admission: Ticket,
     holds: u32,
     /// What the workload was last told: a status, or whether the problem was a refusal.
     ending: Option<Result<StatusCode, bool>>,
@@ -77,6 +80,7 @@ impl Trace {
         let progress = Progress {
             entry: Some(entry),
             stage: Stage::Deciding,
+            admission: Ticket::default(),
             holds: 1,
             ending: None,
             verdict: None,
@@ -173,6 +177,7 @@ impl Trace {
             (entry.decision, entry.micros) = (Some(Decision::Allowed), Some(micros));
             let had_lapsed = parent.is_some_and(Lapse::initialized);
             let own = log.append(entry.clone(), must);
+            progress.admission = own;
             (if must { own } else { manner }, !had_lapsed && parent.is_some_and(Lapse::initialized))
         };
         journal.durable(ticket).await?;
@@ -224,7 +229,8 @@ impl Trace {
             let manner = Some(entry.state)
                 .filter(|state| *state != State::Denied)
                 .map(|_| log.set_manner(is_durable, policy));
-            let own = log.append(entry, is_awaited || is_durable && was_pending);
+            let admission = self.progress.lock().admission;
+            let own = log.append_for(entry, is_awaited || is_durable && was_pending, admission);
             if is_awaited { Some(own) } else { manner }
         };
         let stored = match ticket {

@@ -1,19 +1,19 @@
 //! Turns what the journal has gathered into one commit.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::fs::File;
 use std::io::Write;
 use std::sync::Arc;
 
 use anyhow::Result;
-use outbound_history::{Entry, State};
+use outbound_history::Moment;
 use outbound_policy::Config;
 use outbound_policy::config::{AuditConfig, HistoryConfig};
 use serde::{Deserialize, Serialize};
 
 use super::audit::Link;
 use super::clock::{Clock, SavedClock};
-use super::journal::Item;
+use super::journal::{Gathered, Item};
 use crate::store::archive::{Archive, AuditRow, Batch, Lane, Row};
 
 /// Bytes after which a row is full. Rows are read and pruned whole.
@@ -53,31 +53,27 @@ impl Writer {
     }
 
     /// Returns the audit log's last line.
-    pub fn commit(&mut self, items: &[Item], clock: &Clock) -> Result<Link> {
+    pub fn commit<'a>(&mut self, taken: &'a [Gathered], clock: &Clock) -> Result<Link> {
         let (mut head, mut batch) =
             (Head { clock: clock.save(), ..self.head.clone() }, Batch::default());
-        let entries = items
-            .iter()
-            .filter_map(|item| if let Item::Entry(_, entry) = item { Some(entry) } else { None });
-        let settled: HashSet<_> = entries
-            .filter(|entry| entry.state != State::Pending)
-            .map(|entry| identity(entry))
-            .collect();
-        let (mut open_rows, mut json) = (HashMap::new(), Vec::new());
-        for item in items {
+        let (mut open_rows, is_audited) =
+            (HashMap::new(), self.audit.is_some() || self.file.is_some());
+        let items = taken.iter().flat_map(|part| part.items.iter().map(|item| (item, &part.json)));
+        for (item, all_json) in items {
+            let mut add = |log: &'a Option<Arc<str>>, denials, at, json: &[u8]| {
+                if let Some(log) = log {
+                    add_to_log(&mut batch.rows, &mut open_rows, Lane { log, denials }, at, json);
+                }
+                if is_audited {
+                    add_to_audit(&mut batch.audit, &mut head, at, json);
+                }
+            };
             match item {
-                // Its outcome says all that it does.
-                Item::Entry(_, entry)
-                    if entry.state == State::Pending && settled.contains(&identity(entry)) => {}
-                Item::Entry(log, entry) => {
-                    json.clear();
-                    serde_json::to_writer(&mut json, entry)?;
-                    if let Some(log) = log {
-                        add_to_log(&mut batch.rows, &mut open_rows, log, entry, &json);
-                    }
-                    if self.audit.is_some() || self.file.is_some() {
-                        add_to_audit(&mut batch.audit, &mut head, entry, &json);
-                    }
+                Item::Pending(log, entry) => {
+                    add(log, false, entry.moment(), &serde_json::to_vec(entry)?)
+                }
+                Item::Settled(line, json) => {
+                    add(&line.log, line.is_denial, line.at, &all_json[json.clone()])
                 }
                 Item::Checkpoint(log, book) => {
                     batch.checkpoints.push((log, serde_json::to_vec(book)?));
@@ -126,31 +122,30 @@ impl Writer {
     }
 }
 
-fn identity(entry: &Entry) -> (&str, &str) {
-    (&entry.container, &entry.id)
-}
-
 /// `open` has the place in `rows` of each lane's last one.
 fn add_to_log<'a>(
     rows: &mut Vec<Row<'a>>,
     open: &mut HashMap<Lane<'a>, usize>,
-    log: &'a str,
-    entry: &Entry,
+    lane: Lane<'a>,
+    moment: Moment,
     json: &[u8],
 ) {
-    let lane = Lane { log, denials: entry.state == State::Denied };
-    let at = open.entry(lane).or_insert(rows.len());
+    let mut last = rows.len().saturating_sub(1);
+    let at = match rows.last().is_some_and(|row| row.lane == lane && row.lines.len() < ROW) {
+        true => &mut last,
+        false => open.entry(lane).or_insert(rows.len()),
+    };
     if rows.get(*at).is_none_or(|row| row.lines.len() >= ROW) {
         *at = rows.len();
         rows.push(Row { lane, position: 0, count: 0, lines: Vec::new() });
     }
     let row = &mut rows[*at];
-    (row.position, row.count) = (entry.position, row.count + 1);
+    (row.position, row.count) = (moment.position, row.count + 1);
     row.lines.extend_from_slice(json);
     row.lines.push(b'\n');
 }
 
-fn add_to_audit(rows: &mut Vec<AuditRow>, head: &mut Head, entry: &Entry, json: &[u8]) {
+fn add_to_audit(rows: &mut Vec<AuditRow>, head: &mut Head, moment: Moment, json: &[u8]) {
     let mut lines =
         rows.pop_if(|row| row.lines.len() < ROW).map(|row| row.lines).unwrap_or_default();
     let before = lines.len();
@@ -158,7 +153,7 @@ fn add_to_audit(rows: &mut Vec<AuditRow>, head: &mut Head, entry: &Entry, json: 
     head.audit_bytes += (lines.len() - before) as u64;
     rows.push(AuditRow {
         sequence: head.audit.sequence,
-        clock_ms: entry.clock_ms,
+        clock_ms: moment.clock_ms,
         bytes: head.audit_bytes,
         lines,
     });

@@ -1,4 +1,11 @@
-//! What HTTP needs on one connection, toward a workload and toward an origin alike.
+//! What the two sides of the host share in speaking HTTP.
 
-pub mod http1;
 pub mod http2;
+pub mod sniff;
+
+use outbound_http1::HeadLimits;
+use outbound_policy::config::Limits;
+
+pub fn head_limits(limits: &Limits) -> HeadLimits {
+    HeadLimits { bytes: limits.head_bytes() as usize, lines: limits.header_lines.get().into() }
+}

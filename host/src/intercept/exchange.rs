@@ -3,58 +3,61 @@
 use http::header::{CONTENT_LENGTH, EXPECT};
 use http::{Method, StatusCode};
 use http_body::Body as _;
-use hyper::upgrade::OnUpgrade;
-use hyper_util::rt::TokioIo;
 use outbound_message::{Body, Code, Interims, Problem, Request, Response, framing};
 
 use super::inbound::Inbound;
-use super::{own, relay, reply};
+use super::{own, reply};
 use crate::container::RequestId;
-use crate::dispatch::{Switch, dispatch};
+use crate::dispatch::{Switch, dispatch, shed};
 use crate::log::{self, Level};
 
-pub(super) async fn exchange(
+pub(super) fn exchange(
     inbound: &Inbound,
-    request: http::Request<Body>,
+    mut request: http::Request<Body>,
     interims: Option<Interims>,
-) -> Response {
+) -> impl Future<Output = Response> {
     let id = inbound.container.next_request_id();
     let is_head = request.method() == Method::HEAD;
     let is_grpc = framing::is_grpc(request.headers());
-    let response = answer(inbound, id, request, interims).await.unwrap_or_else(|problem| {
-        if is_grpc { reply::explain_to_grpc(&problem, id) } else { reply::explain(&problem, id) }
-    });
-    frame(response, is_head)
+    if let Some(interims) = interims.as_ref().filter(|_| expects_continue(&request)) {
+        request = request.map(|body| interims.expecting(body));
+    }
+    let admitted = inbound.admit(request, interims).inspect_err(|problem| inbound.refuse(problem));
+    async move {
+        let response = answer(inbound, id, admitted).await.unwrap_or_else(|problem| {
+            if is_grpc {
+                reply::explain_to_grpc(&problem, id)
+            } else {
+                reply::explain(&problem, id)
+            }
+        });
+        frame(response, is_head)
+    }
 }
 
-pub(super) fn expects_continue(request: &http::Request<Body>) -> bool {
+fn expects_continue(request: &http::Request<Body>) -> bool {
     !request.body().is_end_stream() && framing::has_token(request.headers(), EXPECT, "100-continue")
 }
 
 async fn answer(
     inbound: &Inbound,
     id: RequestId,
-    mut request: http::Request<Body>,
-    interims: Option<Interims>,
+    admitted: Result<Box<Request>, Problem>,
 ) -> Result<Response, Problem> {
-    let upgrade = request.extensions_mut().remove::<OnUpgrade>();
-    if let Some(interims) = interims.as_ref().filter(|_| expects_continue(&request)) {
-        request = request.map(|body| interims.expecting(body));
-    }
-    let request =
-        inbound.admit(request, interims).inspect_err(|problem| inbound.refuse(problem))?;
+    let request = admitted?;
     if request.origin.destination.host.name() == Some(own::OWN_HOST) {
+        inbound.check_load().inspect_err(|problem| inbound.refuse(problem))?;
         return Box::pin(own::answer(&inbound.container, request)).await;
     }
-    let upgrade = upgrade.filter(|_| request.websocket);
-    decide(inbound, id, request, |response| complete_upgrade(inbound, response, upgrade)).await
+    let may_switch = request.websocket;
+    decide(inbound, id, request, |response| check_switch(response, may_switch)).await
 }
 
 /// Takes a request through policy and its response through `accept`, and records how that went.
 pub(super) async fn decide<T>(
     inbound: &Inbound,
     id: RequestId,
-    request: Request,
+    request: Box<Request>,
     accept: impl FnOnce(Response) -> Result<T, Problem>,
 ) -> Result<T, Problem> {
     let (container, destination) = (&inbound.container, request.origin.destination.clone());
@@ -63,9 +66,11 @@ pub(super) async fn decide<T>(
         // Without the query, which may hold a credential.
         _ => format!("{id} {} {}{}", request.method, request.origin, request.target.path()),
     });
-    let result = dispatch(container.clone(), id, request)
-        .await
-        .and_then(|response| Ok((response.status(), accept(response)?)));
+    let result = match inbound.check_load() {
+        Ok(()) => dispatch(container.clone(), id, request).await,
+        Err(problem) => Err(Box::pin(shed(container, id, request, problem)).await),
+    };
+    let result = result.and_then(|response| Ok((response.status(), accept(response)?)));
     if let Some(line) = line {
         let outcome = match &result {
             Ok((status, _)) => status.as_str().to_owned(),
@@ -98,25 +103,13 @@ fn frame(response: Response, is_head: bool) -> Response {
     Response::from_parts(head, body)
 }
 
-fn complete_upgrade(
-    inbound: &Inbound,
-    mut response: Response,
-    client: Option<OnUpgrade>,
-) -> Result<Response, Problem> {
-    if response.status() != StatusCode::SWITCHING_PROTOCOLS {
-        return Ok(response);
-    }
-    let (client, switch) = client.zip(Switch::take_from(&mut response)).ok_or_else(|| {
-        Code::Upstream.because("the response switches to a protocol that was not asked for")
-    })?;
-    framing::name_websocket(response.headers_mut());
-    let work = inbound.container.gateway.drain.work();
-    tokio::spawn(async move {
-        let _work = work;
-        if let Ok(client) = client.await {
-            let (from, to) = tokio::io::split(TokioIo::new(client));
-            let _ = relay::relay(async { Ok(from) }, to, switch).await;
+fn check_switch(mut response: Response, may_switch: bool) -> Result<Response, Problem> {
+    if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+        if !may_switch || !Switch::is_in(&response) {
+            return Err(Code::Upstream
+                .because("the response switches to a protocol that was not asked for"));
         }
-    });
+        framing::name_websocket(response.headers_mut());
+    }
     Ok(response)
 }

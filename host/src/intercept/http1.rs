@@ -1,27 +1,35 @@
 //! Serves HTTP/1 to a workload.
 
-use std::convert::Infallible;
-use std::pin::pin;
-use std::sync::Arc;
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll};
 
-use http::header::CONNECTION;
-use http::{HeaderValue, Version};
-use hyper::body::Incoming;
-use hyper::server::conn::http1::{Builder, UpgradeableConnection};
-use hyper_util::rt::{TokioIo, TokioTimer};
-use outbound_message::{Body, Code, Interims, MAX_HEAD_BYTES, MAX_HEADERS};
+use http::{StatusCode, Version};
+use outbound_http1::{After, Error, Patience, Server};
+use outbound_message::{Body, Code, Interims, Problem};
+use outbound_policy::config::Limits;
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use super::exchange::{exchange, expects_continue};
+use super::exchange::exchange;
 use super::linger::Upload;
-use super::{HEAD_TIMEOUT, Inbound, Reset};
+use super::{Inbound, Reset, Sniffed, relay, reply};
+use crate::clock::seconds;
+use crate::container::RequestId;
+use crate::dispatch::Switch;
 use crate::gateway::Work;
-use crate::hop::http1::{Carried, Edited, Editor};
 
-/// What the requests of one connection share.
-pub(super) struct Peer {
-    pub editor: Editor,
-    pub reset: Reset,
+/// One connection of a client's.
+pub(super) struct Peer<S> {
+    pub server: Server<S>,
+    reset: Reset,
+    work: Work,
+    is_stopping: Pin<Box<dyn Future<Output = ()> + Send>>,
+}
+
+/// What follows a response.
+pub(super) enum Next {
+    Http(After),
+    WebSocket(Box<Switch>),
 }
 
 pub(super) async fn serve(
@@ -30,61 +38,117 @@ pub(super) async fn serve(
     reset: Reset,
     work: Work,
 ) {
-    let (stream, editor) = Edited::new(stream);
-    let shared = Arc::new((Peer { editor, reset }, inbound));
-    let service = hyper::service::service_fn(|request| {
-        let shared = shared.clone();
-        async move { Ok::<_, Infallible>(shared.0.answer(&shared.1, request).await) }
-    });
-    let connection = builder().serve_connection(TokioIo::new(stream), service).with_upgrades();
-    if let Err(error) = work.serve(connection, UpgradeableConnection::graceful_shutdown).await
-        && error.is_parse()
-    {
-        shared
-            .1
-            .refuse(&Code::BadRequest.because(format_args!("the request is malformed: {error}")));
-    }
-}
-
-pub(super) fn builder() -> Builder {
-    let mut builder = Builder::new();
-    builder.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).auto_date_header(false);
-    builder
-        .preserve_header_case(true)
-        .max_headers(MAX_HEADERS)
-        .max_header_size(MAX_HEAD_BYTES as usize);
-    builder
-}
-
-impl Peer {
-    pub async fn answer(
-        &self,
-        inbound: &Inbound,
-        request: http::Request<Incoming>,
-    ) -> http::Response<Carried> {
-        let request = request.map(|body| Body::stream(Upload::new(Body::stream(body))));
-        // It knows neither chunks nor interim responses.
-        if request.version() == Version::HTTP_10 {
-            self.reset.arm();
-            return self.editor.carry_response(Box::pin(exchange(inbound, request, None)).await);
+    let mut peer = Peer::new(stream, reset, work, &inbound.container.gateway.limits);
+    let last = loop {
+        let next = match poll_fn(|cx| peer.poll_request(cx)).await {
+            Ok(request) => peer.answer(&inbound, request).await,
+            Err(Some(problem)) => {
+                inbound.refuse(&problem);
+                peer.refuse(&problem, false).await
+            }
+            Err(None) => Next::Http(After::Ended),
+        };
+        if !matches!(next, Next::Http(After::Kept)) {
+            break next;
         }
-        if expects_continue(&request) {
-            self.editor.hold_back_continue();
+    };
+    Box::pin(peer.finish(last)).await;
+}
+
+impl<S: AsyncRead + AsyncWrite + Send + Unpin + 'static> Peer<S> {
+    pub fn new(stream: S, reset: Reset, work: Work, limits: &Limits) -> Self {
+        let patience =
+            Patience { idle: seconds(limits.idle_seconds), head: seconds(limits.head_seconds) };
+        let mut told = work.clone();
+        Self {
+            server: Server::new(stream, crate::hop::head_limits(limits), patience),
+            reset,
+            work,
+            is_stopping: Box::pin(async move { told.told_to_stop().await }),
+        }
+    }
+
+    /// Fails without a problem if there is no more to do, and nobody to tell.
+    pub fn poll_request(
+        &mut self,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<http::Request<Body>, Option<Problem>>> {
+        match self.server.poll_request(cx) {
+            Poll::Ready(Ok(request)) => Poll::Ready(request.ok_or(None)),
+            Poll::Ready(Err(error)) => Poll::Ready(Err(problem_of(&error))),
+            Poll::Pending if self.server.is_idle() => {
+                self.is_stopping.as_mut().poll(cx).map(|()| Err(None))
+            }
+            Poll::Pending => Poll::Pending,
+        }
+    }
+
+    pub async fn answer(&mut self, inbound: &Inbound, mut request: http::Request<Body>) -> Next {
+        if !request.body().is_whole() {
+            request = request.map(|body| Body::stream(Upload::new(body)));
+        }
+        // It knows neither chunks nor interim responses.
+        let is_old = request.version() == Version::HTTP_10;
+        if is_old {
+            self.reset.arm();
         }
         let interims = Interims::default();
-        let mut answering = pin!(exchange(inbound, request, Some(interims.clone())));
         let mut response = None;
-        while let Some(interim) =
-            std::future::poll_fn(|cx| interims.poll_before(answering.as_mut(), &mut response, cx))
-                .await
         {
-            self.editor.write_interim(interim).await;
+            let mut answering =
+                pin!(exchange(inbound, request, (!is_old).then(|| interims.clone())));
+            loop {
+                let next = poll_fn(|cx| {
+                    match interims.poll_before(answering.as_mut(), &mut response, cx) {
+                        Poll::Pending => self.server.poll_gone(cx).map(|()| None),
+                        interim => interim,
+                    }
+                });
+                let Some(interim) = next.await else { break };
+                Box::pin(self.server.send_interim(interim)).await;
+            }
         }
-        let mut response = response.expect("the interim responses end when it is there");
+        let Some(mut response) = response else { return Next::Http(After::Broken) };
+        let switches = response.status() == StatusCode::SWITCHING_PROTOCOLS;
+        let switch = switches.then(|| Switch::take_from(&mut response).map(Box::new)).flatten();
         // The client may now send its body or not, so what comes next could be read either way.
-        if interims.is_expecting() {
-            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+        let may_keep =
+            !interims.is_expecting() && !inbound.is_excess && !self.work.is_told_to_stop();
+        match (self.server.respond(response, may_keep).await, switch) {
+            (After::Kept | After::Ended, Some(switch)) => Next::WebSocket(switch),
+            (after, _) => Next::Http(after),
         }
-        self.editor.carry_response(response)
     }
+
+    /// For a request that no container's policy was asked about.
+    pub async fn refuse(&mut self, problem: &Problem, may_keep: bool) -> Next {
+        let response = reply::explain(problem, RequestId::random());
+        Next::Http(Box::pin(self.server.respond(response, may_keep)).await)
+    }
+
+    pub async fn finish(self, last: Next) {
+        match last {
+            Next::Http(After::Broken) => {}
+            Next::Http(_) => self.server.close().await,
+            Next::WebSocket(switch) => {
+                let Some((stream, seen)) = self.server.into_stream() else { return };
+                let (from, to) = tokio::io::split(Sniffed::new(stream, &seen));
+                let _ = relay::relay(async { Ok(from) }, to, *switch).await;
+            }
+        }
+    }
+}
+
+fn problem_of(error: &Error) -> Option<Problem> {
+    let (code, verdict) = match error {
+        Error::Closed | Error::Io(_) => return None,
+        Error::TooLarge | Error::LongTarget => (Code::HeadTooLarge, "refused"),
+        Error::Slow => (Code::HeadTimeout, "refused"),
+        Error::Malformed(_) | Error::Syntax(_) => (Code::BadRequest, "malformed"),
+    };
+    let mut problem = code.because(format_args!("the request is {verdict}: {error}"));
+    if matches!(error, Error::LongTarget) {
+        problem.status = StatusCode::URI_TOO_LONG;
+    }
+    Some(problem)
 }

@@ -10,18 +10,17 @@ use bytes::Bytes;
 use h2::server::{Builder, SendResponse};
 use h2::{Reason, RecvStream};
 use http_body::Body as _;
-use outbound_message::{Body, Code, Interims, MAX_HEAD_BYTES, Response, framing};
+use outbound_message::{Body, Code, Interims, Response, framing};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::{sleep, timeout};
 
 use super::exchange::exchange;
 use super::linger::Upload;
-use super::{Inbound, WEB_PATIENCE};
+use super::{Inbound, reply};
 use crate::gateway::Work;
 use crate::hop::http2::{self, SEND_BUFFER, Sending};
 
-/// Streams on one connection, and what each may have in flight.
-const STREAMS: u32 = 256;
+/// What a stream may have in flight.
 const STREAM_WINDOW: u32 = 256 * 1024;
 /// A reset drops what is queued for its stream, so that gets this long to leave.
 const BEFORE_RESET: Duration = Duration::from_millis(50);
@@ -32,17 +31,20 @@ pub(super) async fn serve(
     mut work: Work,
 ) {
     let inbound = Arc::new(inbound);
+    let limits = &inbound.container.gateway.limits;
     let mut builder = Builder::new();
     builder
-        .max_header_list_size(MAX_HEAD_BYTES)
-        .max_concurrent_streams(STREAMS)
+        .max_header_list_size(limits.head_bytes())
+        .max_concurrent_streams(limits.streams.get())
         // A browser that leaves a page cancels all of its streams at once.
-        .max_pending_accept_reset_streams(STREAMS as usize)
+        .max_pending_accept_reset_streams(limits.streams.get() as usize)
         .max_send_buffer_size(SEND_BUFFER)
         .initial_window_size(STREAM_WINDOW)
-        .initial_connection_window_size(STREAMS * STREAM_WINDOW);
+        .initial_connection_window_size(
+            limits.streams.get().saturating_mul(STREAM_WINDOW).min(i32::MAX as u32),
+        );
     let serving = async {
-        let Ok(connection) = timeout(WEB_PATIENCE, builder.handshake(stream)).await else {
+        let Ok(connection) = timeout(inbound.patience(), builder.handshake(stream)).await else {
             return Ok(());
         };
         let (mut connection, mut is_draining) = (connection?, false);
@@ -54,7 +56,7 @@ pub(super) async fn serve(
                     connection.graceful_shutdown();
                 }
                 accepted = connection.accept() => match accepted.transpose()? {
-                    Some((request, respond)) => drop(tokio::spawn(answer(inbound.clone(), request, respond))),
+                    Some((request, respond)) => outbound_lanes::spawn(answer(inbound.clone(), request, respond)).detach(),
                     None => return Ok::<_, h2::Error>(()),
                 }
             }
@@ -75,7 +77,17 @@ async fn answer(
     request: http::Request<RecvStream>,
     mut respond: SendResponse<Bytes>,
 ) {
-    let Some(response) = await_response(&inbound, request, &mut respond).await else { return };
+    let place = inbound.container.streams.try_acquire();
+    let response = match place {
+        Ok(_) => await_response(&inbound, request, &mut respond).await,
+        Err(_) => {
+            let problem = Code::Overloaded
+                .because("too many requests are under way (limits.requests); try again shortly");
+            inbound.refuse(&problem);
+            Some(reply::explain(&problem, inbound.container.next_request_id()))
+        }
+    };
+    let Some(response) = response else { return };
     let (mut head, body) = response.into_parts();
     framing::state_length(&mut head.headers, &body);
     let is_whole = body.is_end_stream();

@@ -25,6 +25,8 @@ pub struct Inbound {
     /// The name in the TLS handshake, else the name behind a synthetic address, else as dialled.
     host: Host,
     tls: bool,
+    /// Whether it came when there was no place for it, and is served only to be told so.
+    pub is_excess: bool,
     /// The last `Host` header and its canonical form. Clients repeat it.
     last_host: Mutex<Option<(Box<[u8]>, Host)>>,
 }
@@ -36,7 +38,7 @@ impl Inbound {
 
     pub(super) fn named(container: Arc<Container>, dialled: Destination) -> Self {
         let host = container.names.behind(dialled.host.clone());
-        Self { container, dialled, host, tls: false, last_host: Mutex::new(None) }
+        Self { container, dialled, host, tls: false, is_excess: false, last_host: Mutex::new(None) }
     }
 
     /// Notes the name that the client asked for, and returns what the certificate must say.
@@ -50,6 +52,11 @@ impl Inbound {
 
     pub(super) fn destination(&self) -> Destination {
         Destination { host: self.host.clone(), port: self.dialled.port }
+    }
+
+    /// For a handshake or a head that has begun.
+    pub(super) fn patience(&self) -> std::time::Duration {
+        crate::clock::seconds(self.container.gateway.limits.head_seconds)
     }
 
     /// The peer that it is for, by its address or by a name that `hosts` has for that.
@@ -85,11 +92,21 @@ impl Inbound {
         self.container.refusals.refused(&self.destination(), problem);
     }
 
+    /// Counts a request, and refuses one that is too much before any work is spent on it.
+    pub(super) fn check_load(&self) -> Result<(), Problem> {
+        match self.is_excess {
+            true => Err(Code::Overloaded.because(
+                "too many connections are open (limits.connections, limits.hostConnections); close some",
+            )),
+            false => self.container.flood.count(&self.container.lane),
+        }
+    }
+
     pub(super) fn admit(
         &self,
         request: http::Request<Body>,
         interims: Option<Interims>,
-    ) -> Result<Request, Problem> {
+    ) -> Result<Box<Request>, Problem> {
         let (mut head, body) = request.into_parts();
         if head.method == Method::CONNECT {
             return Err(Code::NotHttp.because("CONNECT is refused: no proxy is needed here, so send the request straight to its host"));
@@ -132,7 +149,7 @@ impl Inbound {
         if head.version == Version::HTTP_2 {
             join_cookies(&mut head.headers);
         }
-        Ok(Request {
+        Ok(Box::new(Request {
             target: target_of(&head.method, head.uri)?,
             method: head.method,
             origin,
@@ -143,7 +160,7 @@ impl Inbound {
             action: None,
             interims,
             injections: Vec::new(),
-        })
+        }))
     }
 
     /// The host, and whether the request itself spelled it out.

@@ -14,7 +14,6 @@ use outbound_message::{Body, BodyError};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::sync::oneshot;
-use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
 /// Input is discarded for this long at most, or until it pauses.
@@ -39,7 +38,8 @@ pub struct Upload {
     tell: Option<oneshot::Sender<Discarding>>,
 }
 
-pub(super) type Discarding = JoinHandle<()>;
+/// Closes when the discarding has ended.
+pub(super) type Discarding = oneshot::Receiver<()>;
 
 impl Upload {
     pub fn new(body: Body) -> Self {
@@ -86,6 +86,8 @@ impl Drop for Upload {
 
 fn in_background(discarding: impl Future<Output = ()> + Send + 'static) -> Option<Discarding> {
     // There is no runtime while the host shuts down.
-    let runtime = tokio::runtime::Handle::try_current().ok()?;
-    Some(runtime.spawn(async { drop(timeout(LINGER, discarding).await) }))
+    tokio::runtime::Handle::try_current().ok()?;
+    let (running, ended) = oneshot::channel();
+    outbound_lanes::spawn(async { drop((timeout(LINGER, discarding).await, running)) }).detach();
+    Some(ended)
 }

@@ -10,7 +10,6 @@ pub mod own;
 mod proxy;
 mod relay;
 pub mod reply;
-mod sniff;
 mod socket;
 mod tunnel;
 
@@ -28,19 +27,15 @@ use tokio_rustls::server::TlsStream;
 pub use self::direct::{serve_peer, serve_visitor};
 pub use self::inbound::Inbound;
 pub use self::proxy::serve_proxy;
-use self::sniff::Sniffed;
 use self::socket::Reset;
 pub use self::socket::Socket;
+use crate::clock::seconds;
 use crate::gateway::Work;
+use crate::hop::sniff::Sniffed;
 
-/// How long a client may stay silent on the usual web ports. Browsers connect ahead of need.
-const WEB_PATIENCE: Duration = Duration::from_secs(60);
-/// Elsewhere a silent client is most likely waiting for a greeting, as in SMTP or MySQL.
-const OTHER_PATIENCE: Duration = Duration::from_secs(2);
+/// Browsers connect to these ahead of need. Elsewhere a silent client is most likely waiting for a
+/// greeting, as in SMTP or MySQL.
 const WEB_PORTS: [u16; 4] = [80, 443, 8080, 8443];
-/// How long an HTTP/1 connection may wait for the whole head of its next request. Longer than
-/// clients keep idle connections, so that it is they who close.
-const HEAD_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// Serves one connection of a workload's, of which `seen` has already been read.
 pub async fn serve(mut inbound: Inbound, socket: Socket, seen: &[u8]) {
@@ -48,7 +43,9 @@ pub async fn serve(mut inbound: Inbound, socket: Socket, seen: &[u8]) {
     if inbound.is_tunnel() {
         return Box::pin(tunnel::serve(inbound, socket, reset)).await;
     }
-    let patience = if is_web(&inbound) { WEB_PATIENCE } else { OTHER_PATIENCE };
+    let limits = inbound.container.gateway.limits;
+    let patience =
+        seconds(if is_web(&inbound) { limits.head_seconds } else { limits.greeting_seconds });
     let mut work = inbound.container.gateway.drain.work();
     match await_opening(&inbound, &mut socket, patience, &mut work).await {
         Some(Opening::Tls) => {}
@@ -65,8 +62,8 @@ pub async fn serve(mut inbound: Inbound, socket: Socket, seen: &[u8]) {
         Err(problem) => return inbound.refuse(&problem),
     };
     // A client that negotiated HTTP may open the connection well before it needs it.
-    let patience =
-        if stream.get_ref().1.alpn_protocol().is_some() { HEAD_TIMEOUT } else { WEB_PATIENCE };
+    let has_chosen = stream.get_ref().1.alpn_protocol().is_some();
+    let patience = seconds(if has_chosen { limits.idle_seconds } else { limits.head_seconds });
     let mut stream = Sniffed::new(stream, &[]);
     if let Some(opening) = await_opening(&inbound, &mut stream, patience, &mut work).await {
         serve_http(inbound, opening, stream, reset, work).await;
@@ -98,7 +95,7 @@ async fn names_tunnel(inbound: &mut Inbound, socket: &mut Sniffed<Socket>) -> bo
         return false;
     }
     // A hello that cannot be read is for the handshake to refuse.
-    if let Ok(Ok(name @ Some(_))) = timeout(WEB_PATIENCE, socket.server_name()).await {
+    if let Ok(Ok(name @ Some(_))) = timeout(inbound.patience(), socket.server_name()).await {
         inbound.enter_tls(name);
     }
     inbound.is_tunnel()
@@ -109,6 +106,7 @@ async fn accept_tls(
     inbound: &mut Inbound,
     socket: Sniffed<Socket>,
 ) -> Result<Option<TlsStream<Sniffed<Socket>>>, Problem> {
+    let patience = inbound.patience();
     let handshake = async {
         let start = LazyConfigAcceptor::new(rustls::server::Acceptor::default(), socket).await?;
         let named = start
@@ -125,7 +123,7 @@ async fn accept_tls(
             .server_config(&presented, time::OffsetDateTime::now_utc());
         start.into_stream(config.map_err(io::Error::other)?).await
     };
-    let error = match timeout(WEB_PATIENCE, handshake).await {
+    let error = match timeout(patience, handshake).await {
         Ok(Ok(stream)) => return Ok(Some(stream)),
         Ok(Err(error)) => error,
         Err(_) => return Ok(None),
@@ -162,7 +160,7 @@ async fn serve_http(
     work: Work,
 ) {
     match opening {
-        Opening::Http1 => http1::serve(inbound, stream, reset, work).await,
+        Opening::Http1 => Box::pin(http1::serve(inbound, stream, reset, work)).await,
         Opening::Http2 => Box::pin(http2::serve(inbound, stream, work)).await,
         Opening::Tls | Opening::Other => {
             // No client takes a reset for an empty answer.

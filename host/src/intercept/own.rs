@@ -20,7 +20,7 @@ const WEIGHT: usize = 32;
 
 pub(super) async fn answer(
     container: &Arc<Container>,
-    mut request: Request,
+    mut request: Box<Request>,
 ) -> Result<Response, Problem> {
     let bad = |why: &dyn std::fmt::Display| Code::BadRequest.because(why);
     let refused = |rejection| match rejection {

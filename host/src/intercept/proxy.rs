@@ -1,27 +1,27 @@
 //! The explicit proxy, for workloads that cannot be captured. The credential is the identity.
 
-use std::convert::Infallible;
+use std::future::poll_fn;
 use std::sync::Arc;
 use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use http::header::{PROXY_AUTHENTICATE, PROXY_AUTHORIZATION};
-use http::{HeaderMap, HeaderValue, Method};
-use hyper::body::Incoming;
-use hyper::server::conn::http1::UpgradeableConnection;
-use hyper_util::rt::TokioIo;
-use outbound_message::{Code, Problem, Response};
+use http::{HeaderValue, Method};
+use outbound_http1::After;
+use outbound_message::{Body, Code, Problem, Response};
 use outbound_policy::Destination;
 use parking_lot::Mutex;
 use tokio::net::TcpStream;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::timeout;
 
-use super::http1::{self, Peer};
+use super::http1::{Next, Peer};
+use super::linger::Upload;
 use super::{Inbound, Sniffed, Socket, reply, tunnel};
-use crate::container::{Container, RequestId};
+use crate::container::{Condition, Container};
+use crate::dispatch::Switch;
 use crate::gateway::Gateway;
-use crate::hop::http1::{Carried, Edited};
 
 /// How long a connection may go without showing a credential.
 const STRANGER_PATIENCE: Duration = Duration::from_secs(10);
@@ -40,104 +40,157 @@ enum Standing {
 
 type Place = Mutex<Standing>;
 
+struct Client {
+    gateway: Arc<Gateway>,
+    peer: Peer<Socket>,
+    place: Arc<Place>,
+    /// The credential and the origin of the last request. Clients repeat both.
+    last: Option<(HeaderValue, Origin, Arc<Inbound>)>,
+}
+
+type Origin = (Option<http::uri::Scheme>, http::uri::Authority);
+type Admitted = (Arc<Inbound>, http::Request<Body>);
+
 /// `place` is one of those for strangers, and is given back at the first good credential.
 pub async fn serve_proxy(gateway: Arc<Gateway>, stream: TcpStream, place: OwnedSemaphorePermit) {
     let place = Arc::new(Mutex::new(Standing::Stranger { _place: place }));
     let socket = Socket::new(stream, place.clone());
-    let (reset, (socket, editor)) = (socket.reset.clone(), Edited::new(socket));
-    let peer = Arc::new(Peer { editor, reset });
-    let service = hyper::service::service_fn(|request| {
-        let (gateway, place, peer) = (gateway.clone(), place.clone(), peer.clone());
-        async move {
-            let answered = answer(&gateway, &peer, place, request).await;
-            Ok::<_, Infallible>(answered.unwrap_or_else(|problem| {
-                peer.editor.carry_response(reply::explain(&problem, RequestId::random()))
-            }))
-        }
-    });
-    let connection =
-        http1::builder().serve_connection(TokioIo::new(socket), service).with_upgrades();
-    let stays_a_stranger = async {
-        tokio::time::sleep(STRANGER_PATIENCE).await;
-        if matches!(*place.lock(), Standing::Known { .. }) {
-            std::future::pending().await
-        }
-    };
-    tokio::select! {
-        _ = gateway.drain.work().serve(connection, UpgradeableConnection::graceful_shutdown) => {}
-        () = stays_a_stranger => {}
+    let reset = socket.reset.clone();
+    let peer = Peer::new(socket, reset, gateway.drain.work(), &gateway.limits);
+    let mut client = Box::new(Client { gateway, peer, place, last: None });
+    match timeout(STRANGER_PATIENCE, client.next()).await {
+        Ok(Ok(first)) => client.enter_lane(first),
+        Ok(Err(last)) => Box::pin(client.peer.finish(last)).await,
+        Err(_) => {}
     }
 }
 
-/// Every request is authenticated, as a client may share one connection between credentials.
-async fn answer(
-    gateway: &Gateway,
-    peer: &Peer,
-    place: Arc<Place>,
-    request: http::Request<Incoming>,
-) -> Result<http::Response<Carried>, Problem> {
-    let is_connect = request.method() == Method::CONNECT;
-    let tls = request.uri().scheme_str() == Some("https");
-    let authority = request
-        .uri()
-        .authority()
-        .filter(|_| is_connect || tls || request.uri().scheme_str() == Some("http"));
-    let authority = authority.ok_or_else(|| {
-        Code::BadRequest
-            .because("this is a proxy: send CONNECT, or a request with a whole http or https URL")
-    })?;
-    let container = authenticate(gateway, request.headers()).ok_or_else(challenge)?;
-    let destination =
-        Destination::parse(authority.as_str(), if tls || is_connect { 443 } else { 80 });
-    let destination = destination.map_err(|error| {
-        Code::BadRequest.because(format_args!("the request has a malformed host: {error}"))
-    })?;
-    take_place(&container, &place)?;
+impl Client {
+    /// Goes on in the lane of the request's container.
+    fn enter_lane(self: Box<Self>, first: Admitted) {
+        first.0.container.lane.clone().spawn(self.serve(first)).detach();
+    }
 
-    let mut inbound = Inbound::named(container, destination);
-    if !is_connect {
-        if tls {
+    async fn serve(mut self: Box<Self>, (mut inbound, mut request): Admitted) {
+        let last = loop {
+            let next = match request.method() == Method::CONNECT {
+                true => match Box::pin(self.connect(&inbound)).await {
+                    Ok(switch) => return Box::pin(self.tunnel(inbound, switch)).await,
+                    Err(after) => Next::Http(after),
+                },
+                false => self.peer.answer(&inbound, request).await,
+            };
+            if !matches!(next, Next::Http(After::Kept)) {
+                break next;
+            }
+            (inbound, request) = match self.next().await {
+                Ok(next) if next.0.container.lane.is_current() => next,
+                Ok(next) => return self.enter_lane(next),
+                Err(last) => break last,
+            };
+        };
+        Box::pin(self.peer.finish(last)).await;
+    }
+
+    /// The next request that has a good credential. Those before it are refused.
+    async fn next(&mut self) -> Result<Admitted, Next> {
+        loop {
+            let next = match poll_fn(|cx| self.peer.poll_request(cx)).await {
+                Ok(request) => match self.admit(&request) {
+                    Ok(inbound) => return Ok((inbound, request)),
+                    Err(problem) => {
+                        drop(Upload::new(request.into_body()));
+                        self.peer.refuse(&problem, true).await
+                    }
+                },
+                Err(Some(problem)) => self.peer.refuse(&problem, false).await,
+                Err(None) => Next::Http(After::Ended),
+            };
+            if !matches!(next, Next::Http(After::Kept)) {
+                return Err(next);
+            }
+        }
+    }
+
+    /// Every request is authenticated, as a client may share one connection between credentials.
+    fn admit(&mut self, request: &http::Request<Body>) -> Result<Arc<Inbound>, Problem> {
+        let (uri, is_connect) = (request.uri(), request.method() == Method::CONNECT);
+        let tls = uri.scheme_str() == Some("https");
+        let authority =
+            uri.authority().filter(|_| is_connect || tls || uri.scheme_str() == Some("http"));
+        let authority = authority.ok_or_else(|| {
+            Code::BadRequest.because(
+                "this is a proxy: send CONNECT, or a request with a whole http or https URL",
+            )
+        })?;
+        let credential = request.headers().get(PROXY_AUTHORIZATION).ok_or_else(challenge)?;
+        if let Some((known, (scheme, host), inbound)) = self.last.take()
+            && !is_connect
+            && (&known, scheme.as_ref(), host.as_str())
+                == (credential, uri.scheme(), authority.as_str())
+            && inbound.container.current().condition != Condition::Deleted
+        {
+            return Ok(self.last.insert((known, (scheme, host), inbound)).2.clone());
+        }
+        let container = authenticate(&self.gateway, credential).ok_or_else(challenge)?;
+        let destination =
+            Destination::parse(authority.as_str(), if tls || is_connect { 443 } else { 80 });
+        let destination = destination.map_err(|error| {
+            Code::BadRequest.because(format_args!("the request has a malformed host: {error}"))
+        })?;
+        take_place(&container, &self.place)?;
+        let mut inbound = Inbound::named(container, destination);
+        if tls && !is_connect {
             inbound.enter_tls(None);
         }
-        return Ok(peer.answer(&inbound, request).await);
+        let (inbound, origin) = (Arc::new(inbound), (uri.scheme().cloned(), authority.clone()));
+        self.last = (!is_connect).then(|| (credential.clone(), origin, inbound.clone()));
+        Ok(inbound)
     }
-    Ok(peer.editor.carry_response(Box::pin(connect(inbound, request)).await))
-}
 
-/// Unless it is a tunnel, policy is asked about each request inside, so that a denial is one that
-/// the client can read.
-async fn connect(inbound: Inbound, request: http::Request<Incoming>) -> Response {
-    let (id, mut switch) = (inbound.container.next_request_id(), None);
-    if inbound.is_tunnel() {
-        match tunnel::open(&inbound, id).await {
-            Ok(opened) => switch = Some(opened),
+    /// Unless it is a tunnel, policy is asked about each request inside, so that a denial is one that
+    /// the client can read.
+    async fn connect(&mut self, inbound: &Inbound) -> Result<Option<Switch>, After> {
+        let (id, server) = (inbound.container.next_request_id(), &mut self.peer.server);
+        let opened = match inbound.is_tunnel() {
+            true => tokio::select! {
+                opened = tunnel::open(inbound, id) => opened.map(Some),
+                () = poll_fn(|cx| server.poll_gone(cx)) => return Err(After::Broken),
+            },
+            false => Ok(None),
+        };
+        match opened {
+            Ok(switch) => match server.respond(Response::default(), true).await {
+                After::Broken => Err(After::Broken),
+                _ => Ok(switch),
+            },
             Err(mut problem) => {
                 // The client would take that for an open tunnel.
                 problem.reply.take_if(|(status, ..)| status.is_success());
-                return reply::explain(&problem, id);
+                Err(server.respond(reply::explain(&problem, id), true).await)
             }
         }
     }
-    tokio::spawn(async move {
-        let upgraded = hyper::upgrade::on(request).await.ok();
-        let Some(parts) = upgraded.and_then(|all| all.downcast::<TokioIo<Edited<Socket>>>().ok())
-        else {
-            return;
-        };
-        let socket = parts.io.into_inner().into_inner();
-        match switch {
-            Some(switch) => {
-                socket.reset.arm();
-                tunnel::join(&inbound, Sniffed::new(socket, &parts.read_buf), switch).await;
+
+    async fn tunnel(self: Box<Self>, inbound: Arc<Inbound>, switch: Option<Switch>) {
+        let parts = self.peer.server.into_stream().zip(Arc::into_inner(inbound));
+        let Some(((socket, seen), inbound)) = parts else { return };
+        // In a task of its own, which holds nothing of this one's.
+        outbound_lanes::spawn(async move {
+            match switch {
+                Some(switch) => {
+                    socket.reset.arm();
+                    Box::pin(tunnel::join(&inbound, Sniffed::new(socket, &seen), switch)).await;
+                }
+                None => super::serve(inbound, socket, &seen).await,
             }
-            None => super::serve(inbound, socket, &parts.read_buf).await,
-        }
-    });
-    Response::default()
+        })
+        .detach();
+    }
 }
 
-fn authenticate(gateway: &Gateway, headers: &HeaderMap) -> Option<Arc<Container>> {
-    let (scheme, encoded) = headers.get(PROXY_AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+fn authenticate(gateway: &Gateway, credential: &HeaderValue) -> Option<Arc<Container>> {
+    let (scheme, encoded) = credential.to_str().ok()?.split_once(' ')?;
     let credentials = String::from_utf8(STANDARD.decode(encoded.trim()).ok()?).ok()?;
     let (id, password) =
         credentials.split_once(':').filter(|_| scheme.eq_ignore_ascii_case("basic"))?;

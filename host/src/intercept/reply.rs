@@ -8,6 +8,9 @@ use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 use crate::container::RequestId;
 
+/// Those of a denial.
+const MAX_HEADERS: usize = 256;
+
 pub fn explain(problem: &Problem, id: RequestId) -> Response {
     let (status, content_type, body) = problem.reply.clone().unwrap_or_else(|| {
         let error = serde_json::json!({"error": {"code": problem.code, "message": problem.message, "requestId": id.to_string()}});
@@ -18,7 +21,7 @@ pub fn explain(problem: &Problem, id: RequestId) -> Response {
     *response.status_mut() = status;
     let headers = response.headers_mut();
     // A handler's headers are bounded by its memory, and a header map by a count.
-    for (name, value) in problem.headers.iter().take(outbound_message::MAX_HEADERS) {
+    for (name, value) in problem.headers.iter().take(MAX_HEADERS) {
         headers.insert(name, value.clone());
     }
     headers.insert(CONTENT_TYPE, content_type);

@@ -23,7 +23,7 @@ pub(super) async fn serve(inbound: Inbound, client: impl AsyncRead + AsyncWrite,
 pub(super) async fn open(inbound: &Inbound, id: RequestId) -> Result<Switch, Problem> {
     let origin = Origin { tls: false, destination: inbound.destination() };
     let request = Request::to(Method::CONNECT, origin, PathAndQuery::from_static("/"));
-    decide(inbound, id, request, |mut response| {
+    decide(inbound, id, request.into(), |mut response| {
         let status = response.status();
         Switch::take_from(&mut response).filter(|_| status.is_success()).ok_or_else(|| {
             Code::Denied.because(format_args!(

@@ -6,6 +6,7 @@ use anyhow::Result;
 use parking_lot::Mutex;
 use rusqlite::{Connection, OptionalExtension, params};
 
+use super::packed::{pack, unpack};
 use super::sqlite::{self, signed, unsigned};
 
 /// A file of its own, so that no change of policy waits for a flood of entries.
@@ -117,12 +118,12 @@ impl Archive for SqliteArchive {
         let insert =
             format!("INSERT OR REPLACE INTO entries VALUES (?1, ?2, ?3, {LANE_LENGTH}, ?4, ?5)");
         for Row { lane, position, count, lines } in &batch.rows {
-            run(&insert, params![lane.log, lane.denials, signed(*position), count, lines])?;
+            run(&insert, params![lane.log, lane.denials, signed(*position), count, pack(lines)])?;
         }
         for AuditRow { sequence, clock_ms, bytes, lines } in &batch.audit {
             run(
                 "INSERT OR REPLACE INTO audit VALUES (?, ?, ?, ?)",
-                params![signed(*sequence), signed(*clock_ms), signed(*bytes), lines],
+                params![signed(*sequence), signed(*clock_ms), signed(*bytes), pack(lines)],
             )?;
         }
         for (log, value) in &batch.checkpoints {
@@ -167,15 +168,18 @@ impl Archive for SqliteArchive {
     }
 
     fn rows(&self, lane: Lane<'_>, position: u64) -> Result<Vec<(u64, u64, Vec<u8>)>> {
-        self.read(
+        let rows = self.read(
             "SELECT position, before, CAST(lines AS BLOB) FROM entries WHERE log = ? AND denials = ? AND position > ? ORDER BY position LIMIT 16",
             params![lane.log, lane.denials, signed(position)],
             |row| Ok((unsigned(row, 0)?, unsigned(row, 1)?, row.get(2)?)),
-        )
+        )?;
+        rows.into_iter().map(|(last, before, lines)| Ok((last, before, unpack(lines)?))).collect()
     }
 
     fn audit(&self, sequence: u64) -> Result<Vec<(u64, Vec<u8>)>> {
         let sql = "SELECT sequence, CAST(lines AS BLOB) FROM audit WHERE sequence > ? ORDER BY sequence LIMIT 16";
-        self.read(sql, [signed(sequence)], |row| Ok((unsigned(row, 0)?, row.get(1)?)))
+        let rows =
+            self.read(sql, [signed(sequence)], |row| Ok((unsigned(row, 0)?, row.get(1)?)))?;
+        rows.into_iter().map(|(last, lines)| Ok((last, unpack(lines)?))).collect()
     }
 }

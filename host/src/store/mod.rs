@@ -5,6 +5,7 @@
 
 pub mod archive;
 mod open;
+mod packed;
 mod records;
 mod sqlite;
 pub mod values;

@@ -79,11 +79,12 @@ impl<S: AsyncRead + Unpin> AsyncRead for EarlyClose<S> {
 
 impl<S: AsyncWrite + Unpin> AsyncWrite for EarlyClose<S> {
     fn poll_write(
-        self: Pin<&mut Self>,
+        mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        self.poll_write_vectored(cx, &[io::IoSlice::new(bytes)])
+        let polled = Pin::new(&mut self.stream).poll_write(cx, bytes);
+        self.unless_closed(polled, bytes.len())
     }
 
     fn poll_write_vectored(

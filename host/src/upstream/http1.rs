@@ -1,190 +1,240 @@
-//! One exchange at a time on an HTTP/1 connection to an origin.
+//! One exchange at a time on an HTTP/1 connection to an origin, in the task of whoever sends it.
 
-use std::error::Error as _;
+use std::future::poll_fn;
 use std::net::SocketAddr;
-use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker, ready};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use http::header::PROXY_AUTHORIZATION;
-use http::{HeaderMap, HeaderName, StatusCode};
-use http_body::Frame;
-use hyper::body::Incoming;
-use hyper::client::conn::http1::{Builder, SendRequest};
-use hyper::upgrade::OnUpgrade;
-use hyper_util::rt::TokioIo;
-use outbound_message::{Body, MAX_HEADERS, Problem, Request, Response, framing};
-
-use tokio::task::AbortHandle;
+use http::{HeaderMap, HeaderName, Method, StatusCode};
+use http_body::{Frame, SizeHint};
+use outbound_http1::{Decoder, Error, Failed, HeadLimits, Parsed, Parser, Sending, Wire};
+use outbound_lanes::Task;
+use outbound_message::{Body, BodyError, Interims, Problem, Request, Response, framing};
+use parking_lot::Mutex;
+use tokio::io::AsyncWriteExt;
+use tokio::task::coop::unconstrained;
 
 use super::endings::EarlyClose;
 use super::parent::Parent;
 use super::pool::{Home, Place};
 use super::wire::{self, Form};
-use super::{Failure, Stream, broken_upload, failed};
-use crate::hop::http1::{Carried, Edited, Editor};
+use super::{Stream, broken_upload, failed};
+use crate::hop::sniff::Sniffed;
 
-/// What is read or written ahead on one connection. It is also the largest head of a response.
-const BUFFER: usize = outbound_message::MAX_HEAD_BYTES as usize;
 /// A request that crosses the origin's close cannot be sent again, so a connection is left alone
 /// for this long before the end that its origin announced.
 const BEFORE_CLOSE: Duration = Duration::from_secs(1);
 
 pub(super) struct Link {
-    sender: SendRequest<Carried>,
-    driver: AbortHandle,
-    editor: Editor,
+    wire: Wire<Stream>,
+    parser: Parser,
     pub peer: Option<SocketAddr>,
     /// Where the connection is to this, and not to the origin.
     parent: Option<Parent>,
     usable_until: Option<Instant>,
+    place: Arc<Place>,
 }
 
-/// A link that is in use, and where it goes back to.
+/// A link that is in use, and where it goes back to. Dropping it closes it.
 pub(super) struct Connection {
-    pub link: Link,
+    pub link: Box<Link>,
     pub home: Home,
 }
 
-pub(super) async fn open(
-    stream: Stream,
-    peer: Option<SocketAddr>,
-    home: Home,
-    place: Place,
-    parent: Option<Parent>,
-) -> Result<Connection, Problem> {
-    let (stream, editor) = Edited::new(EarlyClose::new(stream));
-    let mut builder = Builder::new();
-    builder
-        .preserve_header_case(true)
-        .max_headers(MAX_HEADERS)
-        .max_buf_size(BUFFER)
-        // RFC 9112 has a proxy mend both.
-        .allow_obsolete_multiline_headers_in_responses(true)
-        .allow_spaces_after_header_name_in_responses(true);
-    let (sender, driver) =
-        builder.handshake(TokioIo::new(stream)).await.map_err(|error| failed(&error))?;
-    let driver = tokio::spawn(async { (driver.with_upgrades().await, place).0 }).abort_handle();
-    Ok(Connection { link: Link { sender, driver, editor, peer, parent, usable_until: None }, home })
-}
+#[derive(Clone)]
+struct Upgraded(Arc<Mutex<Option<Stream>>>);
 
 impl Link {
-    pub fn is_ready(&self) -> bool {
-        self.sender.is_ready() && !self.is_spent()
+    pub fn new(
+        stream: Stream,
+        peer: Option<SocketAddr>,
+        place: Place,
+        parent: Option<Parent>,
+        limits: HeadLimits,
+    ) -> Box<Self> {
+        let wire = Wire::new(Box::new(EarlyClose::new(stream)) as Stream);
+        let (parser, place) = (Parser::new(limits), place.into());
+        Box::new(Self { wire, parser, peer, parent, usable_until: None, place })
     }
 
-    pub fn is_spent(&self) -> bool {
-        self.sender.is_closed() || self.usable_until.is_some_and(|end| Instant::now() >= end)
+    /// Of one that is idle: whether its time is up, or its origin has closed it or spoken unasked.
+    /// Otherwise `waker` hears of the latter two.
+    pub fn is_spent(&mut self, waker: &Waker) -> bool {
+        self.usable_until.is_some_and(|end| Instant::now() >= end)
+            || !self.wire.input.is_empty()
+            || pin!(unconstrained(poll_fn(|cx| self.wire.poll_fill(false, cx))))
+                .poll(&mut Context::from_waker(waker))
+                .is_ready()
     }
 }
 
 impl Connection {
-    pub async fn exchange(mut self, request: Request) -> Result<Response, Failure> {
-        let Link { sender, driver, editor, parent, .. } = &mut self.link;
-        let unfinished = Unfinished(Some(driver.clone()));
+    pub async fn exchange(mut self, request: Box<Request>) -> Result<Response, Problem> {
+        let Link { wire, parser, parent, .. } = &mut *self.link;
         let form = if parent.is_some() { Form::Absolute } else { Form::Origin };
-        let (mut message, envelope) = wire::outgoing(request, form).map_err(Failure::Other)?;
+        let (mut message, envelope) = wire::outgoing(*request, form)?;
         if let Some(credentials) = parent.as_ref().and_then(Parent::credentials) {
             message.headers_mut().insert(PROXY_AUTHORIZATION, credentials);
         }
-        if let Some(interims) = envelope.interims.clone() {
-            interims.leave_to_origin(Duration::MAX);
-            hyper::ext::on_informational(&mut message, move |interim| {
-                interims.send(interim.status(), interim.headers().clone());
-            });
+        envelope.interims.iter().for_each(|interims| interims.leave_to_origin(Duration::MAX));
+        let method = message.method().clone();
+        let mut upload = Some(outbound_http1::request(message));
+        let answered = poll_fn(|cx| {
+            if let Some(Poll::Ready(sent)) =
+                upload.as_mut().map(|upload| upload.poll_to(&mut wire.stream, cx))
+            {
+                upload = None;
+                sent.map_err(|failure| match failure {
+                    Failed::Body(error) => broken_upload(&*error),
+                    Failed::Write(error) => failed(&error),
+                })?;
+            }
+            let interims = envelope.interims.as_ref();
+            poll_head(wire, parser, &method, interims, cx).map_err(|error| failed(&error))
+        });
+        let Parsed { mut head, body: mut decoder, keeps_alive } = answered.await?;
+        let status = head.status();
+        if let Some(parent) =
+            parent.as_ref().filter(|_| status == StatusCode::PROXY_AUTHENTICATION_REQUIRED)
+        {
+            return Err(parent.refusal(status));
         }
-        let response = match sender.try_send_request(message.map(|body| editor.carry(body))).await {
-            Ok(response) => response,
-            Err(mut error) => {
-                return Err(match error.take_message() {
-                    Some(message) => {
-                        Failure::NotSent(envelope.restore(message.map(Carried::into_inner)).into())
+        let is_kept = keeps_alive && head.version() == http::Version::HTTP_11 && upload.is_none();
+        let keep_for =
+            if is_kept { announced_idle_time(head.headers()) } else { Some(Duration::ZERO) };
+        let body = match decoder.take_whole(&mut wire.input) {
+            _ if status == StatusCode::SWITCHING_PROTOCOLS => {
+                let wire = self.link.wire;
+                let stream = Sniffed::new(wire.stream, &wire.input);
+                head.extensions_mut()
+                    .insert(Upgraded(Arc::new(Mutex::new(Some(Box::new(stream))))));
+                Body::default()
+            }
+            Some(whole) => {
+                match upload {
+                    Some(upload) => self.finish_upload(upload).1.detach(),
+                    None => self.give_back(keep_for),
+                }
+                whole.into()
+            }
+            None => {
+                let (connection, upload) = match upload {
+                    Some(upload) => {
+                        let (connection, task) = self.finish_upload(upload);
+                        (connection, Some(task))
                     }
-                    None => Failure::Other(
-                        match error.error().source().filter(|_| error.error().is_user()) {
-                            Some(cause) => broken_upload(cause),
-                            None => failed(error.error()),
-                        },
-                    ),
-                });
+                    None => (self, None),
+                };
+                Body::stream(Leased { decoder, connection: Some(connection), keep_for, upload })
             }
         };
-        if let Some(parent) = parent
-            .as_ref()
-            .filter(|_| response.status() == StatusCode::PROXY_AUTHENTICATION_REQUIRED)
-        {
-            return Err(Failure::Other(parent.refusal(response.status())));
-        }
-        // hyper would write the next request as HTTP/1.0 too, and leave out a body without a length.
-        let is_old = response.version() == http::Version::HTTP_10;
-        let keep_for =
-            if is_old { Some(Duration::ZERO) } else { announced_idle_time(response.headers()) };
-        let response = response.map(|body| {
-            Body::stream(Leased { body, connection: Some(self), keep_for, unfinished })
+        envelope.incoming(head.map(|()| body))
+    }
+
+    /// Goes on with a body whose response has begun. What is returned is good only for reading that.
+    fn finish_upload(mut self, mut upload: Sending) -> (Self, Task<Option<BodyError>>) {
+        let (wire, mut to) = self.link.wire.map(|stream| {
+            let (from, to) = tokio::io::split(stream);
+            (Box::new(tokio::io::join(from, tokio::io::sink())) as Stream, to)
         });
-        envelope.incoming(response).map_err(Failure::Other)
+        let place = self.link.place.clone();
+        self.link.wire = wire;
+        let task = outbound_lanes::spawn(async move {
+            let _place = place;
+            let Err(Failed::Body(error)) = poll_fn(|cx| upload.poll_to(&mut to, cx)).await else {
+                return None;
+            };
+            let _ = to.shutdown().await;
+            Some(error)
+        });
+        (self, task)
+    }
+
+    fn give_back(mut self, keep_for: Option<Duration>) {
+        self.link.usable_until =
+            keep_for.map(|time| Instant::now() + time.saturating_sub(BEFORE_CLOSE));
+        self.home.keep_idle(self.link);
+    }
+}
+
+/// The head of the final response. Those before it go to `interims`.
+pub(super) fn poll_head(
+    wire: &mut Wire<Stream>,
+    parser: &mut Parser,
+    method: &Method,
+    interims: Option<&Interims>,
+    cx: &mut Context<'_>,
+) -> Poll<Result<Parsed<http::Response<()>>, Error>> {
+    loop {
+        while !wire.input.is_empty()
+            && let Some(parsed) = parser.response(&mut wire.input, method)?
+        {
+            let status = parsed.head.status();
+            if !status.is_informational() || status == StatusCode::SWITCHING_PROTOCOLS {
+                return Poll::Ready(Ok(parsed));
+            } else if let Some(interims) = interims {
+                interims.send(status, parsed.head.into_parts().0.headers);
+            }
+        }
+        if !ready!(wire.poll_fill(false, cx))? {
+            return Poll::Ready(Err(Error::Closed));
+        }
     }
 }
 
 /// The origin's side of the WebSocket that `response` agrees to.
-pub async fn upgraded(response: &mut Response) -> Option<Stream> {
-    let upgraded = response.extensions_mut().remove::<OnUpgrade>()?.await.ok()?;
-    Some(Box::new(TokioIo::new(upgraded)))
+pub fn upgraded(response: &mut Response) -> Option<Stream> {
+    response.extensions_mut().remove::<Upgraded>()?.0.lock().take()
 }
 
 fn announced_idle_time(headers: &HeaderMap) -> Option<Duration> {
-    let mut options = framing::tokens(headers, HeaderName::from_static("keep-alive"));
+    let mut options = framing::tokens(headers, const { HeaderName::from_static("keep-alive") });
     let seconds =
         options.find_map(|option| str::from_utf8(option.strip_prefix(b"timeout=")?).ok())?;
     Some(Duration::from_secs(seconds.parse::<u16>().ok()?.into()))
 }
 
-/// A response's body, which gives its connection back when it is dropped.
+/// A response's body, which gives its connection back at its end. Dropped before, it closes that.
 struct Leased {
-    body: Incoming,
+    decoder: Decoder,
     connection: Option<Connection>,
     keep_for: Option<Duration>,
-    unfinished: Unfinished,
-}
-
-/// Ends a connection whose exchange is given up. While hyper waits to write, it would not notice.
-struct Unfinished(Option<AbortHandle>);
-
-impl Drop for Unfinished {
-    fn drop(&mut self) {
-        self.0.iter().for_each(AbortHandle::abort);
-    }
+    upload: Option<Task<Option<BodyError>>>,
 }
 
 impl http_body::Body for Leased {
     type Data = Bytes;
-    type Error = hyper::Error;
+    type Error = BodyError;
 
     fn poll_frame(
-        mut self: Pin<&mut Self>,
+        self: Pin<&mut Self>,
         cx: &mut Context<'_>,
-    ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
-        let polled = Pin::new(&mut self.body).poll_frame(cx);
-        if matches!(&polled, Poll::Ready(frame) if frame.as_ref().is_none_or(|frame| frame.as_ref().is_ok_and(Frame::is_trailers)))
-        {
-            self.unfinished.0 = None;
+    ) -> Poll<Option<Result<Frame<Bytes>, BodyError>>> {
+        let this = self.get_mut();
+        if let Some(Poll::Ready(ended)) = this.upload.as_mut().map(|task| Pin::new(task).poll(cx)) {
+            this.upload = None;
+            if let Some(error) = ended.flatten() {
+                return Poll::Ready(Some(Err(error)));
+            }
         }
-        polled
+        let Some(connection) = &mut this.connection else { return Poll::Ready(None) };
+        let frame = ready!(this.decoder.poll_frame(&mut connection.link.wire, cx))?;
+        if let Some(connection) = this.connection.take_if(|_| this.decoder.is_done()) {
+            this.upload.take().into_iter().for_each(Task::detach);
+            connection.give_back(this.keep_for);
+        }
+        Poll::Ready(frame.map(Ok))
     }
 
-    outbound_message::pass_size_to!(body);
-}
+    fn is_end_stream(&self) -> bool {
+        self.decoder.is_done()
+    }
 
-impl Drop for Leased {
-    fn drop(&mut self) {
-        if http_body::Body::is_end_stream(&self.body) {
-            self.unfinished.0 = None;
-        }
-        if let Some(Connection { mut link, home }) = self.connection.take() {
-            link.usable_until =
-                self.keep_for.map(|time| Instant::now() + time.saturating_sub(BEFORE_CLOSE));
-            home.keep_idle(link);
-        }
+    fn size_hint(&self) -> SizeHint {
+        self.decoder.size_hint()
     }
 }

@@ -12,9 +12,10 @@ use bytes::Bytes;
 use h2::client::{Builder, ResponseFuture, SendRequest};
 use h2::{Reason, RecvStream};
 use http_body::{Body as _, Frame};
-use outbound_message::{Body, BodyError, Interims, MAX_HEAD_BYTES, Problem, Request, Response};
+use outbound_http1::HeadLimits;
+use outbound_lanes::Task;
+use outbound_message::{Body, BodyError, Interims, Problem, Request, Response};
 use tokio::sync::oneshot;
-use tokio::task::AbortHandle;
 
 use super::pool::{Home, Place, Turn};
 use super::wire::{self, Form};
@@ -71,6 +72,7 @@ pub(super) async fn open(
     home: &Home,
     place: Place,
     turn: Option<Turn>,
+    limits: HeadLimits,
 ) -> Result<Connection, Problem> {
     let (first_limit, patience) = UNTIL_SETTINGS;
     let mut builder = Builder::new();
@@ -78,13 +80,13 @@ pub(super) async fn open(
         .enable_push(false)
         .initial_window_size(STREAM_WINDOW)
         .initial_connection_window_size(CONNECTION_WINDOW)
-        .max_header_list_size(MAX_HEAD_BYTES)
+        .max_header_list_size(limits.bytes as u32)
         .max_send_buffer_size(SEND_BUFFER)
         .initial_max_send_streams(first_limit);
     let (sender, mut driver) = builder.handshake(stream).await.map_err(|error| failed(&error))?;
     let connection = Connection { sender, streams: Arc::default(), peer };
     home.share(connection.clone());
-    tokio::spawn(async move {
+    outbound_lanes::spawn(async move {
         let _place = place;
         let settled = poll_fn(|cx| match Pin::new(&mut driver).poll(cx) {
             Poll::Pending if driver.max_concurrent_send_streams() == first_limit => Poll::Pending,
@@ -95,7 +97,8 @@ pub(super) async fn open(
         if !has_ended {
             let _ = driver.await;
         }
-    });
+    })
+    .detach();
     Ok(connection)
 }
 
@@ -121,8 +124,8 @@ impl Connection {
         self.streams.wants_http1.load(Relaxed)
     }
 
-    pub async fn exchange(mut self, request: Request) -> Result<Response, Failure> {
-        let (message, envelope) = wire::outgoing(request, Form::Http2).map_err(Failure::Other)?;
+    pub async fn exchange(mut self, request: Box<Request>) -> Result<Response, Failure> {
+        let (message, envelope) = wire::outgoing(*request, Form::Http2).map_err(Failure::Other)?;
         let (mut spare, body) = message.into_parts();
         spare.extensions.clear();
         let (head, is_whole) = (http::Request::from_parts(spare.clone(), ()), body.is_end_stream());
@@ -195,10 +198,10 @@ fn poll_head(
 }
 
 /// Goes on with a body whose response has begun.
-fn finish_upload(mut sending: Sending, stream: Arc<Health>) -> (AbortHandle, oneshot::Sender<()>) {
+fn finish_upload(mut sending: Sending, stream: Arc<Health>) -> (Task<()>, oneshot::Sender<()>) {
     sending.keep(None);
     let (reading, was_read) = oneshot::channel();
-    let task = tokio::spawn(async move {
+    let task = outbound_lanes::spawn(async move {
         let _stream = stream;
         let mut sent = tokio::select! {
             sent = &mut sending => Some(sent),
@@ -215,7 +218,7 @@ fn finish_upload(mut sending: Sending, stream: Arc<Health>) -> (AbortHandle, one
             sending.stream.send_reset(http2::reason_for(&error, Reason::CANCEL));
         }
     });
-    (task.abort_handle(), reading)
+    (task, reading)
 }
 
 /// Whether the origin has said that it did not act on the stream (RFC 9113, section 8.7).
@@ -233,7 +236,7 @@ fn was_turned_away(error: &h2::Error) -> bool {
 /// A response's body. Dropped unfinished, it cancels its stream in both directions.
 struct Leased {
     body: Body,
-    upload: Option<(AbortHandle, oneshot::Sender<()>)>,
+    upload: Option<(Task<()>, oneshot::Sender<()>)>,
     _stream: Arc<Health>,
 }
 
@@ -254,9 +257,9 @@ impl http_body::Body for Leased {
 impl Drop for Leased {
     fn drop(&mut self) {
         if let Some((upload, _)) =
-            self.upload.take().filter(|_| self.body.size_hint().exact() != Some(0))
+            self.upload.take().filter(|_| self.body.size_hint().exact() == Some(0))
         {
-            upload.abort();
+            upload.detach();
         }
     }
 }

@@ -14,8 +14,10 @@ mod tls;
 mod wire;
 
 use std::net::SocketAddr;
+use std::pin::pin;
 use std::time::Duration;
 
+use outbound_http1::HeadLimits;
 use outbound_message::{Code, Problem, Request, Response};
 use outbound_policy::config::UpstreamConfig;
 use outbound_policy::{Destination, Invalid, Policy};
@@ -30,6 +32,7 @@ use self::patience::Patience;
 use self::pool::{Connection, Found, Home, Key, Place, Turn};
 pub use self::pool::{Pool, Protocols};
 pub use self::tls::Tls;
+use crate::clock::seconds;
 
 /// Connections on which one request is tried, while it is certain that no origin has acted on it.
 const ATTEMPTS: usize = 10;
@@ -66,6 +69,7 @@ pub struct Upstream {
     dialer: Dialer<SystemNetwork>,
     parent: Option<Parent>,
     tls: Tls,
+    head_limits: HeadLimits,
     connect_timeout: Duration,
     first_byte_timeout: Duration,
     silence_timeout: Duration,
@@ -82,12 +86,13 @@ impl Upstream {
     /// `own` is where the host itself listens.
     pub fn new(
         config: &UpstreamConfig,
+        head_limits: HeadLimits,
         own: Vec<SocketAddr>,
         stand_in: Option<StandIn>,
     ) -> Result<Self, Invalid> {
-        let seconds = |count: std::num::NonZeroU32| Duration::from_secs(count.get().into());
         Ok(Self {
             stand_in,
+            head_limits,
             dialer: Dialer::new(config, own, SystemNetwork::new(config)?)?,
             parent: Parent::new(config)?,
             tls: Tls::new(&config.ca_files)?,
@@ -102,7 +107,7 @@ impl Upstream {
     pub async fn send_own(&self, request: Request) -> Result<Response, Problem> {
         let policy = Policy::new(&Default::default(), &Default::default(), &Default::default());
         self.send(
-            request,
+            request.into(),
             &Pool::new(1),
             &policy.map_err(|invalid| Code::Upstream.because(invalid))?,
             &(),
@@ -113,14 +118,14 @@ impl Upstream {
     /// Sends a request on a connection of `pool`, or on a new one.
     pub async fn send(
         &self,
-        mut request: Request,
+        mut request: Box<Request>,
         pool: &Pool,
         policy: &Policy,
         sender: &dyn Sender,
     ) -> Result<Response, Problem> {
         if let Some(stand_in) = &self.stand_in {
             sender.leaving();
-            return stand_in(request).await;
+            return stand_in(*request).await;
         }
         let key =
             Key { protocols: Protocols::for_request(&request), origin: request.origin.clone() };
@@ -139,17 +144,19 @@ impl Upstream {
                 }
             };
             sender.leaving();
-            let exchange = async {
+            let exchange = pin!(async {
                 match connection {
-                    Connection::Http1(connection) => connection.exchange(request).await,
-                    Connection::Http2(connection) => connection.exchange(request).await,
+                    Connection::Http1(connection) => {
+                        connection.exchange(request).await.map_err(Failure::Other)
+                    }
+                    Connection::Http2(connection) => Box::pin(connection.exchange(request)).await,
                 }
-            };
+            });
             match patience.await_head(self.first_byte_timeout, exchange).await? {
                 Ok(response) => {
                     return Ok(response.map(|body| patience.with(self.silence_timeout, body)));
                 }
-                Err(Failure::NotSent(returned)) => request = *returned,
+                Err(Failure::NotSent(returned)) => request = returned,
                 Err(Failure::Other(problem)) => return Err(problem),
             }
         }
@@ -208,9 +215,9 @@ impl Upstream {
         if let Some(parent) = self.parent_for(destination).filter(|_| is_plain) {
             let peer = self.dialer.guard.check_unresolved(destination, policy)?;
             let stream = parent.dial(&self.dialer, &self.tls).await?;
-            return http1::open(stream, peer, home, place, Some(parent.clone()))
-                .await
-                .map(Connection::Http1);
+            let link =
+                http1::Link::new(stream, peer, place, Some(parent.clone()), self.head_limits);
+            return Ok(Connection::Http1(http1::Connection { link, home }));
         }
         let (mut stream, peer) = self.reach(destination, policy, |socket| Box::new(socket)).await?;
         let mut is_http2 = key.protocols == Protocols::Http2;
@@ -222,8 +229,13 @@ impl Upstream {
         }
         home.learn(!is_http2);
         match is_http2 {
-            true => http2::open(stream, peer, &home, place, turn).await.map(Connection::Http2),
-            false => http1::open(stream, peer, home, place, None).await.map(Connection::Http1),
+            true => http2::open(stream, peer, &home, place, turn, self.head_limits)
+                .await
+                .map(Connection::Http2),
+            false => {
+                let link = http1::Link::new(stream, peer, place, None, self.head_limits);
+                Ok(Connection::Http1(http1::Connection { link, home }))
+            }
         }
     }
 
@@ -239,7 +251,8 @@ impl Upstream {
             return Ok((wrap(stream), Some(peer)));
         };
         let peer = self.dialer.guard.check_unresolved(destination, policy)?;
-        Ok((parent.connect(parent.dial(&self.dialer, &self.tls).await?, destination).await?, peer))
+        let stream = parent.dial(&self.dialer, &self.tls).await?;
+        Ok((parent.connect(stream, destination, self.head_limits).await?, peer))
     }
 
     fn parent_for(&self, destination: &Destination) -> Option<&Parent> {
@@ -264,7 +277,7 @@ impl Upstream {
 
 /// For an error of the request's own body.
 fn broken_upload(error: &(dyn std::error::Error + 'static)) -> Problem {
-    let is_of_client = error.is::<hyper::Error>() || error.is::<h2::Error>();
+    let is_of_client = error.is::<outbound_http1::Error>() || error.is::<h2::Error>();
     (if is_of_client { Code::BadRequest } else { Code::Body })
         .because(format_args!("the request's body is malformed or broke off, and the origin has had the start of it: {error}"))
 }

@@ -1,12 +1,13 @@
 //! The parent proxy. It is told names, and resolves them itself.
 
+use std::future::poll_fn;
 use std::sync::Arc;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use http::header::{HOST, PROXY_AUTHORIZATION};
-use http::{HeaderValue, StatusCode};
-use hyper_util::rt::TokioIo;
+use http::{HeaderValue, Method, StatusCode};
+use outbound_http1::{HeadLimits, Parser, Wire};
 use outbound_message::{Body, Code, Problem};
 use outbound_policy::config::{ProxyUrl, UpstreamConfig};
 use outbound_policy::{Destination, Invalid, PatternSet, Place};
@@ -14,7 +15,8 @@ use outbound_policy::{Destination, Invalid, PatternSet, Place};
 use super::dial::Dialer;
 use super::endings::AbruptEnd;
 use super::network::SystemNetwork;
-use super::{Protocols, Stream, Tls};
+use super::{Protocols, Stream, Tls, http1};
+use crate::hop::sniff::Sniffed;
 
 #[derive(Clone)]
 pub(super) struct Parent(Arc<(ProxyUrl, PatternSet)>);
@@ -65,19 +67,22 @@ impl Parent {
         &self,
         stream: Stream,
         destination: &Destination,
+        limits: HeadLimits,
     ) -> Result<Stream, Problem> {
         let authority = destination.to_string();
         let request = http::Request::connect(&authority).header(HOST, &authority);
         let mut request = request.body(Body::default()).map_err(unusable)?;
         request.headers_mut().extend(self.credentials().map(|value| (PROXY_AUTHORIZATION, value)));
-        let (mut sender, driver) =
-            hyper::client::conn::http1::handshake(TokioIo::new(stream)).await.map_err(unusable)?;
-        tokio::spawn(driver.with_upgrades());
-        let response = sender.send_request(request).await.map_err(unusable)?;
-        if !response.status().is_success() {
-            return Err(self.refusal(response.status()));
+        let (mut wire, mut parser) = (Wire::new(stream), Parser::new(limits));
+        let mut sending = outbound_http1::request(request);
+        let sent = poll_fn(|cx| sending.poll_to(&mut wire.stream, cx)).await;
+        sent.map_err(|_| unusable("it closed the connection"))?;
+        let answer =
+            poll_fn(|cx| http1::poll_head(&mut wire, &mut parser, &Method::CONNECT, None, cx));
+        match answer.await.map_err(unusable)?.head.status() {
+            status if status.is_success() => Ok(Box::new(Sniffed::new(wire.stream, &wire.input))),
+            status => Err(self.refusal(status)),
         }
-        Ok(Box::new(TokioIo::new(hyper::upgrade::on(response).await.map_err(unusable)?)))
     }
 
     pub fn refusal(&self, status: StatusCode) -> Problem {

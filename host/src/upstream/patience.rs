@@ -4,13 +4,13 @@
 //! each chunk of an upload starts the count again.
 
 use std::future::poll_fn;
-use std::pin::{Pin, pin};
+use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http_body::{Body as _, Frame};
+use http_body::Frame;
 use outbound_message::{Body, BodyError, Code, Problem};
 use parking_lot::Mutex;
 use tokio::time::{Instant, Sleep, sleep_until};
@@ -26,7 +26,7 @@ pub(super) struct Patience {
 
 impl Patience {
     pub fn watching(upload: &mut Body) -> Self {
-        if upload.is_end_stream() {
+        if upload.is_whole() {
             return Self::default();
         }
         let moved = Arc::new(Mutex::new(Instant::now()));
@@ -37,9 +37,8 @@ impl Patience {
     pub async fn await_head<T>(
         &mut self,
         limit: Duration,
-        head: impl Future<Output = T>,
+        mut head: Pin<&mut impl Future<Output = T>>,
     ) -> Result<T, Problem> {
-        let mut head = pin!(head);
         let arrived = poll_fn(|cx| self.poll(limit, head.as_mut().poll(cx), cx)).await;
         arrived.ok_or_else(|| {
             Code::Silent.because(format_args!(
@@ -51,6 +50,9 @@ impl Patience {
 
     /// `body`, which fails after a silence of `limit`.
     pub fn with(mut self, limit: Duration, body: Body) -> Body {
+        if body.is_whole() {
+            return body;
+        }
         self.alarm = None;
         Body::stream(Download { body, patience: self, limit })
     }
@@ -152,7 +154,7 @@ mod tests {
         let (start, mut upload) = (Instant::now(), pausing(&[50, 50, 50]));
         let mut patience = Patience::watching(&mut upload);
         assert_eq!(
-            patience.await_head(LIMIT, upload.collect()).await.unwrap_err().kind,
+            patience.await_head(LIMIT, std::pin::pin!(upload.collect())).await.unwrap_err().kind,
             Code::Silent
         );
         assert_eq!(start.elapsed().as_secs(), 210);

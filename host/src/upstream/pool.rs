@@ -5,12 +5,14 @@
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
+use std::task::{Wake, Waker};
 use std::time::Duration;
 
 use outbound_message::{Code, Origin, Problem, Request, framing};
 use outbound_policy::Policy;
 use parking_lot::Mutex;
+use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 
 use super::{http1, http2};
@@ -43,13 +45,16 @@ pub enum Protocols {
 }
 
 /// The connections of one key.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub(super) struct Home(Arc<Mutex<Connections>>);
 
-#[derive(Default)]
+/// Woken by an idle connection that its origin has closed.
+struct Watch(Weak<Mutex<Connections>>, Handle);
+
 struct Connections {
+    watch: Waker,
     /// Most recently used last.
-    idle: Vec<Kept<http1::Link>>,
+    idle: Vec<Kept<Box<http1::Link>>>,
     shared: Vec<Kept<http2::Connection>>,
     is_http1: bool,
     /// Whether it has turned a stream away for being HTTP/2.
@@ -126,7 +131,10 @@ impl Pool {
     pub(super) fn find(&self, key: &Key, policy: &Policy) -> Found {
         let home = {
             let mut homes = self.homes.lock();
-            homes.get(key).cloned().unwrap_or_else(|| homes.entry(key.clone()).or_default().clone())
+            homes
+                .get(key)
+                .cloned()
+                .unwrap_or_else(|| homes.entry(key.clone()).or_insert_with(Home::new).clone())
         };
         let allowed = |peer: Option<SocketAddr>| {
             peer.is_none_or(|peer| policy.denied_address(peer).is_none())
@@ -142,14 +150,14 @@ impl Pool {
             kept.swept = false;
             return Found::Ready(Connection::Http2(kept.connection.clone()));
         }
-        let is_ready =
-            |kept: &Kept<http1::Link>| kept.connection.is_ready() && allowed(kept.connection.peer);
-        if let Some(at) = connections.idle.iter().rposition(is_ready) {
-            let link = connections.idle.remove(at).connection;
-            drop(connections);
-            return Found::Ready(Connection::Http1(http1::Connection { link, home }));
+        while let Some(at) = connections.idle.iter().rposition(|kept| allowed(kept.connection.peer))
+        {
+            let mut link = connections.idle.remove(at).connection;
+            if !link.is_spent(&connections.watch) {
+                drop(connections);
+                return Found::Ready(Connection::Http1(http1::Connection { link, home }));
+            }
         }
-        connections.idle.retain(|kept| !kept.connection.is_spent());
         if !key.protocols.has_http2() || connections.is_http1 {
             return Found::Nothing(home.clone(), None);
         }
@@ -174,7 +182,31 @@ impl Pool {
     }
 }
 
+impl Wake for Watch {
+    /// In a task, as whoever wakes it may hold a lock.
+    fn wake(self: Arc<Self>) {
+        let Some(home) = self.0.upgrade() else { return };
+        self.1.spawn(async move {
+            let Connections { idle, watch, .. } = &mut *home.lock();
+            idle.retain_mut(|kept| !kept.connection.is_spent(watch));
+        });
+    }
+}
+
 impl Home {
+    fn new() -> Self {
+        Self(Arc::new_cyclic(|own| {
+            Mutex::new(Connections {
+                watch: Arc::new(Watch(own.clone(), Handle::current())).into(),
+                idle: Vec::new(),
+                shared: Vec::new(),
+                is_http1: false,
+                wants_http1: false,
+                dialing: None,
+            })
+        }))
+    }
+
     pub fn learn(&self, is_http1: bool) {
         self.0.lock().is_http1 = is_http1;
     }
@@ -183,9 +215,9 @@ impl Home {
         self.0.lock().wants_http1
     }
 
-    pub fn keep_idle(&self, connection: http1::Link) {
-        let idle = &mut self.0.lock().idle;
-        if idle.len() < IDLE_PER_ORIGIN && !connection.is_spent() {
+    pub fn keep_idle(&self, mut connection: Box<http1::Link>) {
+        let Connections { idle, watch, .. } = &mut *self.0.lock();
+        if idle.len() < IDLE_PER_ORIGIN && !connection.is_spent(watch) {
             idle.push(Kept { connection, swept: false });
         }
     }

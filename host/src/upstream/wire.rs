@@ -1,11 +1,8 @@
 //! Writes a request in the origin's version of HTTP, and takes that version out of its response.
 
-use http::header::{
-    CONNECTION, CONTENT_LENGTH, HOST, PROXY_AUTHORIZATION, TRANSFER_ENCODING, UPGRADE,
-};
+use http::header::HOST;
 use http::uri::{Authority, PathAndQuery};
 use http::{HeaderValue, Method, StatusCode, Uri, Version};
-use http_body::Body as _;
 use outbound_message::{Body, Code, Interims, Origin, Problem, Request, Response, framing};
 
 /// What a request was besides the message that is written.
@@ -46,13 +43,6 @@ pub(super) fn outgoing(
     } else if websocket {
         framing::name_websocket(&mut headers);
     }
-    // Left to itself, hyper would drop the body of a GET.
-    if form != Form::Http2
-        && body.size_hint().exact().is_none()
-        && !headers.contains_key(CONTENT_LENGTH)
-    {
-        headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
-    }
     let uri = match form {
         Form::Origin => Uri::from(target),
         Form::Absolute | Form::Http2 => absolute_uri(&origin, host.as_ref(), target)?,
@@ -77,12 +67,9 @@ impl Envelope {
         Ok(response)
     }
 
-    /// The request again, from a message that was not sent.
+    /// The request again, from an HTTP/2 message that was not sent.
     pub(super) fn restore(self, message: http::Request<Body>) -> Request {
         let (mut head, body) = message.into_parts();
-        for added in [CONNECTION, PROXY_AUTHORIZATION, TRANSFER_ENCODING, UPGRADE] {
-            head.headers.remove(added);
-        }
         head.headers.extend(self.host.map(|host| (HOST, host)));
         Request {
             method: head.method,

@@ -24,8 +24,8 @@ pub trait Caller: Send + Sync {
     fn rule(&self) -> &Rule;
     fn log(&self, level: Level, message: &str);
     /// Sends the request along the rest of the chain. Called at most once.
-    fn forward(self: Arc<Self>, request: Request) -> Sending;
-    fn fetch(self: Arc<Self>, request: Request) -> Sending;
+    fn forward(self: Arc<Self>, request: Box<Request>) -> Sending;
+    fn fetch(self: Arc<Self>, request: Box<Request>) -> Sending;
     fn may_inject(&self, secret: &str) -> Result<(), Problem>;
     fn reveal(self: Arc<Self>, secret: String) -> Task<'static, Vec<u8>>;
     /// Ends when the switch is stored and in force.
@@ -104,10 +104,10 @@ pub enum Part<'a> {
 
 /// What a handler decided.
 pub enum Outcome {
-    Forward(Request),
+    Forward(Box<Request>),
     Respond(Response),
     /// With the request, if the handler left it fit to be sent.
-    Deny(Problem, Option<Request>),
+    Deny(Problem, Option<Box<Request>>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -59,7 +59,7 @@ macro_rules! kinds {
 }
 
 kinds! {
-    Request(Request) = http::Request,
+    Request(Box<Request>) = http::Request,
     Response(Response) = http::Response,
     Body(Reader) = http::Body,
     Writer(Writer) = http::Writer,

@@ -51,7 +51,7 @@ impl Instance {
     /// After an error the instance must be dropped.
     pub(crate) async fn handle(
         &mut self,
-        request: Request,
+        request: Box<Request>,
         caller: Arc<dyn Caller>,
     ) -> Result<Returned> {
         self.store.data_mut().begin_call(caller);
@@ -141,7 +141,11 @@ async fn start(
     Ok((store, instance, exports))
 }
 
-async fn call(handler: &Handler, store: &mut Store<State>, request: Request) -> Result<Returned> {
+async fn call(
+    handler: &Handler,
+    store: &mut Store<State>,
+    request: Box<Request>,
+) -> Result<Returned> {
     let state = store.data_mut();
     let request = state.handles.insert(request)?;
     state.call.original = Some(request.rep());

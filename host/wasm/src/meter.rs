@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use outbound_lanes::thread_time;
 use outbound_message::{Code, Problem, Response};
 use outbound_policy::config::Limits;
 use parking_lot::Mutex;
-use rustix::time::{ClockId, clock_gettime};
 use tokio::time::Sleep;
 
 use crate::ticker::Ticker;
@@ -148,8 +148,4 @@ impl Meter {
 
 pub(crate) fn sat_on_view() -> Problem {
     Code::HandlerTrap.because("kept a view of the history open for too long")
-}
-
-fn thread_time() -> Duration {
-    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
 }

@@ -51,7 +51,7 @@ impl Pool {
     pub async fn call(
         self: &Arc<Self>,
         module: &Module,
-        request: Request,
+        request: Box<Request>,
         caller: Arc<dyn Caller>,
     ) -> Result<Outcome, Problem> {
         let mut running = self.start(module, request, caller);
@@ -111,7 +111,7 @@ impl Pool {
     fn start(
         self: &Arc<Self>,
         module: &Module,
-        request: Request,
+        request: Box<Request>,
         caller: Arc<dyn Caller>,
     ) -> Running {
         let instance = {
@@ -179,7 +179,7 @@ impl Running {
         let (reading, finished) = oneshot::channel::<()>();
         self.meter.streaming = true;
         let grace = self.meter.wait_limit();
-        tokio::spawn(async move {
+        outbound_lanes::spawn(async move {
             let deadline = async {
                 let _ = finished.await;
                 tokio::time::sleep(grace).await;
@@ -188,7 +188,8 @@ impl Running {
                 _ = poll_fn(|cx| self.poll(cx)) => {}
                 () = deadline => self.caller.log(Level::Warn, "was stopped, as it ran on long after its response"),
             }
-        });
+        })
+        .detach();
         response.map(|body| body.holding(reading))
     }
 }

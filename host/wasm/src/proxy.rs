@@ -24,7 +24,7 @@ use crate::state::{State, clipped};
 #[derive(Default)]
 pub(crate) struct Exchange {
     /// Without its body. The first request to its origin takes its place.
-    pub original: Option<Request>,
+    pub original: Option<Box<Request>>,
     /// The last that one of the guest's requests met.
     pub problem: Option<Problem>,
     has_responded: bool,
@@ -47,7 +47,7 @@ impl Exchange {
 pub(crate) async fn call(
     proxy: &Proxy,
     store: &mut Store<State>,
-    mut request: Request,
+    mut request: Box<Request>,
 ) -> Result<Returned> {
     if request.method == Method::CONNECT {
         return Ok(Err(Code::Denied.because("a wasi:http handler cannot pass a tunnel on")));

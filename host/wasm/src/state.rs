@@ -43,7 +43,7 @@ pub(crate) struct Call {
     /// The handle that the request came in under, while it is held and has its body.
     pub(crate) original: Option<u32>,
     /// The request, if the handler dropped it.
-    pub(crate) abandoned: Option<Request>,
+    pub(crate) abandoned: Option<Box<Request>>,
     /// The view that is open, and how many have been.
     pub(crate) view: Option<Box<dyn View>>,
     pub(crate) views: u32,
@@ -106,7 +106,7 @@ impl State {
     }
 
     /// Takes a request out of the handler's hands.
-    pub(crate) fn take_request(&mut self, handle: Resource<http::Request>) -> Result<Request> {
+    pub(crate) fn take_request(&mut self, handle: Resource<http::Request>) -> Result<Box<Request>> {
         self.call.original.take_if(|original| *original == handle.rep());
         self.handles.take(handle)
     }

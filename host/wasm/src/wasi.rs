@@ -150,11 +150,11 @@ async fn send(
         let _ = request.body.peek(1, Decoder::default()).await;
     }
     let original = exchange.lock().original.take_if(|original| original.origin == request.origin);
-    match original {
+    match original.map(|original| *original) {
         Some(Request { extensions, websocket, interims, .. }) => {
-            caller.forward(Request { extensions, websocket, interims, ..request }).await
+            caller.forward(Request { extensions, websocket, interims, ..request }.into()).await
         }
-        None => caller.fetch(request).await,
+        None => caller.fetch(request.into()).await,
     }
 }
 

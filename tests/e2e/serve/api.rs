@@ -19,7 +19,7 @@ fn bad_input_gets_a_4xx_that_names_the_cause_and_changes_nothing() {
         "[".repeat(120),
         "]".repeat(120)
     );
-    let oversized = format!("[{}\"a.test\"]", "\"a.test\",".repeat(500_000));
+    let oversized = format!("[{}\"a.test\"]", "\"a.test\",".repeat(2_000_000));
     for (line, body, outcome, words) in [
         (
             "PUT /containers/box/outbound-handler",
@@ -95,7 +95,7 @@ fn bad_input_gets_a_4xx_that_names_the_cause_and_changes_nothing() {
             "also in `add`",
         ),
         ("PUT /containers/box/outbound-handler", &deep, "400 invalid", "nest more than 32 deep"),
-        ("PUT /containers/box/allowed-hosts", &oversized, "413 too-large", "4 MiB"),
+        ("PUT /containers/box/allowed-hosts", &oversized, "413 too-large", "16 MiB"),
         (
             "PUT /containers/box/guards",
             r#"[{"handler": "noHttp", "exclusive": true}]"#,

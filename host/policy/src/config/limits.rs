@@ -1,6 +1,8 @@
-use std::num::NonZeroU32;
+use std::num::{NonZeroU16, NonZeroU32};
 
 use serde::Deserialize;
+
+use crate::{Invalid, Place, Policy, Role};
 
 /// What one container and its handlers may use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -18,6 +20,26 @@ pub struct Limits {
     pub queue: u32,
     /// Open connections from the container.
     pub connections: NonZeroU32,
+    /// Its HTTP/2 requests that are under way, and those of one connection.
+    pub requests: NonZeroU32,
+    pub streams: NonZeroU32,
+    /// Its requests in a second, while another container is at work too.
+    pub flood_per_second: NonZeroU32,
+    /// The head of a request or a response, and its lines in HTTP/1.
+    pub head_kb: NonZeroU16,
+    pub header_lines: NonZeroU16,
+    /// How long a client may take over a head or a handshake that it has begun.
+    pub head_seconds: NonZeroU32,
+    /// How long its connection may stay idle; and at first, on a port that is not usual for the web.
+    pub idle_seconds: NonZeroU32,
+    pub greeting_seconds: NonZeroU32,
+    /// Of its policy: the params of one binding as JSON, all patterns, and the guards.
+    pub params_kb: NonZeroU32,
+    pub patterns: NonZeroU32,
+    pub guards: NonZeroU32,
+    /// A handler's file, and the JSON of a call to the API.
+    pub wasm_mb: NonZeroU16,
+    pub api_body_mb: NonZeroU16,
     /// Bodies that are held whole, for an approval or to be measured, together.
     pub held_bodies_mb: NonZeroU32,
     /// What its handlers have stored, keys and metadata included, and the number of their keys.
@@ -32,6 +54,7 @@ pub struct Limits {
 impl Default for Limits {
     fn default() -> Self {
         let limit = |value| NonZeroU32::new(value).expect("no default is zero");
+        let small = |value| NonZeroU16::new(value).expect("no default is zero");
         Self {
             // An interpreter parses a megabyte of JSON well within this.
             handler_cpu_ms: limit(1000),
@@ -43,6 +66,25 @@ impl Default for Limits {
             queue: 4096,
             // Package managers open a few hundred.
             connections: limit(4096),
+            requests: limit(8192),
+            streams: limit(256),
+            // The fastest package managers make a thousand or two.
+            flood_per_second: limit(5000),
+            // Several times what common servers accept.
+            head_kb: small(256),
+            header_lines: small(256),
+            head_seconds: limit(60),
+            // Longer than clients keep idle connections, so that it is they who close.
+            idle_seconds: limit(600),
+            greeting_seconds: limit(2),
+            // Some 40,000 names for `allowHosts`.
+            params_kb: limit(1024),
+            // The large public block lists fit.
+            patterns: limit(500_000),
+            guards: limit(64),
+            // Several times a Python interpreter.
+            wasm_mb: small(64),
+            api_body_mb: small(16),
             held_bodies_mb: limit(1024),
             store_mb: limit(1024),
             store_keys: limit(100_000),
@@ -50,5 +92,34 @@ impl Default for Limits {
             host_instances: limit(2048),
             host_connections: limit(65536),
         }
+    }
+}
+
+impl Limits {
+    pub fn head_bytes(&self) -> u32 {
+        u32::from(self.head_kb.get()) << 10
+    }
+
+    pub fn wasm_bytes(&self) -> usize {
+        usize::from(self.wasm_mb.get()) << 20
+    }
+
+    /// For a policy that is new. One that is stored stays in force if a limit is lowered.
+    pub fn check(&self, policy: &Policy) -> Result<(), Invalid> {
+        let over = |place: Place, what: &str, count: usize, limit: NonZeroU32, key: &str| {
+            match count > limit.get() as usize {
+                true => Err(place.invalid(format_args!(
+                    "it has {count} {what}, over the limit of {limit}; make it smaller, or raise limits.{key}"
+                ))),
+                false => Ok(()),
+            }
+        };
+        over(Place::at("policy"), "patterns", policy.pattern_count(), self.patterns, "patterns")?;
+        let guards = policy.rules().filter(|rule| rule.role == Role::Guard).count();
+        over(Place::at("policy"), "guards", guards, self.guards, "guards")?;
+        policy.rules().max_by_key(|rule| rule.params.len()).map_or(Ok(()), |rule| {
+            let size = rule.params.len().div_ceil(1024);
+            over(rule.place.key("params"), "KiB", size, self.params_kb, "paramsKb")
+        })
     }
 }

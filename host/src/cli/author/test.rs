@@ -289,7 +289,7 @@ impl<'a> Bench<'a> {
         let (code, response) = match dispatch(
             container.clone(),
             id,
-            step.request().map_err(|why| anyhow!(why))?,
+            step.request().map_err(|why| anyhow!(why))?.into(),
         )
         .await
         {

@@ -16,7 +16,7 @@ impl http::HostRequest for State {
     fn create(&mut self, method: String, url: String) -> Reply<Handle> {
         self.budget.spend_for_call(method.len() + url.len())?;
         match parse_method(&method).and_then(|method| Request::new(method, &url)) {
-            Ok(request) => self.handles.insert(request).map(Ok),
+            Ok(request) => self.handles.insert(Box::new(request)).map(Ok),
             Err(problem) => self.reply(Err(problem)),
         }
     }

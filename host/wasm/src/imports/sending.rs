@@ -1,7 +1,7 @@
 //! `forward`, `fetch` and `respond`.
 
+use outbound_lanes::Task;
 use outbound_message::{Code, Problem, Response};
-use tokio::task::JoinHandle;
 use wasmtime::component::Resource;
 use wasmtime::{Result, ensure};
 
@@ -17,21 +17,15 @@ const IN_FLIGHT_COST: usize = 256 * 1024;
 /// A request on its way. It has a task of its own, so that it moves while the handler writes its
 /// body, and so that later handlers' work is not charged to this one.
 pub(crate) struct InFlight {
-    task: JoinHandle<Result<Response, Problem>>,
+    task: Task<Result<Response, Problem>>,
     _charge: Charge,
-}
-
-impl Drop for InFlight {
-    fn drop(&mut self) {
-        self.task.abort();
-    }
 }
 
 impl State {
     fn launch(&mut self, sending: Sending) -> Result<Resource<http::PendingResponse>> {
         let _charge = self.budget.charge(IN_FLIGHT_COST)?;
         self.call.has_audience = true;
-        self.handles.insert(InFlight { task: tokio::spawn(sending), _charge })
+        self.handles.insert(InFlight { task: outbound_lanes::spawn(sending), _charge })
     }
 }
 
@@ -95,7 +89,7 @@ impl http::HostPendingResponse for State {
         let _waiting = self.signals.network_wait();
         match (&mut in_flight.task)
             .await
-            .unwrap_or_else(|_| Err(Code::Upstream.because("the request was abandoned")))
+            .unwrap_or_else(|| Err(Code::Upstream.because("the request was abandoned")))
         {
             Ok(response) => self.handles.insert(response).map(Ok),
             Err(problem) => self.reply(Err(problem)),

@@ -1,0 +1,154 @@
+//! Takes a body out of its framing.
+
+use std::task::{Context, Poll, ready};
+
+use bytes::{Buf, Bytes, BytesMut};
+use http_body::{Frame, SizeHint};
+use tokio::io::AsyncRead;
+
+use crate::wire::take;
+use crate::{Error, Parser, Wire};
+
+/// The line before a chunk, with its extensions.
+const MAX_SIZE_LINE: usize = 4096;
+
+/// By default that of no body.
+#[derive(Default)]
+pub struct Decoder(State);
+
+#[derive(Default)]
+enum State {
+    #[default]
+    Done,
+    /// What is left, which is never 0.
+    Length(u64),
+    UntilClose,
+    Chunked(Step, Parser),
+}
+
+#[derive(Clone, Copy)]
+enum Step {
+    Size,
+    Data(u64),
+    AfterData,
+    AfterLast,
+    Trailers,
+}
+
+impl Decoder {
+    pub(crate) fn of_length(length: u64) -> Self {
+        Self(if length == 0 { State::Done } else { State::Length(length) })
+    }
+
+    pub(crate) fn until_close() -> Self {
+        Self(State::UntilClose)
+    }
+
+    pub(crate) fn chunked(trailers: Parser) -> Self {
+        Self(State::Chunked(Step::Size, trailers))
+    }
+
+    pub fn is_done(&self) -> bool {
+        matches!(self.0, State::Done)
+    }
+
+    pub fn size_hint(&self) -> SizeHint {
+        match self.0 {
+            State::Done => SizeHint::with_exact(0),
+            State::Length(left) => SizeHint::with_exact(left),
+            _ => SizeHint::default(),
+        }
+    }
+
+    /// All of the body, if it has a length and `input` holds it.
+    pub fn take_whole(&mut self, input: &mut BytesMut) -> Option<Bytes> {
+        let length = usize::try_from(self.size_hint().exact()?).ok()?;
+        (length <= input.len()).then(|| {
+            self.0 = State::Done;
+            take(input, length)
+        })
+    }
+
+    pub fn poll_frame<S: AsyncRead + Unpin>(
+        &mut self,
+        wire: &mut Wire<S>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<Option<Frame<Bytes>>, Error>> {
+        loop {
+            let frame = self.next(&mut wire.input)?;
+            if frame.is_some() || self.is_done() {
+                return Poll::Ready(Ok(frame));
+            }
+            match (ready!(wire.poll_fill(true, cx))?, &self.0) {
+                (true, _) => {}
+                (false, State::UntilClose) => self.0 = State::Done,
+                (false, _) => return Poll::Ready(Err(Error::Closed)),
+            }
+        }
+    }
+
+    /// None if it is done, or needs more input.
+    pub fn next(&mut self, input: &mut BytesMut) -> Result<Option<Frame<Bytes>>, Error> {
+        let data = |input: &mut BytesMut, left: u64| {
+            let chunk = take(input, usize::try_from(left).unwrap_or(usize::MAX).min(input.len()));
+            (left - chunk.len() as u64, Some(Frame::data(chunk)))
+        };
+        while !input.is_empty() {
+            let (step, parser) = match &mut self.0 {
+                State::Done => break,
+                State::UntilClose => return Ok(data(input, u64::MAX).1),
+                State::Length(left) => {
+                    let (left, frame) = data(input, *left);
+                    *self = Self::of_length(left);
+                    return Ok(frame);
+                }
+                State::Chunked(step, parser) => (step, parser),
+            };
+            match (*step, &input[..]) {
+                (Step::Size, _) => match size(input)? {
+                    Some(0) => *step = Step::AfterLast,
+                    Some(size) => *step = Step::Data(size),
+                    None => break,
+                },
+                (Step::Data(left), _) => {
+                    let (left, frame) = data(input, left);
+                    *step = if left == 0 { Step::AfterData } else { Step::Data(left) };
+                    return Ok(frame);
+                }
+                (Step::AfterData | Step::AfterLast, b"\r") => break,
+                (Step::AfterData, [b'\r', b'\n', ..]) => {
+                    drop(take(input, 2));
+                    *step = Step::Size;
+                }
+                (Step::AfterLast, [b'\r', b'\n', ..]) => {
+                    drop(take(input, 2));
+                    self.0 = State::Done;
+                }
+                (Step::AfterData, _) | (Step::AfterLast, [b'\r' | b'\n', ..]) => {
+                    return Err(Error::Malformed("a chunk does not end where its size says"));
+                }
+                (Step::AfterLast, _) => *step = Step::Trailers,
+                (Step::Trailers, _) => {
+                    let Some(trailers) = parser.trailers(input)? else { break };
+                    self.0 = State::Done;
+                    return Ok(Some(Frame::trailers(trailers)));
+                }
+            }
+        }
+        Ok(None)
+    }
+}
+
+fn size(input: &mut BytesMut) -> Result<Option<u64>, Error> {
+    let start = &input[..input.len().min(MAX_SIZE_LINE)];
+    let end = memchr::memchr(b'\n', start).map(|at| at + 1);
+    // Left to itself, httparse takes an empty line for 0, and a line feed for part of an extension.
+    match httparse::parse_chunk_size(&start[..end.unwrap_or(start.len())]) {
+        Ok(httparse::Status::Complete((length, size))) if start[0].is_ascii_hexdigit() => {
+            input.advance(length);
+            Ok(Some(size))
+        }
+        Ok(httparse::Status::Partial) if end.is_none() && start.len() < MAX_SIZE_LINE => Ok(None),
+        _ => Err(Error::Malformed("the size of a chunk is not valid")),
+    }
+}
