@@ -126,8 +126,8 @@ mod tests {
     /// This test's own memory comes from the allocator.
     #[test]
     fn the_last_freed_comes_first_and_contents_outlast_every_change_of_size() {
-        let first = vec![1_u8; 100].as_ptr().addr();
-        assert_eq!(vec![1_u8; 110].as_ptr().addr(), first);
+        let place = |block: Vec<u8>| block.as_ptr().addr();
+        assert_eq!(place(vec![1; 100]), place(vec![1; 110]));
 
         let expected = |length: usize| (0..length).map(|at| at as u8);
         let mut bytes = Vec::new();

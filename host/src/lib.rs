@@ -31,6 +31,7 @@ mod random;
 mod sandbox;
 mod secrets;
 mod store;
+mod telemetry;
 mod upstream;
 
 pub use cli::main;

@@ -7,8 +7,12 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 pub use outbound_wasm::Level;
 use parking_lot::Mutex;
+use serde_json::{Value, json};
+use time::OffsetDateTime;
+use time::format_description::well_known::Rfc3339;
 
 static NAMES_CONTAINERS: AtomicBool = AtomicBool::new(false);
+static IS_JSON: AtomicBool = AtomicBool::new(false);
 static CAUGHT: OnceLock<Mutex<String>> = OnceLock::new();
 static THRESHOLD: OnceLock<Level> = OnceLock::new();
 
@@ -21,16 +25,44 @@ pub fn enabled(level: Level) -> bool {
     level >= *THRESHOLD.get().unwrap_or(&Level::Info)
 }
 
+pub fn is_json() -> bool {
+    IS_JSON.load(Relaxed)
+}
+
+/// From now on each line is an object of JSON.
+pub fn write_json() {
+    IS_JSON.store(true, Relaxed);
+}
+
+pub fn name(level: Level) -> &'static str {
+    match level {
+        Level::Debug => "debug",
+        Level::Info => "info",
+        Level::Warn => "warn",
+        Level::Error => "error",
+    }
+}
+
 /// Writes one line. Whatever a workload or a handler put into it stays text.
 pub fn line(level: Level, message: impl Display) {
-    if !enabled(level) {
-        return;
+    if enabled(level) {
+        write_line(level, &message, json!({}));
     }
+}
+
+fn write_line(level: Level, message: &dyn Display, mut fields: Value) {
     let text = printable(&message.to_string());
-    match CAUGHT.get() {
-        Some(caught) => caught.lock().push_str(&(text + "\n")),
-        None => write(&format!("outbound: {text}\n")),
+    if let Some(caught) = CAUGHT.get() {
+        return caught.lock().push_str(&(text + "\n"));
+    } else if !IS_JSON.load(Relaxed) {
+        return write(&format!("outbound: {text}\n"));
     }
+    for value in fields.as_object_mut().into_iter().flat_map(|fields| fields.values_mut()) {
+        *value = value.as_str().map(printable).map_or(value.clone(), Value::from);
+    }
+    fields["time"] = OffsetDateTime::now_utc().format(&Rfc3339).ok().into();
+    (fields["level"], fields["message"]) = (name(level).into(), text.into());
+    write(&format!("{fields}\n"));
 }
 
 /// Keeps all lines from now on, and returns those that it has kept since the last call.
@@ -45,9 +77,19 @@ pub fn name_containers() {
 
 /// Writes one line about a container.
 pub fn about(container: &str, level: Level, message: impl Display) {
-    match NAMES_CONTAINERS.load(Relaxed) {
-        true => line(level, format_args!("{container}: {message}")),
-        false => line(level, message),
+    with(container, level, message, || json!({}));
+}
+
+/// The same, with an object of `fields` that only JSON shows.
+pub fn with(container: &str, level: Level, message: impl Display, fields: impl FnOnce() -> Value) {
+    if !enabled(level) {
+        return;
+    }
+    let mut fields = fields();
+    fields["container"] = container.into();
+    match NAMES_CONTAINERS.load(Relaxed) && !IS_JSON.load(Relaxed) {
+        true => write_line(level, &format_args!("{container}: {message}"), fields),
+        false => write_line(level, &message, fields),
     }
 }
 

@@ -136,6 +136,11 @@ fn what_is_too_large_for_the_api_is_refused_with_the_key_that_raises_it() {
         3,
         "it is kept"
     );
+    host.call("PUT /containers/box/outbound-handler", json!({"handler": "noHttp"}));
+    assert_eq!(
+        host.try_call("PATCH /containers/box/denied-hosts", json!({"add": ["d.test"]})).status,
+        400
+    );
 }
 
 #[test]

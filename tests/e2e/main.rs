@@ -34,3 +34,4 @@ mod storage;
 mod streams;
 mod tunnels;
 mod upstream;
+mod watching;

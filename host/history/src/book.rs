@@ -2,7 +2,7 @@
 //! gives the same book again.
 
 use std::cell::LazyCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use outbound_policy::Destination;
@@ -14,6 +14,7 @@ use crate::{Entry, Found, Incomplete, Kind, Lapse, Moment, Query, Selector, Stat
 /// Past this, the one that was asked for longest ago is dropped. It can be built again from the log.
 const MAX_SELECTORS: usize = 64;
 const MAX_SERIES: usize = 1024;
+const MAX_MILESTONES: usize = 64;
 /// The code of a gap that stands for all that came before it.
 pub const LOG_LOST: &str = "log-lost";
 /// The code of an operation whose client left before it was told anything.
@@ -32,6 +33,9 @@ pub struct Book {
     selectors: Vec<(Arc<str>, Selector)>,
     /// Admitted and not settled, by the position at which each began.
     admitted: BTreeMap<u64, Arc<Entry>>,
+    /// The last changes of policy, decisions on approvals and gaps, which a long log would bury.
+    #[serde(default)]
+    milestones: VecDeque<Arc<Entry>>,
     /// Whether operations wait for their entries to be stored. None if there have been none since the
     /// host started.
     pub durable: Option<bool>,
@@ -53,6 +57,16 @@ impl Book {
         self.admitted.values()
     }
 
+    /// Oldest first.
+    pub fn milestones(&self) -> impl Iterator<Item = &Arc<Entry>> {
+        self.milestones.iter()
+    }
+
+    /// The first operation of a series that may have been sent, even if it has been pruned since.
+    pub fn first(&self, series: &str) -> Option<&Entry> {
+        self.series.get(series)?.first.as_deref()
+    }
+
     pub fn is_admitted(&self, opened: u64) -> bool {
         self.admitted.contains_key(&opened)
     }
@@ -70,6 +84,13 @@ impl Book {
     /// Takes in the next entry of the log.
     pub fn apply(&mut self, entry: &Arc<Entry>) {
         self.now = self.now.max(entry.moment());
+        if entry.change.is_some()
+            || entry.kind == Kind::Approval
+            || entry.kind == Kind::Gap && entry.state != State::Denied
+        {
+            self.milestones.drain(..(self.milestones.len() + 1).saturating_sub(MAX_MILESTONES));
+            self.milestones.push_back(entry.clone());
+        }
         match entry.kind {
             Kind::Approval => {}
             Kind::Policy => self.durable = entry.durable,
@@ -223,6 +244,11 @@ fn destination_of(entry: &Entry) -> Destination {
 }
 
 fn index(series: &mut Series, entry: &Entry, key: &str, amount: Option<u64>) {
+    if series.first.is_none()
+        && matches!(entry.state, State::Succeeded | State::Failed | State::Unknown)
+    {
+        series.first = Some(entry.clone().into());
+    }
     match found(entry, key, amount) {
         found if entry.state == State::Pending => series.pend(found),
         found => series.settle(found, entry.moment()),

@@ -69,12 +69,15 @@ pub struct Entry {
     /// The ID of the approval that it asked for, spent or is about.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub approval: Option<String>,
-    /// Who reported an action or an event, decided an approval, or made an inbound connection.
+    /// Who reported an action or an event, decided an approval, changed the policy, or made an inbound connection.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub source: Option<String>,
     /// Of an event, as its source gave them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub attributes: Option<serde_json::Map<String, serde_json::Value>>,
+    /// Of a `policy` entry: what was changed, in a few words.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub change: Option<String>,
     /// Of a `policy` entry: whether requests wait for their entries to be stored from then on.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub durable: Option<bool>,
@@ -138,6 +141,12 @@ pub enum Decision {
 pub struct Turn {
     pub handler: String,
     pub version: String,
+    /// Where its binding was written, as `policy.guards[0]`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rule: Option<Arc<str>>,
+    /// Until it had decided, with all that it waited for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub micros: Option<u64>,
     /// The code of the denial that it would have made, had it not been observing.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub observed: Option<String>,
@@ -151,7 +160,7 @@ pub struct Tag {
     pub amount: u64,
 }
 
-/// From the operation's arrival until it was decided, and until its admission was stored.
+/// From the operation's arrival until it was decided, until its admission was stored, and until it was answered.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Micros {
@@ -161,6 +170,8 @@ pub struct Micros {
     pub in_views: Option<u64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stored: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ended: Option<u64>,
 }
 
 impl Entry {
@@ -195,6 +206,7 @@ impl Entry {
             approval: None,
             source: None,
             attributes: None,
+            change: None,
             durable: None,
             micros: None,
         }
@@ -210,6 +222,11 @@ impl Entry {
 }
 
 impl Kind {
+    /// Whether it is something that was asked for and decided, and no note of the host's.
+    pub fn is_operation(self) -> bool {
+        !matches!(self, Self::Approval | Self::Policy | Self::Gap)
+    }
+
     /// Whether such an operation meets the guards.
     pub fn is_guarded(self) -> bool {
         matches!(self, Self::Request | Self::WebSocket | Self::Tunnel | Self::Action)

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::SetOnce;
 
 use crate::tally::Tally;
-use crate::{Found, Incomplete, Moment, Query, State, Total};
+use crate::{Entry, Found, Incomplete, Moment, Query, State, Total};
 
 /// A workload may choose keys, so past either of these the quarter that was used longest ago is
 /// forgotten.
@@ -27,6 +27,8 @@ pub(crate) struct Series {
     /// Up to when operations that were denied may be missing, and up to when any others.
     pub lost_denials: Option<Moment>,
     pub lost: Option<Moment>,
+    #[serde(default)]
+    pub first: Option<Arc<Entry>>,
     #[serde(skip)]
     added_since_trim: usize,
 }

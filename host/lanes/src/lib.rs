@@ -8,9 +8,10 @@
 mod background;
 mod company;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use async_task::{Builder, Runnable};
@@ -35,6 +36,8 @@ const TIMED_POLLS: u8 = 16;
 
 thread_local! {
     static CURRENT: RefCell<Option<Lane>> = const { RefCell::new(None) };
+    /// Whether the lane had more tasks ready when the running one began.
+    static OTHERS_WAIT: Cell<bool> = const { Cell::new(false) };
 }
 
 /// Dropping it cancels it, unless it was detached. Its output is None if it was lost with its runtime.
@@ -151,6 +154,7 @@ impl Lane {
                 let outer = CURRENT.replace(Some(self.clone()));
                 let has_more = self.run(start, if has_company { SHARED_SLICE } else { SLICE });
                 CURRENT.set(outer);
+                OTHERS_WAIT.set(false);
                 drop(entered);
                 if !has_more {
                     return;
@@ -174,6 +178,7 @@ impl Lane {
                 queue.ready.shrink_to(64);
                 return false;
             };
+            OTHERS_WAIT.set(!queue.ready.is_empty());
             let is_timed = queue.timed_polls > 0;
             queue.timed_polls -= u8::from(is_timed);
             drop(queue);
@@ -194,4 +199,19 @@ impl Lane {
 /// The CPU time that this thread has had.
 pub fn thread_time() -> Duration {
     clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
+}
+
+/// Lets the other tasks of this lane that are ready go first, and returns at once if there are none.
+///
+/// Requests then pass each stage together. The kernel's code and the host's each stay in the processor's
+/// cache for many requests, and a peer is woken once for many writes.
+pub fn keep_in_step() -> impl Future<Output = ()> {
+    let mut has_waited = false;
+    std::future::poll_fn(move |cx| {
+        if std::mem::replace(&mut has_waited, true) || !OTHERS_WAIT.get() {
+            return Poll::Ready(());
+        }
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    })
 }

@@ -21,4 +21,6 @@ pub use invalid::{Invalid, Place, Step, suggestion};
 pub use path::PathPattern;
 pub use pattern::{Pattern, PatternError};
 pub use pattern_map::{PatternMap, PatternSet};
-pub use policy::{Catalog, Choice, Listing, Overrides, Policy, PolicySpec, Role, Rule, Tier};
+pub use policy::{
+    ALLOW_HOSTS, Catalog, Choice, Listing, Overrides, Policy, PolicySpec, Role, Rule, Tier,
+};

@@ -44,7 +44,13 @@ pub struct Overrides {
     pub guards: Option<Vec<Binding>>,
     pub outbound: Option<Binding>,
     pub outbound_by_host: BTreeMap<String, Binding>,
+    /// Patterns that count as being on every allow-list, and when each ends, in milliseconds of Unix time.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub allowances: BTreeMap<String, Option<i64>>,
 }
+
+/// The stock handler that is an allow-list.
+pub const ALLOW_HOSTS: &str = "allowHosts";
 
 impl PolicySpec {
     pub fn bindings(&self) -> impl Iterator<Item = &Binding> {
@@ -66,6 +72,7 @@ pub type Catalog = BTreeMap<String, bool>;
 pub struct Policy {
     enable_internet: bool,
     allowed: Option<PatternSet>,
+    allowances: PatternMap<Option<i64>>,
     denied: PatternSet,
     tunnels: PatternSet,
     peers: PatternSet,
@@ -85,6 +92,8 @@ pub struct Rule {
     pub pattern: Option<Pattern>,
     /// Where it was written.
     pub place: Place,
+    /// The same, as it is shown.
+    pub label: Arc<str>,
     /// The params, as JSON.
     pub params: String,
     /// Unique in this process, so that a handler can keep what it derived from the params.
@@ -151,6 +160,11 @@ impl Policy {
         Ok(Self {
             enable_internet: spec.enable_internet,
             allowed: allowed.map(|patterns| patterns.iter().collect()),
+            allowances: PatternMap::parse(
+                &overrides.allowances,
+                &Tier::Runtime.place().key("allowances"),
+                |end, _| Ok(*end),
+            )?,
             denied: overrides.denied_hosts.as_ref().unwrap_or(&spec.denied_hosts).iter().collect(),
             tunnels: spec.tunnels.iter().collect(),
             peers: spec.peers.iter().collect(),
@@ -177,6 +191,10 @@ impl Policy {
         self.allowed.as_ref()
     }
 
+    pub fn allowances(&self) -> &PatternMap<Option<i64>> {
+        &self.allowances
+    }
+
     pub fn denied_hosts(&self) -> &PatternSet {
         &self.denied
     }
@@ -192,7 +210,8 @@ impl Policy {
     /// Those of the lists and of the rules by host.
     pub(crate) fn pattern_count(&self) -> usize {
         let lists = self.allowed.iter().chain([&self.denied, &self.tunnels, &self.peers]);
-        lists.map(PatternSet::len).chain(self.by_host.iter().map(PatternMap::len)).sum()
+        lists.map(PatternSet::len).chain(self.by_host.iter().map(PatternMap::len)).sum::<usize>()
+            + self.allowances.len()
     }
 
     /// Only `deniedHosts` can keep a container from one of its `peers`.
@@ -203,7 +222,11 @@ impl Policy {
     pub fn listing(&self, destination: &Destination) -> Listing<'_> {
         match (self.denied_by(destination), &self.allowed) {
             (Some(pattern), _) => Listing::Denied(pattern),
-            (None, Some(allowed)) if !allowed.matches(destination) => Listing::NotAllowed,
+            (None, Some(allowed))
+                if !allowed.matches(destination) && !self.allowances.matches(destination) =>
+            {
+                Listing::NotAllowed
+            }
             _ => Listing::Passes,
         }
     }
@@ -221,7 +244,18 @@ impl Policy {
     /// The first guard from position `from` on that applies, and its position. Guards are asked
     /// for one at a time because each may change the request. One that might apply does.
     pub fn next_guard(&self, from: usize, request: Facts<'_>) -> Option<(usize, &Arc<Rule>)> {
-        self.guards.iter().enumerate().skip(from).find(|(_, guard)| guard.may_apply(request))
+        self.guards
+            .iter()
+            .enumerate()
+            .skip(from)
+            .find(|(_, guard)| guard.may_apply(request) && !self.is_waived(guard, request))
+    }
+
+    /// Whether `rule` is an allow-list that an allowance stands in for.
+    pub fn is_waived(&self, rule: &Rule, request: Facts<'_>) -> bool {
+        request.action.is_none()
+            && self.allowances.matches(request.destination)
+            && rule.binding.handler == ALLOW_HOSTS
     }
 
     /// A tunnel, which is a `CONNECT`, must be listed, and meets no handler but an exclusive one.
@@ -243,9 +277,15 @@ impl Policy {
         };
         let others = || if is_tunnel { None } else { by_host().or(catch_all) };
         match catch_all.filter(|rule| rule.exclusive).or_else(others) {
+            Some(rule) if self.is_waived(rule, request) => Choice::Forward,
             Some(rule) if rule.binding.applies(request) == Applies::Yes => Choice::Handler(rule),
             Some(rule) => Choice::Ambiguous(rule),
-            None if is_tunnel || self.enable_internet => Choice::Forward,
+            None if is_tunnel
+                || self.enable_internet
+                || self.allowances.matches(request.destination) =>
+            {
+                Choice::Forward
+            }
             None if self
                 .allowed
                 .as_ref()
@@ -362,6 +402,7 @@ impl Rule {
                 _ => None,
             },
             binding: binding.clone(),
+            label: place.to_string().into(),
             role,
             tier,
             place,

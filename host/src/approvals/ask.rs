@@ -29,7 +29,7 @@ impl Container {
         let gateway = &self.gateway;
         if !gateway.has_approvers {
             return Err(Code::ApprovalRequired.because(format_args!(
-                "this needs a person's approval, as {}, and nobody can give one without `outbound serve`", ask.reason
+                "this needs a person's approval, as {}, and nobody can give one without `outbound serve` or `--console`", ask.reason
             )));
         }
         let (end, mut changes) = (Instant::now() + ask.wait, gateway.approvals.changed.subscribe());

@@ -59,7 +59,7 @@ impl Application {
         };
         let registration = Registration { run: Some(run), ..self.registration };
         let (container, _) =
-            gateway.register(&self.id, registration, &Precondition::default()).await?;
+            gateway.register(&self.id, registration, &Precondition::default(), "local").await?;
         let program = conceal(self.program, &container);
         let snapshot = container.snapshot();
         let (spec, overrides) = (snapshot.settings.spec(gateway), &snapshot.settings.overrides);
@@ -111,6 +111,7 @@ impl Footprint {
                 .values()
                 .filter_map(|secret| secret.from_env.clone())
                 .chain(config.upstream.proxy_from_env.clone())
+                .chain(config.otlp.as_ref().and_then(|otlp| otlp.headers_from_env.clone()))
                 .collect(),
         };
         let has_password =

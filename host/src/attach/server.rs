@@ -171,7 +171,7 @@ async fn rotate(
     spec: SecretSpec,
 ) -> Result<(), Rejection> {
     let secret = Secret::new(&name, spec, &Place::at("secrets").key(&name))?;
-    let change = container.change(|old, settings| {
+    let change = container.change("local", |old, settings| {
         if old.condition != Condition::Open || !settings.secrets.contains_key(&name) {
             return Err(Rejection::Precondition);
         }

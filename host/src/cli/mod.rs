@@ -13,6 +13,7 @@ mod replay;
 mod run;
 mod serve;
 mod sidecar;
+mod state;
 mod trust;
 
 use std::io::Write;
@@ -57,6 +58,9 @@ enum Command {
     Doctor(doctor::Flags),
     #[command(flatten)]
     Admin(admin::Command),
+    /// Work on the state of a host that is stopped
+    #[command(subcommand)]
+    State(state::Command),
     /// Run recorded history against another policy, offline, and print the decisions that differ
     Replay(replay::Flags),
     /// Propose a policy from recorded history
@@ -99,6 +103,7 @@ pub fn main() -> ExitCode {
         Command::Sidecar(flags) => (sidecar::sidecar(&flags).map(done), ExitCode::FAILURE),
         Command::Doctor(flags) => (doctor::doctor(&flags), ExitCode::FAILURE),
         Command::Admin(command) => (command.run().map(done), ExitCode::FAILURE),
+        Command::State(command) => (command.run().map(done), ExitCode::FAILURE),
         Command::Replay(flags) => (replay::replay(&flags), ExitCode::from(2)),
         Command::Learn(recorded) => (learn::learn(&recorded).map(done), ExitCode::FAILURE),
         // Any other status would let the tool run.
@@ -111,6 +116,10 @@ pub fn main() -> ExitCode {
         }
     };
     result.unwrap_or_else(|error| {
+        if log::is_json() {
+            log::line(Level::Error, format_args!("{error:#}"));
+            return failure;
+        }
         let lines: Vec<_> = format!("{error:#}").lines().map(log::printable).collect();
         log::write(&format!("outbound: {}\n", lines.join("\n")));
         failure

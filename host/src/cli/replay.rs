@@ -77,8 +77,9 @@ pub fn replay(flags: &Flags) -> Result<ExitCode> {
         for (id, Life { entries: log, .. }) in
             lives.iter().flat_map(|(id, lives)| lives.iter().map(move |life| (id, life)))
         {
-            let (container, _) =
-                gateway.register(id, Registration::default(), &Precondition::default()).await?;
+            let (container, _) = gateway
+                .register(id, Registration::default(), &Precondition::default(), "local")
+                .await?;
             total += log.values().filter(|entry| is_decision(entry)).count();
             findings.extend(replay_log(&container, log).await?);
             gateway.erase(&container, |_| Ok(())).await?;

@@ -22,6 +22,7 @@ use crate::gateway::{Gateway, Options};
 use crate::intercept::serve_proxy;
 use crate::log::{self, Level};
 use crate::sandbox::Cover;
+use crate::telemetry::Exporter;
 use crate::{crypto, listen, store};
 
 #[derive(clap::Args)]
@@ -70,13 +71,26 @@ pub struct Flags {
     #[arg(long, value_name = "N", default_value_t = 30)]
     drain_seconds: u64,
 
+    /// How lines on standard error are written
+    #[arg(long, value_name = "FORMAT", default_value = "text")]
+    log_format: LogFormat,
+
     #[command(flatten)]
     verbosity: Verbosity,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
 }
 
 pub fn serve(flags: &Flags) -> Result<()> {
     flags.verbosity.apply();
     log::name_containers();
+    if flags.log_format == LogFormat::Json {
+        log::write_json();
+    }
     super::harden_host()?;
     let runtime = tokio::runtime::Runtime::new().context("cannot start the host's threads")?;
     let served = runtime.block_on(run(flags));
@@ -152,25 +166,41 @@ async fn run(flags: &Flags) -> Result<()> {
     }
     tokio::spawn(gateway.clone().keep_tidy());
     tokio::spawn(gateway.clone().keep_state());
+    tokio::spawn(Exporter::run(gateway.clone()));
     for name in gateway.handlers.declared.keys() {
         tokio::spawn(gateway.clone().watch_file(name.clone()));
     }
     log::line(Level::Info, "ready");
+    tell_systemd("READY=1");
 
     let mut told_to_end =
         async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
     told_to_end().await;
     log::line(Level::Info, "draining");
+    tell_systemd("STOPPING=1");
     tokio::select! {
     () = gateway.drain.run() => {}
     () = tokio::time::sleep(Duration::from_secs(flags.drain_seconds)) => log::line(Level::Warn, "ending the requests that are still running"),
     () = told_to_end() => {} }
     gateway.journal.close().await;
+    Exporter::finish(&gateway).await;
     let own = [attach::SOCKET_FILE, control::SOCKET_FILE].map(|name| directory.join(name));
     for socket in own.iter().chain(&flags.attach_socket) {
         let _ = std::fs::remove_file(socket);
     }
     Ok(())
+}
+
+/// As `sd_notify` does, if a service manager has asked for it.
+fn tell_systemd(state: &str) {
+    use std::os::linux::net::SocketAddrExt;
+    use std::os::unix::net::{SocketAddr, UnixDatagram};
+    let Ok(socket) = std::env::var("NOTIFY_SOCKET") else { return };
+    let address = socket
+        .strip_prefix('@')
+        .map_or_else(|| SocketAddr::from_pathname(&socket), SocketAddr::from_abstract_name);
+    let _ = address
+        .and_then(|address| UnixDatagram::unbound()?.send_to_addr(state.as_bytes(), &address));
 }
 
 fn host_and_port(text: &str) -> Result<String> {

@@ -15,9 +15,10 @@ use crate::handlers::check_bindings;
 use crate::log::{self, Level};
 
 impl Container {
-    /// Applies `edit` to a copy of the settings, wholly or not at all.
+    /// Applies `edit` to a copy of the settings, wholly or not at all. The history says that it was `by` this one.
     pub async fn change(
         &self,
+        by: &str,
         edit: impl FnOnce(&Snapshot, &mut Settings) -> Result<(), Rejection>,
     ) -> Result<Arc<Snapshot>, Rejection> {
         let gateway = &self.gateway;
@@ -41,7 +42,12 @@ impl Container {
             }
         } else {
             let new = Snapshot::new(settings, version, &old.settings, gateway)?;
-            gateway.limits.check(&new.policy)?;
+            // What is over a limit that has been lowered can still be locked down, or made smaller.
+            if let Err(invalid) = gateway.limits.check(&new.policy)
+                && !gateway.limits.is_no_worse(&new.policy, &old.policy)
+            {
+                return Err(invalid.into());
+            }
             let checked: HashSet<_> =
                 old.policy.rules().map(|rule| what_is_checked(rule)).collect();
             let is_new = |rule: &&Arc<Rule>| !checked.contains(&what_is_checked(rule));
@@ -57,7 +63,10 @@ impl Container {
         }
         let new = self.publish(new);
         if new.policy_version != old.policy_version {
-            self.history.note_policy(new.policy_version, || self.needs_durable_history().0).await;
+            let change = super::summary::of_change(&old.settings, &new.settings);
+            self.history
+                .note_policy(new.policy_version, (change, by), || self.needs_durable_history().0)
+                .await;
         }
         Ok(new)
     }
@@ -66,7 +75,8 @@ impl Container {
     /// and returns the version that it knows afterwards.
     pub async fn switch(&self, handler: &str, known: u64, target: Binding) -> Result<u64, Problem> {
         let mut was_set = false;
-        let changed = self.change(|old, settings| {
+        let by = format!("handler:{handler}");
+        let changed = self.change(&by, |old, settings| {
             // Requests that race to make the same switch all get what they asked for.
             was_set = settings.overrides.outbound.as_ref() == Some(&target);
             if was_set || old.policy_version != known || old.condition == Condition::Blocked {

@@ -1,9 +1,11 @@
 //! All that the host keeps for one container. None of it is shared with another.
 
 mod adjust;
+mod allowances;
 mod change;
 mod snapshot;
 mod storage;
+mod summary;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
@@ -20,7 +22,7 @@ use crate::dispatch::actions::Awaited;
 use crate::dispatch::{Flood, Slots};
 use crate::dns::Names;
 use crate::gateway::Gateway;
-use crate::history::{History, RefusalTally};
+use crate::history::{History, Notebook, RefusalTally};
 use crate::secrets::{Secrets, Wallet};
 use crate::{listen, random, upstream};
 
@@ -31,6 +33,7 @@ pub struct Container {
     pub names: Names,
     pub history: History,
     pub refusals: RefusalTally,
+    pub notes: Notebook,
     pub awaited: Awaited,
     /// A permit for each KiB of bodies that may be held whole.
     pub held_bodies: Arc<Semaphore>,
@@ -99,6 +102,7 @@ impl Container {
             names: Names::default(),
             history,
             refusals: RefusalTally::default(),
+            notes: Notebook::default(),
             awaited: Awaited::default(),
             held_bodies: Semaphore::new(gateway.limits.held_bodies_mb.get() as usize * 1024).into(),
             uses_history: parking_lot::Mutex::default(),

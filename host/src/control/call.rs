@@ -27,8 +27,12 @@ pub struct Call {
     /// The `{id}` and `{name}` of the path, where it has them.
     pub id: String,
     pub name: String,
+    /// Whether the `{id}` is a container's.
+    pub is_of_container: bool,
     pub query: Vec<(String, String)>,
     pub expected: Precondition,
+    /// The scheme and the authority under which it came, unless that was on the socket.
+    pub reached_at: Option<String>,
 }
 
 pub type Answer<T> = Result<Reply<T>, ApiError>;
@@ -88,12 +92,16 @@ impl Call {
     }
 
     pub fn limit(&self) -> Result<usize, ApiError> {
+        Ok(self.count("limit")?.unwrap_or(DEFAULT_PAGE))
+    }
+
+    /// A number of items for one page.
+    pub fn count(&self, key: &str) -> Result<Option<usize>, ApiError> {
         let expected = format!("a number from 1 to {MAX_PAGE}");
-        let limit = self.parsed("limit", &expected)?.unwrap_or(DEFAULT_PAGE);
-        (1..=MAX_PAGE)
-            .contains(&limit)
-            .then_some(limit)
-            .ok_or_else(|| ApiError::invalid(format_args!("limit: expected {expected}")))
+        match self.parsed(key, &expected)? {
+            count @ (None | Some(1..=MAX_PAGE)) => Ok(count),
+            _ => Err(ApiError::invalid(format_args!("{key}: expected {expected}"))),
+        }
     }
 
     /// One of the words that JSON has for a `T`, for each time that `key` is in the query.

@@ -1,6 +1,7 @@
 //! The control API: HTTP and JSON, on a Unix socket and on TCP with bearer tokens.
 
 mod call;
+mod console;
 mod error;
 mod openapi;
 mod route;
@@ -19,10 +20,19 @@ pub struct Api {
     /// Where workloads reach the explicit proxy, if there is one.
     proxy_address: Option<String>,
     routes: Vec<route::Route>,
+    passes: console::Passes,
+    /// Where the console is for this machine, from the first link on.
+    local_console: tokio::sync::OnceCell<String>,
 }
 
 impl Api {
     pub fn new(gateway: Arc<Gateway>, proxy_address: Option<String>) -> Arc<Self> {
-        Arc::new(Self { gateway, proxy_address, routes: routes::all() })
+        Arc::new(Self {
+            gateway,
+            proxy_address,
+            routes: routes::all(),
+            passes: Default::default(),
+            local_console: Default::default(),
+        })
     }
 }

@@ -44,6 +44,11 @@ pub enum Access {
     Scopes(&'static [Scope]),
 }
 
+impl Access {
+    pub const EVERY_TOKEN: Self =
+        Self::Scopes(&[Scope::Approver, Scope::Attach, Scope::Events, Scope::Read]);
+}
+
 impl Route {
     /// `line` is the method and the path. A GET is open to readers, and all else to admins alone.
     pub fn new<

@@ -1,15 +1,16 @@
 //! Serves the API: finds the route, checks the token, and reads the body.
 
 use std::convert::Infallible;
+use std::num::NonZeroU16;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::{
-    ACCEPT, AUTHORIZATION, CACHE_CONTROL, CONTENT_TYPE, ETAG, IF_MATCH, IF_NONE_MATCH,
-    WWW_AUTHENTICATE,
+    ACCEPT, AUTHORIZATION, CACHE_CONTROL, CONTENT_TYPE, ETAG, HOST, IF_MATCH, IF_NONE_MATCH,
+    WWW_AUTHENTICATE, X_CONTENT_TYPE_OPTIONS,
 };
-use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, StatusCode};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode};
 use http_body::Body as _;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::Incoming;
@@ -23,13 +24,13 @@ use tokio::net::{TcpListener, UnixListener};
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
-use super::Api;
 use super::call::{Answer, Call};
 use super::error::ApiError;
 use super::route::{Access, Route};
+use super::{Api, console};
 use crate::gateway::{Precondition, Principal, Scope};
 use crate::intercept::linger;
-use crate::listen;
+use crate::{crypto, listen, telemetry};
 
 /// For a TLS handshake; for the head of a request, idle time included; and for its body.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -41,7 +42,7 @@ const BODY_TIMEOUT: Duration = Duration::from_secs(300);
 pub async fn serve_local(api: Arc<Api>, listener: UnixListener) {
     loop {
         let (stream, _) = listen::next(|| listener.accept()).await;
-        tokio::spawn(serve(api.clone(), stream, true));
+        tokio::spawn(serve(api.clone(), stream, None));
     }
 }
 
@@ -55,11 +56,11 @@ pub async fn serve_remote(api: Arc<Api>, listener: TcpListener, tls: Option<TlsA
             async move {
                 let _place = place;
                 match tls {
-                    None => serve(api, stream, false).await,
+                    None => serve(api, stream, Some("http")).await,
                     Some(tls) => {
                         if let Ok(Ok(stream)) = timeout(HANDSHAKE_TIMEOUT, tls.accept(stream)).await
                         {
-                            serve(api, stream, false).await;
+                            serve(api, stream, Some("https")).await;
                         }
                     }
                 }
@@ -69,25 +70,29 @@ pub async fn serve_remote(api: Arc<Api>, listener: TcpListener, tls: Option<TlsA
     .await;
 }
 
+/// `scheme` is None on the socket.
 async fn serve(
     api: Arc<Api>,
     stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
-    is_local: bool,
+    scheme: Option<&'static str>,
 ) {
     let service = hyper::service::service_fn(|request| {
         let api = api.clone();
         async move {
-            Ok::<_, Infallible>(
-                answer(api, request, is_local).await.unwrap_or_else(|error| response(Err(error))),
-            )
+            let mut response =
+                answer(api, request, scheme).await.unwrap_or_else(|error| response(Err(error)));
+            let headers = response.headers_mut();
+            headers.insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+            headers.insert("cross-origin-resource-policy", HeaderValue::from_static("same-origin"));
+            Ok::<_, Infallible>(response)
         }
     });
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT);
     let connection = builder.serve_connection(TokioIo::new(stream), service);
-    let _ = match is_local {
-        true => connection.await,
-        false => {
+    let _ = match scheme {
+        None => connection.await,
+        Some(_) => {
             api.gateway.drain.work().serve(connection, http1::Connection::graceful_shutdown).await
         }
     };
@@ -96,10 +101,14 @@ async fn serve(
 async fn answer(
     api: Arc<Api>,
     request: Request<Incoming>,
-    is_local: bool,
+    scheme: Option<&'static str>,
 ) -> Result<Response<Body>, ApiError> {
     let (head, body) = request.into_parts();
     let mut body = linger::Upload::new(Body::stream(body));
+    if let Some(file) = console::file(head.uri.path()).filter(|_| head.method == Method::GET) {
+        return Ok(file);
+    }
+    check_origin(&head.headers)?;
     let segments: Vec<_> = head
         .uri
         .path()
@@ -111,12 +120,20 @@ async fn answer(
     let found = on_path.iter().find(|(route, _)| route.method == head.method);
 
     let by = match found {
-        _ if is_local => Principal::without_token(Scope::Admin, "local"),
+        _ if scheme.is_none() => Principal::without_token(Scope::Admin, "local"),
         Some((Route { access: Access::Anyone, .. }, _)) => {
             Principal::without_token(Scope::Read, "anyone")
         }
         _ => authenticate(&api, &head.headers)?,
     };
+    if (&head.method, head.uri.path()) == (&Method::GET, "/metrics") {
+        check_scope(&by, &[Scope::Read], "reading the metrics")?;
+        let response =
+            Response::builder().header(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8");
+        return response
+            .body(Bytes::from(telemetry::metrics(&api.gateway)).into())
+            .map_err(ApiError::internal);
+    }
     let Some(&(route, (id, name))) = found else {
         let methods: Vec<_> = on_path.iter().map(|(route, _)| route.method.as_str()).collect();
         return Err(match methods.is_empty() {
@@ -132,13 +149,8 @@ async fn answer(
             ),
         });
     };
-    if matches!(route.access, Access::Scopes(scopes) if by.scope != Scope::Admin && !scopes.contains(&by.scope))
-    {
-        return Err(ApiError::new(
-            StatusCode::FORBIDDEN,
-            "forbidden",
-            format_args!("the scope of this token does not allow {}", route.operation),
-        ));
+    if let Access::Scopes(scopes) = route.access {
+        check_scope(&by, scopes, route.operation)?;
     }
     if route.path.contains("{id}") && !by.may_touch(id) {
         return Err(ApiError::new(
@@ -159,8 +171,17 @@ async fn answer(
         one_of: tags(&head.headers, IF_MATCH),
         none_of: tags(&head.headers, IF_NONE_MATCH).unwrap_or_default(),
     };
-    let mut call =
-        Call { api: api.clone(), by, id: id.to_owned(), name: name.to_owned(), query, expected };
+    let host = head.headers.get(HOST).and_then(|host| host.to_str().ok());
+    let mut call = Call {
+        api: api.clone(),
+        by,
+        id: id.to_owned(),
+        name: name.to_owned(),
+        is_of_container: route.path.starts_with("/v1/containers/{id}"),
+        query,
+        expected,
+        reached_at: scheme.zip(host).map(|(scheme, host)| format!("{scheme}://{host}")),
+    };
     let wants_events = head
         .headers
         .get(ACCEPT)
@@ -175,10 +196,12 @@ async fn answer(
             .header(CACHE_CONTROL, "no-store");
         return response.body(follow(call)?).map_err(ApiError::internal);
     }
-    let (running, work) = (
-        (route.run)(call, read(&mut body, (route.max_body)(&api.gateway.limits)).await?),
-        api.gateway.drain.work(),
-    );
+    let limit = match route.access {
+        Access::Anyone => (NonZeroU16::MIN, "apiBodyMb, with a token"),
+        Access::Scopes(_) => (route.max_body)(&api.gateway.limits),
+    };
+    let (running, work) =
+        ((route.run)(call, read(&mut body, limit).await?), api.gateway.drain.work());
     if route.ends_with_caller {
         return Ok(response(running.await));
     }
@@ -187,12 +210,44 @@ async fn answer(
     Ok(response(ran.map_err(ApiError::internal)?))
 }
 
+/// A page of another origin has no token to send. It is refused all the same, in case something between
+/// adds one.
+fn check_origin(headers: &HeaderMap) -> Result<(), ApiError> {
+    let text = |name: &str| headers.get(name).map(|value| value.to_str().unwrap_or_default());
+    let is_own = match (text("sec-fetch-site"), text("origin")) {
+        (Some(site), _) => matches!(site, "same-origin" | "none"),
+        (None, Some(origin)) => origin.split_once("://").map(|(_, host)| host) == text("host"),
+        (None, None) => true,
+    };
+    is_own.then_some(()).ok_or_else(|| {
+        ApiError::new(
+            StatusCode::FORBIDDEN,
+            "forbidden",
+            "a page of another origin may not call the API",
+        )
+    })
+}
+
+fn check_scope(by: &Principal, scopes: &[Scope], what: &str) -> Result<(), ApiError> {
+    (by.scope == Scope::Admin || scopes.contains(&by.scope)).then_some(()).ok_or_else(|| {
+        ApiError::new(
+            StatusCode::FORBIDDEN,
+            "forbidden",
+            format_args!("the scope of this token does not allow {what}"),
+        )
+    })
+}
+
 fn authenticate(api: &Api, headers: &HeaderMap) -> Result<Principal, ApiError> {
     let credentials =
         headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-    let bearer = credentials
-        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
-        .and_then(|(_, token)| api.gateway.bearer_of(token.trim()));
+    let bearer = credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).and_then(
+        |(_, token)| {
+            api.gateway
+                .bearer_of(token.trim())
+                .or_else(|| api.session(&crypto::sha256(token.trim())))
+        },
+    );
     bearer.ok_or_else(|| {
         ApiError::new(
             StatusCode::UNAUTHORIZED,
@@ -212,10 +267,7 @@ fn tags(headers: &HeaderMap, name: HeaderName) -> Option<Vec<String>> {
         .then(|| values.join(",").split(',').map(|tag| tag.trim().to_owned()).collect())
 }
 
-async fn read(
-    body: &mut linger::Upload,
-    (mb, key): (std::num::NonZeroU16, &str),
-) -> Result<Bytes, ApiError> {
+async fn read(body: &mut linger::Upload, (mb, key): (NonZeroU16, &str)) -> Result<Bytes, ApiError> {
     let limit = usize::from(mb.get()) << 20;
     let too_large = || {
         ApiError::new(

@@ -77,7 +77,7 @@ pub async fn shed(
             let (_, hold) = Trace::begin(container, id.to_string(), &request, false);
             let _ = hold.release(Err(problem.clone())).await;
         }
-        false => container.history.lock().await.skip_denial(),
+        false => container.history.lock().await.skip_denial(&problem.code),
     }
     problem
 }

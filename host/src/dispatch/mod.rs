@@ -13,10 +13,10 @@ mod view;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Instant;
 
 use http::Method;
 use http::uri::PathAndQuery;
-use outbound_history::Turn;
 use outbound_message::{Code, Problem, Request, Response};
 use outbound_policy::{Choice, Destination, Listing, Mode, Pattern};
 use outbound_wasm::Outcome;
@@ -142,18 +142,14 @@ impl Operation {
                 None => self.container.slots.take().await?,
             };
             let step = Step::new(&self, rule, next, &request, slot.insert(held).clone())?;
-            let turn = Turn {
-                handler: rule.binding.handler.clone(),
-                version: step.handler.module.version().to_owned(),
-                observed: None,
-            };
-            let turn = self.trace.edit(|entry| (entry.handlers.len(), entry.handlers.push(turn)).0);
-            request = match self
-                .container
-                .instances
-                .call(&step.handler.module, request, step.clone())
-                .await?
-            {
+            let turn =
+                self.trace.edit(|entry| (entry.handlers.len(), entry.handlers.push(step.turn())).0);
+            let start = Instant::now();
+            let outcome =
+                self.container.instances.call(&step.handler.module, request, step.clone()).await;
+            let micros = start.elapsed().as_micros().try_into().ok();
+            self.trace.edit(|entry| turn.map(|turn| entry.handlers[turn].micros = micros));
+            request = match outcome? {
                 Outcome::Respond(response) => return Ok(response),
                 Outcome::Forward(request) => request,
                 Outcome::Deny(denial, Some(request)) if rule.binding.mode == Mode::Observe => {

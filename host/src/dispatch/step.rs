@@ -70,6 +70,16 @@ impl Step {
         &self.rule.binding.handler
     }
 
+    pub(super) fn turn(&self) -> Turn {
+        Turn {
+            handler: self.name().to_owned(),
+            version: self.handler.module.version().to_owned(),
+            rule: Some(self.rule.label.clone()),
+            micros: None,
+            observed: None,
+        }
+    }
+
     pub(super) fn is_observing(&self) -> bool {
         self.rule.binding.mode == Mode::Observe
     }
@@ -104,12 +114,13 @@ impl Caller for Step {
     }
 
     fn log(&self, level: Level, message: &str) {
-        if log::enabled(level) {
-            let container = &self.operation.container;
-            // Each line of a backtrace says whose it is, so that none can pass for the host's.
-            for line in container.secrets().mask(message).lines().take(MAX_LINES) {
-                log::about(&container.id, level, format_args!("{}: {line}", self.name()));
-            }
+        let Operation { container, id, .. } = &*self.operation;
+        let (id, name) = (id.to_string(), self.name());
+        // Each line of a backtrace says whose it is, so that none can pass for the host's.
+        for line in container.secrets().mask(message).lines().take(MAX_LINES) {
+            container.notes.add_line(&id, name, level, line);
+            let fields = || serde_json::json!({"requestId": id, "handler": name});
+            log::with(&container.id, level, format_args!("{name}: {line}"), fields);
         }
     }
 
@@ -133,11 +144,7 @@ impl Caller for Step {
                 None if self.handler.fetch.matches(destination) => Ok(()),
                 None => Err(self.not_granted("fetch", destination).about(destination)),
             };
-            let turn = Turn {
-                handler: self.name().to_owned(),
-                version: self.handler.module.version().to_owned(),
-                observed: None,
-            };
+            let turn = self.turn();
             self.operation.clone().fetch(request, allowed, turn).await
         })
     }

@@ -55,6 +55,7 @@ impl Gateway {
         id: &str,
         registration: Registration,
         expected: &Precondition,
+        by: &str,
     ) -> Result<(Arc<Container>, bool), Rejection> {
         check_id(id).map_err(|why| Place::at("id").invalid(why))?;
         let _turn = self.registering.lock().await;
@@ -79,7 +80,7 @@ impl Gateway {
                 }
                 registration.apply(settings, self)
             };
-            container.change(update).await?;
+            container.change(by, update).await?;
             return Ok((container, false));
         }
         expected.check(None)?;

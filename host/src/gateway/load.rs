@@ -17,11 +17,11 @@ use crate::approvals::{Approvals, Webhook};
 use crate::container::{Container, Snapshot};
 use crate::handlers::{Handler, Registry, Source, check_bindings, stock};
 use crate::history::{Clock, History, Journal, Keeping};
-use crate::listen;
 use crate::log::{self, Level};
 use crate::secrets::{Issuer, Secret, SecretSet};
 use crate::store::archive::SqliteArchive;
 use crate::store::{State, Stored};
+use crate::telemetry::Exporter;
 use crate::upstream::{StandIn, Upstream};
 
 #[derive(Default)]
@@ -33,6 +33,8 @@ pub struct Options {
     pub own_addresses: Vec<SocketAddr>,
     /// Where a private host writes its audit log.
     pub record: Option<File>,
+    /// Whether a private host has a console.
+    pub has_console: bool,
     /// Whether it only replays, on a clock that is set for it and without its secrets.
     pub is_replay: bool,
     /// For a test of a handler: what answers in the place of every origin.
@@ -49,7 +51,11 @@ pub enum LoadError {
 
 impl Gateway {
     pub async fn load(config: &Config, options: Options) -> Result<Arc<Self>, LoadError> {
-        let has_approvers = options.state.is_some() || options.stand_in.is_some();
+        let otlp =
+            config.otlp.as_ref().filter(|_| !options.is_replay && options.stand_in.is_none());
+        let is_watched = options.has_console || otlp.is_some();
+        let has_approvers =
+            options.state.is_some() || options.has_console || options.stand_in.is_some();
         let upstream = Upstream::new(
             &config.upstream,
             crate::hop::head_limits(&config.limits),
@@ -82,13 +88,20 @@ impl Gateway {
             Some(state) => Keeping::Lasting(state.archive.clone()),
             None if options.record.is_some()
                 || has_approvers
+                || is_watched
                 || handlers.all().iter().any(|(_, handler)| handler.module.uses_history()) =>
             {
-                Keeping::Temporary(Arc::new(SqliteArchive::temporary()?), options.record)
+                Keeping::Temporary(
+                    Arc::new(SqliteArchive::temporary()?),
+                    options.record,
+                    is_watched,
+                )
             }
             None => Keeping::Nothing,
         };
         let journal = Journal::start(keeping, config, options.is_replay.then(Clock::stopped))?;
+        let exporter =
+            otlp.map(|otlp| Exporter::new(otlp, journal.audit_head().sequence)).transpose()?;
         let living: HashSet<_> =
             stored.containers.iter().map(|stored| &*stored.identity.incarnation).collect();
         History::erase_all_but(&journal, &living)?;
@@ -110,12 +123,13 @@ impl Gateway {
             configured_secrets,
             issuer,
             journal,
+            exporter,
             approvals: Approvals::new(stored.approvals, webhook),
             values: values.into(),
             has_approvers,
             state: options.state,
             instances: places(config.limits.host_instances.get() as usize),
-            places: places(listen::affordable(config.limits.host_connections.get() as usize, 3)),
+            places: places(super::most_connections(&config.limits)),
             lanes: outbound_lanes::Lanes::new(),
             drain: super::Drain::default(),
             containers: dashmap::DashMap::new(),
@@ -140,6 +154,7 @@ impl Gateway {
                 history,
             );
             container.names.restore(stored.names);
+            container.end_allowances().await;
             gateway.containers.insert(stored.id, container.into());
         }
         gateway

@@ -47,6 +47,7 @@ pub struct Gateway {
     configured_secrets: SecretSet,
     pub issuer: Issuer,
     pub journal: Arc<Journal>,
+    pub exporter: Option<crate::telemetry::Exporter>,
     pub approvals: Approvals,
     /// What handlers store. A private host makes it when it is first needed.
     pub values: parking_lot::Mutex<Option<Arc<dyn Values>>>,
@@ -65,4 +66,18 @@ pub struct Gateway {
     registering: Mutex<()>,
     /// Held while `secrets` or `tokens` changes.
     changing: Mutex<()>,
+}
+
+impl Gateway {
+    /// The open connections, and the requests that are inside handlers.
+    pub fn in_use(&self) -> (usize, usize) {
+        (
+            most_connections(&self.limits).saturating_sub(self.places.available_permits()),
+            self.limits.host_instances.get() as usize - self.instances.available_permits(),
+        )
+    }
+}
+
+fn most_connections(limits: &Limits) -> usize {
+    crate::listen::affordable(limits.host_connections.get() as usize, 3)
 }

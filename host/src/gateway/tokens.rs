@@ -44,12 +44,14 @@ pub struct Principal {
     pub name: String,
     /// Its digest.
     pub token: Option<String>,
+    /// The digest of its session, if it came by a link to the console.
+    pub session: Option<String>,
     container: Option<String>,
 }
 
 impl Principal {
     pub fn without_token(scope: Scope, name: &str) -> Self {
-        Self { scope, name: name.to_owned(), token: None, container: None }
+        Self { scope, name: name.to_owned(), token: None, session: None, container: None }
     }
 
     pub fn may_touch(&self, container: &str) -> bool {
@@ -72,6 +74,7 @@ impl Gateway {
             scope: token.scope,
             name: format!("token:{name}"),
             token: Some(sha256),
+            session: None,
             container,
         })
     }

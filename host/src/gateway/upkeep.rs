@@ -30,11 +30,12 @@ impl Gateway {
         }
     }
 
-    /// Stores names, and erases the containers of launchers that ended while the host was down.
+    /// Ends allowances, stores names, and erases the containers of launchers that ended while the host was down.
     pub async fn keep_state(self: Arc<Self>) {
         let (started, mut work) = (Instant::now(), self.drain.work());
         while work.unless_stopped(sleep(STATE_INTERVAL)).await.is_some() {
             for container in self.containers() {
+                container.end_allowances().await;
                 container.save_names().await;
                 let is_gone = |pid| {
                     pid > 0 && nix::sys::signal::kill(Pid::from_raw(pid), None) == Err(Errno::ESRCH)

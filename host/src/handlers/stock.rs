@@ -1,5 +1,6 @@
 //! The handlers that are embedded in the binary. `scripts/build-handlers` builds them.
 
+pub use outbound_policy::ALLOW_HOSTS;
 use outbound_policy::{Binding, Destination, Pattern};
 
 pub struct Stock {
@@ -8,7 +9,6 @@ pub struct Stock {
     pub exclusive: bool,
 }
 
-pub const ALLOW_HOSTS: &str = "allowHosts";
 /// The param of [`ALLOW_HOSTS`] that lists its patterns.
 pub const ALLOWED_HOSTNAMES: &str = "allowedHostnames";
 const INJECT_SECRET: &str = "injectSecret";

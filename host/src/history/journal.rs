@@ -4,6 +4,7 @@
 //! is kept, and tried again.
 
 use std::fs::File;
+use std::num::NonZeroU32;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,6 +13,7 @@ use anyhow::{Context, Result};
 use outbound_history::{Book, Entry, Moment, State};
 use outbound_message::{Code, Problem};
 use outbound_policy::Config;
+use outbound_policy::config::AuditConfig;
 use parking_lot::{Condvar, Mutex};
 use tokio::sync::watch;
 
@@ -20,6 +22,7 @@ use super::clock::Clock;
 use super::writer::{Head, Writer};
 use crate::log::{self, Level};
 use crate::store::archive::Archive;
+use crate::telemetry::Counts;
 
 /// How long an entry that nobody waits for may wait for others.
 const BEHIND: Duration = Duration::from_millis(100);
@@ -32,9 +35,11 @@ const IDLE: Duration = Duration::from_secs(3600);
 const CAPACITY: u64 = 50_000;
 /// Entries of a log between two checkpoints, which a start has to read.
 const CHECKPOINT_AFTER: u32 = 8192;
+const TEMPORARY_AUDIT_MB: NonZeroU32 = NonZeroU32::new(256).expect("it is not zero");
 
 pub struct Journal {
     pub clock: Clock,
+    pub counts: Counts,
     /// None where nothing would ever read it.
     pub(super) archive: Option<Arc<dyn Archive>>,
     /// Whether the archive outlives the host, which makes it worth waiting for.
@@ -52,8 +57,8 @@ pub struct Journal {
 pub enum Keeping {
     Nothing,
     Lasting(Arc<dyn Archive>),
-    /// With a file for the audit log's lines, if they are wanted.
-    Temporary(Arc<dyn Archive>, Option<File>),
+    /// With a file for the audit log's lines, if they are wanted; and whether the archive is to have them.
+    Temporary(Arc<dyn Archive>, Option<File>, bool),
 }
 
 pub(super) enum Item {
@@ -105,10 +110,16 @@ struct Progress {
 impl Journal {
     /// `clock` is for a replay. Otherwise that of the archive goes on.
     pub fn start(keeping: Keeping, config: &Config, clock: Option<Clock>) -> Result<Arc<Self>> {
-        let (archive, is_lasting, file) = match keeping {
-            Keeping::Nothing => (None, false, None),
-            Keeping::Lasting(archive) => (Some(archive), true, None),
-            Keeping::Temporary(archive, file) => (Some(archive), false, file),
+        let (archive, is_lasting, file, audit) = match keeping {
+            Keeping::Nothing => (None, false, None, None),
+            Keeping::Lasting(archive) => (Some(archive), true, None, Some(config.audit)),
+            Keeping::Temporary(archive, file, is_watched) => {
+                let audit = AuditConfig {
+                    keep_mb: config.audit.keep_mb.min(TEMPORARY_AUDIT_MB),
+                    ..config.audit
+                };
+                (Some(archive), false, file, is_watched.then_some(audit))
+            }
         };
         let head = archive.as_ref().map(|archive| archive.head()).transpose()?.flatten();
         let is_new = head.is_none();
@@ -118,6 +129,7 @@ impl Journal {
             .unwrap_or_default();
         let journal = Arc::new(Self {
             clock: clock.unwrap_or_else(|| Clock::resume(&head.clock)),
+            counts: Counts::default(),
             archive: archive.clone(),
             is_lasting,
             was_closed: head.is_closed,
@@ -132,7 +144,7 @@ impl Journal {
         });
         if let Some(archive) = archive {
             let (journal, writer) =
-                (journal.clone(), Writer::new(archive, head, config, is_lasting, file));
+                (journal.clone(), Writer::new(archive, head, config.history, audit, file));
             std::thread::Builder::new()
                 .name("journal".into())
                 .spawn(move || journal.write(writer))?;
@@ -181,20 +193,28 @@ impl Journal {
     }
 
     pub(super) fn is_full(&self) -> bool {
+        self.backlog() >= CAPACITY
+    }
+
+    /// The items that are not yet stored.
+    pub fn backlog(&self) -> u64 {
         let last = self.queue.lock().last;
-        last.0.saturating_sub(self.progress.borrow().stored.0) >= CAPACITY
+        last.0.saturating_sub(self.progress.borrow().stored.0)
+    }
+
+    pub fn is_failing(&self) -> bool {
+        let progress = self.progress.borrow();
+        progress.failed > progress.stored
     }
 
     /// Refuses, before anything is counted, what could not be stored as `must_be_stored` asks.
     pub(super) fn check_open(&self, must_be_stored: bool) -> Result<(), Problem> {
-        let is_failing = || {
-            self.is_lasting && {
-                let progress = self.progress.borrow();
-                progress.failed > progress.stored
-            }
-        };
         let is_closed = self.queue.lock().is_closed;
-        if is_closed || must_be_stored && is_failing() { Err(unwritable()) } else { Ok(()) }
+        if is_closed || must_be_stored && self.is_lasting && self.is_failing() {
+            Err(unwritable())
+        } else {
+            Ok(())
+        }
     }
 
     /// Waits until it would outlive a crash.

@@ -7,6 +7,8 @@ pub mod audit;
 mod clock;
 mod describe;
 mod journal;
+mod notes;
+mod pages;
 mod read;
 mod refusals;
 mod trace;
@@ -24,14 +26,14 @@ use tokio::sync::{Mutex, OwnedMutexGuard};
 pub use self::clock::Clock;
 use self::journal::{Item, Ticket};
 pub use self::journal::{Journal, Keeping};
+pub use self::notes::{Notebook, Notes};
+pub use self::pages::{Source, Wanted};
 pub use self::refusals::{Refusal, RefusalTally, Refusals, Verdict};
 pub use self::trace::{Hold, Trace};
 use crate::log::{self, Level};
 use crate::random;
 use crate::store::archive::Lane;
 
-/// Entries that one page looks at, however few of them it is after.
-const SCANNED: usize = 50_000;
 const SPINS: u32 = 200;
 
 #[derive(Clone)]
@@ -49,13 +51,6 @@ pub struct Log {
     dropped: Option<State>,
     /// Of the entry that last said whether it is durable.
     manner: Ticket,
-}
-
-pub struct Page {
-    pub entries: Vec<Entry>,
-    /// The last position that was looked at.
-    pub cursor: u64,
-    pub has_more: bool,
 }
 
 impl History {
@@ -134,11 +129,22 @@ impl History {
     }
 
     /// Notes a change of policy. Where the log is durable from now on, so is all before.
-    pub async fn note_policy(&self, version: u64, is_durable: impl FnOnce() -> bool) {
+    pub async fn note_policy(
+        &self,
+        version: u64,
+        (change, by): (String, &str),
+        is_durable: impl FnOnce() -> bool,
+    ) {
         let mut log = self.lock().await;
         let before = log.book.durable;
         let durable = if is_durable() { Some(true) } else { before.map(|_| false) };
-        let entry = Entry { policy: version, durable, ..log.note(Kind::Policy, State::Succeeded) };
+        let entry = Entry {
+            policy: version,
+            durable,
+            change: Some(change),
+            source: Some(by.to_owned()),
+            ..log.note(Kind::Policy, State::Succeeded)
+        };
         let (ticket, journal) = (log.append(entry, true), log.journal.clone());
         if durable != before {
             log.manner = ticket;
@@ -198,42 +204,6 @@ impl History {
         });
         building.await.unwrap_or_else(|error| Err(unreadable(error.into())))
     }
-
-    /// The entries after `position` that are `wanted`. Of an operation that has been settled, only its
-    /// outcome is among them.
-    pub async fn page(
-        &self,
-        position: u64,
-        limit: usize,
-        wanted: impl Fn(&Entry) -> bool + Send + 'static,
-    ) -> Result<Page> {
-        let log = self.lock().await;
-        let mut page = Page { entries: Vec::new(), cursor: position, has_more: false };
-        let (journal, last) = (log.journal.clone(), log.last_position);
-        let Some(key) = log.key.clone().filter(|_| last > position) else { return Ok(page) };
-        let pending: HashSet<_> = log.book.admitted().map(|entry| entry.position).collect();
-        drop(log);
-        // While nothing can be written, what has been can still be read.
-        let _ = journal.flush().await;
-        let read = move || {
-            for (scanned, entry) in journal.entries(&key, position).enumerate() {
-                let entry = entry?;
-                page.has_more =
-                    entry.position <= last && (page.entries.len() == limit || scanned == SCANNED);
-                if page.has_more || entry.position > last {
-                    break;
-                }
-                page.cursor = entry.position;
-                if (entry.state != State::Pending || pending.contains(&entry.position))
-                    && wanted(&entry)
-                {
-                    page.entries.push(entry);
-                }
-            }
-            Ok(page)
-        };
-        tokio::task::spawn_blocking(read).await?
-    }
 }
 
 impl Log {
@@ -256,7 +226,8 @@ impl Log {
     }
 
     /// Has the next entry be preceded by a gap, for a denial that gets none of its own.
-    pub fn skip_denial(&mut self) {
+    pub fn skip_denial(&mut self, code: &str) {
+        self.journal.counts.add_shed(code);
         self.dropped = self.dropped.max(Some(State::Denied));
     }
 
@@ -295,6 +266,7 @@ impl Log {
         if entry.opened.position == 0 {
             entry.opened = now;
         }
+        self.journal.counts.add(&entry);
         let entry = Arc::new(entry);
         self.book.apply(&entry);
         if !is_kept {

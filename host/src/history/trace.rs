@@ -220,7 +220,7 @@ impl Trace {
         let ticket = {
             let mut log = self.container.history.lock().await;
             let Some(mut entry) = self.progress.lock().conclude() else { return refusal };
-            entry.micros.get_or_insert_with(|| self.micros());
+            entry.micros.get_or_insert_with(|| self.micros()).ended = Some(self.elapsed());
             let (is_durable, policy) = self.container.needs_durable_history();
             // An operation that is pending in the log must not stay so, and a denial is never waited for.
             let was_pending = log.book.is_admitted(entry.opened.position);
@@ -255,6 +255,9 @@ impl Trace {
         }));
         if let Some(entry) = &mut progress.entry {
             entry.status = Some(told.unwrap_or_else(|problem| problem.status).as_u16());
+            if let Err(problem) = told {
+                self.container.notes.explain(&entry.id, &self.container.redact(&problem.message));
+            }
             // A handler that answers after its forward failed does not hide why that was.
             entry.code = told.err().map(|problem| problem.code.to_string()).or(entry.code.take());
         }
@@ -263,7 +266,7 @@ impl Trace {
     fn micros(&self) -> Micros {
         let in_views =
             Some(self.nanos_in_views.load(Relaxed).div_ceil(1000)).filter(|time| *time > 0);
-        Micros { decided: self.elapsed(), in_views, stored: None }
+        Micros { decided: self.elapsed(), in_views, stored: None, ended: None }
     }
 
     fn elapsed(&self) -> u64 {

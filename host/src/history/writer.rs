@@ -7,7 +7,6 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use outbound_history::Moment;
-use outbound_policy::Config;
 use outbound_policy::config::{AuditConfig, HistoryConfig};
 use serde::{Deserialize, Serialize};
 
@@ -44,12 +43,12 @@ impl Writer {
     pub fn new(
         archive: Arc<dyn Archive>,
         head: Head,
-        config: &Config,
-        is_lasting: bool,
+        history: HistoryConfig,
+        audit: Option<AuditConfig>,
         file: Option<File>,
     ) -> Self {
-        let (head, audit) = (Head { is_closed: false, ..head }, is_lasting.then_some(config.audit));
-        Self { archive, head, history: config.history, audit, file, pruned_audit_ms: 0 }
+        let head = Head { is_closed: false, ..head };
+        Self { archive, head, history, audit, file, pruned_audit_ms: 0 }
     }
 
     /// Returns the audit log's last line.
@@ -109,7 +108,8 @@ impl Writer {
         batch.head = serde_json::to_vec(&head)?;
         self.archive.commit(&batch)?;
         if let Some(file) = &mut self.file
-            && let Err(error) = for_file.iter().try_for_each(|row| file.write_all(&row.lines))
+            && let Err(error) =
+                for_file.iter().chain(&batch.audit).try_for_each(|row| file.write_all(&row.lines))
         {
             crate::log::line(
                 crate::log::Level::Error,

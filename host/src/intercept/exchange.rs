@@ -61,22 +61,30 @@ pub(super) async fn decide<T>(
     accept: impl FnOnce(Response) -> Result<T, Problem>,
 ) -> Result<T, Problem> {
     let (container, destination) = (&inbound.container, request.origin.destination.clone());
-    let line = log::enabled(Level::Debug).then(|| match request.method {
-        Method::CONNECT => format!("{id} CONNECT {destination}"),
-        // Without the query, which may hold a credential.
-        _ => format!("{id} {} {}{}", request.method, request.origin, request.target.path()),
+    // Without the query, which may hold a credential.
+    let asked = log::enabled(Level::Debug).then(|| match request.method {
+        Method::CONNECT => (Method::CONNECT, destination.to_string()),
+        _ => (request.method.clone(), format!("{}{}", request.origin, request.target.path())),
     });
     let result = match inbound.check_load() {
         Ok(()) => dispatch(container.clone(), id, request).await,
         Err(problem) => Err(Box::pin(shed(container, id, request, problem)).await),
     };
     let result = result.and_then(|response| Ok((response.status(), accept(response)?)));
-    if let Some(line) = line {
-        let outcome = match &result {
-            Ok((status, _)) => status.as_str().to_owned(),
-            Err(problem) => format!("{} {problem}", problem.status.as_str()),
-        };
-        log::about(&container.id, Level::Debug, format_args!("{line} {outcome}"));
+    if let Some((method, url)) = asked {
+        let (url, problem) = (container.redact(&url), result.as_ref().err());
+        let status =
+            result.as_ref().map_or_else(|problem| problem.status, |(status, _)| *status).as_u16();
+        let why = problem.map(|problem| format!(" {problem}")).unwrap_or_default();
+        log::with(
+            &container.id,
+            Level::Debug,
+            format_args!("{id} {method} {url} {status}{why}"),
+            || {
+                let code = problem.map(|problem| &problem.code);
+                serde_json::json!({"requestId": id.to_string(), "method": method.as_str(), "url": url, "status": status, "code": code})
+            },
+        );
     }
     result
         .map(|(_, accepted)| accepted)

@@ -6,6 +6,7 @@ use std::task::{Context, Poll};
 
 use http::{StatusCode, Version};
 use outbound_http1::{After, Error, Patience, Server};
+use outbound_lanes::keep_in_step;
 use outbound_message::{Body, Code, Interims, Problem};
 use outbound_policy::config::Limits;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -114,6 +115,7 @@ impl<S: AsyncRead + AsyncWrite + Send + Unpin + 'static> Peer<S> {
         // The client may now send its body or not, so what comes next could be read either way.
         let may_keep =
             !interims.is_expecting() && !inbound.is_excess && !self.work.is_told_to_stop();
+        keep_in_step().await;
         match (self.server.respond(response, may_keep).await, switch) {
             (After::Kept | After::Ended, Some(switch)) => Next::WebSocket(switch),
             (after, _) => Next::Http(after),

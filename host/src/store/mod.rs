@@ -7,6 +7,7 @@ pub mod archive;
 mod open;
 mod packed;
 mod records;
+mod rotate;
 mod sqlite;
 pub mod values;
 mod vault;
@@ -26,6 +27,8 @@ pub trait Store: Send + Sync {
     fn read(&self, table: Table) -> anyhow::Result<Vec<(String, Vec<u8>)>>;
     /// Makes all of the writes or none. Once it has returned they outlive a crash.
     fn commit(&self, writes: &[Write]) -> anyhow::Result<()>;
+    /// Leaves nothing of what was replaced in a log of its own.
+    fn flush(&self) -> anyhow::Result<()>;
 }
 
 #[derive(Clone, Copy)]

@@ -48,9 +48,7 @@ pub fn open(directory: &Path, key_file: &Path) -> Result<State> {
     let has_key = check(store.read(Table::Meta)?)?;
     let vault = match given {
         Some((vault, _)) => vault,
-        None => {
-            make_key(key_file).with_context(|| format!("cannot write {}", key_file.display()))?
-        }
+        None => make_key(key_file)?,
     };
     if !has_key {
         store.commit(&[Write {
@@ -66,31 +64,41 @@ pub fn open(directory: &Path, key_file: &Path) -> Result<State> {
     Ok(State { store: Arc::new(store), archive, values, vault, _lock: lock })
 }
 
-/// The key, and where it came from.
-fn read_key(file: &Path) -> Result<Option<(Vault, String)>> {
-    let (bytes, source) = match std::env::var_os(KEY_VARIABLE).map(|key| key.into_encoded_bytes()) {
-        Some(bytes) => (bytes, KEY_VARIABLE.to_owned()),
-        None => match fs::read(file) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-            read => (
-                read.with_context(|| format!("cannot read {}", file.display()))?,
-                file.display().to_string(),
-            ),
-        },
+/// A key, and where it came from.
+type Key = (Vault, String);
+
+fn read_key(file: &Path) -> Result<Option<Key>> {
+    match std::env::var_os(KEY_VARIABLE) {
+        Some(key) => parse_key(key.as_encoded_bytes(), KEY_VARIABLE.to_owned()).map(Some),
+        None => read_key_file(file),
+    }
+}
+
+pub(super) fn read_key_file(file: &Path) -> Result<Option<Key>> {
+    let bytes = match fs::read(file) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+        read => read.with_context(|| format!("cannot read {}", file.display()))?,
     };
-    let vault = decode_text(&bytes).ok().and_then(|text| Vault::new(&text));
+    parse_key(&bytes, file.display().to_string()).map(Some)
+}
+
+fn parse_key(bytes: &[u8], source: String) -> Result<Key> {
+    let vault = decode_text(bytes).ok().and_then(|text| Vault::new(&text));
     let vault = vault.with_context(|| format!("the key in {source} is not 32 bytes in base64; make one with `head -c 32 /dev/urandom | base64`"))?;
-    Ok(Some((vault, source)))
+    Ok((vault, source))
 }
 
 /// The file is whole and on disk before anything is sealed with it.
-fn make_key(file: &Path) -> io::Result<Vault> {
+pub(super) fn make_key(file: &Path) -> Result<Vault> {
     let (key, partial) = (Vault::new_key(), file.with_added_extension("new"));
-    let mut written =
-        File::options().write(true).create(true).truncate(true).mode(0o600).open(&partial)?;
-    writeln!(written, "{key}")?;
-    written.sync_all()?;
-    fs::rename(&partial, file)?;
-    File::open(std::path::absolute(file)?.parent().unwrap_or(Path::new("/")))?.sync_all()?;
-    Vault::new(&key).ok_or_else(|| io::Error::other("the new key is not usable"))
+    let write = || -> io::Result<()> {
+        let mut written =
+            File::options().write(true).create(true).truncate(true).mode(0o600).open(&partial)?;
+        writeln!(written, "{key}")?;
+        written.sync_all()?;
+        fs::rename(&partial, file)?;
+        File::open(std::path::absolute(file)?.parent().unwrap_or(Path::new("/")))?.sync_all()
+    };
+    write().with_context(|| format!("cannot write {}", file.display()))?;
+    Vault::new(&key).context("the new key is not usable")
 }

@@ -51,17 +51,17 @@ pub struct StoredHandler {
 
 #[derive(Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
-struct ContainerRecord {
+pub(super) struct ContainerRecord {
     incarnation: String,
     #[serde(with = "time::serde::rfc3339")]
     created_at: OffsetDateTime,
     /// [`Keys`], sealed.
-    keys: String,
+    pub keys: String,
     version: u64,
     policy: Option<PolicySpec>,
     overrides: Overrides,
     labels: BTreeMap<String, String>,
-    secrets: BTreeMap<String, SecretRecord>,
+    pub secrets: BTreeMap<String, SecretRecord>,
     launcher: Option<i32>,
 }
 
@@ -74,17 +74,32 @@ struct Keys {
 }
 
 #[derive(Deserialize, Serialize)]
-struct SecretRecord {
+pub(super) struct SecretRecord {
     revision: String,
     /// With its value sealed.
-    spec: SecretSpec,
+    pub spec: SecretSpec,
 }
 
 /// The owner of the secrets that belong to no container. No ID is empty.
-const SHARED: &str = "";
+pub(super) const SHARED: &str = "";
 
 /// An entry of `meta`: the key that signs identity tokens, in PKCS #8 and sealed.
 const IDENTITY_KEY: &str = "identity-key";
+
+/// What each thing is sealed for. That of an entry of `meta` is its key.
+pub(super) mod purpose {
+    pub fn keys(container: &str) -> String {
+        format!("keys/{container}")
+    }
+
+    pub fn secret(owner: &str, name: &str) -> String {
+        format!("secret/{owner}/{name}")
+    }
+
+    pub fn approval(id: &str) -> String {
+        format!("approval/{id}")
+    }
+}
 
 impl State {
     pub fn load(&self) -> Result<Stored> {
@@ -99,7 +114,7 @@ impl State {
             self.restore(names.remove(&id).unwrap_or_default(), id, record)
         };
         let approval = |(id, sealed): (String, Vec<u8>)| {
-            Ok(serde_json::from_slice(&self.vault.unseal(&format!("approval/{id}"), &sealed)?)?)
+            Ok(serde_json::from_slice(&self.vault.unseal(&purpose::approval(&id), &sealed)?)?)
         };
         Ok(Stored {
             containers: self
@@ -133,7 +148,7 @@ impl State {
         let record = ContainerRecord {
             incarnation: identity.incarnation.clone(),
             created_at: identity.created_at,
-            keys: self.vault.seal(&format!("keys/{id}"), &json(&keys)?),
+            keys: self.vault.seal(&purpose::keys(&id), &json(&keys)?),
             version: snapshot.version,
             policy: settings.policy.clone(),
             overrides: settings.overrides.clone(),
@@ -178,7 +193,7 @@ impl State {
     /// It is sealed whole, as it shows a request's query and body.
     pub async fn put_approval(&self, record: &Record, dropped: &[String]) -> Result<(), Rejection> {
         let id = &record.shown.id;
-        let sealed = self.vault.seal(&format!("approval/{id}"), &json(record)?);
+        let sealed = self.vault.seal(&purpose::approval(&id), &json(record)?);
         let dropped = dropped.iter().map(|id| write(Table::Approvals, id, None));
         self.commit(dropped.chain([write(Table::Approvals, id, Some(sealed.into()))]).collect())
             .await
@@ -237,7 +252,7 @@ impl State {
         record: ContainerRecord,
     ) -> Result<StoredContainer> {
         let keys: Keys = serde_json::from_slice(
-            &self.vault.unseal(&format!("keys/{id}"), record.keys.as_bytes())?,
+            &self.vault.unseal(&purpose::keys(&id), record.keys.as_bytes())?,
         )?;
         let identity = Identity {
             incarnation: record.incarnation,
@@ -261,7 +276,7 @@ impl State {
             .spec
             .value
             .as_ref()
-            .map(|value| self.vault.seal(&format!("secret/{owner}/{name}"), value.as_bytes()));
+            .map(|value| self.vault.seal(&purpose::secret(owner, &name), value.as_bytes()));
         SecretRecord {
             revision: secret.revision.clone(),
             spec: SecretSpec { value, ..secret.spec.clone() },
@@ -275,7 +290,7 @@ impl State {
     ) -> Result<SecretSet> {
         let unseal = |(name, SecretRecord { revision, spec }): (String, _)| {
             let unseal = |sealed: &String| {
-                self.vault.unseal(&format!("secret/{owner}/{name}"), sealed.as_bytes())
+                self.vault.unseal(&purpose::secret(owner, &name), sealed.as_bytes())
             };
             let value =
                 spec.value.as_ref().map(unseal).transpose()?.map(String::from_utf8).transpose()?;

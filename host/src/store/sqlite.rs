@@ -62,11 +62,6 @@ impl Sqlite {
     fn open_with(path: &Path, migrations: &[&str]) -> Result<Self> {
         Ok(Self(connect(path, migrations)?.into()))
     }
-
-    /// Moves the log into the main file.
-    pub(super) fn flush(&self) -> Result<()> {
-        Ok(self.0.lock().execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")?)
-    }
 }
 
 /// Opens a file for durable writes, and brings it to the last of `migrations`.
@@ -145,6 +140,10 @@ impl Store for Sqlite {
             };
         }
         Ok(transaction.commit()?)
+    }
+
+    fn flush(&self) -> Result<()> {
+        Ok(self.0.lock().execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")?)
     }
 }
 

@@ -28,7 +28,7 @@ pub(super) struct Dialer<N> {
 
 impl<N: Network> Dialer<N> {
     pub fn new(config: &UpstreamConfig, own: Vec<SocketAddr>, network: N) -> Result<Self, Invalid> {
-        let guard = Guard { allow_private: config.allow_private.iter().collect(), own };
+        let guard = Guard { allow_private: config.allow_private.iter().collect(), own: own.into() };
         Ok(Self { network, routes: config.routes()?, guard })
     }
 

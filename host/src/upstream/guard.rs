@@ -10,7 +10,7 @@ use super::network::is_local;
 pub(super) struct Guard {
     pub allow_private: PatternSet,
     /// Where the host itself listens.
-    pub own: Vec<SocketAddr>,
+    pub own: parking_lot::RwLock<Vec<SocketAddr>>,
 }
 
 impl Guard {
@@ -65,6 +65,6 @@ impl Guard {
                 || ip.is_unspecified()
                 || own.ip().is_unspecified() && is_local(ip)
         };
-        self.own.iter().any(|own| own.port() == address.port() && reaches(own))
+        self.own.read().iter().any(|own| own.port() == address.port() && reaches(own))
     }
 }

@@ -102,6 +102,11 @@ impl Upstream {
         })
     }
 
+    /// Notes another address on which the host listens.
+    pub fn add_own(&self, address: SocketAddr) {
+        self.dialer.guard.own.write().push(address);
+    }
+
     /// Sends a request of the host's own. The operator chose where to, so no container's lists count. The
     /// address guard does.
     pub async fn send_own(&self, request: Request) -> Result<Response, Problem> {
@@ -113,6 +118,24 @@ impl Upstream {
             &(),
         )
         .await
+    }
+
+    /// The same without the address guard, for a collector: opening its address to the host by
+    /// `allowPrivate` would open it to containers too. Each request has a connection of its own.
+    pub async fn send_unguarded(&self, request: Request) -> Result<Response, Problem> {
+        let destination = request.origin.destination.clone();
+        if self.parent_for(&destination).is_some() {
+            return self.send_own(request).await;
+        }
+        let mut stream: Stream = Box::new(self.dialer.dial_parent(&destination).await?);
+        if request.origin.tls {
+            stream = Box::new(AbruptEnd(
+                self.tls.connect(stream, &destination, Protocols::Http1).await?,
+            ));
+        }
+        let link =
+            http1::Link::new(stream, None, Pool::new(1).place().await?, None, self.head_limits);
+        http1::Connection { link, home: Home::new() }.exchange(request.into()).await
     }
 
     /// Sends a request on a connection of `pool`, or on a new one.
@@ -130,6 +153,7 @@ impl Upstream {
         let key =
             Key { protocols: Protocols::for_request(&request), origin: request.origin.clone() };
         let mut patience = Patience::watching(&mut request.body);
+        outbound_lanes::keep_in_step().await;
         for _ in 0..ATTEMPTS {
             sender.check()?;
             let connection = match pool.find(&key, policy) {

@@ -194,7 +194,7 @@ impl Wake for Watch {
 }
 
 impl Home {
-    fn new() -> Self {
+    pub fn new() -> Self {
         Self(Arc::new_cyclic(|own| {
             Mutex::new(Connections {
                 watch: Arc::new(Watch(own.clone(), Handle::current())).into(),

@@ -38,7 +38,11 @@ impl Lab {
     pub fn serve_with(&self, flags: &[&str]) -> Host {
         self.share_compiled_code();
         let process = Running::start(self.serve_command().args(flags));
-        let greeting = process.wait_until_told("outbound: ready\n");
+        let greeting = process.wait_until_told(if flags.contains(&"json") {
+            "\"ready\""
+        } else {
+            "outbound: ready\n"
+        });
         Host {
             proxy: address_after(&greeting, "proxy on "),
             process,
@@ -140,5 +144,5 @@ pub fn connect(address: SocketAddr, headers: String) -> Wire {
 }
 
 pub fn address_after(text: &str, words: &str) -> SocketAddr {
-    text.split_once(words).unwrap().1.lines().next().unwrap().parse().unwrap()
+    text.split_once(words).unwrap().1.split(['\n', '"']).next().unwrap().parse().unwrap()
 }

@@ -42,12 +42,17 @@ fn every_route_needs_a_token_of_a_scope_that_covers_it() {
     };
 
     let before = host.get("/containers/box");
-    let public =
-        ["GET /.well-known/jwks.json", "GET /.well-known/openid-configuration", "GET /health"];
+    let public = [
+        "GET /.well-known/jwks.json",
+        "GET /.well-known/openid-configuration",
+        "POST /console/session",
+        "GET /health",
+    ];
+    let of_all = ["GET /caller", "DELETE /console/session", "GET /openapi.json"];
     assert_eq!(reached("wrong"), public);
     let own_routes = |scope: &str| {
         let mut routes = reached(&token_of(scope));
-        routes.retain(|route| !public.contains(&&**route) && route != "GET /openapi.json");
+        routes.retain(|route| !public.contains(&&**route) && !of_all.contains(&&**route));
         routes
     };
     assert_eq!(
@@ -62,14 +67,13 @@ fn every_route_needs_a_token_of_a_scope_that_covers_it() {
             "PUT /containers/box/outcomes/absent"
         ]
     );
-    assert_eq!(
-        reached(&token_of("attach"))[2..],
-        ["GET /containers/box", "GET /health", "GET /openapi.json"]
-    );
+    assert_eq!(own_routes("attach"), ["GET /containers/box"]);
     let reader = token_of("read");
     // An approval shows a query and a body.
     let is_private = |line: &str| line.contains("tokens") || line.contains("approvals");
-    let reads = operations.iter().filter(|line| line.starts_with("GET") && !is_private(line));
+    let reads = operations
+        .iter()
+        .filter(|line| line.starts_with("GET") && !is_private(line) || line.ends_with("/session"));
     assert_eq!(reached(&reader), reads.map(|line| line.replace(" /v1", " ")).collect::<Vec<_>>());
     assert_eq!(with(&reader).get("/v1/containers/box").json()["proxyUrl"], Value::Null);
     assert_eq!(host.get("/containers/box"), before);

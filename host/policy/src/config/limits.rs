@@ -106,20 +106,46 @@ impl Limits {
 
     /// For a policy that is new. One that is stored stays in force if a limit is lowered.
     pub fn check(&self, policy: &Policy) -> Result<(), Invalid> {
-        let over = |place: Place, what: &str, count: usize, limit: NonZeroU32, key: &str| {
-            match count > limit.get() as usize {
-                true => Err(place.invalid(format_args!(
-                    "it has {count} {what}, over the limit of {limit}; make it smaller, or raise limits.{key}"
-                ))),
-                false => Ok(()),
-            }
+        let Some(over) = self.measure(policy).into_iter().find(Size::is_over) else {
+            return Ok(());
         };
-        over(Place::at("policy"), "patterns", policy.pattern_count(), self.patterns, "patterns")?;
+        let Size { place, count, what, limit, key } = over;
+        Err(place.invalid(format_args!(
+            "it has {count} {what}, over the limit of {limit}; make it smaller, or raise limits.{key}"
+        )))
+    }
+
+    /// Whether `new` passes no limit by more than `old` did.
+    pub fn is_no_worse(&self, new: &Policy, old: &Policy) -> bool {
+        let mut sizes = self.measure(new).into_iter().zip(self.measure(old));
+        sizes.all(|(new, old)| !new.is_over() || new.count <= old.count)
+    }
+
+    fn measure(&self, policy: &Policy) -> [Size; 3] {
         let guards = policy.rules().filter(|rule| rule.role == Role::Guard).count();
-        over(Place::at("policy"), "guards", guards, self.guards, "guards")?;
-        policy.rules().max_by_key(|rule| rule.params.len()).map_or(Ok(()), |rule| {
-            let size = rule.params.len().div_ceil(1024);
-            over(rule.place.key("params"), "KiB", size, self.params_kb, "paramsKb")
-        })
+        let largest = policy.rules().max_by_key(|rule| rule.params.len());
+        let (params, kb) = largest.map_or((Place::at("policy"), 0), |rule| {
+            (rule.place.key("params"), rule.params.len().div_ceil(1024))
+        });
+        [
+            (Place::at("policy"), policy.pattern_count(), "patterns", self.patterns, "patterns"),
+            (Place::at("policy"), guards, "guards", self.guards, "guards"),
+            (params, kb, "KiB", self.params_kb, "paramsKb"),
+        ]
+        .map(|(place, count, what, limit, key)| Size { place, count, what, limit, key })
+    }
+}
+
+struct Size {
+    place: Place,
+    count: usize,
+    what: &'static str,
+    limit: NonZeroU32,
+    key: &'static str,
+}
+
+impl Size {
+    fn is_over(&self) -> bool {
+        self.count > self.limit.get() as usize
     }
 }

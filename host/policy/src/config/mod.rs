@@ -3,6 +3,7 @@
 mod history;
 mod limits;
 mod oauth;
+mod otlp;
 mod proxy;
 mod secret;
 mod source;
@@ -19,6 +20,7 @@ use serde::{Deserialize, Serialize};
 pub use self::history::{ApprovalsConfig, AuditConfig, HistoryConfig};
 pub use self::limits::Limits;
 pub use self::oauth::{ClientAuth, IdentityConfig, OAuth, OAuthGrant};
+pub use self::otlp::{OtlpConfig, Signal};
 pub use self::proxy::ProxyUrl;
 pub use self::secret::{SecretConfig, SecretSource, check_secret_name};
 pub use self::source::{Mistake, Source, decode_text, in_plain_words};
@@ -36,6 +38,7 @@ pub struct Config {
     pub history: HistoryConfig,
     pub audit: AuditConfig,
     pub approvals: ApprovalsConfig,
+    pub otlp: Option<OtlpConfig>,
     pub handlers: BTreeMap<String, HandlerConfig>,
     pub secrets: BTreeMap<String, SecretConfig>,
     pub policy: PolicySpec,

@@ -20,7 +20,7 @@ use crate::control::SOCKET_FILE;
 use crate::intercept::own::OWN_HOST;
 use crate::upstream::{Protocols, Tls};
 
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 #[command(next_help_heading = "Connection and output")]
 pub struct Connection {
     /// The state directory of a host on this machine [default: ~/.local/state/outbound]
@@ -50,6 +50,10 @@ pub struct Client<'a> {
 }
 
 impl Connection {
+    pub fn to(state_dir: &std::path::Path) -> Self {
+        Self { state_dir: Some(state_dir.into()), ..Self::default() }
+    }
+
     /// Runs a command and prints what it yields.
     pub fn run(&self, command: impl FnOnce(&Client) -> Result<Output>) -> Result<()> {
         self.show(&command(&self.client()?)?)

@@ -121,6 +121,9 @@ pub fn subject(entry: &Value) -> String {
             )
         }
         "approval" => format!("approval {} by {}", text("approval"), text("source")),
+        "policy" if entry["change"].is_string() => {
+            format!("policy {}: {} {}", text("policy"), text("source"), text("change"))
+        }
         "policy" if entry["policy"] == 0 => "the host started again".to_owned(),
         "policy" => format!("policy {}", text("policy")),
         "gap" => "gap: entries before this may have been lost".to_owned(),

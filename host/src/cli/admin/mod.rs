@@ -19,6 +19,7 @@ use http::Method;
 pub use self::client::{Client, Connection, escape, path};
 use self::output::{Output, cell, table};
 use super::author;
+use crate::gateway::Scope;
 use crate::secrets::SigningKey;
 
 #[derive(Subcommand)]
@@ -42,6 +43,14 @@ pub enum Command {
         /// Of this private key, and not of a running host
         #[arg(long, value_name = "FILE")]
         key_file: Option<PathBuf>,
+        #[command(flatten)]
+        connection: Connection,
+    },
+    /// Print a link that signs in to the console once
+    Console {
+        /// What it may do: admin, approver or read
+        #[arg(long, default_value = "admin")]
+        scope: Scope,
         #[command(flatten)]
         connection: Connection,
     },
@@ -97,6 +106,14 @@ impl Command {
                     None => client.call(Method::GET, "/.well-known/jwks.json", None)?,
                 };
                 Ok(Output { text: format!("{json:#}\n"), json })
+            }),
+            Self::Console { scope, connection } => connection.run(|client| {
+                let json = client.call(
+                    Method::POST,
+                    "/v1/console/links",
+                    Some(serde_json::json!({"scope": scope})),
+                )?;
+                Ok(Output { text: cell(&json["url"]) + "\n", json })
             }),
             Self::Explain { id, url, method, connection } => {
                 connection.run(|client| explain(client, &id, &url, &method))

@@ -242,7 +242,11 @@ impl<'a> Bench<'a> {
             secrets: self.file.secrets.clone(),
             ..Registration::default()
         };
-        Ok(self.gateway.register(CONTAINER, registration, &Precondition::default()).await?.0)
+        Ok(self
+            .gateway
+            .register(CONTAINER, registration, &Precondition::default(), "local")
+            .await?
+            .0)
     }
 
     async fn take(

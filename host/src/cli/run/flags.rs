@@ -53,6 +53,10 @@ pub struct Flags {
     #[arg(long, value_name = "FILE")]
     pub record: Option<PathBuf>,
 
+    /// Print a link to the console, where requests can be watched and approved
+    #[arg(long)]
+    pub console: bool,
+
     /// Also hide this file, directory or socket from the command
     #[arg(long, value_name = "PATH")]
     pub hide: Vec<PathBuf>,

@@ -4,18 +4,22 @@ use std::ffi::OsString;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use http::Method;
 use tokio::runtime::Runtime;
 
 use super::{Flags, Settings};
 use crate::attach::{Admission, Application, Attachment, Followed, Footprint, Link};
 use crate::capture::{self, Listeners, Served};
+use crate::cli::admin::Connection;
 use crate::cli::directories::Directories;
 use crate::container::{Adjustments, Container};
-use crate::gateway::{Gateway, Options, Registration, Rejection};
+use crate::control::Api;
+use crate::gateway::{Gateway, Options, Registration, Rejection, Scope};
 use crate::history::Refusals;
 use crate::log::{self, Level};
 use crate::sandbox::Program;
 use crate::store;
+use crate::telemetry::Exporter;
 
 pub enum Host {
     Private(Runtime, Arc<Container>),
@@ -48,6 +52,14 @@ pub fn admit(
                     "--record: a running host keeps the history itself; use `outbound audit export`"
                 );
             }
+            if flags.console {
+                let link = Connection::to(directory).client()?.call(
+                    Method::POST,
+                    "/v1/console/links",
+                    None,
+                )?;
+                show_link(link["url"].as_str().unwrap_or_default());
+            }
             return join(link, application, settings);
         }
         if directory.join(store::DATABASE_FILE).exists() {
@@ -70,6 +82,7 @@ pub fn admit(
         Options {
             cache: directories.cache.clone(),
             record: record.transpose()?,
+            has_console: flags.console,
             ..Options::default()
         },
     )
@@ -80,7 +93,7 @@ fn embed(
     settings: &Settings,
     options: Options,
 ) -> Result<(Host, Admission)> {
-    let mut config = settings.file.config.clone();
+    let (mut config, has_console) = (settings.file.config.clone(), options.has_console);
     settings.adjustments.apply(&mut config.policy);
     let runtime = Runtime::new().context("cannot start the host's threads")?;
     let gateway = runtime
@@ -92,8 +105,19 @@ fn embed(
             Rejection::Invalid(invalid) => settings.explain(&invalid),
             rejection => rejection.into(),
         })?;
+    if has_console {
+        let link = runtime.block_on(Api::new(gateway.clone(), None).link(Scope::Admin, None, None));
+        show_link(&link.context("--console: cannot listen on loopback")?.url);
+        runtime.spawn(gateway.clone().keep_state());
+    }
+    runtime.spawn(Exporter::run(gateway.clone()));
     runtime.spawn(gateway.keep_tidy());
     Ok((Host::Private(runtime, container), admission))
+}
+
+/// Even with `--quiet`, as it was asked for.
+fn show_link(url: &str) {
+    log::write(&format!("outbound: the console is at {url}\n"));
 }
 
 /// The run's own policy and secrets become the container's. The rest is the host's to say.
@@ -134,6 +158,7 @@ impl Serving {
             Self::Private(runtime, container, served) => {
                 drop(served);
                 runtime.block_on(container.gateway.journal.close());
+                runtime.block_on(Exporter::finish(&container.gateway));
                 // A look-up that hangs must not hold up the exit.
                 runtime.shutdown_background();
                 container.refusals.list()

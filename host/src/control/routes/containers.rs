@@ -90,7 +90,7 @@ async fn list(call: Call, (): ()) -> Answer<Page<ContainerSummary>> {
 async fn put(call: Call, registration: Option<Json<Registration>>) -> Answer<Description> {
     let registration = registration.map(|json| json.0).unwrap_or_default();
     let (container, is_new) =
-        call.gateway().register(&call.id, registration, &call.expected).await?;
+        call.gateway().register(&call.id, registration, &call.expected, &call.by.name).await?;
     describe(&call, &container, is_new)
 }
 

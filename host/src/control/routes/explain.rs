@@ -92,12 +92,20 @@ impl Steps {
             let reason = "a pattern matches, so where the container has a network of its own, the connection goes there as it is";
             return self.end("peers", None, reason, Outcome::Forwarded);
         }
+        let allowance = policy
+            .allowances()
+            .get(request.destination)
+            .map(|(pattern, _)| format!("the allowance \"{pattern}\" matches"));
         match allowed_by {
             _ if listing == Listing::NotAllowed => {
                 return self.end("allowedHosts", None, "no pattern matches", Outcome::Denied);
             }
             Some((pattern, ())) => self.add("allowedHosts", None, format!("\"{pattern}\" matches")),
-            None => self.add("allowedHosts", None, "there is no such list"),
+            None => self.add(
+                "allowedHosts",
+                None,
+                allowance.as_deref().unwrap_or("there is no such list"),
+            ),
         }
         for (_, guard) in
             policy.rules_in_force().into_iter().filter(|(_, rule)| rule.role == Role::Guard)
@@ -108,6 +116,9 @@ impl Steps {
                 "runs, and may deny or change the request"
             };
             match guard.binding.applies(request) {
+                _ if policy.is_waived(guard, request) => {
+                    self.add("guard", None, format!("{} is skipped by an allowance", guard.place))
+                }
                 Applies::No => self.add(
                     "guard",
                     None,
@@ -137,6 +148,9 @@ impl Steps {
             ),
             Choice::Deny if request.method == Method::CONNECT => {
                 self.end("tunnels", None, "no pattern matches", Outcome::Denied)
+            }
+            Choice::Forward if allowance.is_some() => {
+                self.end("default", None, allowance.unwrap_or_default(), Outcome::Forwarded)
             }
             Choice::Forward if allowed_by.is_some() => self.end(
                 "default",

@@ -14,24 +14,43 @@ use crate::container::Condition;
 use crate::control::call::{Answer, Call, Reply};
 use crate::control::error::ApiError;
 use crate::control::route::Route;
+use crate::gateway::Rejection;
 use crate::history::audit::Link;
+use crate::history::{Notes, Source, Wanted};
 
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(100);
 /// A follower that is sent nothing for this many of those gets a comment, which finds out if it has gone.
 const QUIET_INTERVALS: u32 = 150;
 
+/// A follower of all containers that is this far behind goes on from the newest.
+const MOST_BEHIND: u64 = 20_000;
+
 pub fn routes() -> Vec<Route> {
-    let filters = ["state", "kind", "host", "method", "action", "since"].map(|key| (key, "string"));
+    let filters =
+        ["state", "kind", "host", "method", "action", "since", "before"].map(|key| (key, "string"));
+    let filtered = |route: Route| {
+        route.paged().with_query(&filters).with_query(&[("last", "integer")]).following(follow)
+    };
     vec![
-        Route::new(
+        filtered(Route::new(
             "GET /v1/containers/{id}/history",
             "getHistory",
             "Reads a container's history, oldest first",
             list,
-        )
-        .paged()
-        .with_query(&filters)
-        .following(follow),
+        )),
+        filtered(Route::new(
+            "GET /v1/activity",
+            "getActivity",
+            "Reads the entries of all containers, oldest first",
+            list,
+        ))
+        .with_query(&[("container", "string")]),
+        Route::new(
+            "GET /v1/containers/{id}/notes/{name}",
+            "getNotes",
+            "Says why a recent request was refused, and what its handlers logged",
+            notes,
+        ),
         Route::new("GET /v1/audit", "getAudit", "Reads the audit log, oldest first", audit).paged(),
     ]
 }
@@ -55,35 +74,51 @@ struct AuditPage {
 }
 
 async fn list(call: Call, (): ()) -> Answer<HistoryPage> {
-    let (container, after, limit, wanted) =
-        (call.container()?, after(&call)?, call.limit()?, filter(&call)?);
-    let page = container.history.page(after, limit, wanted).await.map_err(ApiError::internal)?;
+    let (source, wanted) = (source(&call)?, filter(&call)?);
+    let until = call
+        .parsed::<u64>("before", "a whole number")?
+        .map_or(u64::MAX, |place| place.saturating_sub(1));
+    let _ = call.gateway().journal.flush().await;
+    let page = match call.count("last")? {
+        Some(_) if after(&call)? > 0 => {
+            return Err(ApiError::invalid("give `last` or `after`, and not both"));
+        }
+        Some(count) => source.newest(until, count, wanted).await,
+        None => source.page(after(&call)?, until, call.limit()?, wanted).await,
+    };
+    let page = page.map_err(ApiError::internal)?;
     let cursor = page.cursor.to_string();
-    Reply::ok(HistoryPage {
-        items: page.entries,
-        next: page.has_more.then(|| cursor.clone()),
-        cursor,
-    })
+    let items = page.entries.into_iter().map(|(_, entry)| entry).collect();
+    Reply::ok(HistoryPage { items, next: page.has_more.then(|| cursor.clone()), cursor })
 }
 
 /// It ends with the container, the host, or the caller's token.
 fn follow(call: Call) -> Result<Body, ApiError> {
-    let (container, mut after, wanted) = (call.container()?, after(&call)?, filter(&call)?);
+    let (source, mut after, wanted) = (source(&call)?, after(&call)?, filter(&call)?);
+    if call.all_of("last").chain(call.all_of("before")).next().is_some() {
+        return Err(ApiError::invalid(
+            "`last` and `before` cannot be followed; follow from the `cursor` that they give",
+        ));
+    }
+    let container = call.container().ok();
     let ((mut events, body), mut work) = (Channel::<Bytes>::new(1), call.gateway().drain.work());
     let following = async move {
-        let may_read =
-            || call.by.token.as_ref().is_none_or(|token| call.gateway().has_token(token));
         let mut quiet = QUIET_INTERVALS;
-        while container.current().condition != Condition::Deleted && may_read() {
-            let page = container.history.page(after, 1000, wanted.clone()).await.ok()?;
-            let event = |entry: &Entry| {
-                Some(format!(
-                    "id: {}\ndata: {}\n\n",
-                    entry.position,
-                    serde_json::to_string(entry).ok()?
-                ))
-            };
-            let text: String = page.entries.iter().filter_map(event).collect();
+        while container
+            .as_ref()
+            .is_none_or(|container| container.current().condition != Condition::Deleted)
+            && call.api.still_knows(&call.by)
+        {
+            let (mut text, end) = (String::new(), source.end().await);
+            if container.is_none() && end > after + MOST_BEHIND {
+                text =
+                    format!("event: skipped\nid: {end}\ndata: {{\"count\":{}}}\n\n", end - after);
+                after = end;
+            }
+            let page = source.page(after, end, 1000, wanted.clone()).await.ok()?;
+            for (place, entry) in &page.entries {
+                text += &format!("id: {place}\ndata: {}\n\n", serde_json::to_string(entry).ok()?);
+            }
             (after, quiet) = (page.cursor, quiet + 1);
             if !text.is_empty() || quiet > QUIET_INTERVALS {
                 events
@@ -100,6 +135,18 @@ fn follow(call: Call) -> Result<Body, ApiError> {
     };
     tokio::spawn(async move { work.unless_stopped(following).await });
     Ok(Body::stream(body))
+}
+
+fn source(call: &Call) -> Result<Source, ApiError> {
+    Ok(match call.is_of_container {
+        true => Source::Log(call.container()?.history.clone()),
+        false => Source::Audit(call.gateway().journal.clone()),
+    })
+}
+
+async fn notes(call: Call, (): ()) -> Answer<Notes> {
+    let notes = call.container()?.notes.of(&call.name);
+    Reply::ok(notes.ok_or_else(|| Rejection::missing("recent request with notes", &call.name))?)
 }
 
 async fn audit(call: Call, (): ()) -> Answer<AuditPage> {
@@ -119,7 +166,7 @@ fn after(call: &Call) -> Result<u64, ApiError> {
     }
 }
 
-fn filter(call: &Call) -> Result<impl Fn(&Entry) -> bool + Clone + Send + use<>, ApiError> {
+fn filter(call: &Call) -> Result<impl Wanted + use<>, ApiError> {
     let (states, kinds) = (call.words::<State>("state")?, call.words::<Kind>("kind")?);
     let (methods, actions) = (call.words::<String>("method")?, call.words::<String>("action")?);
     if let Some(name) = actions.iter().find(|name| !is_action_name(name)) {
@@ -127,6 +174,7 @@ fn filter(call: &Call) -> Result<impl Fn(&Entry) -> bool + Clone + Send + use<>,
             "action: {name:?} is no name; list whole names, as in fs:read,fs:write"
         )));
     }
+    let containers = call.words::<String>("container")?;
     let host: Option<Pattern> = call.parsed("host", "a pattern such as *.example.com")?;
     let since =
         call.all_of("since").last().map(|text| OffsetDateTime::parse(text, &Rfc3339)).transpose();
@@ -141,6 +189,7 @@ fn filter(call: &Call) -> Result<impl Fn(&Entry) -> bool + Clone + Send + use<>,
     Ok(move |entry: &Entry| {
         (states.is_empty() || states.contains(&entry.state))
             && (kinds.is_empty() || kinds.contains(&entry.kind))
+            && (containers.is_empty() || containers.iter().any(|id| **id == *entry.container))
             && is_among(&methods, &entry.method)
             && is_among(&actions, &entry.action)
             && since.is_none_or(|since| entry.time >= since)

@@ -2,11 +2,13 @@
 
 mod actions;
 mod approvals;
+mod console;
 mod containers;
 mod explain;
 mod handlers;
 mod history;
 mod identity;
+mod overview;
 mod policy;
 mod secrets;
 mod tokens;
@@ -16,15 +18,13 @@ use serde::Serialize;
 
 use super::call::{Answer, Call, Reply};
 use super::route::{Access, Route};
-use crate::gateway::Scope;
 
 pub fn all() -> Vec<Route> {
-    let every_token = Access::Scopes(&[Scope::Approver, Scope::Attach, Scope::Events, Scope::Read]);
     let mut routes = vec![
         Route::new("GET /v1/health", "getHealth", "Says that the host is serving", health)
             .open_to(Access::Anyone),
         Route::new("GET /v1/openapi.json", "getOpenApi", "This document", openapi)
-            .open_to(every_token),
+            .open_to(Access::EVERY_TOKEN),
     ];
     routes.extend(
         [
@@ -32,12 +32,14 @@ pub fn all() -> Vec<Route> {
             policy::routes,
             explain::routes,
             history::routes,
+            overview::routes,
             actions::routes,
             approvals::routes,
             secrets::routes,
             handlers::routes,
             tokens::routes,
             identity::routes,
+            console::routes,
         ]
         .iter()
         .flat_map(|routes| routes()),

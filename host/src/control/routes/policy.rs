@@ -1,15 +1,18 @@
 //! `setOutboundHandler` and its family.
 
 use std::collections::{BTreeMap, HashSet};
+use std::num::NonZeroU32;
 
 use outbound_policy::{
     Binding, Destination, Invalid, Overrides, Pattern, PatternSet, Place, Policy, Role, Tier,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use time::OffsetDateTime;
 
 use crate::control::call::{Answer, Call, Json, Reply};
 use crate::control::route::Route;
+use crate::gateway::Rejection;
 
 pub fn routes() -> Vec<Route> {
     vec![
@@ -124,6 +127,21 @@ pub fn routes() -> Vec<Route> {
             "Brings back the configured guards",
             |call, ()| set(call, |overrides| overrides.guards = None),
         ),
+        Route::new(
+            "PUT /v1/containers/{id}/allowances/{name}",
+            "setAllowance",
+            "Has a pattern count as being on every allow-list, for good or for a while",
+            allow,
+        ),
+        Route::new(
+            "DELETE /v1/containers/{id}/allowances/{name}",
+            "deleteAllowance",
+            "Ends an allowance",
+            |call, ()| async move {
+                let pattern = pattern_of(&call)?.to_string();
+                set(call, |overrides| _ = overrides.allowances.remove(&pattern)).await
+            },
+        ),
     ]
 }
 
@@ -140,6 +158,7 @@ struct PolicyState {
 pub struct Rules {
     enable_internet: bool,
     allowed_hosts: Option<Vec<Pattern>>,
+    allowances: Vec<Allowance>,
     denied_hosts: Vec<Pattern>,
     tunnels: Vec<Pattern>,
     peers: Vec<Pattern>,
@@ -153,6 +172,26 @@ struct RuleInForce {
     tier: Tier,
     pattern: Option<Pattern>,
     binding: Binding,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+struct Allowance {
+    pattern: Pattern,
+    #[serde(with = "time::serde::rfc3339::option")]
+    #[schemars(with = "Option<String>")]
+    expires_at: Option<OffsetDateTime>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(
+    deny_unknown_fields,
+    rename_all = "camelCase",
+    expecting = "an object with `forSeconds`, or an empty one"
+)]
+struct AllowanceTerm {
+    /// Without it, for good.
+    for_seconds: Option<NonZeroU32>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -171,9 +210,16 @@ impl Rules {
             pattern: pattern.cloned(),
             binding: rule.binding.clone(),
         });
+        let allowance = |(pattern, end): (&Pattern, &Option<i64>)| Allowance {
+            pattern: pattern.clone(),
+            expires_at: end.map(|ms| {
+                OffsetDateTime::UNIX_EPOCH.saturating_add(time::Duration::milliseconds(ms))
+            }),
+        };
         Self {
             enable_internet: policy.enable_internet(),
             allowed_hosts: policy.allowed_hosts().map(PatternSet::patterns),
+            allowances: policy.allowances().iter().map(allowance).collect(),
             denied_hosts: policy.denied_hosts().patterns(),
             tunnels: policy.tunnels().patterns(),
             peers: policy.peers().patterns(),
@@ -234,6 +280,27 @@ fn merge(
     Ok(())
 }
 
+async fn allow(call: Call, term: Option<Json<AllowanceTerm>>) -> Answer<PolicyState> {
+    let (container, pattern) = (call.container()?, pattern_of(&call)?);
+    let denial = Destination::parse(&pattern.to_string(), 443)
+        .ok()
+        .and_then(|host| container.current().policy.denied_by(&host).cloned());
+    if let Some(denial) = denial {
+        let why = format!(
+            "\"{denial}\" in deniedHosts covers it, which no allowance beats; remove that first"
+        );
+        return Err(Rejection::Conflict(why).into());
+    }
+    let seconds = term.and_then(|Json(term)| term.for_seconds);
+    let end =
+        seconds.map(|seconds| container.allowance_time_ms() + 1000 * i64::from(seconds.get()));
+    set(call, |overrides| _ = overrides.allowances.insert(pattern.to_string(), end)).await
+}
+
+fn pattern_of(call: &Call) -> Result<Pattern, Invalid> {
+    call.name.parse().map_err(|error| Place::at("pattern").invalid(error))
+}
+
 async fn set(call: Call, edit: impl FnOnce(&mut Overrides)) -> Answer<PolicyState> {
     change(call, |_, overrides| {
         edit(overrides);
@@ -247,7 +314,7 @@ async fn change(
     edit: impl FnOnce(&Policy, &mut Overrides) -> Result<(), Invalid>,
 ) -> Answer<PolicyState> {
     let container = call.container()?;
-    let changing = container.change(|old, settings| {
+    let changing = container.change(&call.by.name, |old, settings| {
         call.expected.check(Some(&container.etag(old)))?;
         Ok(edit(&old.policy, &mut settings.overrides)?)
     });

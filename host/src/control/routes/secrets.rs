@@ -126,7 +126,7 @@ async fn delete_own(call: Call, (): ()) -> Answer<()> {
 /// Returns the container's new etag.
 async fn set_own(call: &Call, secret: Option<Arc<Secret>>) -> Result<String, ApiError> {
     let container = call.container()?;
-    let changing = container.change(|old, settings| {
+    let changing = container.change(&call.by.name, |old, settings| {
         call.expected.check(Some(&container.etag(old)))?;
         match secret {
             Some(secret) => settings.put_secret(call.name.clone(), secret),

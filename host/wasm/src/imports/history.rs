@@ -41,7 +41,7 @@ impl history::Host for State {
             self.selections.clear();
         }
         let ids = (filters.map_or(0, |filters| filters.id), rule.map_or(0, |rule| rule.id));
-        let make = || named(Selector::new(filters.map(|filters| &*filters.all), rule));
+        let make = || Selection::of(Selector::new(filters.map(|filters| &*filters.all), rule));
         let selection = self.selections.entry(ids).or_insert_with(make).clone();
         let _waiting = self.signals.network_wait();
         let selected = caller.select(&selection).await;
@@ -58,10 +58,12 @@ impl history::Host for State {
     }
 }
 
-fn named(selector: Selector) -> Arc<Selection> {
-    let sha256 = digest(&SHA256, &serde_json::to_vec(&selector).unwrap_or_default());
-    let name: String = sha256.as_ref()[..12].iter().map(|byte| format!("{byte:02x}")).collect();
-    Arc::new(Selection { name: format!("host:{name}").into(), selector })
+impl Selection {
+    pub fn of(selector: Selector) -> Arc<Self> {
+        let sha256 = digest(&SHA256, &serde_json::to_vec(&selector).unwrap_or_default());
+        let name: String = sha256.as_ref()[..12].iter().map(|byte| format!("{byte:02x}")).collect();
+        Arc::new(Self { name: format!("host:{name}").into(), selector })
+    }
 }
 
 impl history::HostQuery for State {

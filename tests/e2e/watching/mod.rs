@@ -1,0 +1,14 @@
+//! What an operator sees. `tests/console` has the page itself.
+
+mod allowances;
+mod api;
+mod monitoring;
+mod service;
+
+use serde_json::Value;
+
+/// One key of each item.
+fn column(items: &Value, key: &str) -> Vec<String> {
+    let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+    items.as_array().unwrap().iter().map(|item| text(&item[key])).collect()
+}
