@@ -1,0 +1,96 @@
+// Binding another handler in a container's policy.
+
+import { call, hasStatus, listAll, path } from "./api.js";
+import { ask } from "./dialog.js";
+import { h } from "./dom.js";
+import { lockOf } from "./lockdown.js";
+import { visibleJson } from "./text.js";
+import { field, hint, input, messageOf, select, toast } from "./widgets.js";
+
+/** @import { Binding, Container, Handler, Rule } from "./types.js" */
+
+/**
+ * @param {Container} container
+ * @param {Rule | null} rule the one to replace, or null for a new one
+ * @param {() => unknown} done
+ */
+export async function askToSwap(container, rule, done) {
+  /** @type {Handler[] | void} */
+  const handlers = await listAll("/handlers").catch((error) => toast(messageOf(error)));
+  if (!handlers) return;
+
+  const old = rule?.binding;
+  const names = Object.fromEntries(handlers.map(({ name }) => [name, name]));
+  const handler = select({ "Choose…": "", ...names }, old?.handler ?? "");
+  const pattern = input({ placeholder: "empty for the catch-all" });
+  const params = h("textarea", { rows: 5, spellcheck: "false", placeholder: "{}" });
+  const resetParams = () => {
+    params.value = old?.params && handler.value === old.handler ? visibleJson(old.params) : "";
+  };
+  handler.required = true;
+  handler.addEventListener("change", resetParams);
+  resetParams();
+
+  ask({
+    title: old ? `Swap ${old.handler} in ${container.id}` : `Set a handler for ${container.id}`,
+    verb: old ? "Swap" : "Set",
+    body: [
+      field("Handler", handler),
+      !rule && field("For hosts", pattern),
+      field("Params, as JSON", params),
+      hint(
+        "It holds from the next request on.",
+        !!(old?.match || old?.except || old?.mode) && " The rule keeps its match, except and mode.",
+      ),
+      lockOf(container) &&
+        (!rule || rule.role === "catchAll") &&
+        h("p", { class: "caution" }, "Another catch-all ends the lockdown."),
+    ],
+    async act() {
+      const binding = {
+        ...old,
+        handler: handler.value,
+        params: parse(params.value),
+        exclusive: handler.value === old?.handler ? old.exclusive : undefined,
+      };
+      await bind(container, rule, rule ? rule.pattern : pattern.value.trim(), binding);
+      return `${binding.handler} is in force.`;
+    },
+    done,
+  });
+}
+
+/** @param {string} text */
+function parse(text) {
+  try {
+    return text.trim() ? JSON.parse(text) : undefined;
+  } catch (cause) {
+    throw new Error(`The params are not JSON: ${messageOf(cause)}`, { cause });
+  }
+}
+
+/**
+ * Changes nothing if the policy is no longer the one that was shown.
+ * @param {Container} container
+ * @param {Rule | null} rule
+ * @param {string | null} pattern
+ * @param {Binding} binding
+ */
+async function bind({ id, etag, rules }, rule, pattern, binding) {
+  /** @type {(method: string, part: string, body: unknown) => Promise<unknown>} */
+  const change = (method, part, body) =>
+    call(method, path`/containers/${id}/${part}`, { body, headers: { "if-match": etag } });
+  try {
+    if (rule?.role === "guard") {
+      const guards = rules.filter(({ role }) => role === "guard");
+      const bindings = guards.map((guard) => (guard === rule ? binding : guard.binding));
+      await change("PUT", "guards", bindings);
+    } else if (pattern) await change("PATCH", "outbound-by-host", { [pattern]: binding });
+    else await change("PUT", "outbound-handler", binding);
+  } catch (cause) {
+    if (!hasStatus(cause, 412)) throw cause;
+    throw new Error("The policy has changed meanwhile. Close this, and look at it again.", {
+      cause,
+    });
+  }
+}

@@ -1,0 +1,92 @@
+// The console without a pointer.
+
+import assert from "node:assert/strict";
+import { test } from "node:test";
+
+import { drawer, eventually, needsApproval, openConsole, prompt, region, row } from "./rig.js";
+import { says, startHost } from "./rig.js";
+
+const focused = (page) =>
+  page.evaluate(() => {
+    const element = document.activeElement;
+    return element === document.body ? "" : (element.ariaLabel ?? element.textContent);
+  });
+
+const hasFocus = (page, pattern) =>
+  eventually(async () => assert.match(await focused(page), pattern));
+
+async function tabTo(page, pattern, key = "Tab") {
+  for (let presses = 0; presses < 30 && !pattern.test(await focused(page)); presses++) {
+    await page.keyboard.press(key);
+  }
+  assert.match(await focused(page), pattern);
+}
+
+async function activate(page, pattern, key) {
+  await tabTo(page, pattern, key);
+  await page.keyboard.press("Enter");
+}
+
+const closed = (dialog) => dialog.waitFor({ state: "detached" });
+
+test("a denial is found and allowed, while the stream moves on", async (t) => {
+  const host = await startHost(t);
+  const box = await host.launch("box");
+  await box.isRefused("GET b.test/wanted", "host-not-allowed");
+  await box.passes("GET a.test/last");
+  const page = await openConsole(t, host, "activity");
+  await row(page, "/last").waitFor();
+
+  await tabTo(page, /a.test\/last/);
+  await page.keyboard.press("ArrowDown");
+  await hasFocus(page, /b.test\/wanted/);
+  // More than the list holds.
+  for (let count = 0; count < 210; count++) await box.passes("GET a.test/more");
+  await says(page.locator(".status"), "210 new");
+  await hasFocus(page, /b.test\/wanted/);
+
+  await page.keyboard.press("Enter");
+  await activate(page, /^Allow this host/);
+  await page.keyboard.press("Enter");
+  await closed(prompt(page));
+  await box.passes("GET b.test/again");
+  await hasFocus(page, /^Allow this host/);
+  await page.keyboard.press("Escape");
+  await closed(drawer(page));
+  await hasFocus(page, /b.test\/wanted/);
+
+  await page.keyboard.press("Shift+Tab");
+  await hasFocus(page, /^Export$/);
+  await says(row(page, "b.test/again"), "200");
+});
+
+test("an approval is granted and a container locked down", async (t) => {
+  const host = await startHost(t);
+  const box = await host.launch("box", needsApproval);
+  await box.isRefused("POST a.test/one", "approval-required");
+  await box.isRefused("GET b.test/", "host-not-allowed");
+  const page = await openConsole(t, host, "activity");
+
+  await activate(page, /^Approvals/, "Shift+Tab");
+  await says(page.locator("article"), "/one");
+  await tabTo(page, /^Grant$/);
+  await box.isRefused("POST a.test/two", "approval-required");
+  await says(page.locator("article"), "/two");
+  await page.keyboard.press("Enter");
+  await hasFocus(page, /Decided by/);
+  await box.passes("POST a.test/one");
+  await box.isRefused("POST a.test/two", "approval-required");
+
+  await activate(page, /^box$/, "Shift+Tab");
+  await says(region(page, "Denials by host"), "b.test 1");
+  await tabTo(page, /^Allow b.test$/);
+  await box.isRefused("GET b.test/", "host-not-allowed");
+  await says(region(page, "Denials by host"), "b.test 2");
+  await hasFocus(page, /^Allow b.test$/);
+
+  await activate(page, /^Lock down…$/, "Shift+Tab");
+  await activate(page, /^Lock down$/);
+  await closed(prompt(page));
+  await box.isRefused("GET a.test/", "no-http");
+  await hasFocus(page, /^Lift the lockdown/);
+});

@@ -1,0 +1,104 @@
+// Takes a picture of each page, in light, in dark and at a phone's width, after 40 s of made-up work.
+// docs/console.png is light-container.png.
+//
+//   node tests/console/screenshots.js DIR
+
+import { readFile } from "node:fs/promises";
+import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
+
+import { go, launchBrowser, newPage } from "./browser.js";
+import { guest, Host } from "./host.js";
+
+const [folder] = process.argv.slice(2);
+if (!folder) throw new Error("give a folder for the pictures");
+
+async function work(host) {
+  await host.api("PUT", "/handlers/audit", await readFile(guest("audit")));
+  const sources = { hosts: ["crm.corp.test"] };
+  const except = { hosts: ["api.model.test"] };
+  const agent = await host.launch(
+    "support-agent",
+    {
+      allowedHosts: ["api.model.test", "*.corp.test", "registry.npm.test"],
+      guards: [
+        { handler: "taint", params: { sources, except, then: "approval" } },
+        { handler: "rateLimit", params: { limit: 120, windowSeconds: 600, methods: ["POST"] } },
+      ],
+    },
+    { team: "support" },
+  );
+  const builder = await host.launch(
+    "ci-build-4172",
+    { allowedHosts: ["*.test"], guards: [{ handler: "audit" }], outbound: { handler: "readOnly" } },
+    { team: "platform", branch: "main" },
+  );
+  const packages = ["react", "zod", "typescript", "esbuild", "undici"];
+  const change = (route, body) => host.api("PUT", `/containers/support-agent/${route}`, body);
+  for (let second = 0; second < 40; second++) {
+    const fetched = packages.slice(0, Math.max(0, 5 - Math.abs(second - 7)));
+    const lines = [
+      ...Array(1 + ((second * 7) % 3)).fill("POST api.model.test/v1/messages"),
+      ...fetched.map((name) => `GET registry.npm.test/${name}`),
+      second % 3 === 1 && `GET wiki.corp.test/pages/${100 + second}`,
+      second >= 11 && second < 16 && "GET pypi.test/simple/pandas/",
+      second % 13 === 6 && "GET wiki.corp.test/broken",
+      second === 26 && "GET crm.corp.test/customers/export",
+      ...Array(second > 28 && second < 35 ? 2 : 0).fill("POST paste.test/new"),
+    ];
+    if (second === 14) await change("allowances/pypi.test", { forSeconds: 3600 });
+    if (second === 20) await change("outbound-handler", { handler: "audit" });
+    for (const line of lines.filter(Boolean)) await agent.send(line);
+    await builder.send(
+      `${second === 38 ? "PUT" : "GET"} registry.npm.test/${packages[second % 5]}`,
+    );
+    await sleep(950);
+  }
+  const mail = { to: "ops@partner.test", subject: "Renewals", attach: ["customers.csv"] };
+  await agent.send("POST mail.corp.test/v1/send?draft=false", {
+    body: JSON.stringify(mail, null, 2),
+  });
+}
+
+async function shoot(browser, host, name, options) {
+  const page = await newPage(browser, options);
+  const take = async (view, loaded) => {
+    await page.locator(loaded).first().waitFor();
+    await page.waitForTimeout(300);
+    await page.screenshot({ path: join(folder, `${name}-${view}.png`) });
+  };
+  await page.goto(host.url);
+  await take("sign-in", ".sign-in");
+  await page.goto(await host.link());
+  await take("activity", ".rows li");
+  await page.locator(".rows button", { hasText: "read-only" }).click();
+  await take("request", ".log");
+  for (const [view, loaded] of [
+    ["containers", "tbody"],
+    ["approvals", "article"],
+    ["handlers", "tbody"],
+  ]) {
+    await go(page, view);
+    await take(view, loaded);
+  }
+  await go(page, "containers/support-agent");
+  await take("container", ".timeline");
+  await page.getByRole("button", { name: "Allow paste.test" }).click();
+  await take("allow", "dialog");
+  await page.context().close();
+}
+
+const host = new Host();
+let browser;
+try {
+  await host.prepare();
+  await host.serve();
+  await work(host);
+  browser = await launchBrowser();
+  await shoot(browser, host, "light", { colorScheme: "light" });
+  await shoot(browser, host, "dark", { colorScheme: "dark" });
+  await shoot(browser, host, "phone", { viewport: { width: 390, height: 1400 }, isMobile: true });
+} finally {
+  await browser?.close();
+  await host.stop();
+}
