@@ -81,6 +81,8 @@ codes! {
     PolicyChanged "policy-changed" 503 "proxy_internal_error",
     StateUnwritable "state-unwritable" 503 "proxy_internal_error",
     HistoryUnwritable "history-unwritable" 503 "proxy_internal_error",
+    LeaseLapsed "lease-lapsed" 503 "proxy_internal_error",
+    Moved "moved" 503 "proxy_internal_error",
     Incomplete "incomplete" 403 "http_request_denied",
     ApprovalRequired "approval-required" 403 "http_request_denied",
     ApprovalDenied "approval-denied" 403 "http_request_denied",

@@ -36,6 +36,9 @@ impl Container {
         let mut awaited: Option<String> = None;
         loop {
             let turn = gateway.approvals.changing.lock().await;
+            if self.has_moved() {
+                return self.check_open(&self.current());
+            }
             let is_withdrawn = |old: &Approval| {
                 matches!(old.state, ApprovalState::Revoked | ApprovalState::Expired)
             };

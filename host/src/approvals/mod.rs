@@ -20,6 +20,7 @@ use tokio::sync::watch;
 
 pub use self::record::{Approval, ApprovalState, Record, digest_of};
 pub use self::webhook::Webhook;
+use crate::container::Container;
 use crate::gateway::{Gateway, Principal, Rejection};
 
 /// How long one that has expired can still be looked at, and how many of one container's.
@@ -63,9 +64,52 @@ impl Approvals {
 }
 
 impl Gateway {
-    /// Each as it stands now, by ID.
+    /// Those of this host, each as it stands now, by ID.
     pub fn approvals(&self) -> Vec<Approval> {
         self.approvals.records.lock().values().map(|record| self.shown(record)).collect()
+    }
+
+    /// The first `limit` that are `wanted` after an ID, of all hosts.
+    pub async fn find_approvals(
+        &self,
+        (after, container): (&str, Option<&str>),
+        limit: usize,
+        wanted: impl Fn(&Approval) -> bool,
+    ) -> Result<Vec<Approval>, Rejection> {
+        let Some((_, state)) = self.in_fleet() else {
+            let is_within = |approval: &Approval| {
+                *approval.id > *after && container.is_none_or(|id| id == approval.container)
+            };
+            return Ok(self
+                .approvals()
+                .into_iter()
+                .filter(is_within)
+                .filter(wanted)
+                .take(limit)
+                .collect());
+        };
+        let (mut found, mut after) = (Vec::new(), after.to_owned());
+        while found.len() < limit {
+            let records =
+                state.approvals(&after, container).await.map_err(Rejection::unavailable)?;
+            let Some(last) = records.last() else { break };
+            after.clone_from(&last.shown.id);
+            found.extend(records.iter().map(|record| self.shown(record)).filter(&wanted));
+        }
+        found.truncate(limit);
+        Ok(found)
+    }
+
+    /// Those of a container that has come to this host.
+    pub fn adopt_approvals(&self, records: Vec<Record>) {
+        records.into_iter().for_each(|record| self.put_approval(record, &[]));
+    }
+
+    /// Those of one that has left it.
+    pub async fn forget_approvals(&self, container: &Container) {
+        let _turn = self.approvals.changing.lock().await;
+        self.approvals.records.lock().retain(|_, record| record.shown.container != container.id);
+        self.approvals.changed.send_replace(());
     }
 
     pub fn approval(&self, id: &str) -> Result<Approval, Rejection> {
@@ -140,9 +184,10 @@ impl Gateway {
 
     fn state_of(&self, record: &Record) -> ApprovalState {
         let (clock, shown) = (&self.journal.clock, &record.shown);
-        let is_living = self
-            .container(&shown.container)
-            .is_ok_and(|container| container.identity.incarnation == record.incarnation);
+        let is_living =
+            self.container(&shown.container).map_or(self.fleet.is_some(), |container| {
+                container.identity.incarnation == record.incarnation
+            });
         match shown.state {
             ApprovalState::Spent | ApprovalState::Revoked => shown.state,
             _ if clock.time() >= shown.expires_at || clock.boot != record.boot || !is_living => {

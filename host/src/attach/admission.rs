@@ -58,8 +58,19 @@ impl Application {
             arguments: self.program.arguments.clone(),
         };
         let registration = Registration { run: Some(run), ..self.registration };
-        let (container, _) =
-            gateway.register(&self.id, registration, &Precondition::default(), "local").await?;
+        let (container, _) = loop {
+            match gateway.fetch(&self.id).await {
+                Ok(_) | Err(Rejection::NotFound(_)) => gateway.check_lease()?,
+                Err(rejection) => return Err(rejection),
+            }
+            match gateway
+                .register(&self.id, registration.clone(), &Precondition::default(), "local")
+                .await
+            {
+                Err(Rejection::Overtaken) => {}
+                registered => break registered?,
+            }
+        };
         let program = conceal(self.program, &container);
         let snapshot = container.snapshot();
         let (spec, overrides) = (snapshot.settings.spec(gateway), &snapshot.settings.overrides);

@@ -59,7 +59,7 @@ impl Link {
         self.channel.send(&Ask::Describe { id: id.to_owned(), token: self.token.clone() })?;
         match self.channel.receive().context("the host ended before it answered")?.0 {
             Answer::Described(description) => Ok(description),
-            Answer::Refused(why) => bail!(why),
+            Answer::Refused(why) | Answer::Unavailable(why) => bail!(why),
             _ => bail!("the host spoke out of turn"),
         }
     }
@@ -69,7 +69,7 @@ impl Link {
         match self.channel.receive().context("the host ended before it answered")?.0 {
             Answer::Joined(admission) => Ok(Ok(*admission)),
             Answer::Invalid(invalid) => Ok(Err(invalid)),
-            Answer::Refused(why) => bail!(why),
+            Answer::Refused(why) | Answer::Unavailable(why) => bail!(why),
             _ => bail!("the host spoke out of turn"),
         }
     }
@@ -84,8 +84,8 @@ impl Link {
         secrets.into_iter().try_for_each(|secret| secret.follow(&self.path, &id, &incarnation))?;
         let ask =
             Ask::Attach { id, incarnation, roles: listeners.roles.clone(), token: self.token };
-        if let Some(why) = offer(&self.channel, &ask, &listeners)
-            .context("the host ended before the command started")?
+        if let Some(why) =
+            offer(&self.channel, &ask, &listeners).context("the host did not take the container")?
         {
             bail!(why);
         }
@@ -132,6 +132,7 @@ fn offer(channel: &Channel, ask: &Ask, listeners: &Listeners) -> io::Result<Opti
     match channel.receive()?.0 {
         Answer::Attached => Ok(None),
         Answer::Refused(why) => Ok(Some(why)),
+        Answer::Unavailable(why) => Err(io::Error::other(why)),
         _ => Err(io::ErrorKind::InvalidData.into()),
     }
 }

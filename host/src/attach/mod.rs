@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 pub use self::admission::{Admission, Application, Footprint};
 pub use self::client::{Attachment, Link};
 pub use self::follow::Followed;
-pub use self::server::{Entrance, serve};
+pub use self::server::{Entrance, Hold, serve};
 use crate::capture::{Role, namespace};
 use crate::history::Refusals;
 use crate::secrets::SecretSpec;
@@ -66,4 +66,6 @@ enum Answer {
     Left(Refusals),
     Invalid(Invalid),
     Refused(String),
+    /// It is worth asking again.
+    Unavailable(String),
 }

@@ -22,6 +22,8 @@ const STRANGER_BYTES: usize = 64 * 1024;
 const STRANGER_PATIENCE: Duration = Duration::from_secs(30);
 /// How long an attachment outlasts its token.
 const TOKEN_INTERVAL: Duration = Duration::from_millis(200);
+/// How long a launcher that will ask again at once is kept waiting.
+const BEFORE_ASKING_AGAIN: Duration = Duration::from_millis(250);
 
 #[derive(Clone)]
 pub enum Entrance {
@@ -31,8 +33,8 @@ pub enum Entrance {
     Public(Arc<Semaphore>),
 }
 
-/// One launcher's hold on a container.
-struct Hold(Arc<Container>);
+/// One launcher's or job's hold on a container.
+pub struct Hold(Arc<Container>);
 
 pub async fn serve(gateway: Arc<Gateway>, listener: UnixListener, entrance: Entrance) {
     let mut work = gateway.drain.work();
@@ -80,17 +82,21 @@ async fn converse(
                 }
             }
             (Ask::Describe { id, token }, _) => match entrance
-                .check(gateway, &id, token.as_deref())
-                .and_then(|()| describe(gateway, &id))
+                .admit(gateway, &id, None, token.as_deref())
+                .await
+                .and_then(|container| describe(&container))
             {
                 Ok(description) => Answer::Described(description),
-                Err(why) => return channel::send(stream, &Answer::Refused(why)).await,
+                Err(refusal) => return channel::send(stream, &refusal).await,
             },
             (Ask::Attach { id, incarnation, roles, token }, _) => {
                 let check = || entrance.check(gateway, &id, token.as_deref());
-                let container = match check().and_then(|()| find(gateway, &id, &incarnation)) {
+                let container = match entrance
+                    .admit(gateway, &id, Some(&incarnation), token.as_deref())
+                    .await
+                {
                     Ok(container) => container,
-                    Err(why) => return channel::send(stream, &Answer::Refused(why)).await,
+                    Err(refusal) => return channel::send(stream, &refusal).await,
                 };
                 *hold = Some(Hold::new(container.clone()));
                 let revoked = async {
@@ -104,14 +110,14 @@ async fn converse(
                 };
             }
             (Ask::Rotate { id, incarnation, name, spec }, Entrance::Private(_)) => {
-                match find(gateway, &id, &incarnation) {
+                match entrance.admit(gateway, &id, Some(&incarnation), None).await {
                     Ok(container) => {
                         tokio::spawn(rotate(container, name, *spec)).await?.map_or_else(
                             |rejection| Answer::Refused(rejection.to_string()),
                             |()| Answer::Rotated,
                         )
                     }
-                    Err(why) => Answer::Refused(why),
+                    Err(refusal) => refusal,
                 }
             }
             (Ask::Join(_) | Ask::Rotate { .. }, Entrance::Public(_)) => return Ok(()),
@@ -128,6 +134,51 @@ impl Entrance {
             .await?
     }
 
+    /// Brings the container here, if the token is good for it. One that was made again under the same ID is
+    /// another's.
+    async fn admit(
+        &self,
+        gateway: &Arc<Gateway>,
+        id: &str,
+        incarnation: Option<&str>,
+        token: Option<&str>,
+    ) -> Result<Arc<Container>, Answer> {
+        let missing = || {
+            Answer::Refused(match incarnation {
+                Some(_) => format!("the container {id} has been deleted"),
+                None => format!(
+                    "there is no container {id}; register it first, as with `outbound container create {id}`"
+                ),
+            })
+        };
+        let fetching = async {
+            gateway.check_lease()?;
+            self.check(gateway, id, token).map_err(Rejection::Forbidden)?;
+            let known = gateway.incarnation_of(id).await?;
+            if incarnation.is_some_and(|wanted| wanted != known) {
+                return Err(Rejection::missing("container", id));
+            }
+            let container = gateway.fetch(id).await?;
+            // Again, as only now can it be held against the container.
+            self.check(gateway, id, token).map_err(Rejection::Forbidden)?;
+            Ok((container, known))
+        };
+        match fetching.await {
+            Ok((container, known))
+                if container.identity.incarnation == known
+                    && container.current().condition != Condition::Deleted =>
+            {
+                Ok(container)
+            }
+            Ok(_) | Err(Rejection::NotFound(_)) => Err(missing()),
+            Err(Rejection::Forbidden(why)) => Err(Answer::Refused(why)),
+            Err(why) => {
+                tokio::time::sleep(BEFORE_ASKING_AGAIN).await;
+                Err(Answer::Unavailable(why.to_string()))
+            }
+        }
+    }
+
     fn check(&self, gateway: &Gateway, id: &str, token: Option<&str>) -> Result<(), String> {
         if matches!(self, Self::Private(_)) {
             return Ok(());
@@ -140,28 +191,14 @@ impl Entrance {
     }
 }
 
-fn describe(gateway: &Gateway, id: &str) -> Result<Description, String> {
-    let container = gateway.container(id).map_err(|_| format!("there is no container {id}; register it first, as with `outbound container create {id}`"))?;
+fn describe(container: &Container) -> Result<Description, Answer> {
     Ok(Description {
         incarnation: container.identity.incarnation.clone(),
         ca_pem: container.identity.authority.pem().to_owned(),
         variables: container.environment(),
         namespace: namespace::Identity::own()
-            .map_err(|error| format!("the host cannot read /proc: {error}"))?,
+            .map_err(|error| Answer::Refused(format!("the host cannot read /proc: {error}")))?,
     })
-}
-
-/// A container that was made again under the same ID is another's.
-fn find(gateway: &Gateway, id: &str, incarnation: &str) -> Result<Arc<Container>, String> {
-    let is_it = |container: &Arc<Container>| {
-        container.identity.incarnation == incarnation
-            && container.current().condition != Condition::Deleted
-    };
-    gateway
-        .container(id)
-        .ok()
-        .filter(is_it)
-        .ok_or_else(|| format!("the container {id} has been deleted"))
 }
 
 /// A secret that has been deleted since stays deleted, and a block is not the launcher's to lift.
@@ -190,12 +227,12 @@ async fn serve_listeners(
     channel::send(stream, &Answer::Attached).await?;
     tokio::select! {
         left = channel::receive_up_to::<Ask>(stream, STRANGER_BYTES) => left.map(drop),
-        () = container.until(|snapshot| (snapshot.condition == Condition::Deleted).then_some(())) => Ok(()),
+        () = container.until(|snapshot| snapshot.condition.is_gone().then_some(())) => Ok(()),
     }
 }
 
 impl Hold {
-    fn new(container: Arc<Container>) -> Self {
+    pub fn new(container: Arc<Container>) -> Self {
         container.attachments.fetch_add(1, SeqCst);
         Self(container)
     }

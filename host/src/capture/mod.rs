@@ -11,6 +11,7 @@ mod links;
 pub mod namespace;
 pub mod networked;
 mod nft;
+pub mod peers;
 mod routes;
 pub mod sealed;
 mod sockets;

@@ -7,6 +7,7 @@ mod config;
 mod directories;
 mod doctor;
 mod engine;
+mod job;
 mod learn;
 mod recorded;
 mod replay;
@@ -14,7 +15,6 @@ mod run;
 mod serve;
 mod sidecar;
 mod state;
-mod trust;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -24,6 +24,8 @@ use clap::{CommandFactory, Parser, Subcommand};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use rustix::process::DumpableBehavior;
 
+use crate::engine::{HOLDER_ARGUMENT, holder_main};
+use crate::jobs::{WARDEN_ARGUMENT, warden_main};
 use crate::log::{self, Level};
 use crate::sandbox;
 
@@ -54,6 +56,8 @@ enum Command {
     /// Attach a network namespace or a tap device that something else made to a running host
     #[command(after_help = sidecar::EXAMPLES)]
     Sidecar(sidecar::Flags),
+    /// Run untrusted code from a manifest, once, and get back only a checked result
+    Job(job::Flags),
     /// Check this machine, say how to mend what is wrong, and list what is not covered
     Doctor(doctor::Flags),
     #[command(flatten)]
@@ -90,7 +94,8 @@ pub fn main() -> ExitCode {
     let mut arguments = std::env::args_os().skip(1);
     match arguments.next().as_ref().and_then(|first| first.to_str()) {
         Some(sandbox::INIT_ARGUMENT) => return sandbox::init_main(arguments.next().as_deref()),
-        Some(engine::HOLDER_ARGUMENT) => return engine::holder_main(),
+        Some(HOLDER_ARGUMENT) => return holder_main(),
+        Some(WARDEN_ARGUMENT) => return warden_main(),
         Some(doctor::TRIAL_ARGUMENT) => return doctor::trial_main(),
         _ => {}
     }
@@ -101,6 +106,7 @@ pub fn main() -> ExitCode {
         Command::Docker(flags) => (engine::run("docker", &flags), RUN_FAILURE.into()),
         Command::Podman(flags) => (engine::run("podman", &flags), RUN_FAILURE.into()),
         Command::Sidecar(flags) => (sidecar::sidecar(&flags).map(done), ExitCode::FAILURE),
+        Command::Job(flags) => (job::run(&flags), ExitCode::from(2)),
         Command::Doctor(flags) => (doctor::doctor(&flags), ExitCode::FAILURE),
         Command::Admin(command) => (command.run().map(done), ExitCode::FAILURE),
         Command::State(command) => (command.run().map(done), ExitCode::FAILURE),

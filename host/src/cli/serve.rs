@@ -1,7 +1,7 @@
 //! `outbound serve`: a host for many containers, which keeps its state on disk.
 
 use std::net::SocketAddr;
-use std::os::unix::fs::{FileTypeExt, PermissionsExt};
+use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,15 +15,17 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_rustls::TlsAcceptor;
 
 use super::config::ConfigFile;
+use super::state::{LEASE, Opened, Place};
 use super::{Verbosity, directories};
 use crate::attach::{self, Entrance, Footprint};
 use crate::control::{self, Api};
+use crate::fleet::Membership;
 use crate::gateway::{Gateway, Options};
 use crate::intercept::serve_proxy;
 use crate::log::{self, Level};
 use crate::sandbox::Cover;
 use crate::telemetry::Exporter;
-use crate::{crypto, listen, store};
+use crate::{crypto, listen, random};
 
 #[derive(clap::Args)]
 pub struct Flags {
@@ -31,13 +33,16 @@ pub struct Flags {
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
 
-    /// Where the state and the control socket are [default: ~/.local/state/outbound]
-    #[arg(long, value_name = "DIR", env = "OUTBOUND_STATE_DIR")]
-    state_dir: Option<PathBuf>,
+    #[command(flatten)]
+    place: Place,
 
-    /// The key of the state, unless OUTBOUND_KEY has it; made if the state is new [default: DIR/key]
-    #[arg(long, value_name = "FILE")]
-    key_file: Option<PathBuf>,
+    /// What the fleet calls this host [default: the machine's name]
+    #[arg(long, value_name = "NAME", requires = "database_url", value_parser = host_name)]
+    host_name: Option<String>,
+
+    /// How long this host keeps its containers without word from the database
+    #[arg(long, value_name = "N", default_value_t = LEASE.as_secs(), value_parser = clap::value_parser!(u64).range(2..=600))]
+    lease_seconds: u64,
 
     /// Serve the explicit proxy here, such as 127.0.0.1:3128
     #[arg(long, value_name = "ADDR")]
@@ -102,13 +107,11 @@ pub fn serve(flags: &Flags) -> Result<()> {
 async fn run(flags: &Flags) -> Result<()> {
     let file = ConfigFile::read(flags.config.as_deref())?;
     let tls = tls(flags)?;
-    let named = directories::state_or_default(flags.state_dir.as_deref())?;
-    let in_state = || format!("cannot use the state in {}", named.display());
-    let directory = directories::make_private(&named).with_context(in_state)?;
-    // For the sockets and the database, whatever the directory's own mode.
-    rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o077));
-    let key_file = flags.key_file.clone().unwrap_or_else(|| directory.join("key"));
-    let state = store::open(&directory, &key_file).with_context(in_state)?;
+    let lease = Duration::from_secs(flags.lease_seconds);
+    let Opened { named, directory, key_file, state, lock: _lock } =
+        flags.place.open_for_host(lease)?;
+    let membership =
+        state.database.as_ref().map(|_| membership(flags, &directory, lease)).transpose()?;
 
     let (proxy, remote) =
         (bind("--proxy-listen", flags.proxy_listen).await?, bind("--listen", flags.listen).await?);
@@ -116,6 +119,8 @@ async fn run(flags: &Flags) -> Result<()> {
     let options = Options {
         cache: Some(directory.join(directories::COMPILED)),
         state: Some(state),
+        membership,
+        directory: Some(directory.clone()),
         own_addresses,
         ..Options::default()
     };
@@ -124,10 +129,12 @@ async fn run(flags: &Flags) -> Result<()> {
         .map_err(|error| error.explained(|invalid| file.explain(invalid)))?;
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    gateway.join_fleet().await.context("cannot join the fleet")?;
 
     let mut footprint = Footprint::of(&file.config, flags.config.as_deref());
     footprint.add(Cover::Hidden, [&named, &key_file].into_iter().chain(&flags.tls_key));
     footprint.add(Cover::ReadOnly, &flags.tls_cert);
+    footprint.add(Cover::Hidden, &file.config.jobs.inputs);
     let api = Api::new(
         gateway.clone(),
         flags.proxy_address.clone().or_else(|| Some(proxy.as_ref()?.1.to_string())),
@@ -149,6 +156,7 @@ async fn run(flags: &Flags) -> Result<()> {
         api.clone(),
         bind_unix(&directory.join(control::SOCKET_FILE))?,
     ));
+    tokio::spawn(api.clone().serve_other_hosts());
     if let Some((listener, address)) = proxy {
         log::line(Level::Info, format_args!("proxy on {address}"));
         let (gateway, places, work) =
@@ -166,6 +174,7 @@ async fn run(flags: &Flags) -> Result<()> {
     }
     tokio::spawn(gateway.clone().keep_tidy());
     tokio::spawn(gateway.clone().keep_state());
+    tokio::spawn(gateway.clone().clear_after_jobs());
     tokio::spawn(Exporter::run(gateway.clone()));
     for name in gateway.handlers.declared.keys() {
         tokio::spawn(gateway.clone().watch_file(name.clone()));
@@ -182,6 +191,8 @@ async fn run(flags: &Flags) -> Result<()> {
     () = gateway.drain.run() => {}
     () = tokio::time::sleep(Duration::from_secs(flags.drain_seconds)) => log::line(Level::Warn, "ending the requests that are still running"),
     () = told_to_end() => {} }
+    gateway.jobs.cancel_all().await;
+    gateway.leave_fleet().await;
     gateway.journal.close().await;
     Exporter::finish(&gateway).await;
     let own = [attach::SOCKET_FILE, control::SOCKET_FILE].map(|name| directory.join(name));
@@ -189,6 +200,23 @@ async fn run(flags: &Flags) -> Result<()> {
         let _ = std::fs::remove_file(socket);
     }
     Ok(())
+}
+
+fn membership(flags: &Flags, directory: &Path, lease: Duration) -> Result<Membership> {
+    let machine = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    let (name, found) = (flags.host_name.clone().unwrap_or(machine), directory.metadata()?);
+    // The directory is locked, so a host that had it since this boot has ended.
+    let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id")
+        .unwrap_or_else(|_| random::hex::<16>());
+    Ok(Membership {
+        place: crypto::sha256(format!("{boot} {} {} {name}", found.dev(), found.ino())),
+        name,
+        lease,
+    })
+}
+
+fn host_name(text: &str) -> Result<String, &'static str> {
+    crate::container::check_id(text).map(|()| text.to_owned())
 }
 
 /// As `sd_notify` does, if a service manager has asked for it.

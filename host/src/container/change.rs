@@ -25,6 +25,9 @@ impl Container {
         let _handlers = gateway.handlers.stay().await;
         let _turn = self.changing.lock().await;
         let old = self.living()?;
+        if old.condition == Condition::Finished {
+            return Err(Rejection::Conflict(format!("the job of {} has ended", self.id)));
+        }
         let mut settings = old.settings.clone();
         edit(&old, &mut settings)?;
 
@@ -98,7 +101,7 @@ impl Container {
         match changed.await {
             Ok(new) => Ok(new.policy_version),
             Err(_) if was_set => Ok(known),
-            Err(Rejection::Unwritable(_)) => {
+            Err(Rejection::Unwritable(_) | Rejection::Overtaken) => {
                 Err(Code::StateUnwritable.because("the switch could not be stored"))
             }
             Err(Rejection::Conflict(why)) => Err(Code::NotGranted.because(why)),
@@ -130,6 +133,27 @@ impl Container {
         Ok(())
     }
 
+    /// Denies all from now on, if `allowed` agrees, as the container goes to another host.
+    pub async fn move_away(
+        &self,
+        allowed: impl FnOnce(&Snapshot) -> Result<(), &'static str>,
+    ) -> Result<(), &'static str> {
+        let _turn = self.changing.lock().await;
+        let old = self.living().map_err(|_| "gone from there")?;
+        allowed(&old)?;
+        self.publish(Snapshot { condition: Condition::Moved, ..(*old).clone() });
+        self.awaited.abandon();
+        Ok(())
+    }
+
+    /// Denies all from now on, as its job has ended.
+    pub async fn finish(&self) {
+        let _turn = self.changing.lock().await;
+        if let Ok(old) = self.living() {
+            self.publish(Snapshot { condition: Condition::Finished, ..(*old).clone() });
+        }
+    }
+
     /// Stores the names that DNS has handed out, if there are new ones.
     pub async fn save_names(&self) {
         let Some((state, names)) =
@@ -144,9 +168,12 @@ impl Container {
     }
 
     fn living(&self) -> Result<Arc<Snapshot>, Rejection> {
-        Some(self.snapshot())
-            .filter(|snapshot| snapshot.condition != Condition::Deleted)
-            .ok_or_else(|| Rejection::missing("container", &self.id))
+        let snapshot = self.snapshot();
+        match snapshot.condition {
+            Condition::Deleted => Err(Rejection::missing("container", &self.id)),
+            Condition::Moved => Err(Rejection::Overtaken),
+            _ => Ok(snapshot),
+        }
     }
 
     fn block(&self, old: &Snapshot) {
@@ -160,7 +187,7 @@ impl Container {
     fn publish(&self, snapshot: Snapshot) -> Arc<Snapshot> {
         let snapshot = Arc::new(snapshot);
         self.snapshot.store(snapshot.clone());
-        self.changed.send_replace(());
+        self.wake();
         snapshot
     }
 }

@@ -12,6 +12,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use arc_swap::{ArcSwap, Guard};
 use outbound_lanes::Lane;
+use outbound_message::{Code, Problem};
 use time::OffsetDateTime;
 use tokio::sync::{Mutex, Semaphore, watch};
 
@@ -21,6 +22,7 @@ use crate::ca::Authority;
 use crate::dispatch::actions::Awaited;
 use crate::dispatch::{Flood, Slots};
 use crate::dns::Names;
+use crate::fleet::Tenure;
 use crate::gateway::Gateway;
 use crate::history::{History, Notebook, RefusalTally};
 use crate::secrets::{Secrets, Wallet};
@@ -49,6 +51,7 @@ pub struct Container {
     pub connections: upstream::Pool,
     /// The launchers that are connected for it.
     pub attachments: AtomicUsize,
+    pub tenure: Tenure,
     wallet: Wallet,
     snapshot: ArcSwap<Snapshot>,
     /// Held from the start of a change until it is in force.
@@ -94,8 +97,6 @@ impl Container {
         history: History,
     ) -> Self {
         let lane = gateway.lanes.lane();
-        // Where descriptors are few, one container still leaves some to the others.
-        let connections = listen::affordable(gateway.limits.connections.get() as usize, 4);
         Self {
             id,
             identity,
@@ -110,10 +111,11 @@ impl Container {
             lane,
             flood: Flood::new(gateway.limits.flood_per_second),
             streams: Semaphore::new(gateway.limits.requests.get() as usize),
-            places: Arc::new(Semaphore::new(connections)),
+            places: Arc::new(Semaphore::new(most_connections(&gateway))),
             instances: outbound_wasm::Pool::new(gateway.limits),
             connections: upstream::Pool::new(gateway.limits.connections.get() as usize),
             attachments: AtomicUsize::new(0),
+            tenure: Tenure::default(),
             wallet: Wallet::default(),
             snapshot: ArcSwap::from_pointee(snapshot),
             changing: Mutex::new(()),
@@ -132,6 +134,39 @@ impl Container {
         self.snapshot.load()
     }
 
+    /// Whether anything may be let through under `snapshot`, which is one of its own.
+    pub fn check_open(&self, snapshot: &Snapshot) -> Result<(), Problem> {
+        Err(match snapshot.condition {
+            Condition::Open if self.gateway.has_lease() => return Ok(()),
+            Condition::Open => Code::LeaseLapsed
+                .because("this host has lost touch with its fleet; try again shortly"),
+            Condition::Blocked => Code::StateUnwritable.because(
+                "this container is blocked, as a change to its policy could not be stored",
+            ),
+            Condition::Finished => Code::Revoked.because("this container's job has ended"),
+            Condition::Moved => {
+                Code::Moved.because("this container has moved to another host; connect again")
+            }
+            Condition::Deleted => Code::Revoked.because("this container has been deleted"),
+        })
+    }
+
+    pub fn has_moved(&self) -> bool {
+        self.current().condition == Condition::Moved
+    }
+
+    /// Whether it has a launcher, a connection, or an operation without an outcome.
+    pub async fn is_busy(&self) -> bool {
+        self.attachments.load(Relaxed) > 0
+            || self.places.available_permits() < most_connections(&self.gateway)
+            || self.history.lock().await.book.admitted().next().is_some()
+    }
+
+    /// Has all that waits in [`until`](Self::until) look again.
+    pub fn wake(&self) {
+        self.changed.send_replace(());
+    }
+
     /// Waits until the snapshot, now or after a change, makes `found` yield something.
     pub async fn until<T>(&self, mut found: impl FnMut(&Snapshot) -> Option<T>) -> T {
         let mut changes = self.changed.subscribe();
@@ -146,12 +181,16 @@ impl Container {
 
     /// Always the newest values, so that a rotation or a removal holds at once.
     pub fn secrets(&self) -> Secrets<'_> {
-        Secrets::new(
-            self.current().settings.secrets.clone(),
-            self.gateway.secrets.load_full(),
-            &self.identity.placeholder_tag,
-            &self.wallet,
-        )
+        let (settings, mut shared) = (&self.current().settings, self.gateway.secrets.load_full());
+        if let Some(granted) = settings.job.as_ref().and_then(|job| job.secrets.as_ref()) {
+            shared = Arc::new(
+                granted
+                    .iter()
+                    .filter_map(|name| Some((name.clone(), shared.get(name)?.clone())))
+                    .collect(),
+            );
+        }
+        Secrets::new(settings.secrets.clone(), shared, &self.identity.placeholder_tag, &self.wallet)
     }
 
     /// `text` without its secrets' values, its placeholders and its proxy credential, for a log.
@@ -173,11 +212,13 @@ impl Container {
             ((handlers.generation(), snapshot.policy_version), self.uses_history.lock());
         let uses = known.filter(|(of, _)| *of == versions).map_or_else(
             || {
-                snapshot.policy.rules().any(|rule| {
-                    handlers
-                        .get(&rule.binding.handler)
-                        .is_none_or(|handler| handler.module.uses_history())
-                })
+                // After a crash, a job's result lists what may have been sent.
+                snapshot.settings.job.is_some()
+                    || snapshot.policy.rules().any(|rule| {
+                        handlers
+                            .get(&rule.binding.handler)
+                            .is_none_or(|handler| handler.module.uses_history())
+                    })
             },
             |(_, uses)| uses,
         );
@@ -194,7 +235,7 @@ impl Container {
     }
 
     pub fn etag(&self, snapshot: &Snapshot) -> String {
-        format!("\"{}-{}\"", self.identity.incarnation, snapshot.version)
+        etag(&self.identity.incarnation, snapshot.version)
     }
 
     pub fn next_request_id(&self) -> RequestId {
@@ -206,6 +247,15 @@ impl Container {
         self.instances.sweep();
         self.connections.sweep();
     }
+}
+
+/// Where descriptors are few, one container still leaves some to the others.
+fn most_connections(gateway: &Gateway) -> usize {
+    listen::affordable(gateway.limits.connections.get() as usize, 4)
+}
+
+pub fn etag(incarnation: &str, version: u64) -> String {
+    format!("\"{incarnation}-{version}\"")
 }
 
 pub fn check_id(id: &str) -> Result<(), &'static str> {

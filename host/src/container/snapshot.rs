@@ -6,6 +6,7 @@ use std::sync::Arc;
 use outbound_policy::{Binding, Invalid, Overrides, Policy, PolicySpec};
 
 use crate::gateway::Gateway;
+use crate::jobs::Tie;
 use crate::secrets::{Secret, SecretSet};
 
 /// All of a container that can be changed.
@@ -18,6 +19,8 @@ pub struct Settings {
     pub secrets: Arc<SecretSet>,
     /// The process of the `run` that made the container, which ends with it.
     pub launcher: Option<i32>,
+    /// The job that it was made for, and ends with.
+    pub job: Option<Arc<Tie>>,
 }
 
 /// It never changes, and a request is decided on the one that it began with.
@@ -37,7 +40,17 @@ pub enum Condition {
     Open,
     /// A change could not be stored, and it may have been meant to shut something.
     Blocked,
+    /// Its job has ended, and what that did is being listed.
+    Finished,
+    /// It is no longer this host's. If it comes back, that is as another `Container`.
+    Moved,
     Deleted,
+}
+
+impl Condition {
+    pub fn is_gone(self) -> bool {
+        matches!(self, Self::Moved | Self::Deleted)
+    }
 }
 
 impl Snapshot {

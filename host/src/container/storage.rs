@@ -61,6 +61,7 @@ impl Shelf {
     ) -> Task<'static, T> {
         let Self { container, owner } = self.clone();
         let running = tokio::task::spawn_blocking(move || {
+            anyhow::ensure!(!container.has_moved(), "the container has moved to another host");
             let values = match &mut *container.gateway.values.lock() {
                 Some(values) => values.clone(),
                 none => none.insert(Arc::new(SqliteValues::open(Path::new(""))?)).clone(),

@@ -9,8 +9,8 @@ use http::StatusCode;
 use outbound_policy::Place;
 use outbound_policy::config::{Limits, in_plain_words};
 use schemars::{JsonSchema, SchemaGenerator};
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::Api;
@@ -21,8 +21,16 @@ use crate::gateway::{Gateway, Precondition, Principal};
 const DEFAULT_PAGE: usize = 100;
 const MAX_PAGE: usize = 1000;
 
+#[derive(Clone)]
 pub struct Call {
     pub api: Arc<Api>,
+    pub asked: Asked,
+}
+
+/// All of a call but its body, as it can go to another host.
+#[derive(Clone, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Asked {
     pub by: Principal,
     /// The `{id}` and `{name}` of the path, where it has them.
     pub id: String,
@@ -33,6 +41,18 @@ pub struct Call {
     pub expected: Precondition,
     /// The scheme and the authority under which it came, unless that was on the socket.
     pub reached_at: Option<String>,
+    /// Whether it came on the socket.
+    pub is_local: bool,
+    /// Where workloads reach the explicit proxy of the host that was called.
+    pub proxy_address: Option<String>,
+}
+
+impl std::ops::Deref for Call {
+    type Target = Asked;
+
+    fn deref(&self) -> &Asked {
+        &self.asked
+    }
 }
 
 pub type Answer<T> = Result<Reply<T>, ApiError>;
@@ -114,6 +134,11 @@ impl Call {
         self.all_of(key).flat_map(|list| list.split(',')).map(read).collect()
     }
 
+    /// The name after which the page begins.
+    pub fn after(&self) -> &str {
+        self.all_of("after").last().unwrap_or_default()
+    }
+
     /// The page that the query asks for. A cursor is a name, so changes between pages skip nothing.
     pub fn page<V, T>(
         &self,
@@ -121,7 +146,7 @@ impl Call {
         show: impl Fn(&str, &V) -> T,
     ) -> Answer<Page<T>> {
         let limit = self.limit()?;
-        let after = self.all_of("after").last().unwrap_or_default();
+        let after = self.after();
         let rest: BTreeMap<_, _> = all.into_iter().filter(|(name, _)| **name > *after).collect();
         let next = rest.keys().nth(limit - 1).filter(|_| rest.len() > limit).cloned();
         Reply::ok(Page {

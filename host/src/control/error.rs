@@ -5,6 +5,7 @@ use outbound_policy::Invalid;
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use super::call::Reply;
 use crate::gateway::Rejection;
 
 #[derive(Serialize, JsonSchema)]
@@ -12,6 +13,9 @@ use crate::gateway::Rejection;
 pub struct ApiError {
     #[serde(skip)]
     pub status: StatusCode,
+    /// Whether the call is to be run again, from the start.
+    #[serde(skip)]
+    pub is_overtaken: bool,
     error: Detail,
 }
 
@@ -25,7 +29,15 @@ struct Detail {
 
 impl ApiError {
     pub fn new(status: StatusCode, code: &'static str, message: impl ToString) -> Self {
-        Self { status, error: Detail { code, message: message.to_string() } }
+        Self { status, is_overtaken: false, error: Detail { code, message: message.to_string() } }
+    }
+
+    pub fn into_reply(self) -> Reply<Vec<u8>> {
+        Reply {
+            status: self.status,
+            etag: None,
+            body: serde_json::to_vec(&self).unwrap_or_default(),
+        }
     }
 
     pub fn internal(error: impl ToString) -> Self {
@@ -46,8 +58,15 @@ impl From<Rejection> for ApiError {
             Rejection::Conflict(_) => (StatusCode::CONFLICT, "conflict"),
             Rejection::Precondition => (StatusCode::PRECONDITION_FAILED, "precondition-failed"),
             Rejection::Unwritable(_) => (StatusCode::SERVICE_UNAVAILABLE, "state-unwritable"),
+            Rejection::Forbidden(_) => (StatusCode::FORBIDDEN, "forbidden"),
+            Rejection::Unavailable(_) | Rejection::Overtaken => {
+                (StatusCode::SERVICE_UNAVAILABLE, "unavailable")
+            }
         };
-        Self::new(status, code, rejection)
+        Self {
+            is_overtaken: matches!(rejection, Rejection::Overtaken),
+            ..Self::new(status, code, rejection)
+        }
     }
 }
 

@@ -3,6 +3,7 @@
 mod call;
 mod console;
 mod error;
+mod forward;
 mod openapi;
 mod route;
 mod routes;

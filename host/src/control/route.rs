@@ -14,6 +14,7 @@ use super::error::ApiError;
 use crate::gateway::Scope;
 
 type Running = Pin<Box<dyn Future<Output = Answer<Vec<u8>>> + Send>>;
+pub type Follow = fn(Call) -> Pin<Box<dyn Future<Output = Result<Body, ApiError>> + Send>>;
 
 pub struct Route {
     pub method: Method,
@@ -21,6 +22,7 @@ pub struct Route {
     pub operation: &'static str,
     pub summary: &'static str,
     pub access: Access,
+    pub subject: Subject,
     /// The keys of the query, and their JSON types.
     pub query: Vec<(&'static str, &'static str)>,
     /// The statuses of success.
@@ -31,10 +33,21 @@ pub struct Route {
     pub ends_with_caller: bool,
     pub max_body: fn(&Limits) -> (std::num::NonZeroU16, &'static str),
     /// What answers in server-sent events, where those are asked for.
-    pub follow: Option<fn(Call) -> Result<Body, ApiError>>,
+    pub follow: Option<Follow>,
     pub input: fn(&mut SchemaGenerator) -> Option<serde_json::Value>,
     pub output: fn(&mut SchemaGenerator) -> Schema,
     pub run: Box<dyn Fn(Call, Bytes) -> Running + Send + Sync>,
+}
+
+/// What a call is about, which in a fleet says where it runs.
+#[derive(Clone, Copy)]
+pub enum Subject {
+    Host,
+    /// That of the `{id}`.
+    Container,
+    Approval,
+    /// With what finds the ID of its container.
+    Job(fn(&Call, &Bytes) -> Option<String>),
 }
 
 /// Who may call a route, besides an admin.
@@ -46,7 +59,7 @@ pub enum Access {
 
 impl Access {
     pub const EVERY_TOKEN: Self =
-        Self::Scopes(&[Scope::Approver, Scope::Attach, Scope::Events, Scope::Read]);
+        Self::Scopes(&[Scope::Approver, Scope::Attach, Scope::Events, Scope::Jobs, Scope::Read]);
 }
 
 impl Route {
@@ -74,6 +87,11 @@ impl Route {
         };
         Self {
             access: Access::Scopes(if method == Method::GET { &[Scope::Read] } else { &[] }),
+            subject: match path {
+                _ if path.starts_with("/v1/containers/{id}") => Subject::Container,
+                "/v1/approvals/{id}" => Subject::Approval,
+                _ => Subject::Host,
+            },
             is_conditional: method != Method::GET,
             statuses: if size_of::<O>() == 0 { &[204] } else { &[200] },
             method,
@@ -90,6 +108,15 @@ impl Route {
         }
     }
 
+    /// Whether running it twice does no more than running it once.
+    pub fn is_repeatable(&self) -> bool {
+        self.method == Method::GET || matches!(self.subject, Subject::Job(_))
+    }
+
+    pub fn about(self, subject: Subject) -> Self {
+        Self { subject, ..self }
+    }
+
     pub fn open_to(self, access: Access) -> Self {
         Self { access, ..self }
     }
@@ -103,7 +130,7 @@ impl Route {
         self.with_query(&[("limit", "integer"), ("after", "string")])
     }
 
-    pub fn following(self, follow: fn(Call) -> Result<Body, ApiError>) -> Self {
+    pub fn following(self, follow: Follow) -> Self {
         Self { follow: Some(follow), ..self }.with_query(&[("follow", "boolean")])
     }
 

@@ -24,9 +24,9 @@ use tokio::net::{TcpListener, UnixListener};
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
-use super::call::{Answer, Call};
+use super::call::{Answer, Asked, Call, Reply};
 use super::error::ApiError;
-use super::route::{Access, Route};
+use super::route::{Access, Route, Subject};
 use super::{Api, console};
 use crate::gateway::{Precondition, Principal, Scope};
 use crate::intercept::linger;
@@ -118,6 +118,10 @@ async fn answer(
     let on_path: Vec<_> =
         api.routes.iter().filter_map(|route| Some((route, route.capture(&segments)?))).collect();
     let found = on_path.iter().find(|(route, _)| route.method == head.method);
+    // Without it, not even a token can be trusted to be current.
+    if head.uri.path() != "/metrics" {
+        api.gateway.check_lease()?;
+    }
 
     let by = match found {
         _ if scheme.is_none() => Principal::without_token(Scope::Admin, "local"),
@@ -172,16 +176,18 @@ async fn answer(
         none_of: tags(&head.headers, IF_NONE_MATCH).unwrap_or_default(),
     };
     let host = head.headers.get(HOST).and_then(|host| host.to_str().ok());
-    let mut call = Call {
-        api: api.clone(),
+    let asked = Asked {
         by,
         id: id.to_owned(),
         name: name.to_owned(),
-        is_of_container: route.path.starts_with("/v1/containers/{id}"),
+        is_of_container: matches!(route.subject, Subject::Container),
         query,
         expected,
         reached_at: scheme.zip(host).map(|(scheme, host)| format!("{scheme}://{host}")),
+        is_local: scheme.is_none(),
+        proxy_address: api.proxy_address.clone(),
     };
+    let mut call = Call { api: api.clone(), asked };
     let wants_events = head
         .headers
         .get(ACCEPT)
@@ -190,18 +196,19 @@ async fn answer(
         && call.parsed("follow", "true or false")?.unwrap_or(wants_events)
     {
         let resumed = head.headers.get("last-event-id").and_then(|id| id.to_str().ok());
-        call.query.extend(resumed.map(|id| ("after".to_owned(), id.to_owned())));
+        call.asked.query.extend(resumed.map(|id| ("after".to_owned(), id.to_owned())));
         let response = Response::builder()
             .header(CONTENT_TYPE, "text/event-stream")
             .header(CACHE_CONTROL, "no-store");
-        return response.body(follow(call)?).map_err(ApiError::internal);
+        return response.body(follow(call).await?).map_err(ApiError::internal);
     }
     let limit = match route.access {
         Access::Anyone => (NonZeroU16::MIN, "apiBodyMb, with a token"),
         Access::Scopes(_) => (route.max_body)(&api.gateway.limits),
     };
-    let (running, work) =
-        ((route.run)(call, read(&mut body, limit).await?), api.gateway.drain.work());
+    let (body, work, operation) =
+        (read(&mut body, limit).await?, api.gateway.drain.work(), route.operation);
+    let running = api.clone().run_operation(operation, call, body);
     if route.ends_with_caller {
         return Ok(response(running.await));
     }
@@ -287,10 +294,7 @@ async fn read(body: &mut linger::Upload, (mb, key): (NonZeroU16, &str)) -> Resul
 }
 
 fn response(answer: Answer<Vec<u8>>) -> Response<Body> {
-    let (status, etag, mut json) = match answer {
-        Ok(reply) => (reply.status, reply.etag, reply.body),
-        Err(error) => (error.status, None, serde_json::to_vec(&error).unwrap_or_default()),
-    };
+    let Reply { status, etag, body: mut json } = answer.unwrap_or_else(ApiError::into_reply);
     let mut response = Response::default();
     *response.status_mut() = status;
     if status != StatusCode::NO_CONTENT {

@@ -10,7 +10,6 @@ use outbound_message::{Origin, Problem, Request, Response};
 use outbound_policy::Destination;
 
 use super::actions::finish;
-use super::revocation::check_open;
 use crate::container::Container;
 use crate::history::Trace;
 
@@ -33,7 +32,7 @@ impl Container {
         let (trace, hold) = Trace::begin(self, self.next_request_id().to_string(), &request, false);
         trace.edit(|entry| entry.kind = Kind::Peer);
         let opened = async {
-            check_open(&self.current())?;
+            self.check_open(&self.current())?;
             trace.admit(None).await?;
             dial.await.inspect(|_| trace.set_answered(StatusCode::OK))
         }

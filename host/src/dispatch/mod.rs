@@ -112,7 +112,7 @@ impl Operation {
     }
 
     async fn run(self: Arc<Self>, request: Box<Request>) -> Result<Response, Problem> {
-        revocation::check_open(&self.snapshot)?;
+        self.container.check_open(&self.snapshot)?;
         if request.action.is_none() {
             self.check_lists(&request.origin.destination)?;
         }

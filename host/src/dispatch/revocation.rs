@@ -14,7 +14,7 @@ use outbound_message::{Body, BodyError, Code, Problem, Request};
 use outbound_policy::{Binding, Choice, Destination, Facts, Listing};
 
 use super::Operation;
-use crate::container::{Condition, Snapshot};
+use crate::container::Snapshot;
 use crate::handlers::stock;
 use crate::history::Trace;
 
@@ -72,7 +72,7 @@ impl Departure {
     }
 
     fn check_under(&self, current: &Snapshot) -> Result<(), Problem> {
-        check_open(current)?;
+        self.operation.container.check_open(current)?;
         let Operation { snapshot, known_version, first, .. } = &*self.operation;
         if current.policy_version == known_version.load(Relaxed)
             || first.action.is_some() && !self.is_side
@@ -111,15 +111,6 @@ impl Departure {
 
 fn lapsed() -> Problem {
     Code::Revoked.because("the container has since done something after which its policy no longer allows this request")
-}
-
-pub(super) fn check_open(snapshot: &Snapshot) -> Result<(), Problem> {
-    match snapshot.condition {
-        Condition::Open => Ok(()),
-        Condition::Blocked => Err(Code::StateUnwritable
-            .because("this container is blocked, as a change to its policy could not be stored")),
-        Condition::Deleted => Err(Code::Revoked.because("this container has been deleted")),
-    }
 }
 
 struct Upload {

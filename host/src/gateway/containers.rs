@@ -2,17 +2,22 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
+use anyhow::Context;
 use outbound_policy::{Place, PolicySpec};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use tokio::sync::MutexGuard;
 
 use super::{Gateway, Precondition, Rejection};
 use crate::container::{Adjustments, Condition, Container, Identity, Settings, Snapshot, check_id};
 use crate::handlers::check_bindings;
 use crate::history::History;
+use crate::jobs::Tie;
 use crate::secrets::{Secret, SecretSpec, Secrets, Wallet};
+use crate::store::StoredContainer;
 
 /// What a container is made with. For one that exists, what is left out stays as it is.
 #[derive(Clone, Default, Deserialize, Serialize, JsonSchema)]
@@ -25,6 +30,8 @@ pub struct Registration {
     pub labels: Option<BTreeMap<String, String>>,
     #[serde(skip)]
     pub run: Option<Run>,
+    #[serde(skip)]
+    pub job: Option<Arc<Tie>>,
 }
 
 /// What `outbound run` brings to a registration.
@@ -49,6 +56,52 @@ impl Gateway {
         self.containers.iter().map(|entry| entry.clone()).collect()
     }
 
+    /// The incarnation of a container, whichever host has it.
+    pub async fn incarnation_of(&self, id: &str) -> Result<String, Rejection> {
+        match (self.container(id), self.fleet.as_ref().filter(|_| check_id(id).is_ok())) {
+            (Err(missing), Some(fleet)) => {
+                let found =
+                    fleet.database.find_container(id).await.map_err(Rejection::unavailable)?;
+                found.map(|found| found.incarnation).ok_or(missing)
+            }
+            (container, _) => container.map(|container| container.identity.incarnation.clone()),
+        }
+    }
+
+    pub async fn turn(&self, id: &str) -> MutexGuard<'_, ()> {
+        let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(id);
+        self.turns[hash as usize % self.turns.len()].lock().await
+    }
+
+    pub async fn all_turns(&self) -> Vec<MutexGuard<'_, ()>> {
+        let mut held = Vec::new();
+        for turn in &self.turns {
+            held.push(turn.lock().await);
+        }
+        held
+    }
+
+    /// What was stored, with its history. It blocks.
+    pub fn revive(self: &Arc<Self>, stored: StoredContainer) -> anyhow::Result<Arc<Container>> {
+        let StoredContainer { id, identity, version, settings, names } = stored;
+        let snapshot = Snapshot::new(settings.clone(), version, &settings, self);
+        let snapshot =
+            snapshot.with_context(|| format!("the stored policy of {id} is not valid"))?;
+        let history = History::restore(&self.journal, &id, &identity.incarnation);
+        let history = history.with_context(|| format!("the history of {id} cannot be read"))?;
+        let container = Container::new(id, identity, self.clone(), snapshot, history);
+        container.names.restore(names);
+        Ok(container.into())
+    }
+
+    pub fn insert(&self, container: Arc<Container>) {
+        self.containers.insert(container.id.clone(), container);
+    }
+
+    pub fn remove(&self, container: &Container) {
+        self.containers.remove_if(&container.id, |_, known| std::ptr::eq(&**known, container));
+    }
+
     /// Makes a container or updates it, and says whether it is new.
     pub async fn register(
         self: &Arc<Self>,
@@ -58,7 +111,7 @@ impl Gateway {
         by: &str,
     ) -> Result<(Arc<Container>, bool), Rejection> {
         check_id(id).map_err(|why| Place::at("id").invalid(why))?;
-        let _turn = self.registering.lock().await;
+        let _turn = self.turn(id).await;
         if let Ok(container) = self.container(id) {
             // A run that only attaches changes nothing, not even the etag.
             if let Some(run) = registration.run.as_ref().filter(|_| registration.is_empty()) {
@@ -83,10 +136,14 @@ impl Gateway {
             container.change(by, update).await?;
             return Ok((container, false));
         }
+        if self.fleet.is_some() && self.incarnation_of(id).await.is_ok() {
+            return Err(Rejection::Overtaken);
+        }
         expected.check(None)?;
         let _handlers = self.handlers.stay().await;
         let mut settings = Settings {
             launcher: registration.run.as_ref().and_then(|run| run.launcher),
+            job: registration.job.clone(),
             ..Settings::default()
         };
         registration.apply(&mut settings, self)?;
@@ -105,7 +162,7 @@ impl Gateway {
         if let Some(state) = &self.state {
             state.put_container(&container, &container.snapshot()).await?;
         }
-        self.containers.insert(id.to_owned(), container.clone());
+        self.insert(container.clone());
         Ok((container, true))
     }
 
@@ -115,10 +172,15 @@ impl Gateway {
         container: &Container,
         allowed: impl FnOnce(&Snapshot) -> Result<(), Rejection>,
     ) -> Result<(), Rejection> {
-        let _turn = self.registering.lock().await;
+        let turn = self.turn(&container.id).await;
         container.erase(allowed).await?;
-        self.containers.remove(&container.id);
-        self.forget_lapsed_tokens().await;
+        self.remove(container);
+        // The database has dropped them with it.
+        if self.fleet.is_some() {
+            self.forget_approvals(container).await;
+        }
+        drop(turn);
+        self.forget_tokens_of(container).await;
         Ok(())
     }
 

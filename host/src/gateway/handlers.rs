@@ -1,15 +1,25 @@
 //! Hot swaps of handlers' code, and changes to their grants.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use outbound_policy::config::{Grants, check_name};
-use outbound_policy::{Binding, Place, Role};
+use outbound_policy::{Binding, Overrides, Place, PolicySpec};
 use outbound_wasm::Module;
 
+use super::load::report_missing;
 use super::{Gateway, Precondition, Rejection};
-use crate::container::Container;
 use crate::handlers::{Handler, Source, check_bindings, no_guard, stock};
+use crate::store::StoredHandler;
+
+/// A binding that names a handler.
+struct Use {
+    /// Whose it is.
+    user: String,
+    binding: Binding,
+    is_guard: bool,
+}
 
 impl Gateway {
     /// Registers uploaded code, or replaces the code of a handler. Says whether it is new.
@@ -81,8 +91,8 @@ impl Gateway {
     ) -> Result<(), Rejection> {
         let _alone = self.handlers.alone().await;
         self.changeable(name, expected)?;
-        if let Some((user, _)) =
-            self.uses_of(name).iter().find(|(user, _)| *user != grants_of(name))
+        if let Some(Use { user, .. }) =
+            self.uses_of(name).await?.iter().find(|found| found.user != grants_of(name))
         {
             return Err(Rejection::Conflict(format!(
                 "{name} is named by {user}; change that first"
@@ -93,6 +103,50 @@ impl Gateway {
         }
         self.handlers.remove(name);
         Ok(())
+    }
+
+    /// Puts in force what is stored. If that `is_whole`, any other that came through the API goes.
+    pub async fn adopt_handlers(
+        self: &Arc<Self>,
+        mut stored: BTreeMap<String, Option<StoredHandler>>,
+        is_whole: bool,
+    ) {
+        for (name, _) in self
+            .handlers
+            .all()
+            .into_iter()
+            .filter(|(_, known)| is_whole && matches!(known.source, Source::Api))
+        {
+            stored.entry(name).or_default();
+        }
+        for (name, stored) in
+            stored.into_iter().filter(|(name, _)| self.check_changeable(name).is_ok())
+        {
+            let known = self.handlers.get(&name);
+            let handler = match stored {
+                Some(StoredHandler { wasm, exclusive, grants, .. }) => {
+                    let is_same = |known: &&Arc<Handler>| {
+                        wasm.is_empty() || known.module.version() == crate::crypto::sha256(&wasm)
+                    };
+                    let module = match known.as_ref().filter(is_same) {
+                        Some(known) => Ok(known.module.clone()),
+                        None => self.compile(wasm.into()).await,
+                    };
+                    // The old code must not go on in its place.
+                    module
+                        .inspect_err(|why| report_missing(&name, why))
+                        .ok()
+                        .map(|module| Handler::new(module, Source::Api, exclusive, grants))
+                }
+                None => None,
+            };
+            let _alone = self.handlers.alone().await;
+            match handler {
+                Some(handler) if known.is_some_and(|known| known.etag() == handler.etag()) => {}
+                Some(handler) => drop(self.handlers.register(&name, handler)),
+                None => self.handlers.remove(&name),
+            }
+        }
     }
 
     async fn commit_handler(
@@ -119,24 +173,13 @@ impl Gateway {
 
     /// New code must start, and must accept the params of every binding that will run it.
     async fn check_uses(&self, name: &str, module: &Module) -> Result<(), Rejection> {
-        let guards = |container: &Arc<Container>| {
-            container
-                .current()
-                .policy
-                .rules()
-                .any(|rule| rule.role == Role::Guard && rule.binding.handler == name)
-        };
-        if module.is_standard()
-            && (self.default_policy.guards.iter().any(|guard| guard.handler == name)
-                || self.containers().iter().any(guards))
-        {
+        let uses = self.uses_of(name).await?;
+        if module.is_standard() && uses.iter().any(|found| found.is_guard) {
             return Err(Rejection::Conflict(no_guard(name)));
         }
-        let mut uses: Vec<_> = self
-            .uses_of(name)
-            .into_iter()
-            .map(|(user, binding)| (serde_json::Value::Object(binding.params).to_string(), user))
-            .collect();
+        let with_params =
+            |found: Use| (serde_json::Value::Object(found.binding.params).to_string(), found.user);
+        let mut uses: Vec<_> = uses.into_iter().map(with_params).collect();
         uses.sort();
         uses.dedup_by(|a, b| a.0 == b.0);
         let params: Vec<_> = uses.iter().map(|(params, _)| &**params).collect();
@@ -149,27 +192,52 @@ impl Gateway {
         })
     }
 
-    /// The bindings that name a handler, and whose they are.
-    fn uses_of(&self, name: &str) -> Vec<(String, Binding)> {
+    async fn uses_of(&self, name: &str) -> Result<Vec<Use>, Rejection> {
         let mut uses = Vec::new();
-        let mut add = |user: String, bindings: &mut dyn Iterator<Item = &Binding>| {
-            uses.extend(
-                bindings
-                    .filter(|binding| binding.handler == name)
-                    .map(|binding| (user.clone(), binding.clone())),
-            );
+        let mut add = |user: String, policy: Option<&PolicySpec>, overrides: &Overrides| {
+            let guards = overrides
+                .guards
+                .as_deref()
+                .or(policy.map(|policy| &*policy.guards))
+                .unwrap_or_default();
+            let bindings =
+                policy.into_iter().flat_map(PolicySpec::bindings).chain(overrides.bindings());
+            uses.extend(bindings.filter(|binding| binding.handler == name).map(|binding| Use {
+                user: user.clone(),
+                binding: binding.clone(),
+                is_guard: guards.contains(binding),
+            }));
         };
-        add("the host's policy".to_owned(), &mut self.default_policy.bindings());
+        add("the host's policy".to_owned(), Some(&self.default_policy), &Overrides::default());
+        if let Some(fleet) = &self.fleet {
+            for found in
+                fleet.database.containers_naming(name).await.map_err(Rejection::unavailable)?
+            {
+                let outline = found.outline().map_err(Rejection::unavailable)?;
+                add(
+                    format!("the container {}", found.id),
+                    outline.policy.as_ref(),
+                    &outline.overrides,
+                );
+            }
+        }
         for container in self.containers() {
+            let settings = &container.snapshot().settings;
             add(
                 format!("the container {}", container.id),
-                &mut container.snapshot().settings.bindings(self),
+                settings.policy.as_ref(),
+                &settings.overrides,
             );
         }
         for (holder, handler) in self.handlers.all() {
-            add(grants_of(&holder), &mut handler.grants.switch_to.iter());
+            let targets = handler.grants.switch_to.iter().filter(|binding| binding.handler == name);
+            uses.extend(targets.map(|binding| Use {
+                user: grants_of(&holder),
+                binding: binding.clone(),
+                is_guard: false,
+            }));
         }
-        uses
+        Ok(uses)
     }
 
     fn changeable(&self, name: &str, expected: &Precondition) -> Result<Arc<Handler>, Rejection> {

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use outbound_message::{Code, Problem};
 
-use super::Gateway;
+use super::{Gateway, Rejection};
 use crate::container::Container;
 use crate::secrets::SigningKey;
 
@@ -25,12 +25,16 @@ impl Gateway {
     pub async fn signing_key(&self) -> Result<&SigningKey> {
         let restore_or_make = async {
             let state = self.state.as_ref().context("there is no identity.keyFile")?;
-            if let Some(stored) = state.identity_key()? {
+            if let Some(stored) = state.identity_key().await? {
                 return SigningKey::from_pkcs8(&stored);
             }
             let made = tokio::task::spawn_blocking(SigningKey::generate).await??;
-            state.put_identity_key(&made).await?;
-            SigningKey::from_pkcs8(&made)
+            match state.put_identity_key(&made).await {
+                Err(Rejection::Overtaken) => SigningKey::from_pkcs8(
+                    &state.identity_key().await?.context("this host has lost its lease")?,
+                ),
+                stored => stored.map_err(Into::into).and_then(|()| SigningKey::from_pkcs8(&made)),
+            }
         };
         self.issuer.key.get_or_try_init(|| restore_or_make).await
     }

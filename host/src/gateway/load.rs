@@ -6,7 +6,6 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::Context;
 use arc_swap::ArcSwap;
 use outbound_policy::config::HandlerConfig;
 use outbound_policy::{Config, Invalid, Overrides, Place, Policy, Rule, suggestion};
@@ -14,9 +13,10 @@ use tokio::sync::Semaphore;
 
 use super::Gateway;
 use crate::approvals::{Approvals, Webhook};
-use crate::container::{Container, Snapshot};
+use crate::fleet::{Fleet, Membership};
 use crate::handlers::{Handler, Registry, Source, check_bindings, stock};
 use crate::history::{Clock, History, Journal, Keeping};
+use crate::jobs::Jobs;
 use crate::log::{self, Level};
 use crate::secrets::{Issuer, Secret, SecretSet};
 use crate::store::archive::SqliteArchive;
@@ -24,11 +24,19 @@ use crate::store::{State, Stored};
 use crate::telemetry::Exporter;
 use crate::upstream::{StandIn, Upstream};
 
+const TURNS: usize = 256;
+
 #[derive(Default)]
 pub struct Options {
     /// For compiled handlers. No workload may be able to write to it.
     pub cache: Option<PathBuf>,
     pub state: Option<State>,
+    /// Where the state is a fleet's.
+    pub membership: Option<Membership>,
+    /// The state's, where jobs have their files.
+    pub directory: Option<PathBuf>,
+    /// Whether it has a state, and yet lives only for one job.
+    pub is_brief: bool,
     /// Where this host listens, which no workload may reach.
     pub own_addresses: Vec<SocketAddr>,
     /// Where a private host writes its audit log.
@@ -54,8 +62,9 @@ impl Gateway {
         let otlp =
             config.otlp.as_ref().filter(|_| !options.is_replay && options.stand_in.is_none());
         let is_watched = options.has_console || otlp.is_some();
-        let has_approvers =
-            options.state.is_some() || options.has_console || options.stand_in.is_some();
+        let has_approvers = options.state.is_some() && !options.is_brief
+            || options.has_console
+            || options.stand_in.is_some();
         let upstream = Upstream::new(
             &config.upstream,
             crate::hop::head_limits(&config.limits),
@@ -65,11 +74,17 @@ impl Gateway {
         let mut stored = options.state.as_ref().map(State::load).transpose()?.unwrap_or_default();
         check_no_clash(config, &stored)?;
         let handlers = Registry::new(options.cache, config.limits, config.handlers.clone());
-        if options.state.is_some() {
-            restore_handlers(&handlers, &mut stored)?;
+        // So that no swap waits for that.
+        if options.state.is_some() && !options.is_brief {
+            stock::STOCK.iter().try_for_each(|stock| handlers.prepare(stock.name).map(drop))?;
         }
+        restore_handlers(&handlers, &mut stored);
+        let database = options.state.as_ref().and_then(|state| state.database.clone());
         // Containers that are running must not lose their host over one handler or secret.
-        let may_be_missing = !stored.containers.is_empty();
+        let may_be_missing = match &database {
+            Some(database) => !database.containers("", &[], 1).await?.is_empty(),
+            None => !stored.containers.is_empty(),
+        };
         let rules = load_declared(&handlers, config, may_be_missing).await?;
         if options.state.is_none() {
             check_secrets_exist(config, &rules)?;
@@ -99,12 +114,20 @@ impl Gateway {
             }
             None => Keeping::Nothing,
         };
-        let journal = Journal::start(keeping, config, options.is_replay.then(Clock::stopped))?;
-        let exporter =
-            otlp.map(|otlp| Exporter::new(otlp, journal.audit_head().sequence)).transpose()?;
+        let clock = match &database {
+            Some(database) => Some(Clock::shared(database.clock().await?)),
+            None => options.is_replay.then(Clock::stopped),
+        };
+        let journal = Journal::start(keeping, config, clock)?;
+        let exporter = match otlp {
+            Some(otlp) => Some(Exporter::new(otlp, journal.audit_head().await?.sequence)?),
+            None => None,
+        };
         let living: HashSet<_> =
             stored.containers.iter().map(|stored| &*stored.identity.incarnation).collect();
-        History::erase_all_but(&journal, &living)?;
+        if database.is_none() {
+            History::erase_all_but(&journal, &living)?;
+        }
         let values = options.state.as_ref().map(|state| state.values.clone());
         // On a full disk the host must still start.
         if let Some(Err(error)) =
@@ -128,34 +151,23 @@ impl Gateway {
             values: values.into(),
             has_approvers,
             state: options.state,
+            fleet: database
+                .zip(options.membership)
+                .map(|(database, terms)| Fleet::new(database, terms)),
+            jobs: Jobs::new(config.jobs.clone(), options.directory),
             instances: places(config.limits.host_instances.get() as usize),
             places: places(super::most_connections(&config.limits)),
             lanes: outbound_lanes::Lanes::new(),
             drain: super::Drain::default(),
             containers: dashmap::DashMap::new(),
             tokens: ArcSwap::from_pointee(stored.tokens),
-            registering: tokio::sync::Mutex::default(),
+            turns: (0..TURNS).map(|_| tokio::sync::Mutex::default()).collect(),
             changing: tokio::sync::Mutex::default(),
         });
         for stored in stored.containers {
-            let snapshot =
-                Snapshot::new(stored.settings.clone(), stored.version, &stored.settings, &gateway);
-            let snapshot = snapshot
-                .with_context(|| format!("the stored policy of {} is not valid", stored.id))?;
-            let history =
-                History::restore(&gateway.journal, &stored.id, &stored.identity.incarnation);
-            let history =
-                history.with_context(|| format!("the history of {} cannot be read", stored.id))?;
-            let container = Container::new(
-                stored.id.clone(),
-                stored.identity,
-                gateway.clone(),
-                snapshot,
-                history,
-            );
-            container.names.restore(stored.names);
+            let container = gateway.revive(stored)?;
             container.end_allowances().await;
-            gateway.containers.insert(stored.id, container.into());
+            gateway.insert(container);
         }
         gateway
             .journal
@@ -210,9 +222,7 @@ fn read_sources(
     Ok(())
 }
 
-/// Also compiles every stock handler, so that no swap waits for that.
-fn restore_handlers(registry: &Registry, stored: &mut Stored) -> anyhow::Result<()> {
-    stock::STOCK.iter().try_for_each(|stock| registry.prepare(stock.name).map(drop))?;
+fn restore_handlers(registry: &Registry, stored: &mut Stored) {
     for handler in stored.handlers.drain(..) {
         match registry.compile(&handler.wasm) {
             Ok(module) => drop(registry.register(
@@ -222,7 +232,6 @@ fn restore_handlers(registry: &Registry, stored: &mut Stored) -> anyhow::Result<
             Err(error) => report_missing(&handler.name, error),
         }
     }
-    Ok(())
 }
 
 /// Loads the handlers of the configuration, and returns its rules, which they have checked.
@@ -278,7 +287,7 @@ async fn load_file(registry: &Registry, declared: &HandlerConfig) -> Result<Hand
     Ok(Handler::new(module, Source::Configuration, declared.exclusive, declared.grants.clone()))
 }
 
-fn report_missing(name: &str, why: impl std::fmt::Display) {
+pub(super) fn report_missing(name: &str, why: impl std::fmt::Display) {
     log::line(
         Level::Error,
         format_args!("requests for the handler {name} will fail until it is mended: {why}"),

@@ -25,11 +25,13 @@ pub use self::containers::{Registration, Run};
 pub use self::drain::{Drain, Work};
 pub use self::load::{LoadError, Options};
 pub use self::rejection::{Precondition, Rejection};
-pub use self::tokens::{Principal, Scope, Token};
+pub use self::tokens::{Principal, Scope, Token, TokenSpec};
 use crate::approvals::Approvals;
 use crate::container::Container;
+use crate::fleet::Fleet;
 use crate::handlers::Registry;
 use crate::history::Journal;
+use crate::jobs::Jobs;
 use crate::secrets::{Issuer, SecretSet};
 use crate::store::State;
 use crate::store::values::Values;
@@ -55,6 +57,8 @@ pub struct Gateway {
     pub has_approvers: bool,
     /// None for the private host of `run`, which keeps nothing.
     pub state: Option<State>,
+    pub fleet: Option<Fleet>,
+    pub jobs: Jobs,
     /// A place for each request inside handlers, and for each open connection.
     pub instances: Arc<Semaphore>,
     pub places: Arc<Semaphore>,
@@ -62,8 +66,8 @@ pub struct Gateway {
     pub drain: Drain,
     containers: DashMap<String, Arc<Container>>,
     tokens: ArcSwap<BTreeMap<String, Token>>,
-    /// Held while a container is made or erased.
-    registering: Mutex<()>,
+    /// One is held while a container is made, erased or moved: that which its ID hashes to.
+    turns: Vec<Mutex<()>>,
     /// Held while `secrets` or `tokens` changes.
     changing: Mutex<()>,
 }

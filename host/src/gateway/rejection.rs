@@ -16,16 +16,31 @@ pub enum Rejection {
     Precondition,
     #[error("the change could not be stored: {0}")]
     Unwritable(String),
+    #[error("{0}")]
+    Forbidden(String),
+    /// For now, and perhaps only on this host.
+    #[error("{0}")]
+    Unavailable(String),
+    /// Nothing was changed, and it is to be tried again from the start.
+    #[error("another host came first; try again")]
+    Overtaken,
 }
 
 impl Rejection {
+    pub fn unavailable(error: anyhow::Error) -> Self {
+        error.downcast().unwrap_or_else(|error| {
+            Self::Unavailable(format!("the state cannot be read just now: {error:#}"))
+        })
+    }
+
     pub fn missing(kind: &str, name: &str) -> Self {
         Self::NotFound(format!("there is no {kind} {name:?}"))
     }
 }
 
 /// What a change expects to find: the entity tags of `If-Match` and `If-None-Match`, or `*`.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, serde::Deserialize, serde::Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Precondition {
     pub one_of: Option<Vec<String>>,
     pub none_of: Vec<String>,

@@ -1,9 +1,10 @@
 //! Changes to the secrets that all containers share.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{Gateway, Precondition, Rejection};
-use crate::secrets::Secret;
+use crate::secrets::{Secret, SecretSet};
 
 impl Gateway {
     /// Sets a secret, or with none removes it, which brings back a configured one of its name.
@@ -15,7 +16,7 @@ impl Gateway {
     ) -> Result<(), Rejection> {
         let _turn = self.changing.lock().await;
         let mut secrets = (*self.secrets.load_full()).clone();
-        let old = secrets.remove(name);
+        let old = secrets.get(name).cloned();
         if secret.is_none() && old.as_ref().is_some_and(|old| old.is_configured) {
             return Err(Rejection::Conflict(format!(
                 "the secret {name} comes from the configuration file; remove it there"
@@ -27,10 +28,36 @@ impl Gateway {
         if let Some(state) = &self.state {
             state.set_secret(name, secret.as_deref()).await?;
         }
+        self.put_secret(&mut secrets, name, secret);
+        self.secrets.store(secrets.into());
+        Ok(())
+    }
+
+    /// Puts in force what is stored. If that `is_whole`, any other that came through the API goes.
+    pub async fn adopt_secrets(
+        &self,
+        mut stored: BTreeMap<String, Option<Arc<Secret>>>,
+        is_whole: bool,
+    ) {
+        let _turn = self.changing.lock().await;
+        let mut secrets = (*self.secrets.load_full()).clone();
+        for name in secrets.keys().filter(|_| is_whole) {
+            stored.entry(name.clone()).or_default();
+        }
+        for (name, secret) in stored {
+            let known = secrets.get(&name).filter(|known| !known.is_configured);
+            if known.map(|known| &known.revision) != secret.as_ref().map(|secret| &secret.revision)
+            {
+                self.put_secret(&mut secrets, &name, secret);
+            }
+        }
+        self.secrets.store(secrets.into());
+    }
+
+    fn put_secret(&self, secrets: &mut SecretSet, name: &str, secret: Option<Arc<Secret>>) {
+        let old = secrets.remove(name);
         let secret = secret.or_else(|| self.configured_secrets.get(name).cloned());
         secret.iter().for_each(|secret| secret.succeed(old.as_ref()));
         secrets.extend(secret.map(|secret| (name.to_owned(), secret)));
-        self.secrets.store(secrets.into());
-        Ok(())
     }
 }

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use time::OffsetDateTime;
 
 use super::{Gateway, Rejection};
+use crate::container::Container;
 use crate::{clock, crypto, random};
 
 /// What a token may do.
@@ -22,6 +23,7 @@ pub enum Scope {
     Approver,
     Attach,
     Events,
+    Jobs,
     Read,
 }
 
@@ -34,10 +36,24 @@ pub struct Token {
     /// The ID and the incarnation of the one container that it is for, and ends with.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub container: Option<(String, String)>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tenant: Option<String>,
     sha256: String,
 }
 
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "an object with `name` and `scope`")]
+pub struct TokenSpec {
+    pub name: String,
+    scope: Scope,
+    /// Makes a token of the scope `attach` or `events` good for this container alone, and end with it.
+    container: Option<String>,
+    /// Whose jobs and inputs a token of the scope `jobs` is for.
+    tenant: Option<String>,
+}
+
 /// Who makes a call.
+#[derive(Clone, Deserialize, Serialize)]
 pub struct Principal {
     pub scope: Scope,
     /// As logs show it.
@@ -46,16 +62,29 @@ pub struct Principal {
     pub token: Option<String>,
     /// The digest of its session, if it came by a link to the console.
     pub session: Option<String>,
-    container: Option<String>,
+    pub tenant: Option<String>,
+    container: Option<(String, String)>,
 }
 
 impl Principal {
     pub fn without_token(scope: Scope, name: &str) -> Self {
-        Self { scope, name: name.to_owned(), token: None, session: None, container: None }
+        Self {
+            scope,
+            name: name.to_owned(),
+            token: None,
+            session: None,
+            tenant: None,
+            container: None,
+        }
     }
 
     pub fn may_touch(&self, container: &str) -> bool {
-        self.container.as_ref().is_none_or(|own| own == container)
+        self.container.as_ref().is_none_or(|(own, _)| own == container)
+    }
+
+    /// Whether its token was for another container of this one's ID. Only the container's host can tell.
+    pub fn has_outlived(&self, container: &Container) -> bool {
+        self.container.as_ref().is_some_and(|(_, own)| *own != container.identity.incarnation)
     }
 }
 
@@ -69,13 +98,13 @@ impl Gateway {
         let (sha256, tokens) = (crypto::sha256(presented), self.tokens.load());
         let (name, token) =
             tokens.iter().find(|(_, token)| token.sha256 == sha256 && !self.has_lapsed(token))?;
-        let container = token.container.clone().map(|(id, _)| id);
         Some(Principal {
             scope: token.scope,
             name: format!("token:{name}"),
             token: Some(sha256),
             session: None,
-            container,
+            tenant: token.tenant.clone(),
+            container: token.container.clone(),
         })
     }
 
@@ -84,24 +113,33 @@ impl Gateway {
     }
 
     /// Returns the token's text, which is never known again.
-    pub async fn create_token(
-        &self,
-        name: &str,
-        scope: Scope,
-        container: Option<&str>,
-    ) -> Result<(Token, String), Rejection> {
+    pub async fn create_token(&self, spec: &TokenSpec) -> Result<(Token, String), Rejection> {
+        let (TokenSpec { name, container, tenant, .. }, scope) = (spec, spec.scope);
         check_name(name).map_err(|why| Place::at("name").invalid(why))?;
         if container.is_some() && !matches!(scope, Scope::Attach | Scope::Events) {
             return Err(Place::at("container")
                 .invalid("only a token of the scope attach or events can be for one container")
                 .into());
         }
-        let container = container.map(|id| self.container(id)).transpose()?;
-        let container = container
-            .map(|container| (container.id.clone(), container.identity.incarnation.clone()));
+        match tenant {
+            _ if tenant.is_some() != (scope == Scope::Jobs) => {
+                Err("a token of the scope jobs needs one, and no other takes one")
+            }
+            tenant => tenant.as_deref().map_or(Ok(()), check_name),
+        }
+        .map_err(|why| Place::at("tenant").invalid(why))?;
+        let container = match container {
+            Some(id) => Some((id.clone(), self.incarnation_of(id).await?)),
+            None => None,
+        };
         let text = format!("outbound_{}", random::hex::<32>());
-        let token =
-            Token { scope, created_at: clock::now(), container, sha256: crypto::sha256(&text) };
+        let token = Token {
+            scope,
+            created_at: clock::now(),
+            container,
+            tenant: tenant.clone(),
+            sha256: crypto::sha256(&text),
+        };
         self.set_token(name, Some(token.clone())).await.map(|()| (token, text))
     }
 
@@ -109,18 +147,37 @@ impl Gateway {
         self.set_token(name, None).await
     }
 
-    /// Removes the tokens of containers that are gone. Until that is stored they are only refused.
-    pub(super) async fn forget_lapsed_tokens(&self) {
-        for (name, _) in self.tokens().iter().filter(|(_, token)| self.has_lapsed(token)) {
+    /// Puts in force what is stored. If that `is_whole`, any other goes.
+    pub async fn adopt_tokens(&self, stored: BTreeMap<String, Option<Token>>, is_whole: bool) {
+        if stored.is_empty() && !is_whole {
+            return;
+        }
+        let _turn = self.changing.lock().await;
+        let mut tokens = if is_whole { BTreeMap::new() } else { (*self.tokens()).clone() };
+        for (name, token) in stored {
+            tokens.remove(&name);
+            tokens.extend(token.map(|token| (name, token)));
+        }
+        self.tokens.store(tokens.into());
+    }
+
+    /// Removes those of a container that is gone, and of any before it. Until that is stored they are only refused.
+    pub(super) async fn forget_tokens_of(&self, gone: &Container) {
+        let is_its = |token: &Token| {
+            token.container.as_ref().is_some_and(|(_, own)| *own == gone.identity.incarnation)
+        };
+        for (name, _) in
+            self.tokens().iter().filter(|(_, token)| is_its(token) || self.has_lapsed(token))
+        {
             let _ = self.revoke_token(name).await;
         }
     }
 
     fn has_lapsed(&self, token: &Token) -> bool {
         token.container.as_ref().is_some_and(|(id, incarnation)| {
-            !self
-                .container(id)
-                .is_ok_and(|container| container.identity.incarnation == *incarnation)
+            self.container(id).map_or(self.fleet.is_none(), |container| {
+                container.identity.incarnation != *incarnation
+            })
         })
     }
 

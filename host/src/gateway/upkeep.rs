@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::unistd::Pid;
@@ -27,19 +27,25 @@ impl Gateway {
         loop {
             sleep(SWEEP_INTERVAL).await;
             self.containers().iter().for_each(|container| container.sweep());
+            self.drop_expired_results().await;
         }
     }
 
     /// Ends allowances, stores names, and erases the containers of launchers that ended while the host was down.
     pub async fn keep_state(self: Arc<Self>) {
-        let (started, mut work) = (Instant::now(), self.drain.work());
+        let mut work = self.drain.work();
         while work.unless_stopped(sleep(STATE_INTERVAL)).await.is_some() {
             for container in self.containers() {
                 container.end_allowances().await;
                 container.save_names().await;
+                self.report(&container).await;
+                self.end_abandoned_job(&container).await;
+                // In a fleet it may be a process of another machine's.
                 let is_gone = |pid| {
-                    pid > 0 && nix::sys::signal::kill(Pid::from_raw(pid), None) == Err(Errno::ESRCH)
-                        || started.elapsed() > RETURN_WITHIN
+                    self.fleet.is_none()
+                        && pid > 0
+                        && nix::sys::signal::kill(Pid::from_raw(pid), None) == Err(Errno::ESRCH)
+                        || container.tenure.since.elapsed() > RETURN_WITHIN
                 };
                 if container.attachments.load(SeqCst) == 0
                     && container.snapshot().settings.launcher.is_some_and(is_gone)

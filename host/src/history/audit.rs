@@ -11,7 +11,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::crypto;
+use crate::store::archive::AuditRow;
 
+/// Bytes after which a row is full. Rows are read and pruned whole.
+pub(super) const ROW: usize = 64 * 1024;
 const HASH_KEY: &str = r#","hash":""#;
 
 /// The last line of a chain.
@@ -62,4 +65,19 @@ impl Link {
             _ => Ok(Self { sequence, hash }),
         }
     }
+}
+
+/// Adds the line of an entry to the chain, whose last line and length in bytes these are.
+pub fn add_to_rows(
+    rows: &mut Vec<AuditRow>,
+    (link, bytes): (&mut Link, &mut u64),
+    clock_ms: u64,
+    entry: &[u8],
+) {
+    let mut lines =
+        rows.pop_if(|row| row.lines.len() < ROW).map(|row| row.lines).unwrap_or_default();
+    let before = lines.len();
+    link.extend(entry, &mut lines);
+    *bytes += (lines.len() - before) as u64;
+    rows.push(AuditRow { sequence: link.sequence, clock_ms, bytes: *bytes, lines });
 }

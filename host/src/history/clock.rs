@@ -28,6 +28,26 @@ pub struct SavedClock {
 }
 
 impl Clock {
+    /// That of a fleet's clock, which no machine's restart touches.
+    pub const SHARED_BOOT: &str = "fleet";
+
+    /// That of a fleet, which reads `now_ms` and is `lead_ms` behind the time of day.
+    pub fn shared((now_ms, lead_ms): (u64, i64)) -> Self {
+        let offset_ms = (now_ms.cast_signed() - uptime_ms()).into();
+        Self {
+            boot: Self::SHARED_BOOT.to_owned(),
+            offset_ms,
+            lead_ms: lead_ms.into(),
+            is_stopped: false,
+        }
+    }
+
+    /// Moves it toward another clock's reading, by a step that is too small to matter.
+    pub fn follow(&self, clock_ms: u64) {
+        let behind = clock_ms.cast_signed() - self.now_ms().cast_signed();
+        self.offset_ms.fetch_add(behind.signum(), Relaxed);
+    }
+
     pub fn resume(saved: &SavedClock) -> Self {
         let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id");
         let boot = boot.map_or_else(|_| crate::random::hex::<16>(), |id| id.trim().to_owned());
@@ -60,7 +80,7 @@ impl Clock {
         let (clock_ms, known) = (clock_ms.cast_signed(), self.lead_ms.load(Relaxed));
         let lead = day_ms() - clock_ms;
         // Less is only the delay between the two readings.
-        let lead = if lead > known + 1000 {
+        let lead = if lead > known + 1000 && self.boot != Self::SHARED_BOOT {
             self.lead_ms.fetch_max(lead, Relaxed).max(lead)
         } else {
             known
@@ -83,7 +103,7 @@ impl Clock {
 }
 
 /// It runs on while the machine sleeps.
-fn uptime_ms() -> i64 {
+pub fn uptime_ms() -> i64 {
     let now = clock_gettime(ClockId::Boottime);
     now.tv_sec * 1000 + now.tv_nsec / 1_000_000
 }

@@ -21,7 +21,7 @@ use super::audit::Link;
 use super::clock::Clock;
 use super::writer::{Head, Writer};
 use crate::log::{self, Level};
-use crate::store::archive::Archive;
+use crate::store::archive::{Archive, Committed};
 use crate::telemetry::Counts;
 
 /// How long an entry that nobody waits for may wait for others.
@@ -92,6 +92,11 @@ pub(super) struct Gathered {
 #[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
 pub struct Ticket(u64);
 
+impl Ticket {
+    /// Of an entry that no log will ever have.
+    pub(super) const LOST: Self = Self(u64::MAX);
+}
+
 #[derive(Default)]
 struct Queue {
     gathered: Gathered,
@@ -104,11 +109,13 @@ struct Queue {
 struct Progress {
     stored: Ticket,
     failed: Ticket,
+    /// Up to this one, items may have missed their logs, which had gone to other hosts.
+    lost: Ticket,
     audit: Link,
 }
 
 impl Journal {
-    /// `clock` is for a replay. Otherwise that of the archive goes on.
+    /// `clock` is for a replay or a fleet. Otherwise that of the archive goes on.
     pub fn start(keeping: Keeping, config: &Config, clock: Option<Clock>) -> Result<Arc<Self>> {
         let (archive, is_lasting, file, audit) = match keeping {
             Keeping::Nothing => (None, false, None, None),
@@ -122,7 +129,7 @@ impl Journal {
             }
         };
         let head = archive.as_ref().map(|archive| archive.head()).transpose()?.flatten();
-        let is_new = head.is_none();
+        let is_new = head.is_none() && !archive.as_ref().is_some_and(|archive| archive.is_shared());
         let head = head.map(|head| serde_json::from_slice(&head)).transpose();
         let head: Head = head
             .context("the head of the history is damaged; restore a backup")?
@@ -171,7 +178,7 @@ impl Journal {
         }
         let queue = &mut *self.queue.lock();
         let Gathered { items, json } = &mut queue.gathered;
-        let back = usize::try_from(queue.last.0 - admission.0).unwrap_or(usize::MAX);
+        let back = usize::try_from(queue.last.0.wrapping_sub(admission.0)).unwrap_or(usize::MAX);
         if let Some(item @ Item::Pending(..)) = items.iter_mut().nth_back(back) {
             *item = Item::Head;
         }
@@ -219,7 +226,13 @@ impl Journal {
 
     /// Waits until it would outlive a crash.
     pub(super) async fn durable(&self, ticket: Ticket) -> Result<(), Problem> {
-        if self.is_lasting { self.stored(ticket).await } else { Ok(()) }
+        if !self.is_lasting || ticket == Ticket::default() {
+            return Ok(());
+        } else if ticket == Ticket::LOST {
+            return Err(unwritable());
+        }
+        self.stored(ticket).await?;
+        (ticket > self.progress.borrow().lost).then_some(()).ok_or_else(unwritable)
     }
 
     /// Waits until all that there is now can be read back.
@@ -240,9 +253,23 @@ impl Journal {
         let _ = self.stored(self.push(Item::Close)).await;
     }
 
+    /// Stores all, and returns the last line of the audit log and how many bytes that has had.
+    pub async fn hand_over(&self) -> Result<(Link, u64)> {
+        self.stored(self.push(Item::Close)).await?;
+        let head = self.archive.as_ref().map(|archive| archive.head()).transpose()?.flatten();
+        let head: Head = serde_json::from_slice(&head.unwrap_or_default())?;
+        Ok((head.audit, head.audit_bytes))
+    }
+
     /// The last line of the audit log that is stored.
-    pub fn audit_head(&self) -> Link {
-        self.progress.borrow().audit.clone()
+    pub async fn audit_head(&self) -> Result<Link> {
+        if let Some(archive) = self.archive.clone().filter(|archive| archive.is_shared())
+            && let Some(head) =
+                tokio::task::spawn_blocking(move || archive.shared_audit_head()).await??
+        {
+            return Ok(head);
+        }
+        Ok(self.progress.borrow().audit.clone())
     }
 
     async fn stored(&self, ticket: Ticket) -> Result<(), Problem> {
@@ -264,36 +291,34 @@ impl Journal {
 
     fn write(&self, mut writer: Writer) {
         outbound_lanes::yield_to_requests();
-        let (mut taken, mut is_failing) = (Vec::<Gathered>::new(), false);
-        let mut spare = Gathered::default();
+        let (mut taken, mut is_failing) = (Gathered::default(), false);
+        let (mut spare, mut last) = (Gathered::default(), Ticket::default());
         loop {
-            let last = {
+            if !is_failing {
                 let mut queue = self.queue.lock();
-                if !is_failing {
-                    self.wake.wait_while_for(
-                        &mut queue,
-                        |queue| queue.gathered.items.is_empty(),
-                        IDLE,
-                    );
-                    self.wake.wait_while_for(&mut queue, |queue| !queue.is_urgent, BEHIND);
-                }
+                self.wake.wait_while_for(&mut queue, |queue| queue.gathered.items.is_empty(), IDLE);
+                self.wake.wait_while_for(&mut queue, |queue| !queue.is_urgent, BEHIND);
                 if !queue.gathered.items.is_empty() {
-                    taken.push(std::mem::replace(&mut queue.gathered, std::mem::take(&mut spare)));
+                    taken = std::mem::replace(&mut queue.gathered, std::mem::take(&mut spare));
                 }
-                queue.is_urgent = false;
-                queue.last
-            };
+                (last, queue.is_urgent) = (queue.last, false);
+            }
             match writer.commit(&taken, &self.clock) {
-                Ok(audit) => {
-                    self.progress
-                        .send_modify(|progress| (progress.stored, progress.audit) = (last, audit));
-                    spare = taken.drain(..).next().unwrap_or_default().emptied();
+                Ok((audit, committed)) => {
+                    self.progress.send_modify(|progress| {
+                        (progress.stored, progress.failed, progress.audit) = (last, last, audit);
+                        if committed == Committed::WithoutLogs {
+                            progress.lost = last;
+                        }
+                    });
+                    spare = std::mem::take(&mut taken).emptied();
                     if std::mem::take(&mut is_failing) {
                         log::line(Level::Info, "the history is being written again");
                     }
                 }
                 Err(error) => {
-                    self.progress.send_modify(|progress| progress.failed = last);
+                    let newest = self.queue.lock().last;
+                    self.progress.send_modify(|progress| progress.failed = newest);
                     if !std::mem::replace(&mut is_failing, true) {
                         log::line(
                             Level::Error,

@@ -23,7 +23,7 @@ use outbound_message::{Code, Problem};
 use outbound_wasm::Selection;
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
-pub use self::clock::Clock;
+pub use self::clock::{Clock, uptime_ms};
 use self::journal::{Item, Ticket};
 pub use self::journal::{Journal, Keeping};
 pub use self::notes::{Notebook, Notes};
@@ -43,8 +43,9 @@ pub struct Log {
     pub book: Book,
     journal: Arc<Journal>,
     container: Arc<str>,
-    /// Its name in the archive, until it is erased.
+    /// Its name in the archive, until it is erased or sealed.
     key: Option<Arc<str>>,
+    is_sealed: bool,
     last_position: u64,
     since_checkpoint: u32,
     /// The state of the gap that the next entry is to be preceded by.
@@ -128,6 +129,17 @@ impl History {
         }
     }
 
+    /// Ends the log here, for another host to go on with. What still comes goes to the audit log alone, and
+    /// fails whoever waits for it.
+    pub async fn seal(&self) {
+        let mut log = self.lock().await;
+        if log.book.durable == Some(false) || log.dropped.is_some() {
+            let end = log.note(Kind::Policy, State::Succeeded);
+            log.append(end, true);
+        }
+        (log.key, log.is_sealed) = (None, true);
+    }
+
     /// Notes a change of policy. Where the log is durable from now on, so is all before.
     pub async fn note_policy(
         &self,
@@ -176,6 +188,8 @@ impl History {
         let mut log = self.lock().await;
         if log.book.touch(&selection.name).is_some() {
             return Ok(());
+        } else if log.is_sealed {
+            return Err(Code::Moved.because("this container has moved to another host"));
         }
         let (name, selector) = (selection.name.clone(), selection.selector.clone());
         // In a task, so that a workload which hangs up does not waste it.
@@ -213,6 +227,7 @@ impl Log {
             journal: journal.clone(),
             container: container.into(),
             key: Some(incarnation.into()),
+            is_sealed: false,
             last_position: 0,
             since_checkpoint: 0,
             dropped: None,
@@ -238,7 +253,7 @@ impl Log {
     /// Says how the log is written from now on, and returns what an entry of that manner has to wait
     /// for besides itself. A crash then shows whether entries may have been lost.
     fn set_manner(&mut self, is_durable: bool, policy: u64) -> Ticket {
-        if self.book.durable != Some(is_durable) {
+        if self.book.durable != Some(is_durable) && !self.is_sealed {
             let entry = Entry {
                 policy,
                 durable: Some(is_durable),
@@ -285,7 +300,7 @@ impl Log {
             self.journal.push(Item::Checkpoint(key.clone(), self.book.clone().into()));
             self.since_checkpoint = 0;
         }
-        ticket
+        if self.is_sealed { Ticket::LOST } else { ticket }
     }
 }
 

@@ -35,11 +35,22 @@ pub struct Page {
 
 impl Source {
     /// The place of the newest entry.
-    pub async fn end(&self) -> u64 {
+    pub async fn end(&self) -> Result<u64> {
         match self {
-            Self::Log(history) => history.lock().await.last_position,
-            Self::Audit(journal) => journal.audit_head().sequence,
+            Self::Log(history) => Ok(history.lock().await.last_position),
+            Self::Audit(journal) => Ok(journal.audit_head().await?.sequence),
         }
+    }
+
+    /// Whether any entry of a log that is no denial has been pruned.
+    pub async fn is_pruned(&self) -> Result<bool> {
+        let Self::Log(history) = self else { return Ok(false) };
+        let log = history.lock().await;
+        let (journal, Some(key)) = (log.journal.clone(), log.key.clone()) else { return Ok(false) };
+        drop(log);
+        let lane =
+            move || journal.pruned(crate::store::archive::Lane { log: &key, denials: false });
+        Ok(tokio::task::spawn_blocking(lane).await??.is_some())
     }
 
     /// The entries after one place and up to another. Of an operation that has been settled, a log has
@@ -51,7 +62,7 @@ impl Source {
         limit: usize,
         wanted: impl Wanted,
     ) -> Result<Page> {
-        let until = until.min(self.end().await);
+        let until = until.min(self.end().await?);
         let nothing = Page { cursor: after, ..Page::default() };
         if until <= after {
             return Ok(nothing);
@@ -59,6 +70,7 @@ impl Source {
         let reading = match self.clone() {
             Self::Log(history) => {
                 let log = history.lock().await;
+                anyhow::ensure!(!log.is_sealed, "the container has moved to another host");
                 let (journal, Some(key)) = (log.journal.clone(), log.key.clone()) else {
                     return Ok(nothing);
                 };
@@ -87,7 +99,7 @@ impl Source {
     pub async fn newest(&self, until: u64, count: usize, wanted: impl Wanted) -> Result<Page> {
         // An operation takes up to four positions.
         let spread = if matches!(self, Self::Log(_)) { 4 } else { 1 };
-        let until = until.min(self.end().await);
+        let until = until.min(self.end().await?);
         let floor = until.saturating_sub(spread * SCANNED as u64);
         let (mut entries, mut end, mut step) = (Vec::new(), until, spread * count as u64);
         while end > floor && entries.len() < count {

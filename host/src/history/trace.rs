@@ -166,6 +166,9 @@ impl Trace {
             let (is_durable, policy) = self.container.needs_durable_history();
             let must = is_durable || self.edit(|entry| entry.kind == Kind::Event) == Some(true);
             journal.check_open(must)?;
+            if log.is_sealed {
+                return Err(Code::Moved.because("this container has moved to another host"));
+            }
             let manner = log.set_manner(is_durable, policy);
             self.open(&mut log);
             let micros = self.micros();

@@ -10,13 +10,11 @@ use outbound_history::Moment;
 use outbound_policy::config::{AuditConfig, HistoryConfig};
 use serde::{Deserialize, Serialize};
 
-use super::audit::Link;
+use super::audit::{Link, ROW, add_to_rows};
 use super::clock::{Clock, SavedClock};
 use super::journal::{Gathered, Item};
-use crate::store::archive::{Archive, AuditRow, Batch, Lane, Row};
+use crate::store::archive::{Archive, Batch, Committed, Lane, Row};
 
-/// Bytes after which a row is full. Rows are read and pruned whole.
-const ROW: usize = 64 * 1024;
 const PRUNE_AUDIT_AFTER_MS: u64 = 1000;
 
 /// What the next host goes on from.
@@ -37,6 +35,8 @@ pub(super) struct Writer {
     audit: Option<AuditConfig>,
     file: Option<File>,
     pruned_audit_ms: u64,
+    /// Of the last batch that was stored.
+    serial: u64,
 }
 
 impl Writer {
@@ -48,23 +48,31 @@ impl Writer {
         file: Option<File>,
     ) -> Self {
         let head = Head { is_closed: false, ..head };
-        Self { archive, head, history, audit, file, pruned_audit_ms: 0 }
+        Self { archive, head, history, audit, file, pruned_audit_ms: 0, serial: 0 }
     }
 
     /// Returns the audit log's last line.
-    pub fn commit<'a>(&mut self, taken: &'a [Gathered], clock: &Clock) -> Result<Link> {
+    pub fn commit<'a>(&mut self, taken: &'a Gathered, clock: &Clock) -> Result<(Link, Committed)> {
+        let is_shared = self.archive.is_shared();
         let (mut head, mut batch) =
             (Head { clock: clock.save(), ..self.head.clone() }, Batch::default());
         let (mut open_rows, is_audited) =
             (HashMap::new(), self.audit.is_some() || self.file.is_some());
-        let items = taken.iter().flat_map(|part| part.items.iter().map(|item| (item, &part.json)));
-        for (item, all_json) in items {
-            let mut add = |log: &'a Option<Arc<str>>, denials, at, json: &[u8]| {
+        for item in &taken.items {
+            let mut add = |log: &'a Option<Arc<str>>, denials, at: Moment, json: &[u8]| {
                 if let Some(log) = log {
                     add_to_log(&mut batch.rows, &mut open_rows, Lane { log, denials }, at, json);
                 }
-                if is_audited {
-                    add_to_audit(&mut batch.audit, &mut head, at, json);
+                if is_shared {
+                    batch.unchained.extend_from_slice(json);
+                    batch.unchained.push(b'\n');
+                } else if is_audited {
+                    add_to_rows(
+                        &mut batch.audit,
+                        (&mut head.audit, &mut head.audit_bytes),
+                        at.clock_ms,
+                        json,
+                    );
                 }
             };
             match item {
@@ -72,7 +80,7 @@ impl Writer {
                     add(log, false, entry.moment(), &serde_json::to_vec(entry)?)
                 }
                 Item::Settled(line, json) => {
-                    add(&line.log, line.is_denial, line.at, &all_json[json.clone()])
+                    add(&line.log, line.is_denial, line.at, &taken.json[json.clone()])
                 }
                 Item::Checkpoint(log, book) => {
                     batch.checkpoints.push((log, serde_json::to_vec(book)?));
@@ -101,12 +109,13 @@ impl Writer {
                 u64::from(audit.keep_days.get()) * 86_400_000,
                 u64::from(audit.keep_mb.get()) << 20,
             );
-            batch.audit_from =
-                Some((now.saturating_sub(age), head.audit_bytes.saturating_sub(bytes)));
+            batch.audit_kept = Some((now.saturating_sub(age), bytes));
             self.pruned_audit_ms = now;
         }
         batch.head = serde_json::to_vec(&head)?;
-        self.archive.commit(&batch)?;
+        (batch.serial, batch.clock_ms) = (self.serial + 1, now);
+        let committed = self.archive.commit(&batch)?;
+        self.serial += 1;
         if let Some(file) = &mut self.file
             && let Err(error) =
                 for_file.iter().chain(&batch.audit).try_for_each(|row| file.write_all(&row.lines))
@@ -118,7 +127,7 @@ impl Writer {
             self.file = None;
         }
         self.head = head;
-        Ok(self.head.audit.clone())
+        Ok((self.head.audit.clone(), committed))
     }
 }
 
@@ -143,18 +152,4 @@ fn add_to_log<'a>(
     (row.position, row.count) = (moment.position, row.count + 1);
     row.lines.extend_from_slice(json);
     row.lines.push(b'\n');
-}
-
-fn add_to_audit(rows: &mut Vec<AuditRow>, head: &mut Head, moment: Moment, json: &[u8]) {
-    let mut lines =
-        rows.pop_if(|row| row.lines.len() < ROW).map(|row| row.lines).unwrap_or_default();
-    let before = lines.len();
-    head.audit.extend(json, &mut lines);
-    head.audit_bytes += (lines.len() - before) as u64;
-    rows.push(AuditRow {
-        sequence: head.audit.sequence,
-        clock_ms: moment.clock_ms,
-        bytes: head.audit_bytes,
-        lines,
-    });
 }

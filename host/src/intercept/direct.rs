@@ -10,7 +10,7 @@ use tokio::net::TcpStream;
 
 use super::{Inbound, Socket};
 use crate::capture::door::Door;
-use crate::container::{Condition, Container, Snapshot};
+use crate::container::{Container, Snapshot};
 use crate::dispatch::Arrival;
 use crate::log::{self, Level};
 
@@ -85,7 +85,7 @@ async fn join(
 ) {
     let _work = container.gateway.drain.work();
     let is_revoked = |snapshot: &Snapshot| {
-        (snapshot.condition != Condition::Open || !is_allowed(snapshot)).then_some(())
+        (container.check_open(snapshot).is_err() || !is_allowed(snapshot)).then_some(())
     };
     let is_whole = tokio::select! {
         biased;

@@ -113,8 +113,10 @@ impl<S: AsyncRead + AsyncWrite + Send + Unpin + 'static> Peer<S> {
         let switches = response.status() == StatusCode::SWITCHING_PROTOCOLS;
         let switch = switches.then(|| Switch::take_from(&mut response).map(Box::new)).flatten();
         // The client may now send its body or not, so what comes next could be read either way.
-        let may_keep =
-            !interims.is_expecting() && !inbound.is_excess && !self.work.is_told_to_stop();
+        let may_keep = !interims.is_expecting()
+            && !inbound.is_excess
+            && !self.work.is_told_to_stop()
+            && !inbound.container.has_moved();
         keep_in_step().await;
         match (self.server.respond(response, may_keep).await, switch) {
             (After::Kept | After::Ended, Some(switch)) => Next::WebSocket(switch),

@@ -56,7 +56,12 @@ pub(super) async fn serve(
                     connection.graceful_shutdown();
                 }
                 accepted = connection.accept() => match accepted.transpose()? {
-                    Some((request, respond)) => outbound_lanes::spawn(answer(inbound.clone(), request, respond)).detach(),
+                    Some((request, respond)) => {
+                        outbound_lanes::spawn(answer(inbound.clone(), request, respond)).detach();
+                        if inbound.container.has_moved() && !std::mem::replace(&mut is_draining, true) {
+                            connection.graceful_shutdown();
+                        }
+                    }
                     None => return Ok::<_, h2::Error>(()),
                 }
             }

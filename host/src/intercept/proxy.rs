@@ -7,7 +7,7 @@ use std::time::Duration;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use http::header::{PROXY_AUTHENTICATE, PROXY_AUTHORIZATION};
-use http::{HeaderValue, Method};
+use http::{HeaderMap, HeaderValue, Method, Uri};
 use outbound_http1::After;
 use outbound_message::{Body, Code, Problem, Response};
 use outbound_policy::Destination;
@@ -19,7 +19,7 @@ use tokio::time::timeout;
 use super::http1::{Next, Peer};
 use super::linger::Upload;
 use super::{Inbound, Sniffed, Socket, reply, tunnel};
-use crate::container::{Condition, Container};
+use crate::container::Container;
 use crate::dispatch::Switch;
 use crate::gateway::Gateway;
 
@@ -58,7 +58,10 @@ pub async fn serve_proxy(gateway: Arc<Gateway>, stream: TcpStream, place: OwnedS
     let reset = socket.reset.clone();
     let peer = Peer::new(socket, reset, gateway.drain.work(), &gateway.limits);
     let mut client = Box::new(Client { gateway, peer, place, last: None });
-    match timeout(STRANGER_PATIENCE, client.next()).await {
+    // A container that must first be taken from a dead host takes longer.
+    let patience = STRANGER_PATIENCE
+        + client.gateway.fleet.as_ref().map_or(Duration::ZERO, |fleet| fleet.membership.lease);
+    match timeout(patience, client.next()).await {
         Ok(Ok(first)) => client.enter_lane(first),
         Ok(Err(last)) => Box::pin(client.peer.finish(last)).await,
         Err(_) => {}
@@ -96,13 +99,15 @@ impl Client {
     async fn next(&mut self) -> Result<Admitted, Next> {
         loop {
             let next = match poll_fn(|cx| self.peer.poll_request(cx)).await {
-                Ok(request) => match self.admit(&request) {
-                    Ok(inbound) => return Ok((inbound, request)),
-                    Err(problem) => {
-                        drop(Upload::new(request.into_body()));
-                        self.peer.refuse(&problem, true).await
+                Ok(request) => {
+                    match self.admit(request.method(), request.uri(), request.headers()).await {
+                        Ok(inbound) => return Ok((inbound, request)),
+                        Err(problem) => {
+                            drop(Upload::new(request.into_body()));
+                            self.peer.refuse(&problem, true).await
+                        }
                     }
-                },
+                }
                 Err(Some(problem)) => self.peer.refuse(&problem, false).await,
                 Err(None) => Next::Http(After::Ended),
             };
@@ -113,8 +118,13 @@ impl Client {
     }
 
     /// Every request is authenticated, as a client may share one connection between credentials.
-    fn admit(&mut self, request: &http::Request<Body>) -> Result<Arc<Inbound>, Problem> {
-        let (uri, is_connect) = (request.uri(), request.method() == Method::CONNECT);
+    async fn admit(
+        &mut self,
+        method: &Method,
+        uri: &Uri,
+        headers: &HeaderMap,
+    ) -> Result<Arc<Inbound>, Problem> {
+        let is_connect = method == Method::CONNECT;
         let tls = uri.scheme_str() == Some("https");
         let authority =
             uri.authority().filter(|_| is_connect || tls || uri.scheme_str() == Some("http"));
@@ -123,16 +133,16 @@ impl Client {
                 "this is a proxy: send CONNECT, or a request with a whole http or https URL",
             )
         })?;
-        let credential = request.headers().get(PROXY_AUTHORIZATION).ok_or_else(challenge)?;
+        let credential = headers.get(PROXY_AUTHORIZATION).ok_or_else(challenge)?;
         if let Some((known, (scheme, host), inbound)) = self.last.take()
             && !is_connect
             && (&known, scheme.as_ref(), host.as_str())
                 == (credential, uri.scheme(), authority.as_str())
-            && inbound.container.current().condition != Condition::Deleted
+            && !inbound.container.current().condition.is_gone()
         {
             return Ok(self.last.insert((known, (scheme, host), inbound)).2.clone());
         }
-        let container = authenticate(&self.gateway, credential).ok_or_else(challenge)?;
+        let container = authenticate(&self.gateway, credential).await?;
         let destination =
             Destination::parse(authority.as_str(), if tls || is_connect { 443 } else { 80 });
         let destination = destination.map_err(|error| {
@@ -189,18 +199,36 @@ impl Client {
     }
 }
 
-fn authenticate(gateway: &Gateway, credential: &HeaderValue) -> Option<Arc<Container>> {
-    let (scheme, encoded) = credential.to_str().ok()?.split_once(' ')?;
-    let credentials = String::from_utf8(STANDARD.decode(encoded.trim()).ok()?).ok()?;
-    let (id, password) =
-        credentials.split_once(':').filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
-    let container = gateway.container(id).ok()?;
-    aws_lc_rs::constant_time::verify_slices_are_equal(
-        password.as_bytes(),
-        container.identity.proxy_password.as_bytes(),
-    )
-    .ok()?;
-    Some(container)
+async fn authenticate(
+    gateway: &Arc<Gateway>,
+    credential: &HeaderValue,
+) -> Result<Arc<Container>, Problem> {
+    let decoded = decode(credential).ok_or_else(challenge)?;
+    let (id, password) = decoded.split_once(':').ok_or_else(challenge)?;
+    let container = match gateway.container(id) {
+        Ok(container) if !container.has_moved() => Some(container),
+        _ => Box::pin(gateway.fetch_for(id, password)).await.map_err(|why| {
+            match gateway.has_lease() {
+                true => Code::Moved.because(why),
+                false => Code::LeaseLapsed
+                    .because("this host has lost touch with its fleet; try again shortly"),
+            }
+        })?,
+    };
+    let is_its = |container: &Arc<Container>| {
+        let own = container.identity.proxy_password.as_bytes();
+        aws_lc_rs::constant_time::verify_slices_are_equal(password.as_bytes(), own).is_ok()
+    };
+    container.filter(is_its).ok_or_else(challenge)
+}
+
+fn decode(credential: &HeaderValue) -> Option<String> {
+    let (_, encoded) = credential
+        .to_str()
+        .ok()?
+        .split_once(' ')
+        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("basic"))?;
+    String::from_utf8(STANDARD.decode(encoded.trim()).ok()?).ok()
 }
 
 fn challenge() -> Problem {

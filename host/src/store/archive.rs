@@ -8,6 +8,7 @@ use rusqlite::{Connection, OptionalExtension, params};
 
 use super::packed::{pack, unpack};
 use super::sqlite::{self, signed, unsigned};
+use crate::history::audit::Link;
 
 /// A file of its own, so that no change of policy waits for a flood of entries.
 pub const ARCHIVE_FILE: &str = "history.db";
@@ -27,7 +28,16 @@ const MIGRATIONS: &[&str] = &["
 /// The seam that a database fills. Calls block.
 pub trait Archive: Send + Sync {
     /// Makes all of it or none. Once it has returned it outlives a crash.
-    fn commit(&self, batch: &Batch) -> Result<()>;
+    fn commit(&self, batch: &Batch) -> Result<Committed>;
+    /// Whether other hosts write to it too. It then chains the audit log itself, erases a log with its
+    /// container, and has no head.
+    fn is_shared(&self) -> bool {
+        false
+    }
+    /// Where it is shared: the last line of the audit log, with all that any host has committed.
+    fn shared_audit_head(&self) -> Result<Option<Link>> {
+        Ok(None)
+    }
     fn head(&self) -> Result<Option<Vec<u8>>>;
     fn logs(&self) -> Result<Vec<String>>;
     fn checkpoint(&self, log: &str) -> Result<Option<Vec<u8>>>;
@@ -45,16 +55,28 @@ pub struct Lane<'a> {
     pub denials: bool,
 }
 
+#[derive(Debug, PartialEq)]
+pub enum Committed {
+    Whole,
+    /// The host has lost its containers to others.
+    WithoutLogs,
+}
+
 #[derive(Default)]
 pub struct Batch<'a> {
+    /// It grows from batch to batch. One that failed is tried again as it was, as it may have been made.
+    pub serial: u64,
+    pub clock_ms: u64,
+    /// For a shared archive, in place of `audit`: entries, each with a line end.
+    pub unchained: Vec<u8>,
     pub head: Vec<u8>,
     pub rows: Vec<Row<'a>>,
     pub audit: Vec<AuditRow>,
     pub checkpoints: Vec<(&'a str, Vec<u8>)>,
     /// Rows go that are up to this position, and not among so many of the lane's newest entries.
     pub pruned: Vec<(Lane<'a>, u64, u32)>,
-    /// Rows of the audit log go that are older than this time, or end before this many bytes.
-    pub audit_from: Option<(u64, u64)>,
+    /// Rows of the audit log go that are older than this time, or not among so many of its last bytes.
+    pub audit_kept: Option<(u64, u64)>,
     pub erased: Vec<&'a str>,
 }
 
@@ -108,7 +130,7 @@ impl SqliteArchive {
 }
 
 impl Archive for SqliteArchive {
-    fn commit(&self, batch: &Batch) -> Result<()> {
+    fn commit(&self, batch: &Batch) -> Result<Committed> {
         let mut connection = self.writer.lock();
         let transaction = connection.transaction()?;
         let run = |sql: &str, values: &[&dyn rusqlite::ToSql]| {
@@ -137,8 +159,9 @@ impl Archive for SqliteArchive {
             );
             run(&prune, params![lane.log, lane.denials, signed(*position), keep.max(&1)])?;
         }
-        if let Some((clock_ms, bytes)) = batch.audit_from {
-            let sql = "SELECT sequence FROM audit WHERE clock_ms >= ? AND bytes > ? ORDER BY sequence LIMIT 1";
+        if let Some((clock_ms, bytes)) = batch.audit_kept {
+            let sql = "SELECT sequence FROM audit WHERE clock_ms >= ?
+                AND bytes > (SELECT bytes FROM audit ORDER BY sequence DESC LIMIT 1) - ? ORDER BY sequence LIMIT 1";
             let kept = transaction
                 .query_row(sql, [signed(clock_ms), signed(bytes)], |row| row.get(0))
                 .optional()?;
@@ -148,7 +171,8 @@ impl Archive for SqliteArchive {
             run("DELETE FROM entries WHERE log = ?", params![log])?;
             run("DELETE FROM checkpoints WHERE log = ?", params![log])?;
         }
-        Ok(transaction.commit()?)
+        transaction.commit()?;
+        Ok(Committed::Whole)
     }
 
     fn head(&self) -> Result<Option<Vec<u8>>> {

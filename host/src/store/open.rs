@@ -1,15 +1,17 @@
-//! Opens a state directory, or refuses it and leaves it as it was.
+//! Opens a state, or refuses it and leaves it as it was.
 
 use std::fs::{self, File};
 use std::io::{self, Write as _};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use outbound_policy::config::decode_text;
 
 use super::archive::{ARCHIVE_FILE, SqliteArchive};
+use super::postgres::{Address, Database};
 use super::sqlite::Sqlite;
 use super::values::{SqliteValues, VALUES_FILE};
 use super::{State, Store, Table, Vault, Write};
@@ -17,26 +19,43 @@ use super::{State, Store, Table, Vault, Write};
 pub const DATABASE_FILE: &str = "state.db";
 pub const KEY_VARIABLE: &str = "OUTBOUND_KEY";
 /// An entry of `meta` that is sealed with the key, to tell a wrong one from damage.
-const KEY_CHECK: &str = "key-check";
+pub(super) const KEY_CHECK: &str = "key-check";
+/// An entry of `meta` in a state that has been moved into PostgreSQL.
+pub(super) const MOVED: &str = "moved";
 
-/// `key_file` is used unless the environment has the key, and is made for a state that is new.
-pub fn open(directory: &Path, key_file: &Path) -> Result<State> {
+#[derive(Debug, thiserror::Error)]
+#[error("another host is using it; stop that one, or choose another --state-dir")]
+pub struct InUse;
+
+/// Keeps other hosts away from a state directory, until it is dropped.
+pub fn lock(directory: &Path) -> Result<File> {
     let lock = File::open(directory)?;
-    if lock.try_lock().is_err() {
-        bail!("another host is using it; stop that one, or choose another --state-dir");
-    }
+    lock.try_lock().map_err(|_| InUse)?;
+    Ok(lock)
+}
+
+/// Whether the directory has a state that has not been moved.
+pub fn is_live(directory: &Path) -> Result<bool> {
+    let meta = Sqlite::peek(&directory.join(DATABASE_FILE)).context(DATABASE_FILE)?;
+    Ok(!meta.is_empty() && !meta.iter().any(|(key, _)| key == MOVED))
+}
+
+/// The directory must be [locked](lock). `key_file` is used unless the environment has the key, and is made
+/// for a state that is new.
+pub fn open(directory: &Path, key_file: &Path) -> Result<State> {
     let (path, given) = (directory.join(DATABASE_FILE), read_key(key_file)?);
     let check = |meta: Vec<(String, Vec<u8>)>| match (
         meta.iter().find(|(key, _)| key == KEY_CHECK),
         &given,
     ) {
+        _ if meta.iter().any(|(key, _)| key == MOVED) => {
+            Err(anyhow!("it has been moved into PostgreSQL; give --database-url"))
+        }
         (None, _) => Ok(false),
         (Some((_, sealed)), Some((vault, _))) if vault.unseal(KEY_CHECK, sealed).is_ok() => {
             Ok(true)
         }
-        (Some(_), Some((_, source))) => {
-            Err(anyhow!("the key in {source} is not the one that it was made with; give that one"))
-        }
+        (Some(_), Some((_, source))) => Err(wrong_key(source)),
         (Some(_), None) => Err(anyhow!(
             "its key is missing; set {KEY_VARIABLE}, or restore {}",
             key_file.display()
@@ -51,17 +70,52 @@ pub fn open(directory: &Path, key_file: &Path) -> Result<State> {
         None => make_key(key_file)?,
     };
     if !has_key {
-        store.commit(&[Write {
-            table: Table::Meta,
-            key: KEY_CHECK.into(),
-            value: Some(vault.seal(KEY_CHECK, b"").into()),
-        }])?;
+        store.commit(&[Write::new(
+            Table::Meta,
+            KEY_CHECK,
+            Some(vault.seal(KEY_CHECK, b"").into()),
+        )])?;
     }
     store.flush()?;
     let archive =
         Arc::new(SqliteArchive::open(&directory.join(ARCHIVE_FILE)).context(ARCHIVE_FILE)?);
     let values = Arc::new(SqliteValues::open(&directory.join(VALUES_FILE)).context(VALUES_FILE)?);
-    Ok(State { store: Arc::new(store), archive, values, vault, _lock: lock })
+    Ok(State { store: Arc::new(store), archive, values, database: None, vault })
+}
+
+/// That of a fleet. Its key is never made here, as each host would make another.
+pub fn open_shared(url: &str, key_file: &Path, lease: Duration) -> Result<State> {
+    let address = Address::parse(url).context("--database-url")?;
+    let Some((vault, source)) = read_key(key_file)? else {
+        bail!(
+            "every host of a fleet needs the same key, in {KEY_VARIABLE} or {}; for a new fleet, make one with `head -c 32 /dev/urandom | base64`",
+            key_file.display()
+        )
+    };
+    let place = format!("cannot use the database at {address}");
+    let opened = Database::open(address, lease, vault.seal(KEY_CHECK, b"").as_bytes());
+    let (database, check) = opened.map_err(with_mend).context(place.clone())?;
+    vault.unseal(KEY_CHECK, &check).map_err(|_| wrong_key(&source)).context(place)?;
+    let (store, archive, values) = (database.clone(), database.clone(), database.clone());
+    Ok(State { store, archive, values, database: Some(database), vault })
+}
+
+fn with_mend(error: anyhow::Error) -> anyhow::Error {
+    let mend = match error.to_string() {
+        why if why.contains("UnknownIssuer") => {
+            "name the file of its authority with sslrootcert=FILE in the URL"
+        }
+        why if why.contains("does not support TLS") => {
+            "turn that on, or add sslmode=disable to the URL"
+        }
+        why if why.contains("password missing") => "put it in the URL, or in PGPASSWORD",
+        _ => return error,
+    };
+    anyhow!("{error}; {mend}")
+}
+
+fn wrong_key(source: &str) -> anyhow::Error {
+    anyhow!("the key in {source} is not the one that it was made with; give that one")
 }
 
 /// A key, and where it came from.

@@ -1,24 +1,25 @@
 //! The format of what is stored. Each value but a handler's code is a JSON document. A change that
 //! an older release would misread needs a migration, which gives the format a new version.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
 use outbound_policy::config::Grants;
-use outbound_policy::{Overrides, Place, PolicySpec};
+use outbound_policy::{Binding, Overrides, Place, PolicySpec};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use time::OffsetDateTime;
 
-use super::{State, Table, Write};
+use super::{Fence, State, Table, Write};
 use crate::approvals::Record;
 use crate::ca::{Authority, AuthorityKeys};
 use crate::container::{Container, Identity, Settings, Snapshot};
 use crate::dns::SavedNames;
 use crate::gateway::{Rejection, Token};
 use crate::handlers::Handler;
+use crate::jobs::Tie;
 use crate::secrets::{Secret, SecretSet, SecretSpec};
 
 /// All of the state, unsealed.
@@ -63,14 +64,67 @@ pub(super) struct ContainerRecord {
     labels: BTreeMap<String, String>,
     pub secrets: BTreeMap<String, SecretRecord>,
     launcher: Option<i32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    job: Option<Tie>,
+}
+
+/// What can be read of a container's record without unsealing it.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Outline {
+    pub incarnation: String,
+    #[serde(with = "time::serde::rfc3339")]
+    pub created_at: OffsetDateTime,
+    pub version: u64,
+    pub policy: Option<PolicySpec>,
+    pub overrides: Overrides,
+    pub labels: BTreeMap<String, String>,
+    launcher: Option<i32>,
+    job: Option<Tie>,
+}
+
+/// What a database finds a container by.
+pub(super) struct Index {
+    pub incarnation: String,
+    pub labels: Vec<Vec<u8>>,
+    pub handlers: Vec<String>,
+    /// Whether it ends with a run or a job.
+    pub is_transient: bool,
+}
+
+impl Outline {
+    /// Those of the host's policy left out.
+    pub fn bindings(&self) -> impl Iterator<Item = &Binding> {
+        self.policy.iter().flat_map(PolicySpec::bindings).chain(self.overrides.bindings())
+    }
+}
+
+impl Index {
+    pub fn of(record: &[u8]) -> Result<Self> {
+        let outline: Outline = serde_json::from_slice(record)?;
+        let handlers: BTreeSet<_> =
+            outline.bindings().map(|binding| binding.handler.clone()).collect();
+        Ok(Self {
+            labels: outline.labels.iter().map(|(key, value)| Self::label(key, value)).collect(),
+            handlers: handlers.into_iter().collect(),
+            is_transient: outline.launcher.is_some() || outline.job.is_some(),
+            incarnation: outline.incarnation,
+        })
+    }
+
+    /// A digest, as an index takes only so much, and a label may be of any length.
+    pub fn label(key: &str, value: &str) -> Vec<u8> {
+        crate::crypto::sha256([key.as_bytes(), &[0xff], value.as_bytes()].concat()).as_bytes()[..32]
+            .to_vec()
+    }
 }
 
 #[derive(Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Keys {
+pub(super) struct Keys {
     authority: AuthorityKeys,
     placeholder_tag: String,
-    proxy_password: String,
+    pub proxy_password: String,
 }
 
 #[derive(Deserialize, Serialize)]
@@ -99,22 +153,33 @@ pub(super) mod purpose {
     pub fn approval(id: &str) -> String {
         format!("approval/{id}")
     }
+
+    pub fn result(key: &str) -> String {
+        format!("result/{key}")
+    }
 }
 
 impl State {
+    /// In a fleet, without the containers and their approvals, which a host claims as it needs them.
     pub fn load(&self) -> Result<Stored> {
-        let mut names: BTreeMap<String, SavedNames> = self.read(Table::Names)?;
         let mut code: BTreeMap<_, _> = self.store.read(Table::Code)?.into_iter().collect();
         let handler = |(name, record): (String, StoredHandler)| StoredHandler {
             wasm: code.remove(&name).unwrap_or_default(),
             name,
             ..record
         };
+        let shared = Stored {
+            secrets: self.unseal_secrets(SHARED, self.read(Table::Secrets)?)?,
+            handlers: self.read(Table::Handlers)?.into_iter().map(handler).collect(),
+            tokens: self.read(Table::Tokens)?,
+            ..Stored::default()
+        };
+        if self.database.is_some() {
+            return Ok(shared);
+        }
+        let mut names: BTreeMap<String, SavedNames> = self.read(Table::Names)?;
         let container = |(id, record): (String, _)| {
             self.restore(names.remove(&id).unwrap_or_default(), id, record)
-        };
-        let approval = |(id, sealed): (String, Vec<u8>)| {
-            Ok(serde_json::from_slice(&self.vault.unseal(&purpose::approval(&id), &sealed)?)?)
         };
         Ok(Stored {
             containers: self
@@ -122,15 +187,8 @@ impl State {
                 .into_iter()
                 .map(container)
                 .collect::<Result<_>>()?,
-            secrets: self.unseal_secrets(SHARED, self.read(Table::Secrets)?)?,
-            handlers: self.read(Table::Handlers)?.into_iter().map(handler).collect(),
-            tokens: self.read(Table::Tokens)?,
-            approvals: self
-                .store
-                .read(Table::Approvals)?
-                .into_iter()
-                .map(approval)
-                .collect::<Result<_>>()?,
+            approvals: self.unseal_approvals(self.store.read(Table::Approvals)?)?,
+            ..shared
         })
     }
 
@@ -148,7 +206,7 @@ impl State {
         let record = ContainerRecord {
             incarnation: identity.incarnation.clone(),
             created_at: identity.created_at,
-            keys: self.vault.seal(&purpose::keys(&id), &json(&keys)?),
+            keys: self.vault.seal(&purpose::keys(id), &json(&keys)?),
             version: snapshot.version,
             policy: settings.policy.clone(),
             overrides: settings.overrides.clone(),
@@ -159,12 +217,19 @@ impl State {
                 .map(|(name, secret)| (name.clone(), self.seal_secret(id, name, secret)))
                 .collect(),
             launcher: settings.launcher,
+            job: settings.job.as_deref().cloned(),
         };
-        self.set(Table::Containers, id, Some(&record)).await
+        let fence = if snapshot.version == 1 { Fence::New } else { Fence::Usual };
+        self.commit(vec![Write::new(Table::Containers, id, Some(json(&record)?)).behind(fence)])
+            .await
     }
 
     pub async fn delete_container(&self, id: &str) -> Result<(), Rejection> {
-        self.commit(vec![write(Table::Containers, id, None), write(Table::Names, id, None)]).await
+        self.commit(vec![
+            Write::new(Table::Containers, id, None),
+            Write::new(Table::Names, id, None),
+        ])
+        .await
     }
 
     pub async fn put_names(&self, id: &str, names: &SavedNames) -> Result<(), Rejection> {
@@ -180,23 +245,27 @@ impl State {
         .await
     }
 
-    pub fn identity_key(&self) -> Result<Option<Vec<u8>>> {
-        let sealed = self.store.read(Table::Meta)?.into_iter().find(|(key, _)| key == IDENTITY_KEY);
-        sealed.map(|(_, sealed)| self.vault.unseal(IDENTITY_KEY, &sealed)).transpose()
+    pub async fn identity_key(&self) -> Result<Option<Vec<u8>>> {
+        let sealed = self.get(Table::Meta, IDENTITY_KEY).await?;
+        sealed.map(|sealed| self.vault.unseal(IDENTITY_KEY, &sealed)).transpose()
     }
 
     pub async fn put_identity_key(&self, pkcs8: &[u8]) -> Result<(), Rejection> {
         let sealed = self.vault.seal(IDENTITY_KEY, pkcs8);
-        self.commit(vec![write(Table::Meta, IDENTITY_KEY, Some(sealed.into()))]).await
+        self.commit(vec![
+            Write::new(Table::Meta, IDENTITY_KEY, Some(sealed.into())).behind(Fence::New),
+        ])
+        .await
     }
 
     /// It is sealed whole, as it shows a request's query and body.
     pub async fn put_approval(&self, record: &Record, dropped: &[String]) -> Result<(), Rejection> {
         let id = &record.shown.id;
-        let sealed = self.vault.seal(&purpose::approval(&id), &json(record)?);
-        let dropped = dropped.iter().map(|id| write(Table::Approvals, id, None));
-        self.commit(dropped.chain([write(Table::Approvals, id, Some(sealed.into()))]).collect())
-            .await
+        let sealed = self.vault.seal(&purpose::approval(id), &json(record)?);
+        let dropped = dropped.iter().map(|id| Write::new(Table::Approvals, id, None));
+        let write = Write::new(Table::Approvals, id, Some(sealed.into()));
+        let fence = Fence::Container(record.shown.container.clone());
+        self.commit(dropped.chain([write.behind(fence)]).collect()).await
     }
 
     pub async fn set_token(&self, name: &str, token: Option<&Token>) -> Result<(), Rejection> {
@@ -216,15 +285,22 @@ impl State {
             exclusive: handler.exclusive,
             grants: handler.grants.clone(),
         };
-        let code = wasm.map(|wasm| write(Table::Code, name, Some(wasm)));
+        let code = wasm.map(|wasm| Write::new(Table::Code, name, Some(wasm)));
         self.commit(
-            [write(Table::Handlers, name, Some(json(&record)?))].into_iter().chain(code).collect(),
+            [Write::new(Table::Handlers, name, Some(json(&record)?))]
+                .into_iter()
+                .chain(code)
+                .collect(),
         )
         .await
     }
 
     pub async fn delete_handler(&self, name: &str) -> Result<(), Rejection> {
-        self.commit(vec![write(Table::Handlers, name, None), write(Table::Code, name, None)]).await
+        self.commit(vec![
+            Write::new(Table::Handlers, name, None),
+            Write::new(Table::Code, name, None),
+        ])
+        .await
     }
 
     async fn set(
@@ -233,27 +309,33 @@ impl State {
         key: &str,
         record: Option<&impl Serialize>,
     ) -> Result<(), Rejection> {
-        self.commit(vec![write(table, key, record.map(json).transpose()?)]).await
+        self.commit(vec![Write::new(table, key, record.map(json).transpose()?)]).await
     }
 
     fn read<T: DeserializeOwned>(&self, table: Table) -> Result<BTreeMap<String, T>> {
-        let parse = |(key, value): (String, Vec<u8>)| {
-            let record = serde_json::from_slice(&value)
-                .with_context(|| format!("the record of {key} is damaged; restore a backup"))?;
-            Ok((key, record))
-        };
+        let parse =
+            |(key, value): (String, Vec<u8>)| parse(&key, &value).map(|record| (key, record));
         self.store.read(table)?.into_iter().map(parse).collect()
     }
 
-    fn restore(
+    pub(super) fn unseal_approvals(&self, all: Vec<(String, Vec<u8>)>) -> Result<Vec<Record>> {
+        let unseal = |(id, sealed): (String, Vec<u8>)| {
+            parse(&id, &self.vault.unseal(&purpose::approval(&id), &sealed)?)
+        };
+        all.into_iter().map(unseal).collect()
+    }
+
+    pub(super) fn unseal_keys(&self, id: &str, record: &ContainerRecord) -> Result<Keys> {
+        parse(id, &self.vault.unseal(&purpose::keys(id), record.keys.as_bytes())?)
+    }
+
+    pub(super) fn restore(
         &self,
         names: SavedNames,
         id: String,
         record: ContainerRecord,
     ) -> Result<StoredContainer> {
-        let keys: Keys = serde_json::from_slice(
-            &self.vault.unseal(&purpose::keys(&id), record.keys.as_bytes())?,
-        )?;
+        let keys = self.unseal_keys(&id, &record)?;
         let identity = Identity {
             incarnation: record.incarnation,
             created_at: record.created_at,
@@ -267,6 +349,7 @@ impl State {
             labels: record.labels,
             secrets: self.unseal_secrets(&id, record.secrets)?.into(),
             launcher: record.launcher,
+            job: record.job.map(Arc::new),
         };
         Ok(StoredContainer { id, identity, version: record.version, settings, names })
     }
@@ -276,14 +359,14 @@ impl State {
             .spec
             .value
             .as_ref()
-            .map(|value| self.vault.seal(&purpose::secret(owner, &name), value.as_bytes()));
+            .map(|value| self.vault.seal(&purpose::secret(owner, name), value.as_bytes()));
         SecretRecord {
             revision: secret.revision.clone(),
             spec: SecretSpec { value, ..secret.spec.clone() },
         }
     }
 
-    fn unseal_secrets(
+    pub(super) fn unseal_secrets(
         &self,
         owner: &str,
         records: BTreeMap<String, SecretRecord>,
@@ -302,11 +385,12 @@ impl State {
     }
 }
 
-fn write(table: Table, key: &str, value: Option<Bytes>) -> Write {
-    Write { table, key: key.to_owned(), value }
+pub(super) fn parse<T: DeserializeOwned>(key: &str, value: &[u8]) -> Result<T> {
+    serde_json::from_slice(value)
+        .with_context(|| format!("the record of {key} is damaged; restore a backup"))
 }
 
-fn json(record: &impl Serialize) -> Result<Bytes, Rejection> {
+pub(super) fn json(record: &impl Serialize) -> Result<Bytes, Rejection> {
     serde_json::to_vec(record)
         .map(Bytes::from)
         .map_err(|error| Rejection::Unwritable(error.to_string()))

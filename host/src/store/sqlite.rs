@@ -2,11 +2,11 @@
 
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use parking_lot::Mutex;
 use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
 use rusqlite::config::DbConfig;
-use rusqlite::{Connection, OpenFlags};
+use rusqlite::{Connection, OpenFlags, OptionalExtension};
 
 use super::{Store, Table, Write};
 
@@ -24,6 +24,10 @@ const MIGRATIONS: &[&str] = &[
 ",
     "
     CREATE TABLE approvals (key TEXT PRIMARY KEY, value BLOB NOT NULL);
+",
+    "
+    CREATE TABLE jobs (key TEXT PRIMARY KEY, value BLOB NOT NULL);
+    CREATE TABLE results (key TEXT PRIMARY KEY, value BLOB NOT NULL);
 ",
 ];
 
@@ -94,49 +98,39 @@ pub(super) fn unsigned(row: &rusqlite::Row, column: usize) -> rusqlite::Result<u
 }
 
 fn version(connection: &Connection, migrations: &[&str]) -> Result<usize> {
-    let (found, known) = (
-        connection.pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0))? as usize,
-        migrations.len(),
-    );
-    ensure!(
-        found <= known,
-        "it has format {found}, from a newer release, and this one reads up to {known}; upgrade outbound"
-    );
-    Ok(found)
-}
-
-fn name(table: Table) -> &'static str {
-    match table {
-        Table::Meta => "meta",
-        Table::Containers => "containers",
-        Table::Names => "names",
-        Table::Secrets => "secrets",
-        Table::Handlers => "handlers",
-        Table::Code => "code",
-        Table::Tokens => "tokens",
-        Table::Approvals => "approvals",
-    }
+    let found = connection.pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0))?;
+    super::check_format(found as usize, migrations.len()).map(|()| found as usize)
 }
 
 impl Store for Sqlite {
     fn read(&self, table: Table) -> Result<Vec<(String, Vec<u8>)>> {
         let connection = self.0.lock();
-        let mut select =
-            connection.prepare(&format!("SELECT key, CAST(value AS BLOB) FROM {}", name(table)))?;
+        let mut select = connection
+            .prepare(&format!("SELECT key, CAST(value AS BLOB) FROM {}", table.name()))?;
         Ok(select.query_map([], |row| Ok((row.get(0)?, row.get(1)?)))?.collect::<Result<_, _>>()?)
+    }
+
+    fn get(&self, table: Table, key: &str) -> Result<Option<Vec<u8>>> {
+        let sql = format!("SELECT CAST(value AS BLOB) FROM {} WHERE key = ?", table.name());
+        Ok(self.0.lock().query_row(&sql, [key], |row| row.get(0)).optional()?)
+    }
+
+    fn drop_results_before(&self, key: &str) -> Result<()> {
+        let dropped = self.0.lock().execute("DELETE FROM results WHERE key < ?", [key])?;
+        if dropped > 0 { self.flush() } else { Ok(()) }
     }
 
     fn commit(&self, writes: &[Write]) -> Result<()> {
         let mut connection = self.0.lock();
         let transaction = connection.transaction()?;
-        for Write { table, key, value } in writes {
+        for Write { table, key, value, .. } in writes {
             match value {
                 Some(value) => transaction.execute(
-                    &format!("INSERT OR REPLACE INTO {} VALUES (?1, ?2)", name(*table)),
+                    &format!("INSERT OR REPLACE INTO {} VALUES (?1, ?2)", table.name()),
                     (key, &**value),
                 )?,
                 None => transaction
-                    .execute(&format!("DELETE FROM {} WHERE key = ?1", name(*table)), [key])?,
+                    .execute(&format!("DELETE FROM {} WHERE key = ?1", table.name()), [key])?,
             };
         }
         Ok(transaction.commit()?)
@@ -155,7 +149,7 @@ mod tests {
     fn migrations_keep_what_was_stored_and_apply_wholly_or_not_at_all() {
         let directory = tempfile::tempdir().unwrap();
         let path = directory.path().join("state.db");
-        let write = Write { table: Table::Tokens, key: "a".into(), value: Some("old".into()) };
+        let write = Write::new(Table::Tokens, "a", Some("old".into()));
         Sqlite::open(&path).unwrap().commit(&[write]).unwrap();
         let tokens = |later: &[&str]| {
             Sqlite::open_with(&path, &[MIGRATIONS, later].concat())

@@ -59,6 +59,27 @@ pub struct Change<'a> {
     pub bounds: [u64; 3],
 }
 
+impl Change<'_> {
+    pub(super) fn expects(&self, old: Option<&Item>) -> bool {
+        self.if_version.is_none_or(|wanted| wanted == old.map_or(0, |old| old.version))
+    }
+
+    /// In keys and in bytes.
+    pub(super) fn growth(&self, old: Option<&Item>) -> (i64, i64) {
+        let weight = |item: Option<&Item>| {
+            item.map_or(0, |item| signed(item.size) + (item.key.len() + item.metadata.len()) as i64)
+        };
+        let new = self.new.map(|(item, _)| item);
+        (i64::from(new.is_some()) - i64::from(old.is_some()), weight(new) - weight(old))
+    }
+
+    /// The first of its bounds that it grows past, with what is `used` afterwards.
+    pub(super) fn passed_bound(&self, (keys, bytes): (i64, i64), used: [u64; 3]) -> Option<usize> {
+        (0..3).find(|&at| [bytes, bytes, keys][at] > 0 && used[at] > self.bounds[at])
+    }
+}
+
+#[derive(Debug, PartialEq)]
 pub enum Refusal {
     Version,
     /// By its place in `bounds`.
@@ -124,10 +145,7 @@ impl Values for SqliteValues {
         let mut connection = self.0.lock();
         let transaction = connection.transaction()?;
         let old = find(&transaction, owner, change.key)?;
-        if change
-            .if_version
-            .is_some_and(|wanted| wanted != old.as_ref().map_or(0, |old| old.version))
-        {
+        if !change.expects(old.as_ref()) {
             return Ok(Err(Refusal::Version));
         } else if let Some(bound) = account(&transaction, owner, old.as_ref(), change)? {
             return Ok(Err(Refusal::Bound(bound)));
@@ -197,12 +215,7 @@ fn account(
     old: Option<&Item>,
     change: &Change<'_>,
 ) -> Result<Option<usize>> {
-    let weight = |item: Option<&Item>| {
-        item.map_or(0, |item| signed(item.size) + (item.key.len() + item.metadata.len()) as i64)
-    };
-    let new = change.new.map(|(item, _)| item);
-    let (keys, bytes) =
-        (i64::from(new.is_some()) - i64::from(old.is_some()), weight(new) - weight(old));
+    let growth @ (keys, bytes) = change.growth(old);
     let add = "INSERT INTO usage VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO UPDATE SET keys = keys + ?3, bytes = bytes + ?4";
     transaction.prepare_cached(add)?.execute(params![
         owner.container,
@@ -217,7 +230,7 @@ fn account(
         .query_row([&owner.container, &owner.handler], |row| {
             Ok([unsigned(row, 0)?, unsigned(row, 1)?, unsigned(row, 2)?])
         })?;
-    Ok((0..3).find(|&at| [bytes, bytes, keys][at] > 0 && used[at] > change.bounds[at]))
+    Ok(change.passed_bound(growth, used))
 }
 
 fn find(connection: &Connection, owner: &Owner, key: &str) -> Result<Option<Item>> {

@@ -4,7 +4,7 @@
 //! away costs no memory.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use http::{HeaderMap, HeaderName, HeaderValue, Method};
@@ -36,6 +36,8 @@ pub struct Exporter {
     headers: HeaderMap,
     /// The last line of the audit log that has been dealt with.
     cursor: tokio::sync::Mutex<u64>,
+    /// In a fleet: whether this host has been the one that exports.
+    has_turn: AtomicBool,
     pub(super) sent: AtomicU64,
     pub(super) dropped: AtomicU64,
 }
@@ -65,6 +67,7 @@ impl Exporter {
                 .map_err(|why| place.key("headersFromEnv").invalid(why))?
                 .unwrap_or_default(),
             cursor: cursor.into(),
+            has_turn: false.into(),
             sent: 0.into(),
             dropped: 0.into(),
         })
@@ -96,14 +99,28 @@ impl Exporter {
     /// For after the journal has been closed.
     pub async fn finish(gateway: &Arc<Gateway>) {
         if let Some(exporter) = &gateway.exporter {
-            let _ = timeout(FAREWELL, exporter.catch_up(gateway)).await;
+            // In a fleet, the second round stores how far the first has come.
+            let rounds = async {
+                exporter.catch_up(gateway).await?;
+                exporter.catch_up(gateway).await
+            };
+            let _ = timeout(FAREWELL, rounds).await;
         }
     }
 
     async fn catch_up(&self, gateway: &Arc<Gateway>) -> Result<(), String> {
         let (source, mut cursor) =
             (Source::Audit(gateway.journal.clone()), self.cursor.lock().await);
-        let end = source.end().await;
+        if let Some(fleet) = &gateway.fleet {
+            let turn = fleet
+                .database
+                .export_from(Some(*cursor).filter(|_| self.has_turn.load(Relaxed)), *cursor)
+                .await;
+            let Some(reached) = turn.map_err(|error| error.to_string())? else { return Ok(()) };
+            *cursor = reached;
+            self.has_turn.store(true, Relaxed);
+        }
+        let end = source.end().await.map_err(|error| error.to_string())?;
         let start = end.saturating_sub(MOST_BEHIND).max(*cursor);
         self.dropped.fetch_add(start - *cursor, Relaxed);
         *cursor = start;

@@ -81,6 +81,18 @@ pub fn metrics(gateway: &Gateway) -> String {
         "1 while the history cannot be written.",
         u8::from(gateway.journal.is_failing()),
     );
+    out.gauge(
+        "outbound_running_jobs",
+        "Jobs that run, or wait for their turn.",
+        gateway.jobs.count(),
+    );
+    if gateway.fleet.is_some() {
+        out.gauge(
+            "outbound_lease_held",
+            "1 while this host of a fleet has its lease.",
+            u8::from(gateway.has_lease()),
+        );
+    }
     if let Some(exporter) = &gateway.exporter {
         out.family(
             "outbound_otlp_entries_total",

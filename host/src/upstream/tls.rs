@@ -69,19 +69,26 @@ impl Tls {
         })
     }
 
-    fn build_connectors(&self) -> Option<Connectors> {
+    /// None without any root.
+    pub fn settings(&self) -> Option<rustls::ClientConfig> {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
         roots.add_parsable_certificates(self.extra_roots.iter().cloned());
-        let verifier = Arc::new(Verifier {
-            chains: crypto::verifier(roots)?,
-            listed: self.extra_roots.clone(),
-        });
-        let connector = |protocols: &[&str]| {
-            let mut config = crypto::client()
+        let verifier =
+            Verifier { chains: crypto::verifier(roots)?, listed: self.extra_roots.clone() };
+        Some(
+            crypto::client()
                 .dangerous()
-                .with_custom_certificate_verifier(verifier.clone())
-                .with_no_client_auth();
+                .with_custom_certificate_verifier(Arc::new(verifier))
+                .with_no_client_auth(),
+        )
+    }
+
+    fn build_connectors(&self) -> Option<Connectors> {
+        let settings = self.settings()?;
+        let connector = |protocols: &[&str]| {
+            let mut config = settings.clone();
+            config.resumption = rustls::client::Resumption::default();
             config.alpn_protocols = protocols.iter().map(|&protocol| protocol.into()).collect();
             TlsConnector::from(Arc::new(config))
         };

@@ -4,7 +4,7 @@ mod clearing;
 mod coverage;
 mod doctor;
 mod engines;
-mod machine;
+pub mod machine;
 mod neighbours;
 mod ports;
 mod refusals;

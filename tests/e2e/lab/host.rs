@@ -36,24 +36,30 @@ impl Lab {
     }
 
     pub fn serve_with(&self, flags: &[&str]) -> Host {
-        self.share_compiled_code();
-        let process = Running::start(self.serve_command().args(flags));
-        let greeting = process.wait_until_told(if flags.contains(&"json") {
-            "\"ready\""
-        } else {
-            "outbound: ready\n"
-        });
+        self.serve_in("state", flags)
+    }
+
+    pub fn serve_in(&self, state: &str, flags: &[&str]) -> Host {
+        self.share_compiled_code(state);
+        self.await_host(state, Running::start(self.serve_command_in(state).args(flags)))
+    }
+
+    /// Of a `serve` on the directory `state`, with the explicit proxy.
+    pub fn await_host(&self, state: &str, process: Running) -> Host {
+        let is_json = process.wait_until_told("\n").starts_with('{');
+        let greeting =
+            process.wait_until_told(if is_json { "\"ready\"" } else { "outbound: ready\n" });
         Host {
             proxy: address_after(&greeting, "proxy on "),
             process,
             greeting,
-            socket: self.path("state/control.sock"),
+            socket: self.path(state).join("control.sock"),
         }
     }
 
     /// A host compiles every stock handler at its first start, which takes a debug build seconds.
-    fn share_compiled_code(&self) {
-        let (shared, state) = (Path::new(ROOT).join("served"), self.path("state"));
+    pub fn share_compiled_code(&self, state: &str) {
+        let (shared, state) = (Path::new(ROOT).join("served"), self.path(state));
         for directory in [&shared, &state] {
             if DirBuilder::new().mode(0o700).create(directory).is_ok() {
                 hand_over(directory);
@@ -63,12 +69,16 @@ impl Lab {
     }
 
     pub fn serve_command(&self) -> Command {
+        self.serve_command_in("state")
+    }
+
+    pub fn serve_command_in(&self, state: &str) -> Command {
         self.write_config();
         let mut command = self.command(BINARY);
         command.args([
             "serve",
             "--state-dir",
-            "state",
+            state,
             "--config",
             "outbound.toml",
             "--proxy-listen",
@@ -127,12 +137,14 @@ impl Host {
     }
 
     pub fn connect_as(&self, id: &str) -> Wire {
+        connect(self.proxy, self.credential_of(id))
+    }
+
+    /// The line of a header for the proxy.
+    pub fn credential_of(&self, id: &str) -> String {
         let url = self.get(&format!("/containers/{id}"))["proxyUrl"].as_str().unwrap().to_owned();
         let (credentials, _) = url.strip_prefix("http://").unwrap().split_once('@').unwrap();
-        connect(
-            self.proxy,
-            format!("Proxy-Authorization: Basic {}\r\n", STANDARD.encode(credentials)),
-        )
+        format!("Proxy-Authorization: Basic {}\r\n", STANDARD.encode(credentials))
     }
 }
 

@@ -4,12 +4,12 @@ mod approval;
 mod approver;
 mod check;
 mod rate;
-mod scene;
+pub mod scene;
 mod taint;
 mod together;
 
 use serde_json::{Value, json};
 
-fn guard(handler: &str, params: Value) -> Value {
+pub fn guard(handler: &str, params: Value) -> Value {
     json!({"handler": handler, "params": params})
 }

@@ -25,7 +25,10 @@ fn every_route_needs_a_token_of_a_scope_that_covers_it() {
     let operations: Vec<_> = operations.collect();
     let with = |token: &str| connect(address, format!("Authorization: Bearer {token}\r\n"));
     let token_of = |scope: &str| {
-        host.call("POST /tokens", json!({"name": scope, "scope": scope}))["token"]
+        host.call(
+            "POST /tokens",
+            json!({"name": scope, "scope": scope, "tenant": (scope == "jobs").then_some("a")}),
+        )["token"]
             .as_str()
             .unwrap()
             .to_owned()
@@ -68,9 +71,11 @@ fn every_route_needs_a_token_of_a_scope_that_covers_it() {
         ]
     );
     assert_eq!(own_routes("attach"), ["GET /containers/box"]);
+    assert_eq!(own_routes("jobs"), ["POST /jobs", "GET /jobs/absent", "GET /jobs/absent/log"]);
     let reader = token_of("read");
-    // An approval shows a query and a body.
-    let is_private = |line: &str| line.contains("tokens") || line.contains("approvals");
+    // An approval shows a query and a body, and a result a tenant's data.
+    let is_private =
+        |line: &str| ["tokens", "approvals", "jobs"].iter().any(|word| line.contains(word));
     let reads = operations
         .iter()
         .filter(|line| line.starts_with("GET") && !is_private(line) || line.ends_with("/session"));

@@ -36,7 +36,7 @@ pub struct ApprovalsConfig {
     pub webhook: Option<String>,
 }
 
-const fn whole(number: u32) -> NonZeroU32 {
+pub(super) const fn whole(number: u32) -> NonZeroU32 {
     NonZeroU32::new(number).expect("no default is zero")
 }
 

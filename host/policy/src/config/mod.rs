@@ -1,6 +1,7 @@
 //! The configuration file. Unknown keys are errors everywhere.
 
 mod history;
+mod jobs;
 mod limits;
 mod oauth;
 mod otlp;
@@ -18,6 +19,7 @@ use serde::de::{Deserializer, Visitor};
 use serde::{Deserialize, Serialize};
 
 pub use self::history::{ApprovalsConfig, AuditConfig, HistoryConfig};
+pub use self::jobs::{EngineName, JobLimits, JobsConfig, Tenant};
 pub use self::limits::Limits;
 pub use self::oauth::{ClientAuth, IdentityConfig, OAuth, OAuthGrant};
 pub use self::otlp::{OtlpConfig, Signal};
@@ -38,6 +40,7 @@ pub struct Config {
     pub history: HistoryConfig,
     pub audit: AuditConfig,
     pub approvals: ApprovalsConfig,
+    pub jobs: JobsConfig,
     pub otlp: Option<OtlpConfig>,
     pub handlers: BTreeMap<String, HandlerConfig>,
     pub secrets: BTreeMap<String, SecretConfig>,
@@ -77,6 +80,7 @@ impl Config {
     /// checks the policy.
     pub fn check(&self) -> Result<(), Invalid> {
         self.upstream.check(&Place::at("upstream"))?;
+        self.jobs.check(&Place::at("jobs"))?;
         for (name, secret) in &self.secrets {
             let place = Place::at("secrets").key(name);
             check_secret_name(name).map_err(|error| place.invalid(error))?;

@@ -54,6 +54,14 @@ impl Connection {
         Self { state_dir: Some(state_dir.into()), ..Self::default() }
     }
 
+    /// The state directory, unless a --server is meant.
+    pub fn directory(&self) -> Result<Option<PathBuf>> {
+        self.server
+            .is_none()
+            .then(|| directories::state_or_default(self.state_dir.as_deref()))
+            .transpose()
+    }
+
     /// Runs a command and prints what it yields.
     pub fn run(&self, command: impl FnOnce(&Client) -> Result<Output>) -> Result<()> {
         self.show(&command(&self.client()?)?)

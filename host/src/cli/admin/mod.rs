@@ -38,6 +38,8 @@ pub enum Command {
     Audit(WithHost<audit::Command>),
     /// Make and revoke tokens for the API
     Token(WithHost<token::Command>),
+    /// List the hosts of the fleet
+    Hosts(Connection),
     /// Print the public keys of containers' identity tokens, as a JSON Web Key Set
     Identity {
         /// Of this private key, and not of a running host
@@ -100,6 +102,11 @@ impl Command {
                 .run(&with.connection.client()?)?
                 .map_or(Ok(()), |output| with.connection.show(&output)),
             Self::Token(with) => with.connection.run(|client| with.command.run(client)),
+            Self::Hosts(connection) => connection.run(|client| {
+                let columns =
+                    [("NAME", "/name"), ("VERSION", "/version"), ("CONTAINERS", "/containers")];
+                Ok(Output::table(client.list("hosts", "")?, &columns))
+            }),
             Self::Identity { key_file, connection } => connection.run(|client| {
                 let json = match key_file {
                     Some(file) => serde_json::to_value(SigningKey::read(&file)?.jwks())?,

@@ -19,6 +19,9 @@ pub enum Command {
         /// Make an attach or events token good for this container alone, and end with it
         #[arg(long, value_name = "ID")]
         container: Option<String>,
+        /// Whose jobs and inputs a jobs token is for
+        #[arg(long, value_name = "NAME")]
+        tenant: Option<String>,
     },
     /// Revoke a token
     Revoke { name: String },
@@ -33,14 +36,15 @@ impl Command {
                     ("NAME", "/name"),
                     ("SCOPE", "/scope"),
                     ("CONTAINER", "/container"),
+                    ("TENANT", "/tenant"),
                     ("CREATED", "/createdAt"),
                 ],
             )),
-            Self::Create { name, scope, container } => {
+            Self::Create { name, scope, container, tenant } => {
                 let json = client.call(
                     Method::POST,
                     "/v1/tokens",
-                    Some(json!({"name": name, "scope": scope, "container": container})),
+                    Some(json!({"name": name, "scope": scope, "container": container, "tenant": tenant})),
                 )?;
                 Ok(Output { text: cell(&json["token"]) + "\n", json })
             }

@@ -9,7 +9,7 @@ use nix::sched::{CloneFlags, unshare};
 use super::{Finding, Status};
 use crate::capture::networked;
 use crate::cli::directories::Directories;
-use crate::cli::engine::Engine;
+use crate::engine::Engine;
 use crate::log;
 use crate::sandbox::{Sandbox, View, diagnosis};
 

@@ -7,10 +7,6 @@ use std::sync::{Arc, mpsc};
 use anyhow::Result;
 use signal_hook::iterator::Signals;
 
-use super::arguments::Invocation;
-use super::client::{Engine, Image};
-use super::holder::Holder;
-use super::remains::Remains;
 use super::{ClientEnded, Flags, Report, mounts, workload};
 use crate::attach::Admission;
 use crate::channel::Channel;
@@ -19,6 +15,7 @@ use crate::cli::run::host::{self, Serving};
 use crate::cli::run::settings::{Settings, patterns};
 use crate::cli::run::view::{self, Watched};
 use crate::cli::run::{environment, publish, summary};
+use crate::engine::{Engine, Holder, Image, Invocation, Remains};
 use crate::log;
 use crate::sandbox::Program;
 

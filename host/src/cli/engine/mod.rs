@@ -11,13 +11,9 @@
 //!
 //! The keeper outlives a client that detaches, and clears up after one that is killed.
 
-mod arguments;
-mod client;
-mod holder;
 mod keeper;
 mod mounts;
 mod refusals;
-mod remains;
 mod workload;
 
 use std::io;
@@ -33,12 +29,9 @@ use serde::{Deserialize, Serialize};
 use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 
-use self::arguments::Invocation;
-pub use self::client::Engine;
-pub use self::holder::{HOLDER_ARGUMENT, holder_main};
-use self::remains::Remains;
 use super::run;
 use crate::channel::Channel;
+use crate::engine::{Engine, Invocation, Remains};
 use crate::log::{self, Level};
 use crate::sandbox::{Ended, FORWARDED, Program};
 

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 
-use super::arguments::Invocation;
+use crate::engine::{Invocation, bind, bind_writable};
 use crate::sandbox::{Cover, View};
 
 /// One of the user's.
@@ -16,19 +16,6 @@ struct Mount {
     source: Option<PathBuf>,
     target: PathBuf,
     is_read_only: bool,
-}
-
-/// The flag for a read-only mount.
-pub fn bind(source: &Path, target: &Path) -> String {
-    bind_writable(source, target) + ",readonly"
-}
-
-fn bind_writable(source: &Path, target: &Path) -> String {
-    let field = |key: &str, path: &Path| match format!("{key}={}", path.display()) {
-        text if text.contains([',', '"']) => format!("\"{}\"", text.replace('"', "\"\"")),
-        text => text,
-    };
-    format!("--mount=type=bind,{},{}", field("source", source), field("target", target))
 }
 
 pub fn is_mounted_over(invocation: &Invocation, path: &Path) -> bool {

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 
-use super::arguments::{Flag, Invocation};
+use crate::engine::{Flag, Invocation};
 
 /// What each would let the workload do.
 const CAPABILITIES: [(&str, &str); 6] = [

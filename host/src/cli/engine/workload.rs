@@ -8,12 +8,11 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
-use super::arguments::{Flag, Invocation};
-use super::client::{Engine, Image};
-use super::mounts::{bind, is_mounted_over};
+use super::mounts::is_mounted_over;
 use crate::attach::Admission;
-use crate::cli::run::{environment, git};
-use crate::cli::trust::portable;
+use crate::cli::run::git;
+use crate::engine::{Engine, Flag, Image, Invocation, bind, proxy_variables};
+use crate::trust::portable;
 
 /// The files of `--env-file`. They go to the host as further arguments, to have secrets' values taken out.
 pub fn read_variable_files(invocation: &Invocation) -> Result<Vec<OsString>> {
@@ -64,10 +63,7 @@ pub fn confining_flags(engine: &Engine, invocation: &Invocation) -> Vec<String> 
             flags.push("--tmpfs=/sys:notmpcopyup".to_owned());
         }
     } else {
-        let names = environment::PROXY_VARIABLES
-            .into_iter()
-            .flat_map(|name| [name.to_owned(), name.to_uppercase()]);
-        flags.extend(names.map(|name| format!("--env={name}")));
+        flags.extend(proxy_variables().map(|name| format!("--env={name}")));
     }
     flags
 }
@@ -101,9 +97,7 @@ pub fn trust_flags(
     git::add_credential_helper(&mut variables);
 
     let (ca, anchor) = portable::anchor(&directory);
-    // `z` lets it be read under SELinux.
-    let whole = format!("--volume={}:{}:ro,z", directory.display(), portable::MOUNTED_AT);
-    let mounts = [whole].into_iter().chain(
+    let mounts = [portable::mount_flag(&directory)].into_iter().chain(
         (!is_mounted_over(invocation, Path::new(anchor))).then(|| bind(&ca, Path::new(anchor))),
     );
     let assign = |(name, value): (&OsString, &OsString)| {

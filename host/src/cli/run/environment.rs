@@ -6,22 +6,14 @@ use std::io;
 
 use super::git;
 use crate::attach::Footprint;
-use crate::cli::trust::Trust;
+use crate::engine::PROXY_VARIABLES;
 use crate::sandbox::Program;
 use crate::store::KEY_VARIABLE;
+use crate::store::postgres::URL_VARIABLE;
+use crate::trust::Trust;
 
-/// In either case of letters. No proxy can be reached from inside, and its URL may hold a password.
-pub const PROXY_VARIABLES: [&str; 7] = [
-    "all_proxy",
-    "ftp_proxy",
-    "grpc_proxy",
-    "http_proxy",
-    "https_proxy",
-    "npm_config_https_proxy",
-    "npm_config_proxy",
-];
 /// What opens a host's state and its API.
-const HOST_VARIABLES: [&str; 2] = [KEY_VARIABLE, "OUTBOUND_TOKEN"];
+const HOST_VARIABLES: [&str; 3] = [KEY_VARIABLE, URL_VARIABLE, "OUTBOUND_TOKEN"];
 
 pub fn finish(concealed: &Program, footprint: &Footprint, trust: &Trust) -> Program {
     let mut environment = without_the_hosts(concealed, footprint);

@@ -17,9 +17,9 @@ use anyhow::{Context, Result};
 pub use self::flags::{EXAMPLES, Flags};
 use self::settings::Settings;
 use super::directories::Directories;
-use super::trust::Trust;
 use crate::log::{self, Level};
 use crate::sandbox::Sandbox;
+use crate::trust::Trust;
 
 pub fn run(flags: &Flags) -> Result<ExitCode> {
     flags.verbosity.apply();

@@ -1,6 +1,5 @@
 //! `outbound sidecar`: puts a namespace that someone else made, or a guest's tap, in the care of a host.
 
-mod peers;
 mod target;
 
 use std::collections::BTreeMap;
@@ -11,14 +10,14 @@ use std::sync::mpsc;
 use anyhow::{Context, Result, anyhow, ensure};
 use signal_hook::iterator::Signals;
 
-pub use self::peers::Peers;
 use self::target::Target;
-use super::trust::portable;
 use super::{Verbosity, directories};
 use crate::attach::{Description, Link, SOCKET_FILE};
+use crate::capture::peers::Peers;
 use crate::capture::{Listeners, namespace, networked, tap};
 use crate::intercept::own::OWN_HOST;
 use crate::log::{self, Level};
+use crate::trust::portable;
 
 pub const EXAMPLES: &str = "\
 It prints `ready` once the workload can start. When it ends, the workload has no network.
@@ -173,7 +172,7 @@ fn write_trust(directory: &std::path::Path, description: &Description) -> std::i
 
 /// Only a host answers a query to loopback with a synthetic address.
 fn probe() -> Result<()> {
-    let answer = peers::ask(
+    let answer = crate::capture::peers::ask(
         SocketAddr::from((Ipv4Addr::LOCALHOST, 53)),
         OWN_HOST,
         simple_dns::TYPE::A,

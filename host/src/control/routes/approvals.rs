@@ -35,11 +35,12 @@ struct ApprovalDecision {
 async fn list(call: Call, (): ()) -> Answer<Page<Approval>> {
     let (states, container) =
         (call.words::<ApprovalState>("state")?, call.all_of("container").last());
-    let is_wanted = |approval: &Approval| {
-        (states.is_empty() || states.contains(&approval.state))
-            && container.is_none_or(|id| id == approval.container)
-    };
-    let all = call.gateway().approvals().into_iter().filter(is_wanted);
+    let is_wanted = |approval: &Approval| states.is_empty() || states.contains(&approval.state);
+    let all = call
+        .gateway()
+        .find_approvals((call.after(), container), call.limit()? + 1, is_wanted)
+        .await?
+        .into_iter();
     call.page(all.map(|approval| (approval.id.clone(), approval)), |_, approval| approval.clone())
 }
 

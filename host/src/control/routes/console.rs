@@ -44,6 +44,7 @@ struct Caller {
     /// As the history shows it.
     name: String,
     scope: Scope,
+    tenant: Option<String>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -65,16 +66,23 @@ struct ConsoleSession {
 }
 
 async fn caller(call: Call, (): ()) -> Answer<Caller> {
-    Reply::ok(Caller { name: call.by.name, scope: call.by.scope })
+    Reply::ok(Caller {
+        name: call.by.name.clone(),
+        scope: call.by.scope,
+        tenant: call.by.tenant.clone(),
+    })
 }
 
 async fn link(call: Call, asked: Option<Json<ConsoleLinkRequest>>) -> Answer<Link> {
     let scope = asked.and_then(|Json(asked)| asked.scope).unwrap_or(Scope::Admin);
-    if matches!(scope, Scope::Attach | Scope::Events) {
+    if matches!(scope, Scope::Attach | Scope::Events | Scope::Jobs) {
         return Err(ApiError::invalid("scope: the console is for admin, approver and read"));
     }
     Reply::ok(
-        call.api.link(scope, call.by.token, call.reached_at).await.map_err(ApiError::internal)?,
+        call.api
+            .link(scope, call.asked.by.token, call.asked.reached_at)
+            .await
+            .map_err(ApiError::internal)?,
     )
 }
 

@@ -7,11 +7,12 @@ use time::OffsetDateTime;
 
 use super::policy::Rules;
 use super::secrets::SecretDescription;
-use crate::container::{Condition, Container, Snapshot};
+use crate::container::{Condition, Container, Snapshot, etag};
 use crate::control::call::{Answer, Call, Json, Page, Reply};
 use crate::control::error::ApiError;
 use crate::control::route::{Access, Route};
-use crate::gateway::{Registration, Scope};
+use crate::gateway::{Registration, Rejection, Scope};
+use crate::store::postgres::Listed;
 
 pub fn routes() -> Vec<Route> {
     vec![
@@ -36,7 +37,7 @@ pub fn routes() -> Vec<Route> {
     ]
 }
 
-#[derive(Serialize, JsonSchema)]
+#[derive(Clone, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 struct ContainerSummary {
     id: String,
@@ -48,6 +49,8 @@ struct ContainerSummary {
     attached: bool,
     /// Whether all its requests are denied, as a change to it could not be stored.
     blocked: bool,
+    /// In a fleet, the name of the host that has it, if one has.
+    host: Option<String>,
     etag: String,
 }
 
@@ -72,6 +75,16 @@ struct Description {
 async fn list(call: Call, (): ()) -> Answer<Page<ContainerSummary>> {
     let wanted: Option<Vec<_>> = call.all_of("label").map(|label| label.split_once('=')).collect();
     let wanted = wanted.ok_or_else(|| ApiError::invalid("label: expected KEY=VALUE"))?;
+    if let Some(fleet) = &call.gateway().fleet {
+        let found = fleet.database.containers(call.after(), &wanted, call.limit()? + 1).await;
+        let all: anyhow::Result<Vec<_>> =
+            found.and_then(|found| found.into_iter().map(summarise_stored).collect());
+        let all = all
+            .map_err(Rejection::unavailable)?
+            .into_iter()
+            .map(|summary| (summary.id.clone(), summary));
+        return call.page(all, |_, summary| summary.clone());
+    }
     let all = call
         .gateway()
         .containers()
@@ -113,14 +126,28 @@ fn summarise(container: &Container, snapshot: &Snapshot) -> ContainerSummary {
         created_at: container.identity.created_at,
         attached: container.attachments.load(SeqCst) > 0,
         blocked: snapshot.condition == Condition::Blocked,
+        host: container.gateway.fleet.as_ref().map(|fleet| fleet.membership.name.clone()),
         etag: container.etag(snapshot),
     }
+}
+
+fn summarise_stored(listed: Listed) -> anyhow::Result<ContainerSummary> {
+    let outline = listed.outline()?;
+    Ok(ContainerSummary {
+        id: listed.id,
+        labels: outline.labels,
+        created_at: outline.created_at,
+        attached: listed.is_attached,
+        blocked: listed.is_blocked,
+        host: listed.host.map(|host| host.name),
+        etag: etag(&outline.incarnation, outline.version),
+    })
 }
 
 fn describe(call: &Call, container: &Container, is_new: bool) -> Answer<Description> {
     let (snapshot, identity) = (container.snapshot(), &container.identity);
     let etag = container.etag(&snapshot);
-    let proxy = call.api.proxy_address.as_ref().filter(|_| call.by.scope == Scope::Admin);
+    let proxy = call.proxy_address.as_ref().filter(|_| call.by.scope == Scope::Admin);
     let description = Description {
         summary: summarise(container, &snapshot),
         ca_pem: identity.authority.pem().to_owned(),

@@ -65,12 +65,13 @@ async fn explain(call: Call, (): ()) -> Answer<Explanation> {
     let mut steps = Steps::default();
     let outcome = match snapshot.condition {
         Condition::Open => steps.walk(&snapshot.policy, request.facts()),
-        _ => steps.end(
+        Condition::Blocked => steps.end(
             "container",
             None,
             "it is blocked until a change to it can be stored",
             Outcome::Denied,
         ),
+        _ => steps.end("container", None, "it has ended", Outcome::Denied),
     };
     Reply::ok(Explanation { outcome, steps: steps.0 })
 }

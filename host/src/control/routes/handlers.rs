@@ -61,17 +61,20 @@ async fn get(call: Call, (): ()) -> Answer<Description> {
 
 async fn put(call: Call, wasm: Bytes) -> Answer<Description> {
     let exclusive = call.parsed("exclusive", "true or false")?;
-    let (handler, is_new) =
-        call.gateway().upload(&call.name, wasm, exclusive, &call.expected).await?;
+    let (handler, is_new) = call
+        .gateway()
+        .everywhere(|| call.gateway().upload(&call.name, wasm.clone(), exclusive, &call.expected))
+        .await?;
     reply(&call, &handler, is_new)
 }
 
 async fn set_grants(call: Call, Json(grants): Json<Grants>) -> Answer<Description> {
-    reply(&call, &*call.gateway().set_grants(&call.name, grants, &call.expected).await?, false)
+    let granting = || call.gateway().set_grants(&call.name, grants.clone(), &call.expected);
+    reply(&call, &*call.gateway().everywhere(granting).await?, false)
 }
 
 async fn delete(call: Call, (): ()) -> Answer<()> {
-    call.gateway().delete_handler(&call.name, &call.expected).await?;
+    call.gateway().everywhere(|| call.gateway().delete_handler(&call.name, &call.expected)).await?;
     Reply::empty()
 }
 

@@ -1,16 +1,10 @@
-use std::time::Duration;
-
-use bytes::Bytes;
-use http_body_util::Channel;
 use outbound_history::{Entry, Kind, State};
-use outbound_message::Body;
 use outbound_policy::{Pattern, is_action_name};
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use time::OffsetDateTime;
 use time::format_description::well_known::Rfc3339;
 
-use crate::container::Condition;
 use crate::control::call::{Answer, Call, Reply};
 use crate::control::error::ApiError;
 use crate::control::route::Route;
@@ -18,18 +12,15 @@ use crate::gateway::Rejection;
 use crate::history::audit::Link;
 use crate::history::{Notes, Source, Wanted};
 
-const FOLLOW_INTERVAL: Duration = Duration::from_millis(100);
-/// A follower that is sent nothing for this many of those gets a comment, which finds out if it has gone.
-const QUIET_INTERVALS: u32 = 150;
-
-/// A follower of all containers that is this far behind goes on from the newest.
-const MOST_BEHIND: u64 = 20_000;
-
 pub fn routes() -> Vec<Route> {
     let filters =
         ["state", "kind", "host", "method", "action", "since", "before"].map(|key| (key, "string"));
     let filtered = |route: Route| {
-        route.paged().with_query(&filters).with_query(&[("last", "integer")]).following(follow)
+        route
+            .paged()
+            .with_query(&filters)
+            .with_query(&[("last", "integer")])
+            .following(|call| Box::pin(super::follow::follow(call)))
     };
     vec![
         filtered(Route::new(
@@ -55,13 +46,13 @@ pub fn routes() -> Vec<Route> {
     ]
 }
 
-#[derive(Serialize, JsonSchema)]
-struct HistoryPage {
-    items: Vec<Entry>,
+#[derive(Deserialize, Serialize, JsonSchema)]
+pub(super) struct HistoryPage {
+    pub items: Vec<Entry>,
     /// The `after` of the next page, if there is one. This one may be empty all the same.
-    next: Option<String>,
+    pub next: Option<String>,
     /// The `after` from which to get what comes later.
-    cursor: String,
+    pub cursor: String,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -92,52 +83,7 @@ async fn list(call: Call, (): ()) -> Answer<HistoryPage> {
     Reply::ok(HistoryPage { items, next: page.has_more.then(|| cursor.clone()), cursor })
 }
 
-/// It ends with the container, the host, or the caller's token.
-fn follow(call: Call) -> Result<Body, ApiError> {
-    let (source, mut after, wanted) = (source(&call)?, after(&call)?, filter(&call)?);
-    if call.all_of("last").chain(call.all_of("before")).next().is_some() {
-        return Err(ApiError::invalid(
-            "`last` and `before` cannot be followed; follow from the `cursor` that they give",
-        ));
-    }
-    let container = call.container().ok();
-    let ((mut events, body), mut work) = (Channel::<Bytes>::new(1), call.gateway().drain.work());
-    let following = async move {
-        let mut quiet = QUIET_INTERVALS;
-        while container
-            .as_ref()
-            .is_none_or(|container| container.current().condition != Condition::Deleted)
-            && call.api.still_knows(&call.by)
-        {
-            let (mut text, end) = (String::new(), source.end().await);
-            if container.is_none() && end > after + MOST_BEHIND {
-                text =
-                    format!("event: skipped\nid: {end}\ndata: {{\"count\":{}}}\n\n", end - after);
-                after = end;
-            }
-            let page = source.page(after, end, 1000, wanted.clone()).await.ok()?;
-            for (place, entry) in &page.entries {
-                text += &format!("id: {place}\ndata: {}\n\n", serde_json::to_string(entry).ok()?);
-            }
-            (after, quiet) = (page.cursor, quiet + 1);
-            if !text.is_empty() || quiet > QUIET_INTERVALS {
-                events
-                    .send_data(if text.is_empty() { ":\n\n".into() } else { text.into() })
-                    .await
-                    .ok()?;
-                quiet = 0;
-            }
-            if !page.has_more {
-                tokio::time::sleep(FOLLOW_INTERVAL).await;
-            }
-        }
-        Some(())
-    };
-    tokio::spawn(async move { work.unless_stopped(following).await });
-    Ok(Body::stream(body))
-}
-
-fn source(call: &Call) -> Result<Source, ApiError> {
+pub(super) fn source(call: &Call) -> Result<Source, ApiError> {
     Ok(match call.is_of_container {
         true => Source::Log(call.container()?.history.clone()),
         false => Source::Audit(call.gateway().journal.clone()),
@@ -152,21 +98,21 @@ async fn notes(call: Call, (): ()) -> Answer<Notes> {
 async fn audit(call: Call, (): ()) -> Answer<AuditPage> {
     let (journal, after, limit) = (call.gateway().journal.clone(), after(&call)?, call.limit()?);
     let _ = journal.flush().await;
-    let head = journal.audit_head();
+    let head = journal.audit_head().await.map_err(Rejection::unavailable)?;
     let read = tokio::task::spawn_blocking(move || journal.audit_lines(after, limit)).await;
     let (items, last) = read.map_err(ApiError::internal)?.map_err(ApiError::internal)?;
     let next = (items.len() == limit && last < head.sequence).then(|| last.to_string());
     Reply::ok(AuditPage { items, next, head })
 }
 
-fn after(call: &Call) -> Result<u64, ApiError> {
+pub(super) fn after(call: &Call) -> Result<u64, ApiError> {
     match call.all_of("after").last() {
         None | Some("") => Ok(0),
         Some(text) => text.parse().map_err(|_| ApiError::invalid("after: expected a whole number")),
     }
 }
 
-fn filter(call: &Call) -> Result<impl Wanted + use<>, ApiError> {
+pub(super) fn filter(call: &Call) -> Result<impl Wanted + use<>, ApiError> {
     let (states, kinds) = (call.words::<State>("state")?, call.words::<Kind>("kind")?);
     let (methods, actions) = (call.words::<String>("method")?, call.words::<String>("action")?);
     if let Some(name) = actions.iter().find(|name| !is_action_name(name)) {

@@ -5,9 +5,11 @@ mod approvals;
 mod console;
 mod containers;
 mod explain;
+mod follow;
 mod handlers;
 mod history;
 mod identity;
+mod jobs;
 mod overview;
 mod policy;
 mod secrets;
@@ -16,8 +18,10 @@ mod tokens;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::call::{Answer, Call, Reply};
+use super::call::{Answer, Call, Page, Reply};
 use super::route::{Access, Route};
+use crate::gateway::Rejection;
+use crate::store::postgres::Member;
 
 pub fn all() -> Vec<Route> {
     let mut routes = vec![
@@ -25,6 +29,7 @@ pub fn all() -> Vec<Route> {
             .open_to(Access::Anyone),
         Route::new("GET /v1/openapi.json", "getOpenApi", "This document", openapi)
             .open_to(Access::EVERY_TOKEN),
+        Route::new("GET /v1/hosts", "listHosts", "Lists the hosts of the fleet", hosts).paged(),
     ];
     routes.extend(
         [
@@ -39,6 +44,7 @@ pub fn all() -> Vec<Route> {
             handlers::routes,
             tokens::routes,
             identity::routes,
+            jobs::routes,
             console::routes,
         ]
         .iter()
@@ -59,4 +65,14 @@ async fn health(_: Call, (): ()) -> Answer<Health> {
 
 async fn openapi(call: Call, (): ()) -> Answer<serde_json::Value> {
     Reply::ok(super::openapi::document(&call.api.routes))
+}
+
+async fn hosts(call: Call, (): ()) -> Answer<Page<Member>> {
+    let members = match &call.gateway().fleet {
+        Some(fleet) => fleet.database.members().await.map_err(Rejection::unavailable)?,
+        None => Vec::new(),
+    };
+    call.page(members.into_iter().map(|member| (member.id.clone(), member)), |_, member| {
+        member.clone()
+    })
 }

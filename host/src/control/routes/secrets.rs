@@ -103,12 +103,16 @@ async fn list(call: Call, (): ()) -> Answer<Page<SecretDescription>> {
 
 async fn put_shared(call: Call, Json(spec): Json<SecretSpec>) -> Answer<SecretDescription> {
     let secret = Arc::new(Secret::new(&call.name, spec, &Place::default())?);
-    call.gateway().set_secret(&call.name, Some(secret.clone()), &call.expected).await?;
+    call.gateway()
+        .everywhere(|| call.gateway().set_secret(&call.name, Some(secret.clone()), &call.expected))
+        .await?;
     Reply::tagged(secret.etag(), false, SecretDescription::new(&call.name, &secret, secret.etag()))
 }
 
 async fn delete_shared(call: Call, (): ()) -> Answer<()> {
-    call.gateway().set_secret(&call.name, None, &call.expected).await?;
+    call.gateway()
+        .everywhere(|| call.gateway().set_secret(&call.name, None, &call.expected))
+        .await?;
     Reply::empty()
 }
 

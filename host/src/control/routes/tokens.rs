@@ -1,11 +1,11 @@
 use http::StatusCode;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use time::OffsetDateTime;
 
 use crate::control::call::{Answer, Call, Json, Page, Reply};
 use crate::control::route::{Access, Route};
-use crate::gateway::{Scope, Token};
+use crate::gateway::{Scope, Token, TokenSpec};
 
 pub fn routes() -> Vec<Route> {
     vec![
@@ -25,21 +25,13 @@ pub fn routes() -> Vec<Route> {
     ]
 }
 
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, expecting = "an object with `name` and `scope`")]
-struct TokenSpec {
-    name: String,
-    scope: Scope,
-    /// Makes a token of the scope `attach` or `events` good for this container alone, and end with it.
-    container: Option<String>,
-}
-
 #[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 struct TokenDescription {
     name: String,
     scope: Scope,
     container: Option<String>,
+    tenant: Option<String>,
     #[serde(with = "time::serde::rfc3339")]
     #[schemars(with = "String")]
     created_at: OffsetDateTime,
@@ -57,8 +49,7 @@ async fn list(call: Call, (): ()) -> Answer<Page<TokenDescription>> {
 }
 
 async fn create(call: Call, Json(spec): Json<TokenSpec>) -> Answer<NewToken> {
-    let (made, token) =
-        call.gateway().create_token(&spec.name, spec.scope, spec.container.as_deref()).await?;
+    let (made, token) = call.gateway().everywhere(|| call.gateway().create_token(&spec)).await?;
     Ok(Reply {
         status: StatusCode::CREATED,
         etag: None,
@@ -67,7 +58,7 @@ async fn create(call: Call, Json(spec): Json<TokenSpec>) -> Answer<NewToken> {
 }
 
 async fn revoke(call: Call, (): ()) -> Answer<()> {
-    call.gateway().revoke_token(&call.name).await?;
+    call.gateway().everywhere(|| call.gateway().revoke_token(&call.name)).await?;
     Reply::empty()
 }
 
@@ -76,6 +67,7 @@ fn describe(name: &str, token: &Token) -> TokenDescription {
         name: name.to_owned(),
         scope: token.scope,
         container: token.container.clone().map(|(id, _)| id),
+        tenant: token.tenant.clone(),
         created_at: token.created_at,
     }
 }

@@ -1,13 +1,10 @@
 //! The container that has the network. It is this very program in an empty image, with the one
 //! capability that the workload must not have. So the user needs no root, and nothing is pulled.
 
-use std::collections::BTreeSet;
-use std::ffi::{CStr, c_int, c_void};
 use std::fs::{self, File};
 use std::net::IpAddr;
-use std::os::fd::{AsFd, AsRawFd};
-use std::os::unix::fs::PermissionsExt;
-use std::os::unix::net::{UnixListener, UnixStream};
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::process::ExitCode;
 
@@ -16,11 +13,11 @@ use nix::poll::{PollFd, PollFlags, poll};
 
 use super::arguments::Invocation;
 use super::client::{Engine, Image};
-use super::mounts::bind;
 use super::remains::Remains;
+use super::{bind, program};
+use crate::capture::peers::Peers;
 use crate::capture::{Listeners, Role, namespace, networked};
 use crate::channel::Channel;
-use crate::cli::sidecar::Peers;
 
 /// The first argument with which this program is the holder.
 pub const HOLDER_ARGUMENT: &str = "--network-holder";
@@ -45,11 +42,7 @@ impl Holder {
         has_peers: bool,
     ) -> Result<(Self, Listeners)> {
         make_image(engine, remains)?;
-        // By a short path, as that of a socket has only a hundred bytes.
-        let (directory, socket) = (File::open(&remains.directory)?, remains.directory.join(SOCKET));
-        let listener =
-            UnixListener::bind(format!("/proc/self/fd/{}/{SOCKET}", directory.as_raw_fd()))?;
-        fs::set_permissions(&socket, fs::Permissions::from_mode(0o666))?;
+        let (listener, socket) = remains.listen(SOCKET)?;
 
         let mut arguments: Vec<String> = [
             "run",
@@ -68,7 +61,7 @@ impl Holder {
         .into();
         arguments.extend(remains.holder_flags(invocation.values("name").last()));
         arguments.extend(network_flags(engine, invocation, image, has_peers));
-        arguments.extend(this_program()?);
+        arguments.extend(program::in_empty_image(PROGRAM)?);
         arguments.extend([
             bind(&socket, Path::new(&format!("/{SOCKET}"))),
             IMAGE.into(),
@@ -155,40 +148,6 @@ fn network_flags(
         _ => {}
     }
     flags
-}
-
-/// The flags that put this program into an empty image, with the libraries that it has loaded.
-fn this_program() -> Result<Vec<String>> {
-    unsafe extern "C" fn collect(
-        info: *mut libc::dl_phdr_info,
-        _: usize,
-        paths: *mut c_void,
-    ) -> c_int {
-        // SAFETY: the loader passes a valid entry, and the pointer that it was given below.
-        unsafe {
-            if !(*info).dlpi_name.is_null() {
-                (*paths.cast::<BTreeSet<String>>())
-                    .insert(CStr::from_ptr((*info).dlpi_name).to_string_lossy().into_owned());
-            }
-        }
-        0
-    }
-    let mut paths = BTreeSet::<String>::new();
-    // SAFETY: `collect` takes the pointer for what it is, and keeps no copy.
-    unsafe { libc::dl_iterate_phdr(Some(collect), (&raw mut paths).cast()) };
-    let libraries: Vec<_> = paths.iter().map(Path::new).filter(|path| path.is_absolute()).collect();
-    let search = std::env::join_paths(
-        libraries.iter().filter_map(|path| path.parent()).collect::<BTreeSet<_>>(),
-    )?;
-    let own = [
-        bind(&std::env::current_exe()?, Path::new(PROGRAM)),
-        format!("--env=LD_LIBRARY_PATH={}", search.display()),
-    ];
-    libraries
-        .into_iter()
-        .map(|path| Ok(bind(&path.canonicalize()?, path)))
-        .chain(own.map(Ok))
-        .collect()
 }
 
 pub fn holder_main() -> ExitCode {

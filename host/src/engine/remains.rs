@@ -5,7 +5,9 @@
 
 use std::fs::{self, DirBuilder, File};
 use std::io;
-use std::os::unix::fs::DirBuilderExt;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -26,23 +28,35 @@ pub struct Remains {
 impl Remains {
     /// With the lock. It first clears up after the runs whose every process was killed.
     pub fn begin(engine: &Engine, stage: &Path, removes: bool) -> io::Result<(Self, File)> {
-        let parent = stage.join(engine.name);
-        for found in fs::read_dir(&parent).into_iter().flatten().flatten() {
-            let is_old = found
-                .metadata()
-                .and_then(|found| found.modified())
-                .is_ok_and(|time| time.elapsed().is_ok_and(|age| age > NEW_FOR));
-            if let Some(_lock) =
-                File::open(found.path()).ok().filter(|lock| is_old && lock.try_lock().is_ok())
-            {
-                Self::at(found.path(), false).clear(engine);
-            }
-        }
-        let directory = parent.join(random::hex::<6>());
+        Self::clear_abandoned(engine, stage, false, NEW_FOR);
+        let directory = stage.join(engine.name).join(random::hex::<6>());
         DirBuilder::new().recursive(true).mode(0o700).create(&directory)?;
         let lock = File::open(&directory)?;
         lock.lock()?;
         Ok((Self::at(directory, removes), lock))
+    }
+
+    /// Clears up after the runs whose every process was killed, and that are at least so old.
+    pub fn clear_abandoned(engine: &Engine, stage: &Path, removes: bool, least: Duration) {
+        for found in fs::read_dir(stage.join(engine.name)).into_iter().flatten().flatten() {
+            let modified = found.metadata().and_then(|found| found.modified());
+            let is_old = modified.is_ok_and(|time| time.elapsed().unwrap_or_default() >= least);
+            if let Some(_lock) =
+                File::open(found.path()).ok().filter(|lock| is_old && lock.try_lock().is_ok())
+            {
+                Self::at(found.path(), removes).clear(engine);
+            }
+        }
+    }
+
+    /// A socket in the directory, for any user of a container to connect to, and its path.
+    pub fn listen(&self, name: &str) -> io::Result<(UnixListener, PathBuf)> {
+        // By a short path, as that of a socket has only a hundred bytes.
+        let (directory, socket) = (File::open(&self.directory)?, self.directory.join(name));
+        let listener =
+            UnixListener::bind(format!("/proc/self/fd/{}/{name}", directory.as_raw_fd()))?;
+        fs::set_permissions(&socket, fs::Permissions::from_mode(0o666))?;
+        Ok((listener, socket))
     }
 
     pub fn at(directory: PathBuf, removes: bool) -> Self {

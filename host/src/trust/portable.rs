@@ -73,3 +73,8 @@ pub fn write(
 pub fn anchor(directory: &Path) -> (std::path::PathBuf, &'static str) {
     (directory.join(CA_FILE), "/usr/local/share/ca-certificates/outbound.crt")
 }
+
+/// The flag with which an engine mounts `directory`. `z` lets it be read under SELinux.
+pub fn mount_flag(directory: &Path) -> String {
+    format!("--volume={}:{MOUNTED_AT}:ro,z", directory.display())
+}

@@ -85,6 +85,7 @@ const OF_PODMAN: [&str; 7] = [
     "storage-opt",
 ];
 
+#[derive(Default)]
 pub struct Invocation {
     pub flags: Vec<Flag>,
     pub image: String,

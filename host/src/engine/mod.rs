@@ -1,0 +1,43 @@
+//! Docker and Podman, as `outbound docker`, `outbound podman` and jobs use them.
+
+mod arguments;
+mod client;
+mod holder;
+pub mod program;
+mod remains;
+
+use std::path::Path;
+
+pub use self::arguments::{Flag, Invocation};
+pub use self::client::{Engine, Image};
+pub use self::holder::{HOLDER_ARGUMENT, Holder, holder_main};
+pub use self::remains::Remains;
+
+/// In either case of letters. No proxy can be reached from inside, and its URL may hold a password.
+pub const PROXY_VARIABLES: [&str; 7] = [
+    "all_proxy",
+    "ftp_proxy",
+    "grpc_proxy",
+    "http_proxy",
+    "https_proxy",
+    "npm_config_https_proxy",
+    "npm_config_proxy",
+];
+
+/// In both cases.
+pub fn proxy_variables() -> impl Iterator<Item = String> {
+    PROXY_VARIABLES.into_iter().flat_map(|name| [name.to_owned(), name.to_uppercase()])
+}
+
+/// The flag for a read-only mount.
+pub fn bind(source: &Path, target: &Path) -> String {
+    bind_writable(source, target) + ",readonly"
+}
+
+pub fn bind_writable(source: &Path, target: &Path) -> String {
+    let field = |key: &str, path: &Path| match format!("{key}={}", path.display()) {
+        text if text.contains([',', '"']) => format!("\"{}\"", text.replace('"', "\"\"")),
+        text => text,
+    };
+    format!("--mount=type=bind,{},{}", field("source", source), field("target", target))
+}

@@ -1,0 +1,67 @@
+//! Puts this very program into a container, with the libraries that it has loaded.
+
+use std::collections::BTreeSet;
+use std::ffi::{CStr, c_int, c_void};
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use super::bind;
+
+/// The flags that put it at `target`, and each library where it is on this machine.
+pub(super) fn in_empty_image(target: &str) -> Result<Vec<String>> {
+    let libraries = libraries();
+    let search = std::env::join_paths(
+        libraries.iter().filter_map(|path| path.parent()).collect::<BTreeSet<_>>(),
+    )?;
+    let own =
+        [bind(&file()?, Path::new(target)), format!("--env=LD_LIBRARY_PATH={}", search.display())];
+    libraries.iter().map(|path| Ok(bind(&path.canonicalize()?, path))).chain(own.map(Ok)).collect()
+}
+
+/// The flags that put all of it into `directory`, whatever else the image has, and the words that start it there.
+pub fn in_directory(directory: &str) -> Result<(Vec<String>, Vec<String>)> {
+    let own = format!("{directory}/outbound");
+    let (mut flags, mut words) = (vec![bind(&file()?, Path::new(&own))], Vec::new());
+    for library in libraries() {
+        let name = library.file_name().unwrap_or_default().to_string_lossy();
+        let target = format!("{directory}/{name}");
+        flags.push(bind(&library.canonicalize()?, Path::new(&target)));
+        if name.starts_with("ld-") {
+            words = vec![target, "--library-path".to_owned(), directory.to_owned()];
+        }
+    }
+    words.push(own);
+    Ok((flags, words))
+}
+
+/// Once an upgrade has replaced it, this is the new one.
+fn file() -> Result<PathBuf> {
+    let path = std::env::current_exe()?;
+    Ok(path
+        .to_str()
+        .and_then(|path| path.strip_suffix(" (deleted)"))
+        .map_or(path.clone(), PathBuf::from))
+}
+
+fn libraries() -> BTreeSet<PathBuf> {
+    unsafe extern "C" fn collect(
+        info: *mut libc::dl_phdr_info,
+        _: usize,
+        paths: *mut c_void,
+    ) -> c_int {
+        // SAFETY: the loader passes a valid entry, and the pointer that it was given below.
+        unsafe {
+            if !(*info).dlpi_name.is_null() {
+                let name = CStr::from_ptr((*info).dlpi_name).to_string_lossy().into_owned();
+                (*paths.cast::<BTreeSet<PathBuf>>()).insert(name.into());
+            }
+        }
+        0
+    }
+    let mut paths = BTreeSet::<PathBuf>::new();
+    // SAFETY: `collect` takes the pointer for what it is, and keeps no copy.
+    unsafe { libc::dl_iterate_phdr(Some(collect), (&raw mut paths).cast()) };
+    paths.retain(|path| path.is_absolute());
+    paths
+}

@@ -1,0 +1,231 @@
+//! One job's time with the engine. All of it runs on a thread of its own, which it blocks, and with which the
+//! engine's client is killed.
+
+mod flags;
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::path::Path;
+use std::process::Stdio;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use tokio::net::{UnixListener, UnixStream};
+use tokio::process::{Child, Command};
+use tokio::time::{sleep, timeout};
+
+use self::flags::Image;
+use super::report::{Cause, Copied, Failure, Output};
+use super::terms::Plan;
+use super::warden::{Ended, Exit, OWN_DIRECTORY, Order, SOCKET, WARDEN_ARGUMENT};
+use super::{JobLog, inputs, output};
+use crate::capture::{self, Served};
+use crate::container::Container;
+use crate::engine::{self, Engine, Holder, Invocation, Remains, bind, program};
+use crate::gateway::Rejection;
+use crate::trust::portable;
+use crate::{channel, clock};
+
+const START_WITHIN: Duration = Duration::from_secs(120);
+const END_WITHIN: Duration = Duration::from_secs(10);
+/// For a warden that is slow to report a timeout, or that the job has stalled.
+const GRACE: Duration = Duration::from_secs(3);
+/// Of a message from the warden.
+const MOST_BYTES: usize = 1 << 20;
+/// What the engine's client and the warden say on standard error.
+const SAID_FILE: &str = "said";
+
+pub struct Outcome {
+    pub result: Result<Option<Output>, Failure>,
+    pub exit_code: Option<i32>,
+    pub inputs: Vec<Copied>,
+    pub log: Option<JobLog>,
+}
+
+/// All that there is to clear away.
+struct Cell<'a> {
+    plan: &'a Plan,
+    container: &'a Arc<Container>,
+    engine: Engine,
+    remains: Remains,
+    network: Option<(Holder, Served)>,
+    client: Option<Child>,
+}
+
+/// `begin` records the job, just before its command starts. After an error, that has not started.
+pub async fn run(
+    plan: &Plan,
+    container: &Arc<Container>,
+    begin: impl Future<Output = Result<(), Rejection>>,
+) -> Result<Outcome, Rejection> {
+    let engine = Engine::new(plan.engine.as_str(), Vec::new());
+    let (remains, _lock) =
+        Remains::begin(&engine, &plan.stage, true).map_err(|error| not_started(error.into()))?;
+    let mut cell = Cell { plan, container, engine, remains, network: None, client: None };
+    let outcome = cell.run(begin).await;
+    cell.clear().await;
+    outcome
+}
+
+impl Outcome {
+    pub fn failed(failure: Failure) -> Self {
+        Self { result: Err(failure), exit_code: None, inputs: Vec::new(), log: None }
+    }
+}
+
+impl Cell<'_> {
+    async fn run(
+        &mut self,
+        begin: impl Future<Output = Result<(), Rejection>>,
+    ) -> Result<Outcome, Rejection> {
+        let (plan, container) = (self.plan, self.container);
+        let (copies, inputs): (Vec<_>, _) =
+            inputs::copy_all(plan, &self.remains.directory)?.into_iter().unzip();
+        let image = Image::find(&self.engine, &plan.manifest.image_digest)?;
+        let mounts = copies
+            .iter()
+            .zip(&plan.manifest.inputs)
+            .map(|(copy, input)| bind(copy, Path::new(&input.mount)));
+        let mut line = tokio::select! {
+            biased;
+            why = cancellation(container) => return Err(Rejection::Unavailable(format!("the job was not started, as {why}"))),
+            line = timeout(START_WITHIN, self.start(&image, mounts.collect())) => {
+                line.ok().context("the engine does not answer").flatten().map_err(not_started)?
+            }
+        };
+        begin.await?;
+        let ending = async {
+            channel::send(&mut line, &()).await?;
+            channel::receive_up_to::<Ended>(&mut line, MOST_BYTES).await
+        };
+        let ended = tokio::select! {
+            ended = ending => ended.map_err(|_| Cause::Crashed.because("the job's container ended before it reported")),
+            () = sleep(clock::seconds(plan.limits.seconds) + GRACE) => Err(output::timed_out(plan)),
+            why = cancellation(container) => Err(Cause::Cancelled.because(format_args!("the job was stopped, as {why}"))),
+        };
+        // At once, so that a job that is being stopped sends nothing more.
+        container.finish().await;
+        Ok(match ended {
+            Ok((ended, mut files)) => Outcome {
+                result: output::check(plan, &ended, files.pop().map(File::from)),
+                exit_code: if let Exit::Status(status) = ended.exit { Some(status) } else { None },
+                inputs,
+                log: Some(ended.log),
+            },
+            Err(failure) => Outcome { inputs, ..Outcome::failed(failure) },
+        })
+    }
+
+    /// Returns the line to a warden that is ready.
+    async fn start(&mut self, image: &Image, mounts: Vec<String>) -> Result<UnixStream> {
+        let (network, mut environment) = self.connect()?;
+        let (plan, name, said) =
+            (self.plan, self.engine.name, self.remains.directory.join(SAID_FILE));
+        let (listener, socket) = self.remains.listen(SOCKET)?;
+        let (own, words) = program::in_directory(OWN_DIRECTORY)?;
+        let mut command = Command::from(self.engine.tied_command());
+        command
+            .args([
+                "run",
+                &self.remains.workload_flag(),
+                &bind(&socket, &Path::new(OWN_DIRECTORY).join(SOCKET)),
+            ])
+            .args([flags::walls(&self.engine, plan, image)?, mounts, network, own].concat())
+            .args(["--entrypoint", &words[0], "--", &image.id])
+            .args(&words[1..])
+            .arg(WARDEN_ARGUMENT);
+        // A group of its own, as the terminal's signals are for the host to act on.
+        command
+            .process_group(0)
+            .stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .stderr(File::create(&said)?);
+        let client = self.client.insert(
+            command.kill_on_drop(true).spawn().with_context(|| format!("cannot run {name}"))?,
+        );
+        listener.set_nonblocking(true)?;
+        let listener = UnixListener::from_std(listener)?;
+        let mut line = tokio::select! {
+            accepted = listener.accept() => accepted?.0,
+            _ = client.wait() => bail!("{name} says: {}", String::from_utf8_lossy(&fs::read(said)?).trim()),
+        };
+        environment.insert("HOME".to_owned(), "/tmp".to_owned());
+        environment.extend(plan.manifest.env.clone());
+        let order = Order {
+            command: plan.manifest.command.clone(),
+            environment,
+            output: plan.manifest.output.clone(),
+            seconds: plan.limits.seconds.get(),
+            memory_bytes: u64::from(plan.limits.memory_mb.get()) << 20,
+            processes: flags::processes(plan),
+        };
+        channel::send(&mut line, &order).await?;
+        if let Err(missing) =
+            channel::receive_up_to::<Result<(), String>>(&mut line, MOST_BYTES).await?.0
+        {
+            bail!(
+                "{name} did not give it {missing}; an engine without root needs cgroups v2, with cpu, memory and pids delegated"
+            );
+        }
+        Ok(line)
+    }
+
+    /// The engine's flags for the network, and the variables that go with it.
+    fn connect(&mut self) -> Result<(Vec<String>, BTreeMap<String, String>)> {
+        if self.plan.manifest.policy().is_none() {
+            return Ok((vec!["--network=none".to_owned()], BTreeMap::new()));
+        }
+        let mut variables: BTreeMap<OsString, OsString> = self
+            .container
+            .environment()
+            .into_iter()
+            .map(|(name, value)| (name.into(), value.into()))
+            .collect();
+        portable::export(&mut variables);
+        let trust = self.remains.directory.join("trust");
+        portable::write(&trust, self.container.identity.authority.pem(), &variables)?;
+        let (holder, listeners) = Holder::start(
+            &self.engine,
+            &Invocation::default(),
+            &engine::Image::default(),
+            &self.remains,
+            false,
+        )?;
+        let flags =
+            vec![format!("--network=container:{}", holder.id), portable::mount_flag(&trust)];
+        self.network = Some((holder, capture::serve(self.container, listeners)?));
+        let text = |text: OsString| text.to_string_lossy().into_owned();
+        Ok((flags, variables.into_iter().map(|(name, value)| (text(name), text(value))).collect()))
+    }
+
+    /// The line to the warden has been closed, so the container is ending by itself.
+    async fn clear(mut self) {
+        let is_removed = match self.client.take() {
+            Some(mut client) => timeout(END_WITHIN, client.wait())
+                .await
+                .is_ok_and(|status| status.is_ok_and(|status| status.success())),
+            None => true,
+        };
+        drop(self.network.take());
+        // Asking the engine takes longer than many a job.
+        match (is_removed, self.plan.manifest.policy()) {
+            (true, None) => drop(fs::remove_dir_all(&self.remains.directory)),
+            (true, Some(_)) => self.remains.clear_all_but_workload(&self.engine),
+            (false, _) => self.remains.clear(&self.engine),
+        }
+    }
+}
+
+/// Returns why the job may not go on.
+async fn cancellation(container: &Container) -> &'static str {
+    tokio::select! {
+        _ = container.gateway.jobs.cancelled.wait() => "its host was told to end",
+        () = container.until(|snapshot| snapshot.condition.is_gone().then_some(())) => "its container was deleted or lost",
+    }
+}
+
+fn not_started(error: anyhow::Error) -> Rejection {
+    Rejection::Unavailable(format!("the job was not started: {error:#}"))
+}

@@ -1,0 +1,329 @@
+//! What a job is, and the mistakes in that which can be seen without a host.
+
+use std::collections::BTreeMap;
+use std::num::NonZeroU32;
+use std::path::Path;
+
+use outbound_policy::config::JobLimits;
+use outbound_policy::{Invalid, Place, PolicySpec};
+use schemars::JsonSchema;
+use serde::de::value::MapAccessDeserializer;
+use serde::de::{self, MapAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::Value;
+
+use super::output::Schema;
+use super::warden::OWN_DIRECTORY;
+use crate::container::check_id;
+use crate::trust::portable;
+
+const MOST_INPUTS: usize = 256;
+/// Below this, the engine's own start is killed.
+const LEAST_MEMORY_MB: u32 = 16;
+const RESERVED: [&str; 5] = ["/proc", "/sys", "/dev", OWN_DIRECTORY, portable::MOUNTED_AT];
+
+/// A job.
+// Its digest is stored for good, so a new key must not be written while it is left out.
+#[derive(Clone, Deserialize, Serialize, JsonSchema)]
+#[serde(
+    deny_unknown_fields,
+    expecting = "a manifest, with `request_id`, `image_digest` and `command`"
+)]
+pub struct Manifest {
+    /// It runs once, for each tenant.
+    pub request_id: String,
+    /// `sha256:` and 64 hexadecimal digits, with or without `NAME@` before that.
+    pub image_digest: String,
+    /// `nonroot`, `nobody`, `UID` or `UID:GID`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub user: Option<String>,
+    /// The image's entry point is not used.
+    pub command: Vec<String>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub env: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub inputs: Vec<Input>,
+    /// The one file that comes back. Its directory starts empty.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub output: Option<String>,
+    /// A JSON Schema that the output must meet.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub output_schema: Option<serde_json::Map<String, Value>>,
+    #[serde(default)]
+    pub network: Network,
+    #[serde(default)]
+    pub limits: Limits,
+}
+
+#[derive(Clone, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "an input such as { source: a.csv, mount: /input/a.csv }")]
+#[schemars(rename = "JobInput")]
+pub struct Input {
+    /// The name of a file in the tenant's folder.
+    pub source: String,
+    pub mount: String,
+    #[serde(default)]
+    mode: Mode,
+}
+
+#[derive(Clone, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+#[schemars(inline)]
+enum Mode {
+    #[default]
+    ReadOnly,
+}
+
+#[derive(Clone, Serialize, JsonSchema)]
+#[serde(untagged)]
+#[schemars(rename = "JobNetwork")]
+pub enum Network {
+    None(Deny),
+    Policy(Box<PolicySpec>),
+}
+
+#[derive(Clone, Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+#[schemars(inline)]
+pub enum Deny {
+    Deny,
+}
+
+#[derive(Clone, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "limits such as { seconds: 30, memory_mb: 256 }")]
+#[schemars(rename = "JobLimits")]
+pub struct Limits {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub seconds: Option<NonZeroU32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cpus: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory_mb: Option<NonZeroU32>,
+    /// Threads count too.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub processes: Option<NonZeroU32>,
+    /// Of `/tmp`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub disk_mb: Option<NonZeroU32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub output_mb: Option<NonZeroU32>,
+}
+
+impl Manifest {
+    pub fn check(&self) -> Result<(), Invalid> {
+        let refuse = |key: &str, why: &str| Err(Place::at(key).invalid(why));
+        check_id(&self.request_id).or_else(|why| refuse("request_id", why))?;
+        if !is_digest(&self.image_digest) {
+            return refuse(
+                "image_digest",
+                "a tag can change, so give sha256: and all 64 digits, as `docker image inspect --format '{{.Id}}' NAME` prints them",
+            );
+        }
+        self.ids()?;
+        if self.command.first().is_none_or(String::is_empty)
+            || self.command.iter().any(|word| word.contains('\0'))
+        {
+            return refuse(
+                "command",
+                "give the program and its arguments, without a NUL, as in [python3, /app/main.py]",
+            );
+        }
+        if let Some((name, _)) = self.env.iter().find(|(name, value)| {
+            name.is_empty() || name.contains(['=', '\0']) || value.contains('\0')
+        }) {
+            return Err(Place::at("env")
+                .key(name)
+                .invalid("a name has no `=`, and neither it nor its value a NUL"));
+        }
+        self.check_output()?;
+        if self.inputs.len() > MOST_INPUTS {
+            return refuse(
+                "inputs",
+                &format!("a job has at most {MOST_INPUTS}; put them in an archive"),
+            );
+        }
+        (0..self.inputs.len()).try_for_each(|index| self.check_input(index))?;
+        if self.policy().is_some_and(|policy| !policy.peers.is_empty()) {
+            return Err(Place::at("network")
+                .key("peers")
+                .invalid("a job has no network of its own, and so no peers; use `tunnels`"));
+        }
+        self.limits.check()
+    }
+
+    /// The same for two that differ only in how they are written.
+    pub fn digest(&self) -> String {
+        let mut json = serde_json::to_value(self).unwrap_or_default();
+        json.sort_all_objects();
+        crate::crypto::sha256(json.to_string())
+    }
+
+    /// Of the user and the group.
+    pub fn ids(&self) -> Result<(u32, u32), Invalid> {
+        let number = |text: &str| text.parse().ok().filter(|id| (1..1 << 31).contains(id));
+        let ids = match self.user.as_deref().unwrap_or("nonroot") {
+            "nonroot" => Some((65532, 65532)),
+            "nobody" => Some((65534, 65534)),
+            given => given
+                .split_once(':')
+                .or(Some((given, given)))
+                .and_then(|(user, group)| number(user).zip(number(group))),
+        };
+        ids.ok_or_else(|| Place::at("user").invalid("a job never runs as root, which an image could give any name; give nonroot, nobody, or UID:GID above zero"))
+    }
+
+    pub fn policy(&self) -> Option<&PolicySpec> {
+        match &self.network {
+            Network::None(_) => None,
+            Network::Policy(policy) => Some(policy),
+        }
+    }
+
+    pub fn output_directory(&self) -> Option<&Path> {
+        Path::new(self.output.as_ref()?).parent()
+    }
+
+    pub fn schema(&self) -> Result<Option<Schema>, Invalid> {
+        let compiled = self.output_schema.clone().map(|schema| Schema::compile(schema.into()));
+        compiled.transpose().map_err(|why| Place::at("output_schema").invalid(why))
+    }
+
+    fn check_output(&self) -> Result<(), Invalid> {
+        let (place, has_schema) = (Place::at("output"), self.schema()?.is_some());
+        let Some(output) = &self.output else {
+            return if has_schema {
+                Err(place.invalid("`output_schema` needs this; name the file that it is for"))
+            } else {
+                Ok(())
+            };
+        };
+        check_path(output).map_err(|why| place.invalid(why))?;
+        match self.output_directory().and_then(Path::to_str) {
+            Some("/" | "/tmp") => {
+                Err(place.invalid("it needs a directory of its own, as in /output/result.json"))
+            }
+            Some(directory) if directory.contains([':', ',']) => {
+                Err(place.invalid("its directory has a `:` or a `,`; rename that"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn check_input(&self, index: usize) -> Result<(), Invalid> {
+        let (Input { source, mount, .. }, place) =
+            (&self.inputs[index], Place::at("inputs").index(index));
+        if !is_plain(source) || source.contains('\\') {
+            return Err(place.key("source").invalid("this is a name inside the tenant's input folder, such as report.csv, and has no `..` and no `/` in front"));
+        }
+        check_path(mount).map_err(|why| place.key("mount").invalid(why))?;
+        let overlaps =
+            |other: &Path| other.starts_with(mount) || Path::new(mount).starts_with(other);
+        let why = if self.output_directory().is_some_and(overlaps) || mount == "/tmp" {
+            "the job writes there; mount it elsewhere, such as under /input"
+        } else if self.inputs[..index].iter().any(|earlier| overlaps(Path::new(&earlier.mount))) {
+            "an earlier input is mounted there; give each a path of its own"
+        } else {
+            return Ok(());
+        };
+        Err(place.key("mount").invalid(why))
+    }
+}
+
+impl Limits {
+    fn check(&self) -> Result<(), Invalid> {
+        if self.cpus.is_some_and(|cpus| !(JobLimits::LEAST_CPUS..).contains(&cpus)) {
+            return Err(Place::at("limits").key("cpus").invalid("give a number from 0.01"));
+        } else if self.memory_mb.is_some_and(|mb| mb.get() < LEAST_MEMORY_MB) {
+            return Err(Place::at("limits")
+                .key("memory_mb")
+                .invalid(format_args!("a container needs at least {LEAST_MEMORY_MB}")));
+        }
+        Ok(())
+    }
+}
+
+impl Default for Network {
+    fn default() -> Self {
+        Self::None(Deny::Deny)
+    }
+}
+
+/// By hand, so that a mistake inside a policy keeps its key.
+impl<'de> Deserialize<'de> for Network {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Either;
+
+        impl<'de> Visitor<'de> for Either {
+            type Value = Network;
+
+            fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.write_str("`deny`, or a policy such as { allowedHosts: [example.com] }")
+            }
+
+            fn visit_str<E: de::Error>(self, text: &str) -> Result<Network, E> {
+                (text == "deny")
+                    .then(Network::default)
+                    .ok_or_else(|| E::invalid_value(de::Unexpected::Str(text), &self))
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Network, A::Error> {
+                Deserialize::deserialize(MapAccessDeserializer::new(map)).map(Network::Policy)
+            }
+        }
+
+        deserializer.deserialize_any(Either)
+    }
+}
+
+fn is_digest(text: &str) -> bool {
+    let (name, digest) = text.split_once('@').unwrap_or(("image", text));
+    let is_hex = |digits: &str| {
+        digits.len() == 64 && digits.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
+    };
+    name.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-/:".contains(c))
+        && digest.strip_prefix("sha256:").is_some_and(is_hex)
+}
+
+/// Whether it is names with `/` between, and leads only downwards.
+fn is_plain(path: &str) -> bool {
+    path.len() <= 1024
+        && !path.contains(char::is_control)
+        && path.split('/').all(|name| !["", ".", ".."].contains(&name))
+}
+
+fn check_path(path: &str) -> Result<(), String> {
+    if !path.strip_prefix('/').is_some_and(is_plain) {
+        return Err("give the whole path of a file in the container, without `..`, such as /data/report.csv".to_owned());
+    }
+    let taken = RESERVED
+        .iter()
+        .find(|own| Path::new(path).starts_with(own) || Path::new(own).starts_with(path));
+    taken.map_or(Ok(()), |own| Err(format!("{own} is the container's own; choose another path")))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    /// Or a job that ran under one release would be "another manifest" under the next.
+    #[test]
+    fn the_form_that_a_digest_is_taken_of_stays_as_it_is() {
+        let image = format!("sha256:{}", "0".repeat(64));
+        let manifest: Manifest = serde_json::from_value(json!({
+            "request_id": "a", "image_digest": image, "command": ["b"],
+            "inputs": [{"source": "c", "mount": "/c"}],
+            "network": {"outbound": {"handler": "d", "match": {"methods": ["GET"]}}},
+        }))
+        .unwrap();
+        let form = concat!(
+            r#"{"command":["b"],"image_digest":"IMAGE","inputs":[{"mode":"read-only","mount":"/c","source":"c"}],"limits":{},"#,
+            r#""network":{"allowedHosts":null,"deniedHosts":[],"enableInternet":false,"guards":[],"#,
+            r#""outbound":{"handler":"d","match":[{"methods":["GET"]}],"mode":"enforce","params":{}},"#,
+            r#""outboundByHost":{},"peers":[],"tunnels":[]},"request_id":"a"}"#,
+        );
+        assert_eq!(manifest.digest(), crate::crypto::sha256(form.replace("IMAGE", &image)));
+    }
+}

@@ -1,0 +1,106 @@
+//! The tables, all in the schema `outbound`.
+
+use anyhow::{Context, Result};
+
+use super::pool::Pool;
+use crate::store::check_format;
+
+/// Each takes the format from its position to the next. A released one never changes.
+const MIGRATIONS: &[&str] = &[r#"
+    -- The fleet's clock is the database's plus `offset_ms`.
+    CREATE TABLE fleet (generation bigint NOT NULL, offset_ms bigint NOT NULL);
+    INSERT INTO fleet VALUES (0, 0);
+    CREATE TABLE hosts (
+        session bigint PRIMARY KEY, process bigint NOT NULL, name text NOT NULL, place text NOT NULL,
+        version text NOT NULL, expires timestamptz NOT NULL, applied bigint NOT NULL);
+    CREATE TABLE batches (process bigint PRIMARY KEY, serial bigint NOT NULL, at timestamptz NOT NULL);
+    CREATE UNLOGGED TABLE errands (
+        id bigint PRIMARY KEY, host bigint NOT NULL, caller bigint NOT NULL, is_taken boolean NOT NULL,
+        request bytea NOT NULL, reply bytea);
+    CREATE INDEX ON errands (host);
+
+    -- One that every host holds has a generation, and no value once it has been deleted.
+    CREATE TABLE records (
+        kind text, key text COLLATE "C", value bytea, generation bigint, PRIMARY KEY (kind, key));
+    CREATE INDEX ON records (generation) WHERE generation IS NOT NULL;
+    CREATE TABLE containers (
+        id text COLLATE "C" PRIMARY KEY, incarnation text NOT NULL UNIQUE,
+        host bigint REFERENCES hosts ON DELETE SET NULL, record bytea NOT NULL, names bytea,
+        labels bytea[] NOT NULL, handlers text[] NOT NULL, is_transient boolean NOT NULL,
+        is_attached boolean NOT NULL DEFAULT false, is_blocked boolean NOT NULL DEFAULT false);
+    CREATE INDEX ON containers (host);
+    CREATE INDEX ON containers (id) WHERE is_transient AND host IS NULL;
+    CREATE INDEX ON containers USING gin (labels);
+    CREATE INDEX ON containers USING gin (handlers);
+    CREATE TABLE approvals (
+        id text COLLATE "C" PRIMARY KEY, value bytea NOT NULL,
+        container text COLLATE "C" NOT NULL REFERENCES containers ON DELETE CASCADE);
+    CREATE INDEX ON approvals (container);
+
+    CREATE TABLE checkpoints (log text PRIMARY KEY, value bytea NOT NULL);
+    CREATE TABLE entries (
+        log text, denials boolean, position bigint, before bigint NOT NULL, count bigint NOT NULL,
+        lines bytea NOT NULL, PRIMARY KEY (log, denials, position));
+    CREATE TABLE erased (log text PRIMARY KEY, at timestamptz NOT NULL);
+    CREATE TABLE audit (
+        sequence bigint PRIMARY KEY, clock_ms bigint NOT NULL, bytes bigint NOT NULL, lines bytea NOT NULL);
+    CREATE TABLE audit_head (
+        sequence bigint NOT NULL, hash text NOT NULL, clock_ms bigint NOT NULL, bytes bigint NOT NULL);
+    INSERT INTO audit_head VALUES (0, '', 0, 0);
+    CREATE TABLE audit_inbox (id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, lines bytea NOT NULL);
+    CREATE TABLE exporter (host bigint REFERENCES hosts ON DELETE SET NULL, sequence bigint);
+    INSERT INTO exporter VALUES (NULL, NULL);
+    -- These come packed.
+    ALTER TABLE entries ALTER lines SET STORAGE EXTERNAL;
+    ALTER TABLE audit ALTER lines SET STORAGE EXTERNAL;
+    ALTER TABLE audit_inbox ALTER lines SET STORAGE EXTERNAL;
+
+    CREATE TABLE items (
+        container text REFERENCES containers (incarnation) ON DELETE CASCADE, handler text, key bytea,
+        version bigint NOT NULL, size bigint NOT NULL, written_ms bigint NOT NULL, metadata bytea NOT NULL,
+        PRIMARY KEY (container, handler, key));
+    CREATE INDEX ON items (container, version);
+    CREATE TABLE chunks (
+        container text REFERENCES containers (incarnation) ON DELETE CASCADE, version bigint, start bigint,
+        bytes bytea NOT NULL, PRIMARY KEY (container, version, start));
+    CREATE TABLE usage (
+        container text REFERENCES containers (incarnation) ON DELETE CASCADE, handler text,
+        keys bigint NOT NULL, bytes bigint NOT NULL, PRIMARY KEY (container, handler));
+"#];
+
+/// Hosts that start together take turns. Returns the check of the key, which is `key_check` in a new database.
+pub(super) async fn migrate(pool: &Pool, key_check: &[u8]) -> Result<Vec<u8>> {
+    let mut line = pool.begin().await?;
+    line.script("SELECT pg_advisory_xact_lock(hashtext('outbound schema'))").await?;
+    let finding = "SELECT EXISTS (SELECT FROM pg_namespace WHERE nspname = 'outbound'),
+        EXISTS (SELECT FROM pg_tables WHERE schemaname = 'outbound' AND tablename = 'format')";
+    let found = line.one(finding, &[]).await?.context("the catalog cannot be read")?;
+    // An owner of the schema alone may not even ask for it to be made.
+    if !found.get::<_, bool>(0) {
+        line.script("CREATE SCHEMA outbound").await?;
+    }
+    if !found.get::<_, bool>(1) {
+        line.script(
+            "CREATE TABLE format (version integer NOT NULL); INSERT INTO format VALUES (0)",
+        )
+        .await?;
+    }
+    let version = line.one("SELECT version FROM format", &[]).await?;
+    let version =
+        usize::try_from(version.context("the table `format` is empty")?.get::<_, i32>(0))?;
+    check_format(version, MIGRATIONS.len())?;
+    for migration in &MIGRATIONS[version..] {
+        line.script(migration).await?;
+        line.script("UPDATE format SET version = version + 1").await?;
+    }
+    line.query(
+        "INSERT INTO records VALUES ('meta', 'key-check', $1, 0) ON CONFLICT DO NOTHING",
+        &[&key_check],
+    )
+    .await?;
+    let stored = line
+        .one("SELECT value FROM records WHERE kind = 'meta' AND key = 'key-check'", &[])
+        .await?;
+    line.commit().await?;
+    Ok(stored.and_then(|row| row.get(0)).unwrap_or_default())
+}

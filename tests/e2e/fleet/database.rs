@@ -1,0 +1,155 @@
+//! A real PostgreSQL, and connections to it that can be cut.
+
+use std::io::{self, Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU16, AtomicUsize, Ordering::SeqCst};
+use std::time::Duration;
+
+use nix::sys::signal::Signal;
+
+use crate::lab::{Lab, Running};
+
+pub const PASSWORD: &str = "hunter2";
+/// Below those that the kernel hands out, so each is still free after a restart.
+static NEXT_PORT: AtomicU16 = AtomicU16::new(15432);
+
+pub struct Postgres {
+    pub port: u16,
+    options: String,
+    process: Option<Running>,
+}
+
+pub struct Cable {
+    port: u16,
+    pub faults: Arc<Faults>,
+}
+
+#[derive(Default)]
+pub struct Faults {
+    /// Nothing passes, and nothing is closed. What was sent arrives afterwards.
+    pub is_cut: AtomicBool,
+    pub drops_notifications: AtomicBool,
+    pub dropped: AtomicUsize,
+}
+
+impl Postgres {
+    pub fn new(lab: &Lab, options: &str) -> Self {
+        lab.write("password", PASSWORD);
+        let made = lab.shell("initdb --no-sync -A scram-sha-256 --pwfile password -U me data");
+        assert!(made.status.success(), "{made:#?}");
+        let mut postgres = Self {
+            port: NEXT_PORT.fetch_add(1, SeqCst),
+            options: options.to_owned(),
+            process: None,
+        };
+        postgres.start(lab);
+        postgres
+    }
+
+    pub fn start(&mut self, lab: &Lab) {
+        let line = format!(
+            "exec postgres -D data -h 127.0.0.1 -p {} -k '' -c shared_buffers=16MB {}",
+            self.port, self.options
+        );
+        let process = Running::start(lab.command("sh").args(["-c", &line]));
+        process.wait_until_told("ready to accept connections");
+        self.process = Some(process);
+    }
+
+    /// Without a checkpoint, so the next start recovers from the log.
+    pub fn crash(&mut self) {
+        if let Some(process) = self.process.take() {
+            process.signal(Signal::SIGQUIT);
+            process.finish();
+        }
+    }
+
+    pub fn url(&self) -> String {
+        url(self.port)
+    }
+
+    #[track_caller]
+    pub fn query(&self, lab: &Lab, sql: &str) -> String {
+        let output = Running::start(lab.command("psql").args([&self.url(), "-Atc", sql])).finish();
+        assert!(output.status.success(), "{output:#?}");
+        output.stdout.trim().to_owned()
+    }
+
+    pub fn cable(&self) -> Cable {
+        let (listener, faults, port) =
+            (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::<Faults>::default(), self.port);
+        let cable = Cable { port: listener.local_addr().unwrap().port(), faults: faults.clone() };
+        std::thread::spawn(move || {
+            for near in listener.incoming().flatten() {
+                let Ok(far) = TcpStream::connect(("127.0.0.1", port)) else { continue };
+                for (from, to, is_answer) in [(&near, &far, false), (&far, &near, true)] {
+                    let (from, to, faults) =
+                        (from.try_clone().unwrap(), to.try_clone().unwrap(), faults.clone());
+                    to.set_nodelay(true).unwrap();
+                    std::thread::spawn(move || {
+                        let _ = faults.pass(&from, &to, is_answer);
+                        faults.await_mending();
+                        to.shutdown(Shutdown::Both)
+                    });
+                }
+            }
+        });
+        cable
+    }
+}
+
+impl Drop for Postgres {
+    fn drop(&mut self) {
+        self.crash();
+    }
+}
+
+impl Cable {
+    pub fn url(&self) -> String {
+        url(self.port)
+    }
+
+    pub fn cut(&self, is_cut: bool) {
+        self.faults.is_cut.store(is_cut, SeqCst);
+    }
+}
+
+impl Drop for Cable {
+    fn drop(&mut self) {
+        self.cut(false);
+    }
+}
+
+impl Faults {
+    fn pass(&self, mut from: &TcpStream, mut to: &TcpStream, is_answer: bool) -> io::Result<()> {
+        loop {
+            let mut message = vec![0; if is_answer { 5 } else { 1 << 16 }];
+            if is_answer {
+                // Its kind and its length.
+                from.read_exact(&mut message)?;
+                message
+                    .resize(1 + u32::from_be_bytes(message[1..].try_into().unwrap()) as usize, 0);
+                from.read_exact(&mut message[5..])?;
+            } else {
+                let count @ 1.. = from.read(&mut message)? else { return Ok(()) };
+                message.truncate(count);
+            }
+            self.await_mending();
+            match is_answer && message[0] == b'A' && self.drops_notifications.load(SeqCst) {
+                true => _ = self.dropped.fetch_add(1, SeqCst),
+                false => to.write_all(&message)?,
+            }
+        }
+    }
+
+    fn await_mending(&self) {
+        while self.is_cut.load(SeqCst) {
+            std::thread::sleep(Duration::from_millis(10));
+        }
+    }
+}
+
+fn url(port: u16) -> String {
+    format!("postgres://me:{PASSWORD}@127.0.0.1:{port}/postgres")
+}

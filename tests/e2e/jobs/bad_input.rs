@@ -1,0 +1,92 @@
+//! A bad manifest is refused with its key and the reason, before anything starts.
+
+use serde_json::json;
+
+use super::{Shop, outcome};
+use crate::containers::machine::docker;
+use crate::lab::Lab;
+
+#[test]
+fn each_mistake_is_named_and_no_engine_is_asked() {
+    let (lab, digest) = (Lab::new(), format!("sha256:{}", "0".repeat(64)));
+    lab.write("bin/docker", "#!/bin/sh\ntouch asked\n");
+    let good = [
+        ("request_id", "a"),
+        ("image_digest", &digest),
+        ("command", "[sh]"),
+        ("output", "/output/a"),
+    ];
+    for (key, value, told) in [
+        ("request_id", "a/b", "request_id: an ID is"),
+        ("image_digest", "debian:12", "image_digest: a tag can change"),
+        ("user", "root", "user: a job never runs as root"),
+        ("user", "0", "user: a job never runs as root"),
+        ("user", "1000:0", "user: a job never runs as root"),
+        ("command", "[]", "command: give the program"),
+        ("command", "python3 a.py", "command: expected a list"),
+        ("comand", "[sh]", "did you mean `command`?"),
+        ("inputs", "[{source: ../a, mount: /input/a}]", "inputs[0].source: this is a name"),
+        (
+            "inputs",
+            "[{source: a, mount: /input/../proc/a}]",
+            "inputs[0].mount: give the whole path",
+        ),
+        ("inputs", "[{source: a, mount: /output/a}]", "inputs[0].mount: the job writes there"),
+        (
+            "inputs",
+            "[{source: a, mount: /a}, {source: b, mount: /a}]",
+            "inputs[1].mount: an earlier input",
+        ),
+        ("inputs", "[{source: a, mount: /a, mode: read-write}]", "inputs[0].mode: "),
+        ("inputs", "[{source: a}]", "the key `mount` is missing"),
+        ("inputs", "[{source: a, mount: /a}]", "inputs[0].source: there is no \"a\" in"),
+        ("output", "/a", "output: it needs a directory of its own"),
+        ("output", "/proc/a/b", "output: /proc is the container's own"),
+        ("output_schema", "{type: text}", "output_schema: this is no JSON Schema: at /type"),
+        (
+            "output_schema",
+            "{$ref: 'file:///etc/hostname'}",
+            "output_schema: it refers to another document",
+        ),
+        ("network", "allow", "network: expected `deny`, or a policy"),
+        ("network", "{allowHosts: [a.test]}", "did you mean `allowedHosts`?"),
+        ("network", "{allowedHosts: ['http://a.test/']}", "network.allowedHosts[0]: "),
+        ("network", "{outbound: {handler: noHtp}}", "network.outbound.handler: "),
+        ("limits", "{seconds: 0}", "limits.seconds: expected a whole number above zero"),
+        ("limits", "{memory_mb: 256M}", "limits.memory_mb: expected a whole number"),
+        ("limits", "{memoryMb: 256}", "did you mean `memory_mb`?"),
+        (
+            "limits",
+            "{memory_mb: 100000}",
+            "limits.memory_mb: this host allows at most 4096 (jobs.most.memoryMb)",
+        ),
+        ("output", "/output/a\noutput: /output/b", "output"),
+    ] {
+        let lines = good.into_iter().filter(|(own, _)| *own != key).chain([(key, value)]);
+        lab.write(
+            "job.yaml",
+            lines.map(|(key, value)| format!("{key}: {value}\n")).collect::<String>(),
+        );
+        let output =
+            lab.shell("chmod +x bin/docker; PATH=$PWD/bin:$PATH outbound job run job.yaml");
+        assert_eq!(
+            (output.tells(told).status.code(), &*output.stdout),
+            (Some(2), ""),
+            "{key}: {value}"
+        );
+        assert!(!lab.path("asked").exists(), "{key}: {value}");
+    }
+}
+
+#[test]
+fn an_image_that_is_not_there_is_not_pulled_and_leaves_the_id_free() {
+    let Some(shop) = docker().map(Shop::new) else { return };
+    let absent = json!({"image_digest": format!("localhost/busybox@sha256:{}", "0".repeat(64))});
+    shop.start_job(&shop.manifest("a", "", absent))
+        .finish()
+        .tells("image_digest: docker has no such image");
+    assert_eq!(
+        outcome(&shop.run(&shop.manifest("a", "echo ran >/output/result", json!({})))),
+        "ran"
+    );
+}

@@ -1,0 +1,108 @@
+//! A token decides the tenant, and with it the inputs, the results and the network.
+
+use serde_json::{Value, json};
+
+use super::{Shop, outcome};
+use crate::containers::machine::docker;
+use crate::lab::host::{Host, address_after, connect};
+use crate::lab::wire::{Received, Wire};
+
+const COPY: &str = "cat /input/file >/output/result";
+
+fn api_of(host: &Host, tenant: &str) -> Wire {
+    let made =
+        host.call("POST /tokens", json!({"name": tenant, "scope": "jobs", "tenant": tenant}));
+    connect(
+        address_after(&host.greeting, "API on http://"),
+        format!("Authorization: Bearer {}\r\n", made["token"].as_str().unwrap()),
+    )
+}
+
+fn submit(api: &mut Wire, query: &str, manifest: &Value) -> Received {
+    api.exchange(&format!("POST /v1/jobs{query}"), "", manifest.to_string().as_bytes()).unwrap()
+}
+
+#[test]
+fn a_source_is_an_ordinary_file_in_the_tenants_own_folder() {
+    let Some(shop) = docker().map(Shop::new) else { return };
+    shop.configure("most.inputMb = 1");
+    shop.lab.write("inputs/ann/deep/own", "of ann");
+    shop.lab.write("inputs/ann/large", vec![0; (1 << 20) + 1]);
+    shop.lab.write("inputs/bob/private", "of bob");
+    shop.lab.shell("cd inputs/ann; ln -s ../bob/private link; ln -s ../bob folder; ln -s deep/own near; mkfifo pipe");
+    let host = shop.serve();
+    let [mut ann, mut bob] = ["ann", "bob"].map(|tenant| api_of(&host, tenant));
+    let reading = |source: &str| {
+        shop.manifest("a", COPY, json!({"inputs": [{"source": source, "mount": "/input/file"}]}))
+    };
+    let absolute = shop.lab.path("inputs/bob/private");
+    for (source, why) in [
+        ("private", "there is no"),
+        ("../bob/private", "has no `..`"),
+        ("deep/../../bob/private", "has no `..`"),
+        (absolute.to_str().unwrap(), "no `/` in front"),
+        ("link", "symbolic link"),
+        ("near", "symbolic link"),
+        ("folder/private", "symbolic link"),
+        ("pipe", "not an ordinary file"),
+        ("deep", "not an ordinary file"),
+        ("large", "jobs.most.inputMb"),
+    ] {
+        let refused = submit(&mut ann, "", &reading(source));
+        assert!(
+            refused.status == 400
+                && refused.body.contains("inputs[0].source")
+                && refused.body.contains(why),
+            "{refused:?}"
+        );
+        assert!(!refused.body.contains("/dev/shm"), "{refused:?}");
+    }
+    for query in ["?tenant=bob", "?inputs=inputs/bob", "?engine=podman"] {
+        assert_eq!(submit(&mut ann, query, &reading("private")).status, 403);
+    }
+    assert_eq!((ann.get("/v1/jobs/a").status, &*shop.remains()), (404, ""));
+
+    assert_eq!(outcome(&submit(&mut bob, "", &reading("private")).json()), "of bob");
+    assert_eq!(
+        ["a", "a/log", "a?tenant=bob"].map(|path| ann.get(&format!("/v1/jobs/{path}")).status),
+        [404, 404, 403]
+    );
+    assert_eq!(outcome(&submit(&mut ann, "", &reading("deep/own")).json()), "of ann");
+    assert_eq!(outcome(&host.get("/jobs/a?tenant=bob")), "of bob");
+}
+
+#[test]
+fn a_tenant_has_only_the_hosts_and_secrets_that_it_was_given() {
+    let Some(shop) = docker().map(Shop::new) else { return };
+    let [origin, other] = ["a.test", "b.test"].map(|host| shop.lab.origin(host));
+    shop.configure("tenants.ann = { hosts = ['a.test'], secrets = ['OF_ANN'] }");
+    let host = shop.serve();
+    for name in ["OF_ANN", "OF_BOB"] {
+        host.call(
+            &format!("PUT /secrets/{name}"),
+            json!({"value": format!("value-{name}"), "hosts": ["*.test"], "placeholder": true}),
+        );
+    }
+    let [mut ann, mut bob] = ["ann", "bob"].map(|tenant| api_of(&host, tenant));
+    let script = r#"(probe get https://a.test/ "Authorization:$OF_ANN$OF_BOB"; probe get https://b.test/) >/output/result"#;
+    let with =
+        |network: Value| shop.manifest("a", script, json!({"inputs": [], "network": network}));
+    let open = with(json!({"enableInternet": true, "tunnels": ["b.test:443"]}));
+    let inject = |secret: &str| json!({"handler": "injectSecret", "params": {"secret": secret}});
+    for (is_ann, manifest, status, why) in [
+        (false, open.clone(), 403, "jobs.tenants.bob"),
+        (true, with(json!({"outbound": inject("OF_BOB")})), 403, "jobs.tenants.ann.secrets"),
+        (true, with(json!({"outbound": {"handler": "custom"}})), 403, "jobs.tenants.ann.handlers"),
+        (true, with(json!({"guards": [{"handler": "rateLimit"}]})), 400, "network.guards[0]"),
+    ] {
+        let refused = submit(if is_ann { &mut ann } else { &mut bob }, "", &manifest);
+        assert!(refused.status == status && refused.body.contains(why), "{refused:?}");
+    }
+    assert!(outcome(&submit(&mut ann, "", &open).json()).starts_with("200 a.test"));
+    assert_eq!(
+        (origin.headers("authorization"), other.connections()),
+        (vec!["value-OF_ANN".to_owned()], 0)
+    );
+    host.call("POST /jobs", open);
+    assert_eq!(other.connections(), 1);
+}
