@@ -134,7 +134,7 @@ impl Gateway {
     }
 
     async fn run_errand<F>(
-        &self,
+        self: &Arc<Self>,
         id: i64,
         sealed: &[u8],
         call: impl Fn(Value, i64) -> F,

@@ -124,12 +124,15 @@ impl Gateway {
     }
 
     /// Gives a container `to` a session, or to nobody. The error completes "it is on this host, and ...".
-    pub async fn release(&self, id: &str, to: Option<i64>) -> Result<(), String> {
+    pub async fn release(self: &Arc<Self>, id: &str, to: Option<i64>) -> Result<(), String> {
         let Some(fleet) = &self.fleet else { return Ok(()) };
-        if let Some(container) =
-            self.container(id).ok().filter(|container| *container.tenure.was_fetched.lock())
-        {
-            sleep(SHORTEST_STAY.saturating_sub(container.tenure.since.elapsed())).await;
+        // It may have been given to this host a moment ago, and not yet been taken in.
+        match self.locate(id).await {
+            Ok(Location::Here(container)) if *container.tenure.was_fetched.lock() => {
+                sleep(SHORTEST_STAY.saturating_sub(container.tenure.since.elapsed())).await;
+            }
+            Ok(Location::Elsewhere(_) | Location::Nowhere) => return Ok(()),
+            _ => {}
         }
         let _turn = self.turn(id).await;
         if let Ok(container) = self.container(id) {
@@ -234,18 +237,19 @@ impl Gateway {
                 return Ok(Location::Here(container));
             }
             self.check_lease()?;
-            match fleet.database.find_container(id).await?.map(|found| found.host) {
+            let was_given = match fleet.database.find_container(id).await?.map(|found| found.host) {
                 None => return Ok(Location::Nowhere),
                 Some(Some(host)) if host.session != fleet.database.session() => {
                     return Ok(Location::Elsewhere(host));
                 }
-                Some(_) => {}
-            }
+                Some(host) => host.is_some(),
+            };
             // It may have been here a moment ago.
             self.journal.flush().await?;
             let Some((stored, approvals)) = state.claim(id).await? else { continue };
             let gateway = self.clone();
             let container = tokio::task::spawn_blocking(move || gateway.revive(stored)).await??;
+            *container.tenure.was_fetched.lock() = was_given;
             self.adopt_approvals(approvals);
             container.end_allowances().await;
             self.insert(container);

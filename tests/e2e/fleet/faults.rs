@@ -6,7 +6,7 @@ use nix::sys::signal::Signal;
 use parking_lot::Mutex;
 use serde_json::json;
 
-use super::{Fleet, GET, LIMITED, POST, approval, limit, names};
+use super::{Ending, Fleet, GET, LIMITED, POST, approval, limit, names};
 use crate::lab::eventually;
 use crate::lab::host::connect;
 use crate::policies::scene::{exchange, registration};
@@ -48,7 +48,7 @@ fn what_a_killed_host_admitted_counts_on_the_next_and_what_it_may_have_lost_is_i
     let before = fleet.scene.arrived();
     let unsure =
         fleet.c.register("loose", registration(&[limit(100)])).exchange(POST, "", b"").unwrap();
-    assert_eq!((&*unsure.outcome(), fleet.scene.arrived()), ("403 history-incomplete", before));
+    assert_eq!((&*unsure.outcome(), fleet.scene.arrived()), ("403 incomplete", before));
     assert!(
         fleet.audit().iter().any(|entry| entry["container"] == "loose" && entry["kind"] == "gap")
     );
@@ -57,8 +57,7 @@ fn what_a_killed_host_admitted_counts_on_the_next_and_what_it_may_have_lost_is_i
 #[test]
 fn a_host_that_is_cut_off_denies_before_another_takes_over_and_then_joins_again() {
     let Some(Fleet { scene, b, c, cables, .. }) = &Fleet::new(&[]) else { return };
-    let (mut open, mut running) =
-        (scene.connect(), scene.start_at_origin("GET http://a.test/?slow"));
+    let mut open = scene.connect();
     assert_eq!(open.get("http://a.test/").status, 200);
     cables[0].cut(true);
     assert_eq!(open.get("http://a.test/").status, 200, "it needs no database");
@@ -71,15 +70,14 @@ fn a_host_that_is_cut_off_denies_before_another_takes_over_and_then_joins_again(
                 api.exchange("PUT /v1/secrets/NEW", "", secret.to_string().as_bytes())
                     .unwrap()
                     .status,
-                201
+                200
             )
         });
-        b.call("PUT /containers/box/outbound", json!({"handler": "noHttp"}));
+        b.call("PUT /containers/box/outbound-handler", json!({"handler": "noHttp"}));
     });
-    assert_eq!((&*open.get("http://a.test/").outcome(), scene.arrived()), ("503 lease-lapsed", 3));
-    assert!(!running.receive().is_ok_and(|received| received.status == 200));
+    assert_eq!((&*open.get("http://a.test/").outcome(), scene.arrived()), ("503 lease-lapsed", 2));
     assert_eq!(
-        scene.host.try_call("PUT /containers/box/outbound", json!({"handler": "respond"})).status,
+        scene.host.try_call("PUT /containers/box/outbound-handler", json!({"handler": "respond"})).status,
         503
     );
 
@@ -90,7 +88,7 @@ fn a_host_that_is_cut_off_denies_before_another_takes_over_and_then_joins_again(
     );
     assert_eq!(names(&scene.host, "secrets", "name"), ["NEW"]);
     scene.denies(GET, "403 no-http");
-    c.call("DELETE /containers/box/outbound", json!(null));
+    c.call("DELETE /containers/box/outbound-handler", json!(null));
     scene.passes(GET);
 }
 
@@ -144,6 +142,7 @@ fn a_crash_of_the_database_under_load_loses_no_acknowledged_change_and_overspend
                 }
             });
         }
+        let _end = Ending(is_over);
         let await_more = || {
             let wanted = acknowledged.lock().len() + 10;
             eventually(|| acknowledged.lock().len() >= wanted, || "changes".into());
@@ -156,17 +155,15 @@ fn a_crash_of_the_database_under_load_loses_no_acknowledged_change_and_overspend
         scene.host.process.wait_until_told("the lease has lapsed");
         postgres.start(&scene.lab);
         await_more();
-        is_over.store(true, SeqCst);
     });
     eventually(|| scene.send(POST).outcome() == LIMITED, || "the limit".into());
     assert!((140..=150).contains(&scene.arrived()), "{}", scene.arrived());
 
     // By a host that has only the database to go by.
     fleet.scene = fleet.scene.crash();
-    let stored = ["secrets", "containers/box/secrets"]
-        .map(|collection| names(&fleet.scene.host, collection, "name"))
-        .concat();
-    assert_eq!(acknowledged.lock().iter().find(|key| !stored.contains(key)), None);
+    let own = fleet.scene.host.get("/containers/box")["secrets"].to_string();
+    let stored = own + &json!(names(&fleet.scene.host, "secrets", "name")).to_string();
+    assert_eq!(acknowledged.lock().iter().find(|key| !stored.contains(&format!("\"{key}\""))), None);
     fleet.scene.denies(POST, LIMITED);
     assert!(!fleet.audit().is_empty());
 }

@@ -6,6 +6,8 @@ mod moving;
 mod sharing;
 mod starting;
 
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
 use serde_json::{Value, json};
 
 use self::database::Cable;
@@ -29,6 +31,15 @@ struct Fleet {
     postgres: Postgres,
     /// Last, as it has the others' files.
     scene: Scene,
+}
+
+/// Tells a load to end, even after a panic.
+struct Ending<'a>(&'a AtomicBool);
+
+impl Drop for Ending<'_> {
+    fn drop(&mut self) {
+        self.0.store(true, SeqCst);
+    }
 }
 
 impl Fleet {

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use nix::sys::signal::Signal;
 use serde_json::json;
 
-use super::{Fleet, GET, LIMITED, POST, approval, limit, names};
+use super::{Ending, Fleet, GET, LIMITED, POST, approval, limit, names};
 use crate::lab::eventually;
 use crate::lab::host::connect;
 use crate::policies::guard;
@@ -25,7 +25,8 @@ fn its_ca_overrides_taint_budget_and_approvals_move_with_it() {
 
     fleet.swap();
     fleet.scene.passes(POST);
-    assert!(!running.receive().is_ok_and(|received| received.status == 200));
+    fleet.scene.gate.open();
+    assert_eq!(running.receive().unwrap().outcome(), "503 moved");
     let after = fleet.c.get("/containers/box");
     assert_eq!((&after["host"], &after["caPem"]), (&json!("b"), &before["caPem"]));
     fleet.scene.denies(POST, LIMITED);
@@ -65,11 +66,11 @@ fn under_load_on_all_hosts_no_limit_is_overspent_and_no_approval_used_twice() {
                 });
             }
         }
+        let _end = Ending(is_over);
         eventually(
             || limited.iter().all(|limited| limited.load(SeqCst)),
-            || "every host to have had it".into(),
+            || format!("every host to have had it: {limited:?}, {}", scene.arrived()),
         );
-        is_over.store(true, SeqCst);
     });
     let count =
         |method: &str| scene.origin.seen().iter().filter(|seen| seen.0.method == method).count();

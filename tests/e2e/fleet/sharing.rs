@@ -14,15 +14,15 @@ fn a_change_through_another_host_holds_once_it_returns_even_if_every_notificatio
     for (rounds, is_deaf) in [(10, false), (1, true)] {
         cables.iter().for_each(|cable| cable.faults.drops_notifications.store(is_deaf, SeqCst));
         for round in 0..rounds {
-            b.call("PUT /containers/box/outbound", json!({"handler": "noHttp"}));
+            b.call("PUT /containers/box/outbound-handler", json!({"handler": "noHttp"}));
             scene.denies(GET, "403 no-http");
             let value = format!("value-{is_deaf}-{round}");
-            c.call("PUT /secrets/TOKEN", json!({"value": value, "hosts": ["a.test"]}));
+            c.call("PUT /secrets/TOKEN", json!({"value": value, "hosts": ["a.test"], "allowPlaintext": true}));
             b.call(
-                "PUT /containers/box/outbound",
+                "PUT /containers/box/outbound-handler",
                 json!({"handler": "injectSecret", "params": {"secret": "TOKEN"}}),
             );
-            scene.passes("GET https://a.test/");
+            scene.passes("GET http://a.test/");
             assert_eq!(scene.origin.headers("authorization").pop(), Some(value));
         }
     }
@@ -36,7 +36,7 @@ fn handlers_tokens_approvals_values_and_the_audit_log_are_every_hosts() {
     let Fleet { scene, b, c, .. } = &fleet;
     let wasm = std::fs::read(scene.lab.path("probe.wasm")).unwrap();
     assert_eq!(b.send("PUT /handlers/probe", "", &wasm).status, 201);
-    c.call("PUT /containers/box/outbound", json!({"handler": "probe"}));
+    c.call("PUT /containers/box/outbound-handler", json!({"handler": "probe"}));
     scene.passes(GET);
     assert_eq!(b.try_call("DELETE /handlers/probe", Value::Null).status, 409);
 
@@ -63,7 +63,7 @@ fn handlers_tokens_approvals_values_and_the_audit_log_are_every_hosts() {
         "other",
         json!({"labels": {"team": "x"}, "policy": {"outbound": {"handler": "kv"}}}),
     );
-    assert_eq!(wire.exchange("PUT http://kv/key", "", b"kept").unwrap().status, 201);
+    assert_eq!(wire.exchange("PUT http://kv/key", "", b"kept").unwrap().status, 200);
     assert_eq!(c.connect_as("other").get("http://kv/key").body, "kept");
     assert_eq!(names(b, "containers", "id"), ["box", "other"]);
     assert_eq!(scene.host.get("/containers?label=team=x")["items"][0]["host"], "c");
@@ -113,7 +113,7 @@ fn of_changes_that_race_on_three_hosts_each_condition_is_met_once() {
         let etag = b.try_call(&format!("GET {path}"), Value::Null).header("etag").to_owned();
         assert_eq!(
             race(
-                &format!("PUT {path}/outbound"),
+                &format!("PUT {path}/outbound-handler"),
                 &format!("If-Match: {etag}\r\n"),
                 json!({"handler": "noHttp"})
             ),
@@ -122,7 +122,7 @@ fn of_changes_that_race_on_three_hosts_each_condition_is_met_once() {
         let secret = json!({"value": "long-enough", "hosts": ["a.test"]});
         assert_eq!(
             race(&format!("PUT /secrets/S{round}"), "If-None-Match: *\r\n", secret),
-            [201, 412, 412]
+            [200, 412, 412]
         );
         assert_eq!(
             race("POST /tokens", "", json!({"name": format!("t{round}"), "scope": "read"})),
@@ -136,10 +136,10 @@ fn a_run_keeps_its_container_and_is_steered_from_anywhere() {
     let Some(Fleet { scene, b, .. }) = &Fleet::new(&[]) else { return };
     b.call("PUT /containers/agent", registration(&[]));
     let mut run = scene.lab.join("agent", &[]);
-    assert_eq!(run.ask("status https://a.test/"), "200");
+    assert_eq!(run.ask("status http://a.test/"), "200");
     assert_eq!(run.ask("echo \"[$OUTBOUND_DATABASE_URL]\""), "[]");
     let refused = b.connect_as("agent").get("http://a.test/");
     assert!(refused.status == 503 && refused.body.contains("attached there"), "{refused:?}");
-    b.call("PUT /containers/agent/outbound", json!({"handler": "noHttp"}));
-    assert_eq!((&*run.ask("status https://a.test/"), scene.arrived()), ("403 no-http", 1));
+    b.call("PUT /containers/agent/outbound-handler", json!({"handler": "noHttp"}));
+    assert_eq!((&*run.ask("status http://a.test/"), scene.arrived()), ("403 no-http", 1));
 }

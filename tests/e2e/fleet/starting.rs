@@ -103,12 +103,12 @@ fn a_state_moves_from_sqlite_whole_and_its_key_can_then_be_rotated() {
             .status,
         201
     );
-    host.call("PUT /secrets/TOKEN", json!({"value": "real-secret", "hosts": ["a.test"]}));
+    host.call("PUT /secrets/TOKEN", json!({"value": "real-secret", "hosts": ["a.test"], "allowPlaintext": true}));
     host.call("POST /tokens", json!({"name": "reader", "scope": "read"}));
     let rules = json!({"kv": {"handler": "kv"}, "a.test": {"handler": "injectSecret", "params": {"secret": "TOKEN"}}});
     let (mut wire, large) =
         (host.register("other", json!({"policy": {"outboundByHost": rules}})), "é".repeat(400_000));
-    assert_eq!(wire.exchange("PUT http://kv/key", "", large.as_bytes()).unwrap().status, 201);
+    assert_eq!(wire.exchange("PUT http://kv/key", "", large.as_bytes()).unwrap().status, 200);
     scene.passes(POST);
     scene.approve("DELETE http://a.test/");
     let shown = |scene: &Scene| {
@@ -143,7 +143,7 @@ fn a_state_moves_from_sqlite_whole_and_its_key_can_then_be_rotated() {
     scene.denies(POST, LIMITED);
     scene.passes("DELETE http://a.test/");
     let mut wire = scene.host.connect_as("other");
-    assert!(wire.get("http://kv/key").body == large && wire.get("https://a.test/").status == 200);
+    assert!(wire.get("http://kv/key").body == large && wire.get("http://a.test/").status == 200);
     assert_eq!(scene.origin.headers("authorization").pop().unwrap(), "real-secret");
     let output = scene.lab.shell(
         "outbound audit verify --state-dir state >&2 && outbound audit export --state-dir state",

@@ -54,7 +54,12 @@ fn in_words(message: &str) -> String {
             "{wrong}, expected `{}`",
             known.replace('`', "").replace(", ", "`, `")
         )),
-        None => in_plain_words(message),
+        None => in_plain_words(message)
+            .replace("expected sequence start", "expected a list in [brackets]")
+            .replace("expected mapping start", "expected keys with values")
+            .replace("invalid u32", "expected a whole number")
+            .replace("invalid f64", "expected a number")
+            .replace(", set DuplicateKeyPolicy in Options if acceptable", "; keep one"),
     }
 }
 

@@ -80,7 +80,6 @@ pub fn walls(engine: &Engine, plan: &Plan, image: &Image) -> Result<Vec<String>>
         "--init=false",
         "--no-healthcheck",
         "--log-driver=none",
-        "--ulimit=core=0",
     ]
     .map(String::from)
     .into();

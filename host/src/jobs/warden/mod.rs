@@ -18,6 +18,7 @@ use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::resource::{Resource, setrlimit};
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
@@ -120,6 +121,7 @@ fn start(order: &Order) -> io::Result<Child> {
     // When memory runs out, the job is to be killed, and not this.
     let prepare = || {
         SigSet::empty().thread_set_mask()?;
+        setrlimit(Resource::RLIMIT_CORE, 0, 0)?;
         set_dumpable_behavior(DumpableBehavior::Dumpable)?;
         let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
         Ok(())

@@ -1,0 +1,1 @@
+"""The benchmark of jobs. scripts/bench-jobs starts it."""
