@@ -1,10 +1,11 @@
+import os
 from contextlib import ExitStack
 
 import pytest
 
 pytest.register_assert_rewrite("rig")
 
-from rig import Rig  # noqa: E402
+from rig import Rig, lacked_by_engine  # noqa: E402
 
 
 @pytest.fixture
@@ -17,3 +18,12 @@ def rig():
 def tls_rig():
     with ExitStack() as stack:
         yield Rig(stack, tls=True)
+
+
+@pytest.fixture
+def engine_rig():
+    if missing := lacked_by_engine():
+        assert not os.environ.get("CI"), f"nothing is skipped in CI, but {missing} is missing"
+        pytest.skip(f"it needs {missing}")
+    with ExitStack() as stack:
+        yield Rig(stack, engine=True)

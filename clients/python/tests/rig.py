@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import ssl
 import subprocess
 import threading
@@ -17,6 +18,7 @@ import pytest
 from outbound_client import Outbound, OutboundError
 
 TARGET = Path(__file__).resolve().parents[3] / "target"
+ENGINES = TARGET.parent / "tests/engines"
 BINARY = os.environ.get("OUTBOUND_BIN", TARGET / "debug/outbound")
 AUDIT_WASM = TARGET / "wasm/wasm32-unknown-unknown/guest/audit.wasm"
 
@@ -25,16 +27,39 @@ MAKE_CERTIFICATE = """openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-
     -addext basicConstraints=CA:FALSE -keyout key.pem -out cert.pem"""
 
 
-class Rig:
-    """Runs until the `ExitStack` is closed."""
+def lacked_by_engine():
+    if os.geteuid() != 0:
+        return "root"
+    path = os.environ["PATH"] + ":/usr/sbin:/sbin"
+    programs = ["dockerd", "docker", "busybox", "ip", "iptables"]
+    return next((name for name in programs if not shutil.which(name, path=path)), None)
 
-    def __init__(self, stack, *, tls=False):
+
+class Rig:
+    """Runs until the `ExitStack` is closed. With `engine` it has its own Docker, and an `image`."""
+
+    def __init__(self, stack, *, tls=False, engine=False):
         self.dir = Path(stack.enter_context(TemporaryDirectory(prefix="outbound-")))
         self.state_dir = self.dir / "state"
         self.seen = []  # The headers of each request that reached the origin.
+        if engine:
+            self._start_engine(stack)
         self._start_origin(stack)
         self._start_host(stack, tls)
         self.outbound = Outbound(state_dir=self.state_dir)
+
+    def _start_engine(self, stack):
+        command = [ENGINES / "start", "docker", self.dir / "engine"]
+        engine = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        # Which closes its input, and waits for its end.
+        stack.callback(engine.communicate)
+        assert engine.stdout.readline() == b"ready\n"
+        # No job here runs the probe, so any file spares building it.
+        script = """
+            "$0"/root-file-system busybox image /bin/busybox
+            tar -C image -c . | engine/bin/docker import --change 'ENV PATH=/bin' -"""
+        command = ["sh", "-ec", script, ENGINES]
+        self.image = subprocess.check_output(command, cwd=self.dir, text=True).strip()
 
     def _start_origin(self, stack):
         subprocess.run(MAKE_CERTIFICATE.split(), cwd=self.dir, check=True, capture_output=True)
@@ -62,10 +87,10 @@ class Rig:
         (self.state_dir / "compiled").symlink_to(compiled)
         command = [BINARY, "serve", "--state-dir", self.state_dir, *flags.split()]
         log = self.dir / "log"
+        # The host finds the rig's engine or none, and never the machine's.
+        env = {"HOME": self.dir, "PATH": self.dir / "engine/bin"}
         with log.open("w") as stderr:
-            self.host = subprocess.Popen(
-                command, cwd=self.dir, env={"HOME": self.dir}, stderr=stderr
-            )
+            self.host = subprocess.Popen(command, cwd=self.dir, env=env, stderr=stderr)
         stack.callback(self.stop_host)
 
         deadline = time.monotonic() + 60
@@ -129,3 +154,14 @@ def fails(status, code, match=None):
     with pytest.raises(OutboundError, match=match) as caught:
         yield caught
     assert (caught.value.status, caught.value.code) == (status, code), caught.value.message
+
+
+@contextmanager
+def client_of(handler, **options):
+    """A client of a stand-in for the host."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+        try:
+            yield Outbound(f"http://127.0.0.1:{server.server_port}", **options)
+        finally:
+            server.shutdown()

@@ -1,9 +1,14 @@
 import re
 from functools import partial
 from http.client import HTTPConnection
+from typing import get_args, is_typeddict
 
 from rig import AUDIT_WASM, fails
 
+from outbound_client import approvals, history, jobs, policy, resources
+
+# The console's page trades a link's code for a token, and ends it. A program has its own token.
+FOR_BROWSERS = {("post", "/v1/console/session"), ("delete", "/v1/console/session")}
 SECRET = {"value": "a-secret-value", "hosts": ["a.test"]}
 
 
@@ -21,6 +26,15 @@ def call_everything(outbound):
     outbound.create_token("it", "read")
     list(outbound.list_tokens())
     outbound.delete_token("it")
+    outbound.caller()
+    outbound.create_console_link()
+    list(outbound.list_hosts())
+
+    with fails(400, "invalid"):
+        outbound.run_job({})
+    for method in outbound.get_job, outbound.get_job_log:
+        with fails(404, "not-found"):
+            method("it")
 
     outbound.set_secret("it", SECRET)
     change_secret = partial(change, lambda: next(outbound.list_secrets()))
@@ -48,6 +62,10 @@ def call_everything(outbound):
     box.ask_action("it", id="it")
     box.report_outcome("it", "succeeded")
     list(box.history())
+    box.overview()
+    with fails(404, "not-found"):
+        box.get_notes("it")
+    list(outbound.activity())
     list(outbound.list_containers())
     for call in [
         [box.put],
@@ -61,6 +79,8 @@ def call_everything(outbound):
         [box.allow_host, "a.test"],
         [box.remove_allowed_host, "a.test"],
         [box.reset_allowed_hosts],
+        [box.set_allowance, "it"],
+        [box.delete_allowance, "it"],
         [box.set_denied_hosts, []],
         [box.deny_host, "a.test"],
         [box.remove_denied_host, "a.test"],
@@ -86,9 +106,48 @@ def test_the_client_covers_every_operation_of_the_openapi_document_with_if_match
     call_everything(rig.outbound)
     paths = rig.outbound.open_api()["paths"]
 
-    assert sent == {
+    assert sent | FOR_BROWSERS == {
         (method, re.sub(r"\{\w+\}", "it", path))
         for path, item in paths.items()
         for method in ("get", "put", "post", "patch", "delete")
         if method in item
     }
+
+
+# The schemas of the types that are named otherwise. The client alone makes an `ActivityEvent`.
+SCHEMAS = {
+    "ActivityEvent": None,
+    "ContainerInfo": "Container",
+    "HandlerInfo": "Handler",
+    "HostInfo": "Host",
+    "IdentityKeys": "Jwks",
+    "JobFailure": "JobError",
+    "JobInputInfo": "JobCopy",
+    "JobManifest": "Manifest",
+    "Policy": "PolicySpec",
+    "Rule": "RuleInForce",
+    "Secret": "SecretSpec",
+    "SecretInfo": "SecretDescription",
+    "TaintState": "Taint",
+    "TokenInfo": "TokenDescription",
+    "Verdict": "ActionVerdict",
+}
+
+
+def test_the_types_have_the_keys_and_the_words_of_the_openapi_documents_schemas(rig):
+    schemas = rig.outbound.open_api()["components"]["schemas"]
+
+    for module in approvals, history, jobs, policy, resources:
+        for name, ours in vars(module).items():
+            if is_typeddict(ours) and name[0] != "_" and (schema := SCHEMAS.get(name, name)):
+                assert set(ours.__annotations__) == set(schemas[schema]["properties"]), name
+
+    for name, ours in {
+        "ApprovalState": approvals.ApprovalState,
+        "Kind": history.EntryKind,
+        "Scope": resources.Scope,
+        "State": history.EntryState,
+    }.items():
+        choices = schemas[name].get("oneOf", [schemas[name]])
+        words = {word for one in choices for word in one.get("enum") or [one["const"]]}
+        assert set(get_args(ours)) == words, name

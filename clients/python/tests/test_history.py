@@ -5,7 +5,6 @@ from datetime import datetime, timedelta, timezone
 from rig import fails
 
 from outbound_client import Outbound
-from outbound_client.history import Entry
 from outbound_client.params import RateLimit, RequireCheck, Taint
 
 
@@ -33,9 +32,6 @@ def test_a_history_is_filtered_and_paged(rig):
     assert note["tags"] == [{"series": "event:note", "key": "k", "amount": 3}]
     assert (note["source"], note["attributes"]) == ("local", {"by": "me"})
     assert list(box.history(kind="event", after=note["position"])) == []
-
-    schema = rig.outbound.open_api()["components"]["schemas"]["Entry"]
-    assert set(Entry.__annotations__) >= set(schema["properties"])
 
     for filters in {"state": "lost"}, {"since": datetime(2026, 1, 1)}, {"after": -1}:
         for read in box.history, box.follow_history:

@@ -1,5 +1,16 @@
 import { conceal } from "./conceal.js";
-import type { Action, Entry, HistoryOptions, Outcome, TrustedEvent, Verdict } from "./history.js";
+import { historyQuery, readEntry } from "./entries.js";
+import type {
+  Action,
+  Entry,
+  HistoryOptions,
+  Notes,
+  Outcome,
+  Overview,
+  RangeOptions,
+  TrustedEvent,
+  Verdict,
+} from "./history.js";
 import type {
   ByHost,
   Exclusivity,
@@ -12,6 +23,7 @@ import type {
   Pattern,
 } from "./policy.js";
 import type {
+  AllowanceOptions,
   ContainerInfo,
   ContainerSpec,
   Explanation,
@@ -142,6 +154,16 @@ export class Container {
     return this.#call("DELETE", "/allowed-hosts", options);
   }
 
+  /** Lets it reach a host past `allowedHosts` and `allowHosts`. Denied hosts are a `conflict`. */
+  setAllowance(pattern: Pattern, options?: AllowanceOptions & ChangeOptions): Promise<PolicyState> {
+    const { ifMatch, signal, forSeconds } = options ?? {};
+    return this.#call("PUT", route`/allowances/${pattern}`, { ifMatch, signal }, { forSeconds });
+  }
+
+  deleteAllowance(pattern: Pattern, options?: ChangeOptions): Promise<PolicyState> {
+    return this.#call("DELETE", route`/allowances/${pattern}`, options);
+  }
+
   /** Takes the place of the configured list. */
   setDeniedHosts(patterns: readonly Pattern[], options?: ChangeOptions): Promise<PolicyState> {
     return this.#call("PUT", "/denied-hosts", options, patterns);
@@ -185,7 +207,9 @@ export class Container {
   }
 
   /** Its history so far, oldest first. */
-  history(options: HistoryOptions & Pick<ListOptions, "pageSize"> = {}): AsyncIterable<Entry> {
+  history(
+    options: HistoryOptions & RangeOptions & Pick<ListOptions, "pageSize"> = {},
+  ): AsyncIterable<Entry> {
     return this.#transport.list(`${this.#path}/history`, options, historyQuery(options));
   }
 
@@ -194,7 +218,18 @@ export class Container {
    * the token. To go on from there, or after an error, give the last `position` as `after`.
    */
   followHistory(options: HistoryOptions = {}): AsyncIterable<Entry> {
-    return this.#transport.follow(`${this.#path}/history`, historyQuery(options), options.signal);
+    const path = `${this.#path}/history`;
+    return this.#transport.follow(path, historyQuery(options), options.signal, readEntry);
+  }
+
+  /** Sums up its history: milestones, taint, budgets and traffic. */
+  overview(options?: CallOptions): Promise<Overview> {
+    return this.#call("GET", "/overview", options);
+  }
+
+  /** Why a recent request was refused, and what its handlers logged, by the `id` of its entry. */
+  getNotes(id: string, options?: CallOptions): Promise<Notes> {
+    return this.#call("GET", route`/notes/${id}`, options);
   }
 
   /** Adds a fact to its history. It meets no guard. */
@@ -215,10 +250,6 @@ export class Container {
   #call<T>(method: string, path: string, options?: PutOptions, body?: unknown): Promise<T> {
     return this.#transport.call(method, this.#path + path, { ...options, body });
   }
-}
-
-function historyQuery({ state, kind, method, action, host, since, after }: HistoryOptions) {
-  return { state, kind, method, action, host, since, after };
 }
 
 function expandNames(rules: object): object {

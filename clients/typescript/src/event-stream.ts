@@ -1,11 +1,23 @@
-/** The data of each server-sent event. The host writes it on one line. */
-export async function* eventData(chunks: AsyncIterable<string>): AsyncGenerator<string, void> {
-  let rest = "";
+export interface ServerEvent {
+  /** Empty for the usual kind. */
+  event: string;
+  id: string;
+  data: string;
+}
+
+/** Reads server-sent events. The host writes the data of each last, on one line. */
+export async function* serverEvents(
+  chunks: AsyncIterable<string>,
+): AsyncGenerator<ServerEvent, void> {
+  let [rest, event, id] = ["", "", ""];
   for await (const chunk of chunks) {
     const lines = (rest + chunk).split("\n");
     rest = lines.pop() ?? "";
     for (const line of lines) {
-      if (line.startsWith("data: ")) yield line.slice("data: ".length);
+      if (line === "") event = "";
+      else if (line.startsWith("event: ")) event = line.slice("event: ".length);
+      else if (line.startsWith("id: ")) id = line.slice("id: ".length);
+      else if (line.startsWith("data: ")) yield { event, id, data: line.slice("data: ".length) };
     }
   }
 }

@@ -56,18 +56,31 @@ export interface Entry {
   code?: string;
   /** The version of the container's policy. */
   policy: number;
-  /** `observed` is the code of the denial that an observing guard would have made. */
-  handlers?: { handler: string; version: string; observed?: string }[];
+  handlers?: Turn[];
   tags?: { series: string; key?: string; amount: number }[];
   /** The ID of the approval that it asked for, spent or is about. */
   approval?: string;
-  /** Who reported an action or an event, or decided an approval. */
+  /** Who reported an action or an event, decided an approval, changed the policy, or connected. */
   source?: string;
   attributes?: Record<string, unknown>;
+  /** Of a `policy` entry: what was changed, in words for people. */
+  change?: string;
   /** Of a `policy` entry: whether requests wait for their entries to be stored from then on. */
   durable?: boolean;
-  /** From its arrival until it was decided, and until its admission was stored. */
-  micros?: { decided: number; inViews?: number; stored?: number };
+  /** From its arrival until it was decided, until its admission was stored, and until it ended. */
+  micros?: { decided: number; inViews?: number; stored?: number; ended?: number };
+}
+
+/** A handler's part in an operation. */
+export interface Turn {
+  handler: string;
+  version: string;
+  /** Where its binding was written, as `policy.guards[0]`. */
+  rule?: string;
+  /** Until it had decided, with all that it waited for. */
+  micros?: number;
+  /** The code of the denial that an observing guard would have made. */
+  observed?: string;
 }
 
 /** An entry must pass each filter that is given. A list stands for any of its members. */
@@ -81,6 +94,95 @@ export interface HistoryOptions extends CallOptions {
   since?: string | Date | undefined;
   /** Start after this `position`. */
   after?: number | undefined;
+}
+
+/** For reading what is there so far. Neither can be followed. */
+export interface RangeOptions {
+  /** End before this place, which is counted as `after` is. */
+  before?: number | undefined;
+  /** Only the newest so many, up to 1000. In place of `after`. */
+  last?: number | undefined;
+}
+
+export interface ActivityOptions extends HistoryOptions {
+  container?: string | readonly string[] | undefined;
+  /** Start after this sequence of the audit log. */
+  after?: number | undefined;
+}
+
+/** An entry, or word that the follower fell so far behind that some were skipped. */
+export interface ActivityEvent {
+  /** Of the audit log: the `after` to go on from. */
+  sequence: number;
+  /** Null if lines were skipped. */
+  entry: Entry | null;
+  /** How many lines of the audit log, whether or not they pass the filters. 0 with an entry. */
+  skipped: number;
+}
+
+/** What the host remembers of a recent request. It may quote a query or a body. */
+export interface Notes {
+  /** Why it was denied, or failed. */
+  message: string | null;
+  log: LogLine[];
+}
+
+export interface LogLine {
+  handler: string;
+  level: string;
+  line: string;
+}
+
+export interface Overview {
+  /** The last changes of policy, decisions on approvals and gaps, oldest first. */
+  milestones: Entry[];
+  taints: TaintState[];
+  budgets: Budget[];
+  traffic: Traffic;
+}
+
+/** What a binding of `taint` would find. */
+export interface TaintState {
+  rule: string;
+  /** The first read of one of its sources. */
+  cause: Entry | null;
+  /** Whether such a read may have been lost, which taints the container too. */
+  incomplete: boolean;
+}
+
+/** What a binding of `rateLimit` would find. */
+export interface Budget {
+  rule: string;
+  limit: number;
+  /** Null if part of the window has been lost. */
+  spent: number | null;
+  windowSeconds: number | null;
+  /** What is summed. Null if requests are counted. */
+  sum: string | null;
+}
+
+/** Of the last 10,000 operations. */
+export interface Traffic {
+  since: string | null;
+  bucketSeconds: number;
+  buckets: TrafficBucket[];
+  /** The busiest first. */
+  hosts: HostTraffic[];
+}
+
+interface Counts {
+  allowed: number;
+  denied: number;
+  /** Let through, and did not succeed. */
+  failed: number;
+}
+
+export interface TrafficBucket extends Counts {
+  time: string;
+}
+
+export interface HostTraffic extends Counts {
+  host: string;
 }
 
 interface Reported {

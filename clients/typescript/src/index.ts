@@ -3,6 +3,8 @@ export type { ConnectionOptions } from "./connection.js";
 export type { Container } from "./container.js";
 export { OutboundError, type ErrorCode } from "./error.js";
 export type * from "./history.js";
+export type * from "./jobs.js";
+export { decodeJobOutput } from "./jobs.js";
 export { Outbound } from "./outbound.js";
 export type * from "./policy.js";
 export type * from "./resources.js";

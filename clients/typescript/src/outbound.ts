@@ -1,13 +1,21 @@
+import { resolve } from "node:path";
+
 import type { Approval, ApprovalListOptions, DecisionOptions } from "./approvals.js";
 import { conceal } from "./conceal.js";
 import { findEndpoint, type ConnectionOptions } from "./connection.js";
 import { Container } from "./container.js";
-import type { AuditLink } from "./history.js";
-import type { Exclusivity, Grants } from "./policy.js";
+import { historyQuery, readActivity } from "./entries.js";
+import type { ActivityEvent, ActivityOptions, AuditLink, Entry, RangeOptions } from "./history.js";
+import type { JobLog, JobManifest, JobOptions, JobResult, RunJobOptions } from "./jobs.js";
+import type { Exclusivity, Grants, HandlerName, NamesByHost } from "./policy.js";
 import type {
+  Caller,
+  ConsoleLink,
+  ConsoleScope,
   ContainerSummary,
   HandlerInfo,
   Health,
+  HostInfo,
   IdentityKeys,
   IdentityProvider,
   NewToken,
@@ -47,6 +55,11 @@ export class Outbound {
 
   openApi(options?: CallOptions): Promise<Record<string, unknown>> {
     return this.#transport.call("GET", "/v1/openapi.json", { ...options });
+  }
+
+  /** The members of the fleet. A host that is in none lists nothing. */
+  listHosts(options: ListOptions = {}): AsyncIterable<HostInfo> {
+    return this.#transport.list("/v1/hosts", options);
   }
 
   /** A handle on a container. This makes no call: `put` registers the container. */
@@ -112,7 +125,8 @@ export class Outbound {
     scope: Scope,
     options: TokenOptions & CallOptions = {},
   ): Promise<NewToken> {
-    const call = { signal: options.signal, body: { name, scope, container: options.container } };
+    const { signal, container, tenant } = options;
+    const call = { signal, body: { name, scope, container, tenant } };
     return conceal(await this.#transport.call<NewToken>("POST", "/v1/tokens", call), "token");
   }
 
@@ -122,6 +136,56 @@ export class Outbound {
 
   listTokens(options: ListOptions = {}): AsyncIterable<TokenInfo> {
     return this.#transport.list("/v1/tokens", options);
+  }
+
+  /** Who the host takes this client for. */
+  caller(options?: CallOptions): Promise<Caller> {
+    return this.#transport.call("GET", "/v1/caller", { ...options });
+  }
+
+  /** A link that signs a browser in to the console once. The scope is `admin` by default. */
+  async createConsoleLink(
+    options: CallOptions & { scope?: ConsoleScope | undefined } = {},
+  ): Promise<ConsoleLink> {
+    const call = { signal: options.signal, body: { scope: options.scope } };
+    return conceal(
+      await this.#transport.call<ConsoleLink>("POST", "/v1/console/links", call),
+      "url",
+    );
+  }
+
+  /**
+   * Runs a job unless its ID has run, and waits for the result however long that takes: `timeoutMs`
+   * does not bound the wait, and `signal` ends it without stopping the job. It is safe to repeat.
+   * A job that failed is no error: look at `status`.
+   */
+  runJob<
+    Name extends HandlerName,
+    const GuardNames extends readonly string[],
+    const HostNames extends NamesByHost,
+  >(
+    manifest: JobManifest<Name, GuardNames, HostNames>,
+    options: RunJobOptions = {},
+  ): Promise<JobResult> {
+    const { signal, tenant, engine, inputs } = options;
+    // The host has a working directory of its own.
+    const query = { tenant, engine, inputs: inputs === undefined ? undefined : resolve(inputs) };
+    return this.#transport.call("POST", "/v1/jobs", {
+      signal,
+      query,
+      body: manifest,
+      patient: true,
+    });
+  }
+
+  /** By its `request_id`. This does not wait: the `status` may be `running`. */
+  getJob(id: string, { signal, tenant }: JobOptions = {}): Promise<JobResult> {
+    return this.#transport.call("GET", route`/v1/jobs/${id}`, { signal, query: { tenant } });
+  }
+
+  /** Fails with `conflict` while the job runs. */
+  getJobLog(id: string, { signal, tenant }: JobOptions = {}): Promise<JobLog> {
+    return this.#transport.call("GET", route`/v1/jobs/${id}/log`, { signal, query: { tenant } });
   }
 
   /** Oldest first. */
@@ -147,6 +211,23 @@ export class Outbound {
   /** Withdraws an approval that is not spent, or a denial. The same request then asks anew. */
   revokeApproval(id: string, options?: DecisionOptions): Promise<Approval> {
     return this.#decide(id, "revoke", options);
+  }
+
+  /** The entries of all containers so far, oldest first, from the audit log. */
+  activity(
+    options: ActivityOptions & RangeOptions & Pick<ListOptions, "pageSize"> = {},
+  ): AsyncIterable<Entry> {
+    const query = { ...historyQuery(options), container: options.container };
+    return this.#transport.list("/v1/activity", options, query);
+  }
+
+  /**
+   * The same, and then each entry as it comes. This ends with the host or the token. To go on from
+   * there, or after an error, give the last `sequence` as `after`.
+   */
+  followActivity(options: ActivityOptions = {}): AsyncIterable<ActivityEvent> {
+    const query = { ...historyQuery(options), container: options.container };
+    return this.#transport.follow("/v1/activity", query, options.signal, readActivity);
   }
 
   /** The audit log, `after` a sequence. Lines are text, since their hashes are of their bytes. */

@@ -21,6 +21,8 @@ export interface ContainerSummary {
   attached: boolean;
   /** Whether all its requests are denied, as a change to it could not be stored. */
   blocked: boolean;
+  /** In a fleet, the name of the host that has it, if one has. */
+  host: string | null;
   etag: string;
 }
 
@@ -39,11 +41,24 @@ export interface PolicyState {
   enableInternet: boolean;
   /** Null if there is no list. */
   allowedHosts: Pattern[] | null;
+  allowances: Allowance[];
   deniedHosts: Pattern[];
   tunnels: Pattern[];
   peers: Pattern[];
   /** What still applies, in the order of choice. */
   rules: Rule[];
+}
+
+/** Lets a container reach a host, whichever kind of allow-list is in the way. */
+export interface Allowance {
+  pattern: Pattern;
+  /** Null if it is for good. */
+  expiresAt: string | null;
+}
+
+export interface AllowanceOptions {
+  /** Without it, for good. */
+  forSeconds?: number | undefined;
 }
 
 export interface Rule {
@@ -118,11 +133,13 @@ export interface HandlerInfo {
   etag: string;
 }
 
-export type Scope = "admin" | "read" | "attach" | "approver" | "events";
+export type Scope = "admin" | "read" | "attach" | "approver" | "events" | "jobs";
 
 export interface TokenOptions {
   /** Makes an `attach` or `events` token good for this container alone, and end with it. */
   container?: string | undefined;
+  /** Whose jobs and inputs a `jobs` token is for. */
+  tenant?: string | undefined;
 }
 
 export interface TokenInfo {
@@ -130,12 +147,42 @@ export interface TokenInfo {
   scope: Scope;
   /** Null if it is not bound to one. */
   container: string | null;
+  /** Null but for a `jobs` token. */
+  tenant: string | null;
   createdAt: string;
 }
 
 export interface NewToken extends TokenInfo {
   /** No later call returns it. */
   token: string;
+}
+
+export interface Caller {
+  /** As the history shows it: `token:NAME`, or `local` for the control socket. */
+  name: string;
+  scope: Scope;
+  /** Null but for a `jobs` token. */
+  tenant: string | null;
+}
+
+export type ConsoleScope = "admin" | "approver" | "read";
+
+export interface ConsoleLink {
+  /** Holds a credential. It signs in once. */
+  url: string;
+  expiresAt: string;
+}
+
+/** A member of a fleet. */
+export interface HostInfo {
+  /** A new one each time that the host joins. */
+  id: string;
+  name: string;
+  version: string;
+  /** How many it owns. */
+  containers: number;
+  /** How long its lease still lasts. At 0, another host is about to take it away. */
+  leaseMs: number;
 }
 
 export interface Health {

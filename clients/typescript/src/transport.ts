@@ -6,7 +6,7 @@ import { text } from "node:stream/consumers";
 
 import type { Endpoint } from "./connection.js";
 import { OutboundError } from "./error.js";
-import { eventData } from "./event-stream.js";
+import { serverEvents, type ServerEvent } from "./event-stream.js";
 
 export interface CallOptions {
   signal?: AbortSignal | undefined;
@@ -36,6 +36,8 @@ interface Call extends PutOptions {
   query?: Query;
   /** Bytes go as Wasm, and anything else as JSON. */
   body?: unknown;
+  /** Whether the host may take any time to begin its reply, once it has the request. */
+  patient?: boolean;
 }
 
 interface Content {
@@ -59,6 +61,9 @@ const EAGER_BYTES = 64 * 1024;
 
 /** The host is silent for this long in a stream with nothing to tell. */
 const HEARTBEAT_MS = 15_000;
+
+/** After this much silence a patient call probes over TCP, to learn if the host's machine is gone. */
+const KEEPALIVE_MS = 60_000;
 
 /** A path whose interpolated parts are each one segment, whatever they hold. */
 export function route(parts: TemplateStringsArray, ...names: string[]): string {
@@ -85,7 +90,7 @@ export class Transport {
     const target = path + queryString(call.query ?? {});
     let exchange: Exchange | undefined;
     try {
-      exchange = await this.#send(method, target, content, call.signal);
+      exchange = await this.#send(method, target, content, call);
       return decode(exchange.status, await text(exchange.response)) as T;
     } catch (error) {
       throw this.#failure(error, call.signal);
@@ -108,22 +113,28 @@ export class Transport {
     } while (after !== undefined);
   }
 
-  /** The values of a stream of server-sent events. Leaving the loop closes the connection. */
-  async *follow<T>(path: string, query: Query, signal?: AbortSignal): AsyncGenerator<T, void> {
+  /** What `read` makes of each server-sent event. Leaving the loop closes the connection. */
+  async *follow<T>(
+    path: string,
+    query: Query,
+    signal: AbortSignal | undefined,
+    read: (value: unknown, event: ServerEvent) => T | undefined,
+  ): AsyncGenerator<T, void> {
     const target = path + queryString({ ...query, follow: true });
     const timeoutMs = this.#timeoutMs + HEARTBEAT_MS;
     let exchange: Exchange | undefined;
     try {
-      exchange = await this.#send("GET", target, { headers: {} }, signal, timeoutMs);
+      exchange = await this.#send("GET", target, { headers: {} }, { signal }, timeoutMs);
       const { request, response, status } = exchange;
       if (status !== 200 || response.headers["content-type"] !== "text/event-stream") {
         decode(status, await text(response));
         throw badReply(status);
       }
-      for await (const data of eventData(response.setEncoding("utf8"))) {
+      for await (const event of serverEvents(response.setEncoding("utf8"))) {
         // The time that the caller takes is no silence of the host's.
         request.setTimeout(0);
-        yield decode(status, data) as T;
+        const item = read(decode(status, event.data), event);
+        if (item !== undefined) yield item;
         signal?.throwIfAborted();
         request.setTimeout(timeoutMs);
       }
@@ -139,7 +150,7 @@ export class Transport {
     method: string,
     path: string,
     { headers, body }: Content,
-    signal: AbortSignal | undefined,
+    { signal, patient }: Call,
     timeout = this.#timeoutMs,
   ): Promise<Exchange> {
     return new Promise((resolve, reject) => {
@@ -152,8 +163,13 @@ export class Transport {
       });
       request.on("response", (response) => {
         reply = response;
+        if (patient) request.setTimeout(timeout);
         resolve({ request, response, status: response.statusCode ?? 0 });
       });
+      if (patient) {
+        request.setSocketKeepAlive(true, KEEPALIVE_MS);
+        request.on("finish", () => reply ?? request.setTimeout(0));
+      }
       if (headers.expect) request.once("continue", () => request.end(body));
       else request.end(body);
     });
@@ -214,10 +230,13 @@ function encode(call: Call): Content {
 }
 
 function toJson(value: unknown): Uint8Array {
-  // JSON would make these `null` and `{}`: a secret that never expires, or a rule that is lost.
+  // JSON would make these `null` and `{}`: a secret or an allowance with no end, or a lost rule.
   function refuseLossy(this: Record<string, unknown>, key: string, encoded: unknown): unknown {
     const given = this[key];
     if (given instanceof Date && encoded === null) throw new TypeError(`${key} is an invalid date`);
+    if (typeof given === "number" && !Number.isFinite(given)) {
+      throw new TypeError(`${key} is not a finite number`);
+    }
     if (given instanceof Map || given instanceof Set) {
       throw new TypeError("give a plain object or an array in place of a Map or a Set");
     }

@@ -1,10 +1,15 @@
 import assert from "node:assert/strict";
 import { subscribe, unsubscribe } from "node:diagnostics_channel";
 import { test } from "node:test";
+import { fileURLToPath } from "node:url";
+
+import ts from "typescript";
 
 import { auditWasm, collect, fails, startRig } from "./rig.js";
 
 const METHODS = ["get", "put", "post", "patch", "delete"];
+/** The console's page trades a link's code for a token, and ends it. A program has its own token. */
+const FOR_BROWSERS = ["POST /v1/console/session", "DELETE /v1/console/session"];
 const secret = { value: "a-secret-value", hosts: ["a.test"] };
 
 /** Calls every method. Each change is tried with a stale etag first, and then with the right one. */
@@ -21,6 +26,13 @@ async function callEverything(outbound) {
   await outbound.createToken("it", "read");
   await collect(outbound.listTokens());
   await outbound.deleteToken("it");
+  await outbound.caller();
+  await outbound.createConsoleLink();
+  await collect(outbound.listHosts());
+
+  await fails(outbound.runJob({}), 400, "invalid");
+  await fails(outbound.getJob("it"), 404, "not-found");
+  await fails(outbound.getJobLog("it"), 404, "not-found");
 
   let shared = await outbound.setSecret("it", secret);
   const readShared = () => shared;
@@ -47,6 +59,9 @@ async function callEverything(outbound) {
   await box.askAction({ name: "it", id: "it" });
   await box.reportOutcome("it", "succeeded");
   await collect(box.history());
+  await box.overview();
+  await fails(box.getNotes("it"), 404, "not-found");
+  await collect(outbound.activity());
   await collect(outbound.listContainers());
   for (const [method, ...args] of [
     ["put", {}],
@@ -60,6 +75,8 @@ async function callEverything(outbound) {
     ["allowHost", "a.test"],
     ["removeAllowedHost", "a.test"],
     ["resetAllowedHosts"],
+    ["setAllowance", "it"],
+    ["deleteAllowance", "it"],
     ["setDeniedHosts", []],
     ["denyHost", "a.test"],
     ["removeDeniedHost", "a.test"],
@@ -90,5 +107,53 @@ test("the client covers every operation of the OpenAPI document, with If-Match",
       (method) => `${method.toUpperCase()} ${path.replace(/\{\w+\}/g, "it")}`,
     ),
   );
-  assert.deepEqual([...sent].sort(), operations.sort());
+  assert.deepEqual([...sent, ...FOR_BROWSERS].sort(), operations.sort());
+});
+
+const NAMED_ALIKE = `Action Allowance Approval ApprovalState AuditLink Budget Caller ConsoleLink
+  ContainerSummary Entry Explanation Filter Grants Health HostTraffic
+  IdentityProvider JobInput JobLimits JobLog JobOutput JobRequest
+  JobRequests JobResult LogLine NewToken Notes OAuth Overview PolicyState
+  Scope Step Traffic TrafficBucket Turn`.split(/\s+/);
+
+/** The schema of each type. */
+const SCHEMAS = {
+  ...Object.fromEntries(NAMED_ALIKE.map((name) => [name, name])),
+  ContainerInfo: "Container",
+  ContainerSpec: "Registration",
+  EntryKind: "Kind",
+  EntryState: "State",
+  HandlerInfo: "Handler",
+  HostInfo: "Host",
+  JobFailure: "JobError",
+  JobInputInfo: "JobCopy",
+  JobManifest: "Manifest",
+  Policy: "PolicySpec",
+  Rule: "RuleInForce",
+  SecretInfo: "SecretDescription",
+  TaintState: "Taint",
+  TokenInfo: "TokenDescription",
+  TrustedEvent: "Event",
+  Verdict: "ActionVerdict",
+};
+
+test("the types have the keys and the words of the OpenAPI document's schemas", async (t) => {
+  const { outbound } = await startRig(t);
+  const { schemas } = (await outbound.openApi()).components;
+  const index = fileURLToPath(new URL("../dist/index.d.ts", import.meta.url));
+  const program = ts.createProgram([index], { module: ts.ModuleKind.NodeNext, types: [] });
+  const checker = program.getTypeChecker();
+  const module = checker.getSymbolAtLocation(program.getSourceFile(index));
+
+  for (const [name, schemaName] of Object.entries(SCHEMAS)) {
+    const type = checker.getDeclaredTypeOfSymbol(checker.tryGetMemberInModuleExports(name, module));
+    const ours = type.isUnion()
+      ? type.types.map(({ value }) => value)
+      : type.getProperties().map(({ name }) => name);
+    const { properties, oneOf = [schemas[schemaName]] } = schemas[schemaName];
+    const theirs = properties
+      ? Object.keys(properties)
+      : oneOf.flatMap((one) => one.enum ?? one.const);
+    assert.deepEqual({ [name]: ours.sort() }, { [name]: theirs.sort() });
+  }
 });

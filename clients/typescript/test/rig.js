@@ -3,6 +3,7 @@
 import assert from "node:assert/strict";
 import { execFile, spawn } from "node:child_process";
 import { once } from "node:events";
+import { existsSync } from "node:fs";
 import { mkdir, mkdtemp, readFile, rm, symlink, writeFile } from "node:fs/promises";
 import { createServer } from "node:https";
 import { tmpdir } from "node:os";
@@ -15,16 +16,27 @@ import { Outbound, OutboundError } from "outbound-client";
 
 const run = promisify(execFile);
 const target = fileURLToPath(new URL("../../../target", import.meta.url));
+const engines = fileURLToPath(new URL("../../../tests/engines", import.meta.url));
 const binary = process.env.OUTBOUND_BIN ?? join(target, "debug/outbound");
 
 export const auditWasm = () =>
   readFile(join(target, "wasm/wasm32-unknown-unknown/guest/audit.wasm"));
 
-/** Lives as long as the test `t`. */
-export async function startRig(t, { tls = false } = {}) {
+/** The `skip` of a test that needs an engine. */
+export function lacksEngine() {
+  const folders = [...process.env.PATH.split(":"), "/usr/sbin", "/sbin"];
+  const isMissing = (name) => !folders.some((folder) => existsSync(join(folder, name)));
+  const programs = ["dockerd", "docker", "busybox", "ip", "iptables"];
+  const missing = process.geteuid() === 0 ? programs.find(isMissing) : "root";
+  assert.ok(!missing || !process.env.CI, `nothing is skipped in CI, but ${missing} is missing`);
+  return missing ? `SKIPPED: it needs ${missing}` : false;
+}
+
+/** Lives as long as the test `t`. With `engine` it has a Docker of its own, and an `image` there. */
+export async function startRig(t, { tls = false, engine = false } = {}) {
   const rig = new Rig();
   t.after(() => rig.stop());
-  await rig.start(tls);
+  await rig.start(tls, engine);
   return rig;
 }
 
@@ -32,7 +44,7 @@ class Rig {
   /** The headers of each request that reached the origin. */
   seen = [];
 
-  async start(tls) {
+  async start(tls, engine) {
     this.dir = await mkdtemp(join(tmpdir(), "outbound-"));
     this.stateDir = join(this.dir, "state");
     // A debug build takes seconds to compile the stock handlers, so the hosts share the result.
@@ -41,9 +53,23 @@ class Rig {
       await mkdir(path, { recursive: true, mode: 0o700 });
     }
     await symlink(compiled, join(this.stateDir, "compiled"));
+    if (engine) await this.#startEngine();
     await this.#startOrigin();
     await this.#startHost(tls);
     this.outbound = new Outbound({ stateDir: this.stateDir });
+  }
+
+  async #startEngine() {
+    this.engine = spawn(join(engines, "start"), ["docker", join(this.dir, "engine")], {
+      stdio: ["pipe", "pipe", "inherit"],
+    });
+    this.engineExited = once(this.engine, "exit");
+    const [said] = await Promise.race([once(this.engine.stdout, "data"), this.engineExited]);
+    assert.equal(String(said), "ready\n", "the engine did not start");
+    // No job here runs the probe, so any file spares building it.
+    const script = `"$0"/root-file-system busybox image /bin/busybox
+      tar -C image -c . | engine/bin/docker import --change 'ENV PATH=/bin' -`;
+    this.image = (await run("sh", ["-ec", script, engines], { cwd: this.dir })).stdout.trim();
   }
 
   async #startOrigin() {
@@ -70,7 +96,8 @@ class Rig {
       ${tls ? "--tls-cert cert.pem --tls-key key.pem" : ""}`;
     this.host = spawn(binary, ["serve", "--state-dir", this.stateDir, ...flags.match(/\S+/g)], {
       cwd: this.dir,
-      env: { HOME: this.dir },
+      // The host finds the rig's engine or none, and never the machine's.
+      env: { HOME: this.dir, PATH: join(this.dir, "engine/bin") },
       stdio: ["ignore", "ignore", "pipe"],
     });
     await once(this.host, "spawn");
@@ -93,6 +120,8 @@ class Rig {
 
   async stop() {
     await this.stopHost();
+    this.engine?.stdin.end();
+    await this.engineExited;
     this.origin?.close().closeAllConnections();
     await rm(this.dir, { recursive: true });
   }

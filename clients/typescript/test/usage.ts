@@ -1,6 +1,12 @@
 // What the published types accept and refuse. types.test.js compiles this, and nothing runs it.
 
-import { Outbound, type Binding, type Policy } from "outbound-client";
+import {
+  decodeJobOutput,
+  Outbound,
+  type Binding,
+  type JobManifest,
+  type Policy,
+} from "outbound-client";
 
 declare module "outbound-client" {
   interface HandlerParams {
@@ -88,3 +94,26 @@ await outbound.setGrants("mine", { switchTo: [{ handler: "allowHosts" }] });
 await box.put({ policy: { peers: ["db:5432"] } });
 box.history({ kind: ["peer", "inbound"] });
 await outbound.createToken("sidecar", "attach", { container: box.id });
+await outbound.createToken("acme", "jobs", { tenant: "acme" });
+await box.setAllowance("a.test", { forSeconds: 60, ifMatch: '"1"' });
+outbound.activity({ container: ["a", "b"], last: 10, before: 99 });
+// @ts-expect-error the newest so many cannot be followed
+box.followHistory({ last: 10 });
+// @ts-expect-error the console is not for this scope
+await outbound.createConsoleLink({ scope: "jobs" });
+
+const job = { request_id: "a", image_digest: "sha256:0", command: ["true"] };
+declare const anyManifest: JobManifest;
+await outbound.runJob(anyManifest);
+await outbound.runJob({ ...job, network: "deny", limits: { memory_mb: 64 } }, { tenant: "acme" });
+const { output } = await outbound.runJob({
+  ...job,
+  network: { guards: [{ handler: "readOnly" }] },
+});
+if (output) decodeJobOutput(output);
+// @ts-expect-error a job may have no output
+decodeJobOutput(output);
+// @ts-expect-error a manifest's keys are in snake_case
+await outbound.runJob({ ...job, limits: { memoryMb: 64 } });
+// @ts-expect-error in a job's policy
+await outbound.runJob({ ...job, network: { outbound: { handler: "allowHosts", params: {} } } });

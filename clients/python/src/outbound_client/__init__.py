@@ -1,16 +1,19 @@
 """A client for the control API of outbound. Its public modules describe its data."""
 
-from . import approvals, history, params, policy, resources
+from . import approvals, history, jobs, params, policy, resources
 from ._container import Container
 from ._error import OutboundError
 from ._outbound import Outbound
+from .jobs import decode_job_output
 
 __all__ = [
     "Container",
     "Outbound",
     "OutboundError",
     "approvals",
+    "decode_job_output",
     "history",
+    "jobs",
     "params",
     "policy",
     "resources",

@@ -5,8 +5,9 @@ from datetime import datetime
 from typing import Literal
 
 from ._encoding import given
+from ._entries import read_entry
 from ._transport import Transport, segment
-from .history import Entry, EntryKind, EntryState, Outcome, RecordedEvent, Verdict
+from .history import Entry, EntryKind, EntryState, Notes, Outcome, Overview, RecordedEvent, Verdict
 from .policy import Binding, Filters, Params, Policy
 from .resources import ContainerInfo, Explanation, PolicyState, Secret, SecretInfo
 
@@ -126,6 +127,19 @@ class Container:
     def reset_allowed_hosts(self, *, if_match: str | None = None) -> PolicyState:
         return self._change("DELETE", "allowed-hosts", None, if_match)
 
+    def set_allowance(
+        self, pattern: str, *, for_seconds: int | None = None, if_match: str | None = None
+    ) -> PolicyState:
+        """Lets it reach a host past `allowedHosts` and `allowHosts`, by default for good.
+
+        A denied host is a `conflict`.
+        """
+        term = given(forSeconds=for_seconds)
+        return self._change("PUT", f"allowances/{segment(pattern)}", term, if_match)
+
+    def delete_allowance(self, pattern: str, *, if_match: str | None = None) -> PolicyState:
+        return self._change("DELETE", f"allowances/{segment(pattern)}", None, if_match)
+
     def set_denied_hosts(
         self, patterns: Sequence[str], *, if_match: str | None = None
     ) -> PolicyState:
@@ -171,16 +185,21 @@ class Container:
         host: str | None = None,
         since: str | datetime | None = None,
         after: int | None = None,
+        before: int | None = None,
+        last: int | None = None,
         page_size: int | None = None,
     ) -> Iterator[Entry]:
-        """Its history so far, oldest first, `after` a position.
+        """Its history so far, oldest first, `after` one position and `before` another.
 
-        An entry must pass each filter that is given. A list stands for any of its members.
+        An entry must pass each filter that is given. A list stands for any of its members. `last`,
+        in place of `after`, keeps the newest so many, up to 1000.
         """
         filters = given(
             state=state, kind=kind, method=method, action=action, host=host, since=since
         )
-        return self._pages(Entry, f"{self._path}/history", after, page_size, **filters)
+        return self._pages(
+            Entry, f"{self._path}/history", after, page_size, before=before, last=last, **filters
+        )
 
     def follow_history(
         self,
@@ -201,7 +220,15 @@ class Container:
         filters = given(
             state=state, kind=kind, method=method, action=action, host=host, since=since
         )
-        return self._follow(Entry, f"{self._path}/history", after=after, **filters)
+        return self._follow(read_entry, f"{self._path}/history", after=after, **filters)
+
+    def overview(self) -> Overview:
+        """Sums up its history: milestones, taint, budgets and traffic."""
+        return self._call(Overview, "GET", f"{self._path}/overview")
+
+    def get_notes(self, id: str) -> Notes:
+        """Why a recent request was refused, and what its handlers logged, by its entry's `id`."""
+        return self._call(Notes, "GET", f"{self._path}/notes/{segment(id)}")
 
     def record_event(
         self,

@@ -42,6 +42,12 @@ def decode(status: int, reply: bytes) -> object:
     raise bad_reply(status)
 
 
+def conceal(reply: object, key: str) -> None:
+    """Keeps one more key out of the repr of a reply."""
+    if isinstance(reply, _Reply):
+        reply.concealed += (key,)
+
+
 def bad_reply(status: int) -> OutboundError:
     return OutboundError(status, "bad-reply", f"a {status} reply that is not the control API's")
 
@@ -69,6 +75,8 @@ def _plain(value: object) -> object:
 class _Reply(dict[str, Any]):
     """A dict that keeps credentials out of its repr. They can still be read, and serialized."""
 
+    concealed: tuple[str, ...] = ("token", "proxyUrl")
+
     def __repr__(self) -> str:
-        hidden = {key: "<hidden>" for key in ("token", "proxyUrl") if self.get(key)}
+        hidden = {key: "<hidden>" for key in self.concealed if self.get(key)}
         return repr({**self, **hidden})

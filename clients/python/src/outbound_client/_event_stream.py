@@ -4,10 +4,22 @@ from collections.abc import Iterator
 from http.client import HTTPResponse
 
 
-def event_data(response: HTTPResponse) -> Iterator[bytes]:
-    """The data of each event. The host writes it on one line."""
-    rest = b""
+def server_events(response: HTTPResponse) -> Iterator[tuple[bytes, bytes, bytes]]:
+    """The kind, ID and data of each event. The host writes the data last, on one line.
+
+    The usual kind is empty.
+    """
+    rest = kind = id = b""
     # `readline` would take a stream that is cut off for one that has ended.
     while chunk := response.read1(64 * 1024):
         *lines, rest = (rest + chunk).split(b"\n")
-        yield from (line.removeprefix(b"data: ") for line in lines if line.startswith(b"data: "))
+        for line in lines:
+            match line.split(b": ", 1):
+                case [b""]:
+                    kind = b""
+                case [b"event", value]:
+                    kind = value
+                case [b"id", value]:
+                    id = value
+                case [b"data", value]:
+                    yield kind, id, value

@@ -1,19 +1,29 @@
 """The routes of the host as a whole."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+import math
+import os
+from collections.abc import Generator, Iterator, Sequence
+from datetime import datetime
+from typing import Any, Literal
 
 from ._connection import StrPath, find_endpoint
 from ._container import Container
-from ._encoding import given
+from ._encoding import conceal, given
+from ._entries import read_activity
+from ._error import invalid
 from ._transport import Transport, segment
 from .approvals import Approval, ApprovalState
-from .history import AuditLink
+from .history import ActivityEvent, AuditLink, Entry, EntryKind, EntryState
+from .jobs import JobLog, JobManifest, JobResult
 from .policy import Grants
 from .resources import (
+    Caller,
+    ConsoleLink,
+    ConsoleScope,
     ContainerSummary,
     HandlerInfo,
     Health,
+    HostInfo,
     IdentityKeys,
     IdentityProvider,
     NewToken,
@@ -63,6 +73,12 @@ class Outbound:
 
     def identity_provider(self) -> IdentityProvider:
         return self._call(IdentityProvider, "GET", "/.well-known/openid-configuration")
+
+    def list_hosts(
+        self, *, after: str | None = None, page_size: int | None = None
+    ) -> Iterator[HostInfo]:
+        """The members of the fleet. A host that is in none lists nothing."""
+        return self._pages(HostInfo, "/v1/hosts", after, page_size)
 
     def container(self, id: str) -> Container:
         """A handle on a container. This makes no call: `put` registers the container."""
@@ -127,9 +143,14 @@ class Outbound:
     ) -> Iterator[HandlerInfo]:
         return self._pages(HandlerInfo, "/v1/handlers", after, page_size)
 
-    def create_token(self, name: str, scope: Scope, *, container: str | None = None) -> NewToken:
-        """With `container`, an `attach` or `events` token is for it alone, and ends with it."""
-        body = given(name=name, scope=scope, container=container)
+    def create_token(
+        self, name: str, scope: Scope, *, container: str | None = None, tenant: str | None = None
+    ) -> NewToken:
+        """With `container`, an `attach` or `events` token is for it alone, and ends with it.
+
+        A `jobs` token is for the jobs and inputs of its `tenant`.
+        """
+        body = given(name=name, scope=scope, container=container, tenant=tenant)
         return self._call(NewToken, "POST", "/v1/tokens", body)
 
     def delete_token(self, name: str) -> None:
@@ -139,6 +160,48 @@ class Outbound:
         self, *, after: str | None = None, page_size: int | None = None
     ) -> Iterator[TokenInfo]:
         return self._pages(TokenInfo, "/v1/tokens", after, page_size)
+
+    def caller(self) -> Caller:
+        """Who the host takes this client for."""
+        return self._call(Caller, "GET", "/v1/caller")
+
+    def create_console_link(self, *, scope: ConsoleScope | None = None) -> ConsoleLink:
+        """A link that signs a browser in to the console once. The scope is `admin` by default."""
+        link = self._call(ConsoleLink, "POST", "/v1/console/links", given(scope=scope))
+        conceal(link, "url")
+        return link
+
+    def run_job(
+        self,
+        manifest: JobManifest,
+        *,
+        tenant: str | None = None,
+        engine: Literal["docker", "podman"] | None = None,
+        inputs: StrPath | None = None,
+        timeout: float | None = None,
+    ) -> JobResult:
+        """Runs a job unless its ID has run, and waits for the result. It is safe to repeat.
+
+        A job that failed is no error: look at `status`. The client's timeout does not bound the
+        wait; this `timeout` does, without stopping the job. `tenant` is by default the token's own,
+        or else `default`. Only an admin may choose the `engine`, and only on the control socket a
+        folder of `inputs` in place of the tenant's.
+        """
+        if timeout is not None and not timeout > 0:
+            raise invalid("`timeout` must be above zero, or None to wait for as long as it takes")
+        # The host has a working directory of its own.
+        folder = None if inputs is None else os.path.abspath(inputs)
+        query = given(tenant=tenant, engine=engine, inputs=folder)
+        patience = math.inf if timeout is None else timeout
+        return self._call(JobResult, "POST", "/v1/jobs", manifest, query=query, patience=patience)
+
+    def get_job(self, id: str, *, tenant: str | None = None) -> JobResult:
+        """By its `request_id`. This does not wait: the `status` may be `running`."""
+        return self._call(JobResult, "GET", f"/v1/jobs/{segment(id)}", query={"tenant": tenant})
+
+    def get_job_log(self, id: str, *, tenant: str | None = None) -> JobLog:
+        """Fails with `conflict` while the job runs."""
+        return self._call(JobLog, "GET", f"/v1/jobs/{segment(id)}/log", query={"tenant": tenant})
 
     def list_approvals(
         self,
@@ -167,6 +230,51 @@ class Outbound:
     def revoke_approval(self, id: str, *, digest: str | None = None) -> Approval:
         """Withdraws an approval that is not spent, or a denial. The same request then asks anew."""
         return self._decide(id, "revoke", digest)
+
+    def activity(
+        self,
+        *,
+        container: str | Sequence[str] | None = None,
+        state: EntryState | Sequence[EntryState] | None = None,
+        kind: EntryKind | Sequence[EntryKind] | None = None,
+        method: str | Sequence[str] | None = None,
+        action: str | Sequence[str] | None = None,
+        host: str | None = None,
+        since: str | datetime | None = None,
+        after: int | None = None,
+        before: int | None = None,
+        last: int | None = None,
+        page_size: int | None = None,
+    ) -> Iterator[Entry]:
+        """As `Container.history`, of all containers. Its places are the audit log's sequences."""
+        filters = given(
+            state=state, kind=kind, method=method, action=action, host=host, since=since
+        )
+        filters |= given(container=container, before=before, last=last)
+        return self._pages(Entry, "/v1/activity", after, page_size, **filters)
+
+    def follow_activity(
+        self,
+        *,
+        container: str | Sequence[str] | None = None,
+        state: EntryState | Sequence[EntryState] | None = None,
+        kind: EntryKind | Sequence[EntryKind] | None = None,
+        method: str | Sequence[str] | None = None,
+        action: str | Sequence[str] | None = None,
+        host: str | None = None,
+        since: str | datetime | None = None,
+        after: int | None = None,
+    ) -> Generator[ActivityEvent, None, None]:
+        """As `activity`, and then each entry as it comes. `close` frees its connection.
+
+        It ends with the host or the token. To go on from there, or after an error, give the last
+        `sequence` as `after`.
+        """
+        filters = given(
+            state=state, kind=kind, method=method, action=action, host=host, since=since
+        )
+        filters |= given(container=container, after=after)
+        return self._transport.follow(read_activity, "/v1/activity", **filters)
 
     def audit_lines(
         self, *, after: int | None = None, page_size: int | None = None

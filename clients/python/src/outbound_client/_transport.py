@@ -1,8 +1,10 @@
 """Turns a call into one HTTP exchange."""
 
+import math
 import re
+import socket
 import ssl
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from http.client import HTTPException, HTTPResponse
 from typing import Any, TypeVar, cast
@@ -11,12 +13,15 @@ from urllib.parse import quote
 from ._connection import Local, Remote
 from ._encoding import bad_reply, decode, encode, given, query_string
 from ._error import OutboundError, invalid
-from ._event_stream import event_data
+from ._event_stream import server_events
 
 T = TypeVar("T")
 
 # The host is silent for this long in a stream with nothing to tell.
 _HEARTBEAT_SECONDS = 15
+
+# After this much silence a patient call probes over TCP, to learn if the host's machine is gone.
+_KEEPALIVE_SECONDS = 60
 
 
 def segment(name: str) -> str:
@@ -39,8 +44,12 @@ class Transport:
         query: Mapping[str, object] | None = None,
         if_match: str | None = None,
         create_only: bool = False,
+        patience: float | None = None,
     ) -> T:
-        """Sends bytes as Wasm, and any other body as JSON. `returns` is for the type checker."""
+        """Sends bytes as Wasm, and any other body as JSON. `returns` is for the type checker.
+
+        `patience`, which may be infinite, takes the timeout's place until the reply begins.
+        """
         headers = dict(self.endpoint.headers)
         if if_match is not None:
             if not re.fullmatch(r"[ -~]*", if_match):
@@ -56,7 +65,7 @@ class Transport:
             content, headers["content-type"] = encode(body), "application/json"
 
         target = self.endpoint.prefix + path + query_string(query or {})
-        with self._exchange(method, target, headers, content, self._timeout) as response:
+        with self._exchange(method, target, headers, content, self._timeout, patience) as response:
             return cast(T, decode(response.status, response.read()))
 
     def pages(
@@ -74,16 +83,19 @@ class Transport:
             if (after := page["next"]) is None:
                 return
 
-    def follow(self, returns: type[T], path: str, **query: object) -> Generator[T, None, None]:
-        """The values of a stream of server-sent events."""
+    def follow(
+        self, read: Callable[[bytes, bytes, Any], T | None], path: str, **query: object
+    ) -> Generator[T, None, None]:
+        """What `read` makes of the kind, ID and value of each server-sent event."""
         target = self.endpoint.prefix + path + query_string({**query, "follow": "true"})
         timeout = self._timeout + _HEARTBEAT_SECONDS
         with self._exchange("GET", target, self.endpoint.headers, None, timeout) as response:
             if (response.status, response.getheader("content-type")) != (200, "text/event-stream"):
                 decode(response.status, response.read())
                 raise bad_reply(response.status)
-            for data in event_data(response):
-                yield cast(T, decode(response.status, data))
+            for kind, id, data in server_events(response):
+                if (item := read(kind, id, decode(response.status, data))) is not None:
+                    yield item
 
     @contextmanager
     def _exchange(
@@ -93,21 +105,39 @@ class Transport:
         headers: Mapping[str, str],
         content: bytes | None,
         timeout: float,
+        patience: float | None = None,
     ) -> Iterator[HTTPResponse]:
         host = f"the host at {self.endpoint.address}"
+        limit = timeout
         try:
             # No keep-alive: a connection that a restart has left stale would make a change's fate
             # unknown.
             with closing(self.endpoint.connection(timeout)) as connection:
                 connection.connect()
+                sock = connection.sock
                 # The host may refuse a large body before it has all been sent.
                 with suppress(ConnectionError, ssl.SSLEOFError):
                     connection.request(method, target, content, headers)
+                if patience is not None:
+                    _keep_alive(sock)
+                    limit = patience
+                    sock.settimeout(None if math.isinf(limit) else limit)
                 with connection.getresponse() as response:
+                    if patience is not None:
+                        limit = timeout
+                        sock.settimeout(limit)
                     yield response
         except TimeoutError as error:
-            message = f"{host} was silent for {timeout} s"
+            message = f"{host} was silent for {limit} s"
             raise OutboundError(None, "timeout", message) from error
         except (OSError, HTTPException) as error:
             message = f"no reply from {host}: {error}"
             raise OutboundError(None, "connection-failed", message) from error
+
+
+def _keep_alive(sock: socket.socket) -> None:
+    if sock.family in (socket.AF_INET, socket.AF_INET6):
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        # macOS has a name of its own for it.
+        if idle := getattr(socket, "TCP_KEEPIDLE", getattr(socket, "TCP_KEEPALIVE", None)):
+            sock.setsockopt(socket.IPPROTO_TCP, idle, _KEEPALIVE_SECONDS)

@@ -25,11 +25,16 @@ class Moment(TypedDict):
 
 
 class _TurnOptions(TypedDict, total=False):
+    rule: str
+    micros: int
     observed: str
 
 
 class Turn(_TurnOptions):
-    """`observed` is the code of the denial that an observing guard would have made."""
+    """A handler's part in an operation. `rule` is where its binding was written.
+
+    `observed` is the code of the denial that an observing guard would have made.
+    """
 
     handler: str
     version: str
@@ -47,10 +52,11 @@ class Tag(_TagOptions):
 class _MicrosOptions(TypedDict, total=False):
     inViews: int
     stored: int
+    ended: int
 
 
 class Micros(_MicrosOptions):
-    """From an operation's arrival until it was decided, and until its admission was stored."""
+    """From an operation's arrival until it was decided, its admission was stored, and it ended."""
 
     decided: int
 
@@ -75,6 +81,7 @@ class _EntryOptions(TypedDict, total=False):
     approval: str
     source: str
     attributes: dict[str, Any]
+    change: str
     durable: bool
     micros: Micros
 
@@ -91,6 +98,81 @@ class Entry(_EntryOptions):
     opened: Moment
     state: EntryState
     policy: int
+
+
+class ActivityEvent(TypedDict):
+    """An entry, or word that the follower fell so far behind that some were skipped.
+
+    `sequence` is the `after` to go on from. If `entry` is None, `skipped` counts the lines of the
+    audit log that were left out, whether or not they pass the filters. Otherwise it is 0.
+    """
+
+    sequence: int
+    entry: Entry | None
+    skipped: int
+
+
+class LogLine(TypedDict):
+    handler: str
+    level: str
+    line: str
+
+
+class Notes(TypedDict):
+    """`message` says why a request was denied, or failed. Notes may quote a query or a body."""
+
+    message: str | None
+    log: list[LogLine]
+
+
+class TaintState(TypedDict):
+    """`cause` is the first read of a source. If `incomplete`, one may be lost, which taints too."""
+
+    rule: str
+    cause: Entry | None
+    incomplete: bool
+
+
+class Budget(TypedDict):
+    """`spent` is None if part of the window is lost, and `sum` if requests are counted."""
+
+    rule: str
+    limit: int
+    spent: int | None
+    windowSeconds: int | None
+    sum: str | None
+
+
+class _Counts(TypedDict):
+    allowed: int
+    denied: int
+    failed: int
+
+
+class TrafficBucket(_Counts):
+    time: str
+
+
+class HostTraffic(_Counts):
+    host: str
+
+
+class Traffic(TypedDict):
+    """Of the last 10,000 operations. The busiest of `hosts` is first."""
+
+    since: str | None
+    bucketSeconds: int
+    buckets: list[TrafficBucket]
+    hosts: list[HostTraffic]
+
+
+class Overview(TypedDict):
+    """`milestones` are the last changes of policy, decisions on approvals and gaps."""
+
+    milestones: list[Entry]
+    taints: list[TaintState]
+    budgets: list[Budget]
+    traffic: Traffic
 
 
 class Verdict(TypedDict):

@@ -6,7 +6,8 @@ from typing import Literal, TypedDict
 
 from .policy import Binding, Grants
 
-Scope = Literal["admin", "read", "attach", "approver", "events"]
+Scope = Literal["admin", "read", "attach", "approver", "events", "jobs"]
+ConsoleScope = Literal["admin", "approver", "read"]
 
 
 class _OAuthOptions(TypedDict, total=False):
@@ -62,12 +63,20 @@ class Rule(TypedDict):
     binding: Binding
 
 
+class Allowance(TypedDict):
+    """`expiresAt` is None if it is for good."""
+
+    pattern: str
+    expiresAt: str | None
+
+
 class PolicyState(TypedDict):
     """`rules` lists what still applies, in the order of choice."""
 
     etag: str
     enableInternet: bool
     allowedHosts: list[str] | None
+    allowances: list[Allowance]
     deniedHosts: list[str]
     tunnels: list[str]
     peers: list[str]
@@ -75,11 +84,14 @@ class PolicyState(TypedDict):
 
 
 class ContainerSummary(TypedDict):
+    """In a fleet, `host` is the name of the host that has it, if one has."""
+
     id: str
     labels: dict[str, str]
     createdAt: str
     attached: bool
     blocked: bool
+    host: str | None
     etag: str
 
 
@@ -115,11 +127,12 @@ class HandlerInfo(TypedDict):
 
 
 class TokenInfo(TypedDict):
-    """`container` is None if it is not bound to one."""
+    """`container` is None if it is not bound to one, and `tenant` but for a `jobs` token."""
 
     name: str
     scope: Scope
     container: str | None
+    tenant: str | None
     createdAt: str
 
 
@@ -127,6 +140,31 @@ class NewToken(TokenInfo):
     """No later call returns `token`."""
 
     token: str
+
+
+class Caller(TypedDict):
+    """`name` is as the history shows it: `token:NAME`, or `local` for the control socket."""
+
+    name: str
+    scope: Scope
+    tenant: str | None
+
+
+class ConsoleLink(TypedDict):
+    """`url` holds a credential. It signs in once."""
+
+    url: str
+    expiresAt: str
+
+
+class HostInfo(TypedDict):
+    """A member of a fleet. Its `id` is a new one each time that it joins."""
+
+    id: str
+    name: str
+    version: str
+    containers: int
+    leaseMs: int
 
 
 class Health(TypedDict):
