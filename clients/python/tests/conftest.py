@@ -23,7 +23,8 @@ def tls_rig():
 @pytest.fixture
 def engine_rig():
     if missing := lacked_by_engine():
-        assert not os.environ.get("CI"), f"nothing is skipped in CI, but {missing} is missing"
+        if os.environ.get("CI"):
+            pytest.fail(f"nothing is skipped in CI, but {missing} is missing")
         pytest.skip(f"it needs {missing}")
     with ExitStack() as stack:
         yield Rig(stack, engine=True)
