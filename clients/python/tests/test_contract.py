@@ -122,8 +122,6 @@ SCHEMAS = {
     "HostInfo": "Host",
     "IdentityKeys": "Jwks",
     "JobFailure": "JobError",
-    "JobInputInfo": "JobCopy",
-    "JobManifest": "Manifest",
     "Policy": "PolicySpec",
     "Rule": "RuleInForce",
     "Secret": "SecretSpec",

@@ -12,6 +12,7 @@ export type ErrorCode =
   | "too-large"
   | "internal"
   | "state-unwritable"
+  | "too-many"
   | "unavailable"
   | "connection-failed"
   | "timeout"

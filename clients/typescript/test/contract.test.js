@@ -126,8 +126,6 @@ const SCHEMAS = {
   HandlerInfo: "Handler",
   HostInfo: "Host",
   JobFailure: "JobError",
-  JobInputInfo: "JobCopy",
-  JobManifest: "Manifest",
   Policy: "PolicySpec",
   Rule: "RuleInForce",
   SecretInfo: "SecretDescription",

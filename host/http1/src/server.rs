@@ -142,9 +142,8 @@ impl<S: AsyncRead + AsyncWrite + Send + Unpin + 'static> Server<S> {
             (_, Upload::Running) => *server = Some(cx.waker().clone()),
             // What it sends ahead waits for its turn.
             (Some(wire), Upload::Read) if wire.input.is_empty() => {
-                if !ready!(wire.poll_fill(false, cx)).unwrap_or(false) {
-                    return Poll::Ready(());
-                }
+                let is_open = ready!(wire.poll_fill(false, cx)).unwrap_or(false);
+                return if is_open { Poll::Pending } else { Poll::Ready(()) };
             }
             _ => {}
         }

@@ -25,7 +25,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use rustix::process::DumpableBehavior;
 
 use crate::engine::{HOLDER_ARGUMENT, holder_main};
-use crate::jobs::{WARDEN_ARGUMENT, warden_main};
+use crate::jobs::{SCHEMA_ARGUMENT, WARDEN_ARGUMENT, schema_main, warden_main};
 use crate::log::{self, Level};
 use crate::sandbox;
 
@@ -95,6 +95,7 @@ pub fn main() -> ExitCode {
     match arguments.next().as_ref().and_then(|first| first.to_str()) {
         Some(sandbox::INIT_ARGUMENT) => return sandbox::init_main(arguments.next().as_deref()),
         Some(HOLDER_ARGUMENT) => return holder_main(),
+        Some(SCHEMA_ARGUMENT) => return schema_main(),
         Some(WARDEN_ARGUMENT) => return warden_main(),
         Some(doctor::TRIAL_ARGUMENT) => return doctor::trial_main(),
         _ => {}

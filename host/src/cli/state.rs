@@ -95,15 +95,15 @@ impl Place {
     }
 
     /// The one in the directory, which must be there.
-    fn open_local(&self) -> Result<(State, File)> {
+    fn open_local(&self, open: fn(&Path, &Path) -> Result<State>) -> Result<(State, File)> {
         let (directory, key_file) = self.paths()?;
         ensure!(
             directory.join(store::DATABASE_FILE).exists(),
             "there is no state in {}; give its --state-dir",
             directory.display()
         );
-        let opened = store::lock(&directory)
-            .and_then(|lock| Ok((store::open(&directory, &key_file)?, lock)));
+        let opened =
+            store::lock(&directory).and_then(|lock| Ok((open(&directory, &key_file)?, lock)));
         opened.with_context(|| unusable(&directory))
     }
 
@@ -129,12 +129,12 @@ impl Command {
         match self {
             Self::RotateKey { new_key_file, place } => match place.database_url {
                 Some(_) => place.open_shared()?.rotate_key(&new_key_file),
-                None => {
-                    place.open_local().and_then(|(state, _lock)| state.rotate_key(&new_key_file))
-                }
+                None => place
+                    .open_local(store::open)
+                    .and_then(|(state, _lock)| state.rotate_key(&new_key_file)),
             },
             Self::Move { place } => {
-                let (state, _lock) = place.open_local()?;
+                let (state, _lock) = place.open_local(store::open_to_move)?;
                 let count = state.move_to(&place.open_shared()?, &place.paths()?.0)?;
                 super::print(format!("Moved the state, with {count} containers. Start each host with --database-url and the same key.\n").as_bytes())
             }

@@ -58,6 +58,7 @@ impl From<Rejection> for ApiError {
             Rejection::Conflict(_) => (StatusCode::CONFLICT, "conflict"),
             Rejection::Precondition => (StatusCode::PRECONDITION_FAILED, "precondition-failed"),
             Rejection::Unwritable(_) => (StatusCode::SERVICE_UNAVAILABLE, "state-unwritable"),
+            Rejection::TooMany(_) => (StatusCode::TOO_MANY_REQUESTS, "too-many"),
             Rejection::Forbidden(_) => (StatusCode::FORBIDDEN, "forbidden"),
             Rejection::Unavailable(_) | Rejection::Overtaken => {
                 (StatusCode::SERVICE_UNAVAILABLE, "unavailable")

@@ -3,16 +3,22 @@
 use std::ffi::OsStr;
 use std::io::{self, Write};
 use std::os::unix::process::CommandExt;
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
+use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use serde::Deserialize;
 
 use super::arguments::Invocation;
 
+const PATIENCE: Duration = Duration::from_secs(60);
+
 pub struct Engine {
     pub name: &'static str,
     common: Vec<String>,
+    patience: Option<Duration>,
 }
 
 #[derive(Default, Deserialize)]
@@ -25,7 +31,12 @@ pub struct Image {
 impl Engine {
     /// Each call starts with the flags in `common`.
     pub fn new(name: &'static str, common: Vec<String>) -> Self {
-        Self { name, common }
+        Self { name, common, patience: None }
+    }
+
+    /// For where nobody is there to interrupt a call that hangs.
+    pub fn impatient(name: &'static str) -> Self {
+        Self { name, common: Vec::new(), patience: Some(PATIENCE) }
     }
 
     pub fn is_podman(&self) -> bool {
@@ -35,11 +46,7 @@ impl Engine {
     /// One that is killed with the thread that starts it.
     pub fn tied_command(&self) -> Command {
         let mut command = Command::new(self.name);
-        let tie = || {
-            Ok(rustix::process::set_parent_process_death_signal(Some(
-                rustix::process::Signal::KILL,
-            ))?)
-        };
+        let tie = || Ok(rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?);
         // SAFETY: it makes one system call.
         unsafe { command.args(&self.common).pre_exec(tie) };
         command
@@ -63,10 +70,13 @@ impl Engine {
             io::ErrorKind::NotFound => anyhow!("{name} is not installed, or not on the PATH; install it, or use `outbound run`, which needs no engine"),
             _ => anyhow!("cannot run {name}: {error}"),
         })?;
+        let _watch = self.patience.map(|patience| kill_after(&client, patience)).transpose()?;
         // If it does not read, it says why.
         let _ = client.stdin.take().map(|mut stdin| stdin.write_all(input));
         let output = client.wait_with_output()?;
-        if !output.status.success() {
+        if output.status.code().is_none() && self.patience.is_some() {
+            bail!("{name} does not answer");
+        } else if !output.status.success() {
             bail!("{name} says: {}", String::from_utf8_lossy(&output.stderr).trim());
         }
         Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
@@ -119,4 +129,16 @@ impl Engine {
             .with_context(|| format!("{} describes the image in an unknown way", self.name))?;
         Ok(image.unwrap_or_default())
     }
+}
+
+/// Unless what this returns is dropped first.
+fn kill_after(client: &Child, patience: Duration) -> io::Result<mpsc::Sender<()>> {
+    let (process, (watch, dropped)) =
+        (pidfd_open(Pid::from_child(client), PidfdFlags::empty())?, mpsc::channel());
+    std::thread::Builder::new().spawn(move || {
+        if dropped.recv_timeout(patience) == Err(RecvTimeoutError::Timeout) {
+            let _ = pidfd_send_signal(process, Signal::KILL);
+        }
+    })?;
+    Ok(watch)
 }

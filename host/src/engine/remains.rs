@@ -29,6 +29,16 @@ impl Remains {
     /// With the lock. It first clears up after the runs whose every process was killed.
     pub fn begin(engine: &Engine, stage: &Path, removes: bool) -> io::Result<(Self, File)> {
         Self::clear_abandoned(engine, stage, false, NEW_FOR);
+        Self::make(engine, stage, removes)
+    }
+
+    /// The same where every workload is to be removed.
+    pub fn begin_job(engine: &Engine, stage: &Path) -> io::Result<(Self, File)> {
+        Self::clear_abandoned(engine, stage, true, NEW_FOR);
+        Self::make(engine, stage, true)
+    }
+
+    fn make(engine: &Engine, stage: &Path, removes: bool) -> io::Result<(Self, File)> {
         let directory = stage.join(engine.name).join(random::hex::<6>());
         DirBuilder::new().recursive(true).mode(0o700).create(&directory)?;
         let lock = File::open(&directory)?;
@@ -103,7 +113,9 @@ impl Remains {
     pub fn clear_all_but_workload(&self, engine: &Engine) {
         let remove: &[_] =
             if engine.is_podman() { &["rm", "--force", "--time=0"] } else { &["rm", "--force"] };
-        apply(engine, remove, find(engine, &self.label(HOLDER_LABEL), &["--all"]));
+        let holders = try_find(engine, &self.label(HOLDER_LABEL), &["--all"]);
+        let has_answered = holders.is_some();
+        apply(engine, remove, holders.unwrap_or_default());
         if engine.is_podman() {
             // It keeps a holder for as long as the workload that joined it is there.
             apply(
@@ -113,6 +125,10 @@ impl Remains {
             );
         }
         let _ = fs::remove_dir_all(&self.directory);
+        // Its name is all that a later run could find the containers by.
+        if !has_answered {
+            let _ = fs::create_dir(&self.directory);
+        }
     }
 
     fn name(&self) -> std::borrow::Cow<'_, str> {
@@ -125,9 +141,13 @@ impl Remains {
 }
 
 fn find(engine: &Engine, label: &str, flags: &[&str]) -> Vec<String> {
+    try_find(engine, label, flags).unwrap_or_default()
+}
+
+fn try_find(engine: &Engine, label: &str, flags: &[&str]) -> Option<Vec<String>> {
     let listed =
         engine.call(&[&["ps", "--quiet", &format!("--filter=label={label}")], flags].concat());
-    listed.unwrap_or_default().lines().map(str::to_owned).collect()
+    Some(listed.ok()?.lines().map(str::to_owned).collect())
 }
 
 /// The engine may be doing the same by itself, so a failure says nothing.

@@ -40,7 +40,7 @@ pub enum Delivery<T> {
 #[derive(Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Envelope<E> {
-    /// By the fleet's clock.
+    /// By the database's clock.
     until_ms: u64,
     errand: E,
 }
@@ -55,8 +55,8 @@ impl Gateway {
         errand: &Errand,
     ) -> Delivery<T> {
         let Some((fleet, state)) = self.in_fleet() else { return Delivery::Returned };
-        let (database, clock, id) = (&fleet.database, &self.journal.clock, unique());
-        let until_ms = clock.now_ms() + BEGIN_WITHIN.as_millis() as u64;
+        let (database, id) = (&fleet.database, unique());
+        let until_ms = fleet.now_ms() + BEGIN_WITHIN.as_millis() as u64;
         let Ok(sealed) =
             state.seal_message(&format!("errand/{id}"), &Envelope { until_ms, errand })
         else {
@@ -66,7 +66,7 @@ impl Gateway {
         let is_posted = database.post_errand(id, host.session, &sealed).await.is_ok();
         loop {
             hints.wait(&id.to_string(), POLL_INTERVAL).await;
-            let is_late = clock.now_ms() > until_ms;
+            let is_late = fleet.now_ms() > until_ms;
             let progress = match database.errand(id).await {
                 Ok(Some(progress)) => progress,
                 Ok(None) if is_posted || is_late => return Delivery::Lost,
@@ -142,7 +142,7 @@ impl Gateway {
     where
         F: Future<Output = Option<Value>>,
     {
-        let Some((_, state)) = self.in_fleet() else { return Ok(None) };
+        let Some((fleet, state)) = self.in_fleet() else { return Ok(None) };
         // For what cannot be run, so that its sender does not ask again at once.
         let returned = async {
             sleep(POLL_INTERVAL).await;
@@ -154,7 +154,7 @@ impl Gateway {
                 Err(error) => return Err((returned.await, error).1),
             };
         Ok(match errand {
-            _ if self.journal.clock.now_ms() > until_ms || !self.has_lease() => returned.await,
+            _ if fleet.now_ms() > until_ms || !self.has_lease() => returned.await,
             Errand::Call(forwarded) => call(forwarded, id).await,
             Errand::Release { id, to } => {
                 Some(serde_json::to_value(self.release(&id, Some(to)).await)?)

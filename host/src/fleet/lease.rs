@@ -61,7 +61,9 @@ impl Gateway {
         fleet.database.join(&fleet.membership.name, &fleet.membership.place).await?;
         drop(turns);
         // Only now, as from now on every change waits for this host.
-        self.apply_changes(true).await?;
+        if let Err(error) = self.apply_changes(true).await {
+            return Err((fleet.database.leave().await, error).1);
+        }
         fleet.ready.store(fleet.database.session(), SeqCst);
         fleet.database.hint_self(RENEW);
         Ok(())
@@ -70,8 +72,13 @@ impl Gateway {
     async fn renew(&self, fleet: &Fleet) -> Result<Option<News>> {
         let (session, sent_ms, lease) =
             (fleet.database.session(), uptime_ms(), fleet.membership.lease);
+        // Or a revocation would never hold here, and every change would wait for this host.
+        anyhow::ensure!(!fleet.is_stuck(), "this host cannot apply what others have changed");
         let renewing = timeout(lease / 2, fleet.database.renew(session));
         let news = renewing.await.ok().context("the database does not answer")??;
+        if let Some(news) = &news {
+            fleet.clock_offset_ms.store(news.clock_ms.cast_signed() - sent_ms, SeqCst);
+        }
         if news.is_none() {
             if session == fleet.database.session() {
                 fleet.deadline_ms.store(0, SeqCst);
@@ -114,7 +121,8 @@ impl Gateway {
                     if in_touch_since.take().is_some() {
                         log::line(Level::Warn, format_args!("cannot renew the lease: {error:#}"));
                     }
-                    if !fleet.has_lease() {
+                    // For one that is stuck, that would break the tries that could free it.
+                    if !fleet.has_lease() && !fleet.is_stuck() {
                         database.give_up();
                     }
                 }
@@ -168,6 +176,9 @@ impl Gateway {
             if !failure.is_empty() && failure != last_failure {
                 log::line(Level::Error, format_args!("cannot keep up with the fleet: {failure}"));
             }
+            let is_its_own_fault = !failure.is_empty() && fleet.database.generation().await.is_ok();
+            let mut since = fleet.failing_since.lock();
+            *since = is_its_own_fault.then(|| since.unwrap_or_else(Instant::now));
             last_failure = failure;
         }
     }

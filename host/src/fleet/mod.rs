@@ -9,7 +9,7 @@ mod shared;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering::Acquire};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::sync::Mutex;
 
@@ -39,6 +39,10 @@ pub struct Fleet {
     /// The session for which it has applied all shared records, and the last that was found to have ended.
     ready: AtomicI64,
     ended: AtomicI64,
+    /// The database's clock less the machine's. Unlike the history's, this follows a step at once.
+    clock_offset_ms: AtomicI64,
+    /// Since when shared records could not be applied, although the database answers.
+    failing_since: parking_lot::Mutex<Option<Instant>>,
     /// Held while shared records are applied.
     applying: Mutex<()>,
 }
@@ -51,6 +55,8 @@ impl Fleet {
             deadline_ms: 0.into(),
             ready: 0.into(),
             ended: 0.into(),
+            clock_offset_ms: 0.into(),
+            failing_since: parking_lot::Mutex::default(),
             applying: Mutex::default(),
         }
     }
@@ -58,6 +64,14 @@ impl Fleet {
     /// By the clock, so it is right even in a process that has just been stopped or suspended.
     pub fn has_lease(&self) -> bool {
         uptime_ms() < self.deadline_ms.load(Acquire)
+    }
+
+    fn now_ms(&self) -> u64 {
+        (uptime_ms() + self.clock_offset_ms.load(Acquire)).cast_unsigned()
+    }
+
+    fn is_stuck(&self) -> bool {
+        self.failing_since.lock().is_some_and(|since| since.elapsed() > self.membership.lease)
     }
 
     pub fn patience(&self) -> Duration {

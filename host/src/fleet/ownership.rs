@@ -246,9 +246,20 @@ impl Gateway {
             };
             // It may have been here a moment ago.
             self.journal.flush().await?;
-            let Some((stored, approvals)) = state.claim(id).await? else { continue };
-            let gateway = self.clone();
-            let container = tokio::task::spawn_blocking(move || gateway.revive(stored)).await??;
+            let reviving = async {
+                let Some((stored, approvals)) = state.claim(id).await? else { return Ok(None) };
+                let gateway = self.clone();
+                anyhow::Ok(Some((
+                    tokio::task::spawn_blocking(move || gateway.revive(stored)).await??,
+                    approvals,
+                )))
+            };
+            let (container, approvals) = match reviving.await {
+                Ok(Some(revived)) => revived,
+                Ok(None) => continue,
+                // Another host may be able to.
+                Err(error) => return Err((fleet.database.release(id, None).await, error).1),
+            };
             *container.tenure.was_fetched.lock() = was_given;
             self.adopt_approvals(approvals);
             container.end_allowances().await;

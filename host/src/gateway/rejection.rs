@@ -18,6 +18,8 @@ pub enum Rejection {
     Unwritable(String),
     #[error("{0}")]
     Forbidden(String),
+    #[error("{0}")]
+    TooMany(String),
     /// For now, and perhaps only on this host.
     #[error("{0}")]
     Unavailable(String),

@@ -229,7 +229,9 @@ impl Journal {
         if !self.is_lasting || ticket == Ticket::default() {
             return Ok(());
         } else if ticket == Ticket::LOST {
-            return Err(Code::Moved.because("this container has moved to another host; connect again"));
+            return Err(
+                Code::Moved.because("this container has moved to another host; connect again")
+            );
         }
         self.stored(ticket).await?;
         (ticket > self.progress.borrow().lost).then_some(()).ok_or_else(unwritable)

@@ -12,15 +12,17 @@ use serde::de::{self, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
-use super::output::Schema;
 use super::warden::OWN_DIRECTORY;
 use crate::container::check_id;
 use crate::trust::portable;
 
+const MOST_BYTES: usize = 1 << 20;
 const MOST_INPUTS: usize = 256;
 /// Below this, the engine's own start is killed.
 const LEAST_MEMORY_MB: u32 = 16;
-const RESERVED: [&str; 5] = ["/proc", "/sys", "/dev", OWN_DIRECTORY, portable::MOUNTED_AT];
+/// With the last, an input would be loaded into the warden.
+const RESERVED: [&str; 6] =
+    ["/proc", "/sys", "/dev", OWN_DIRECTORY, portable::MOUNTED_AT, "/etc/ld.so.preload"];
 
 /// A job.
 // Its digest is stored for good, so a new key must not be written while it is left out.
@@ -29,6 +31,7 @@ const RESERVED: [&str; 5] = ["/proc", "/sys", "/dev", OWN_DIRECTORY, portable::M
     deny_unknown_fields,
     expecting = "a manifest, with `request_id`, `image_digest` and `command`"
 )]
+#[schemars(rename = "JobManifest")]
 pub struct Manifest {
     /// It runs once, for each tenant.
     pub request_id: String,
@@ -119,6 +122,10 @@ impl Manifest {
                 "a tag can change, so give sha256: and all 64 digits, as `docker image inspect --format '{{.Id}}' NAME` prints them",
             );
         }
+        if serde_json::to_vec(self).is_ok_and(|json| json.len() > MOST_BYTES) {
+            return Err(Place::default()
+                .invalid("a manifest has at most 1 MiB, as JSON; put what is large in an input"));
+        }
         self.ids()?;
         if self.command.first().is_none_or(String::is_empty)
             || self.command.iter().any(|word| word.contains('\0'))
@@ -183,13 +190,8 @@ impl Manifest {
         Path::new(self.output.as_ref()?).parent()
     }
 
-    pub fn schema(&self) -> Result<Option<Schema>, Invalid> {
-        let compiled = self.output_schema.clone().map(|schema| Schema::compile(schema.into()));
-        compiled.transpose().map_err(|why| Place::at("output_schema").invalid(why))
-    }
-
     fn check_output(&self) -> Result<(), Invalid> {
-        let (place, has_schema) = (Place::at("output"), self.schema()?.is_some());
+        let (place, has_schema) = (Place::at("output"), self.output_schema.is_some());
         let Some(output) = &self.output else {
             return if has_schema {
                 Err(place.invalid("`output_schema` needs this; name the file that it is for"))

@@ -14,6 +14,8 @@ mod manifest;
 mod once;
 mod output;
 mod report;
+mod schema;
+mod share;
 mod terms;
 mod warden;
 
@@ -29,6 +31,7 @@ use tokio::sync::{Mutex, OnceCell, Semaphore, SetOnce, watch};
 
 pub use self::manifest::Manifest;
 pub use self::report::{JobLog, JobRecord, Kept, Report, Status};
+pub use self::schema::{SCHEMA_ARGUMENT, schema_main};
 pub use self::warden::{WARDEN_ARGUMENT, warden_main};
 use crate::container::check_id;
 
@@ -41,6 +44,7 @@ pub struct Jobs {
     /// The state's.
     directory: Option<PathBuf>,
     places: Semaphore,
+    shares: dashmap::DashMap<String, Arc<share::Share>>,
     /// One is held by whoever runs a job, or looks whether it has been abandoned.
     turns: parking_lot::Mutex<HashMap<Key, Weak<Mutex<()>>>>,
     /// Those that wait for a place too.
@@ -80,6 +84,7 @@ impl Jobs {
     pub fn new(config: JobsConfig, directory: Option<PathBuf>) -> Self {
         Self {
             places: Semaphore::new(config.concurrent.get() as usize),
+            shares: dashmap::DashMap::new(),
             config,
             directory,
             turns: parking_lot::Mutex::default(),

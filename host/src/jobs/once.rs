@@ -28,6 +28,7 @@ impl Gateway {
     pub async fn run_job(self: &Arc<Self>, submission: Submission) -> Result<Report, Rejection> {
         submission.manifest.check()?;
         let (key, digest) = (submission.key.clone(), submission.manifest.digest());
+        let _call = self.jobs.share(&key.tenant).admit()?;
         let _turn = self.jobs.turn(&key).lock_owned().await;
         self.clone().clear_after_jobs().await;
         if let Some(record) = self.settled(&key).await? {
@@ -40,11 +41,7 @@ impl Gateway {
             return Ok(self.kept(&key, &record).await?.report);
         }
         let plan = self.jobs.plan(submission)?;
-        let (_running, mut work) = (self.jobs.mark(&key), self.drain.work());
-        let ending = || {
-            Rejection::Unavailable("this host is ending, and the job was not started".to_owned())
-        };
-        let _place = work.unless_stopped(self.jobs.places.acquire()).await.ok_or_else(ending)?;
+        let _running = self.jobs.mark(&key);
         let secrets = plan.tenant.as_ref().map(|tenant| tenant.secrets.clone());
         let container =
             self.make_container(&key, plan.policy(), secrets).await.map_err(|rejection| {
@@ -53,7 +50,7 @@ impl Gateway {
                     rejection => rejection,
                 }
             })?;
-        let hold = Hold::new(container.clone());
+        let (hold, _work) = (Hold::new(container.clone()), self.drain.work());
         let ran = self.run_in(plan, digest, &container).await;
         drop(hold);
         // Which erases the container, and gives a result to a job that could not store its own.
@@ -105,7 +102,7 @@ impl Gateway {
         let clear = move || {
             for engine in EngineName::ALL {
                 Remains::clear_abandoned(
-                    &Engine::new(engine.as_str(), Vec::new()),
+                    &Engine::impatient(engine.as_str()),
                     &stage,
                     true,
                     Duration::ZERO,
@@ -129,11 +126,23 @@ impl Gateway {
         if self.fleet.is_some() && self.record(&key).await?.is_some() {
             return Err(Rejection::Overtaken);
         }
+        let (share, mut work) = (self.jobs.share(&key.tenant), self.drain.work());
+        let placed = tokio::select! {
+            biased;
+            () = work.told_to_stop() => Err("its host is ending"),
+            why = cell::cancellation(container) => Err(why),
+            place = share.place(&self.jobs) => Ok(place),
+        };
+        let _place = placed
+            .map_err(|why| Rejection::Unavailable(format!("the job was not started, as {why}")))?;
+        share.check_room(&self.jobs, self.job_state()?, &key.tenant).await?;
         let (own, runtime) = (container.clone(), tokio::runtime::Handle::current());
         let running = tokio::task::spawn_blocking(move || {
             let incarnation = own.identity.incarnation.clone();
             let record = JobRecord { manifest, incarnation, started_at: clock::now(), end: None };
-            let begin = async { own.gateway.job_state()?.put_job(&plan.key, &record, None).await };
+            let begin = async {
+                own.gateway.job_state()?.put_job(&plan.key, &record, None).await.map(drop)
+            };
             runtime.block_on(cell::run(&plan, &own, begin)).map(|outcome| (record, outcome))
         });
         let (record, outcome) =
@@ -174,7 +183,11 @@ impl Gateway {
         container: &Container,
         outcome: Outcome,
     ) -> Result<(JobRecord, Report), Rejection> {
-        let mut requests = effects::list(container).await.map_err(Rejection::unavailable)?;
+        // Only one that has a log has more to say than a later try would.
+        let end =
+            Instant::now() + if outcome.log.is_some() { STORE_WITHIN } else { Duration::ZERO };
+        let listing = || async { effects::list(container).await.map_err(Rejection::unavailable) };
+        let mut requests = persist(container, end, listing).await?;
         requests.complete &= record.incarnation == container.identity.incarnation
             && !container.current().condition.is_gone();
         let (ended_at, has_succeeded) = (clock::now(), outcome.result.is_ok());
@@ -197,17 +210,9 @@ impl Gateway {
             expires_at,
             ..Report::new(key, Some(&record))
         };
-        let (kept, start) = (Kept { report, log }, Instant::now());
-        // Only one that has a log has more to say than a later try would.
-        while let Err(rejection) = self.job_state()?.put_job(key, &record, Some(&kept)).await {
-            if kept.log.is_none()
-                || start.elapsed() > STORE_WITHIN
-                || container.current().condition.is_gone()
-            {
-                return Err(rejection);
-            }
-            tokio::time::sleep(STORE_INTERVAL).await;
-        }
+        let (kept, state) = (Kept { report, log }, self.job_state()?);
+        let size = persist(container, end, || state.put_job(key, &record, Some(&kept))).await?;
+        self.jobs.share(&key.tenant).count(size);
         Ok((record, kept.report))
     }
 
@@ -257,6 +262,22 @@ impl Gateway {
 
     fn job_state(&self) -> Result<&State, Rejection> {
         self.state.as_ref().ok_or_else(stateless)
+    }
+}
+
+/// Tries until `end`, while the container is this host's.
+async fn persist<T, F: Future<Output = Result<T, Rejection>>>(
+    container: &Container,
+    end: Instant,
+    work: impl Fn() -> F,
+) -> Result<T, Rejection> {
+    loop {
+        match work().await {
+            Err(_) if Instant::now() < end && !container.current().condition.is_gone() => {
+                tokio::time::sleep(STORE_INTERVAL).await
+            }
+            done => return done,
+        }
     }
 }
 

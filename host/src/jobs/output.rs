@@ -1,26 +1,16 @@
 //! Checks what a job has left. No message quotes any of it, as that would release it unchecked.
 
-use std::collections::HashSet;
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 
-use boon::{Compiler, SchemaIndex, Schemas, SchemeUrlLoader, ValidationError};
-use serde::de::{self, MapAccess, SeqAccess, Visitor};
-use serde::{Deserialize, Deserializer};
-use serde_json::Value;
+use rustix::fs::fstatfs;
 
 use super::report::{Cause, Failure, Output};
+use super::schema;
 use super::terms::Plan;
 use super::warden::{Ended, Exit};
-
-const SCHEMA_URL: &str = "https://outbound.invalid/output_schema";
-
-pub struct Schema(Schemas, SchemaIndex);
-
-/// Any JSON in which no object has a key twice. Parsers differ on which of two counts.
-struct Unambiguous;
 
 /// `file` is what was at the output's path once every process had ended.
 pub fn check(plan: &Plan, ended: &Ended, file: Option<File>) -> Result<Option<Output>, Failure> {
@@ -68,7 +58,9 @@ pub fn check(plan: &Plan, ended: &Ended, file: Option<File>) -> Result<Option<Ou
     let Some((file, found)) = file.zip(found) else {
         return Err(Cause::OutputMissing.because(format_args!("the job left nothing at {path}")));
     };
-    if !found.is_file() || found.nlink() != 1 {
+    // It is about to be opened with the host's rights, so it must be nothing of the kernel's or the machine's.
+    let is_own = fstatfs(&file).is_ok_and(|system| system.f_type == libc::TMPFS_MAGIC);
+    if !found.is_file() || found.nlink() != 1 || !is_own {
         return Err(Cause::OutputNotAFile
             .because(format_args!("{path} is a link, a directory or another special file")));
     }
@@ -81,10 +73,8 @@ pub fn check(plan: &Plan, ended: &Ended, file: Option<File>) -> Result<Option<Ou
     {
         return Err(too_large());
     }
-    if let Some(schema) =
-        plan.manifest.schema().map_err(|invalid| Cause::OutputInvalid.because(invalid))?
-    {
-        schema.check(&bytes).map_err(|why| Cause::OutputInvalid.because(why))?;
+    if let Some(schema) = &plan.manifest.output_schema {
+        schema::check(schema, Some(&bytes)).map_err(|why| Cause::OutputInvalid.because(why))?;
     }
     Ok(Some(Output::of(bytes)))
 }
@@ -99,93 +89,4 @@ pub fn timed_out(plan: &Plan) -> Failure {
 /// For reading. It was opened only by its path, so that no device or pipe was touched.
 pub fn reopen(file: &File) -> io::Result<File> {
     File::open(format!("/proc/self/fd/{}", file.as_raw_fd()))
-}
-
-impl Schema {
-    pub fn compile(schema: Value) -> Result<Self, String> {
-        let (mut schemas, mut compiler) = (Schemas::new(), Compiler::new());
-        // Or a `$ref` would read the machine's files.
-        compiler.use_loader(Box::new(SchemeUrlLoader::new()));
-        compiler.enable_format_assertions();
-        let compiled = compiler
-            .add_resource(SCHEMA_URL, schema)
-            .and_then(|()| compiler.compile(SCHEMA_URL, &mut schemas));
-        match compiled {
-            Ok(index) => Ok(Self(schemas, index)),
-            Err(boon::CompileError::ValidationError { src, .. }) => {
-                let leaf = innermost(&src);
-                Err(format!("this is no JSON Schema: at {}, {}", leaf.instance_location, leaf.kind))
-            }
-            Err(
-                boon::CompileError::LoadUrlError { .. }
-                | boon::CompileError::UnsupportedUrlScheme { .. },
-            ) => Err("it refers to another document, which is never fetched; put that under $defs"
-                .to_owned()),
-            Err(error) => Err(format!(
-                "this is no JSON Schema: {}",
-                format!("{error:#}").replace(SCHEMA_URL, "")
-            )),
-        }
-    }
-
-    fn check(&self, bytes: &[u8]) -> Result<(), String> {
-        let parsed = serde_json::from_slice::<Unambiguous>(bytes)
-            .and_then(|_| serde_json::from_slice::<Value>(bytes));
-        let value = parsed.map_err(|error| format!("the output is not plain JSON: {error}"))?;
-        self.0.validate(&value, self.1).map_err(|error| {
-            let leaf = innermost(&error);
-            let keyword =
-                leaf.kind.keyword_path().map(|keyword| format!("/{keyword}")).unwrap_or_default();
-            format!(
-                "the output does not meet output_schema at #{}{keyword}",
-                leaf.schema_url.split_once('#').unwrap_or_default().1
-            )
-        })
-    }
-}
-
-fn innermost<'a, 's, 'v>(error: &'a ValidationError<'s, 'v>) -> &'a ValidationError<'s, 'v> {
-    error.causes.first().map_or(error, innermost)
-}
-
-impl<'de> Deserialize<'de> for Unambiguous {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(Self)
-    }
-}
-
-macro_rules! any_of {
-    ($($visit:ident($($kind:ty)?)),*) => { $(fn $visit<E>(self $(, _: $kind)?) -> Result<Self, E> { Ok(self) })* };
-}
-
-impl<'de> Visitor<'de> for Unambiguous {
-    type Value = Self;
-
-    any_of!(
-        visit_unit(),
-        visit_bool(bool),
-        visit_i64(i64),
-        visit_u64(u64),
-        visit_f64(f64),
-        visit_str(&str)
-    );
-
-    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("JSON")
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Self, A::Error> {
-        while items.next_element::<Self>()?.is_some() {}
-        Ok(self)
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Self, A::Error> {
-        let mut keys = HashSet::new();
-        while let Some((key, Self)) = entries.next_entry::<String, Self>()? {
-            if !keys.insert(key) {
-                return Err(de::Error::custom("a key is there twice"));
-            }
-        }
-        Ok(self)
-    }
 }

@@ -126,7 +126,7 @@ enum Encoding {
 
 /// An input, as the job got it.
 #[derive(Clone, Deserialize, Serialize, JsonSchema)]
-#[schemars(rename = "JobCopy")]
+#[schemars(rename = "JobInputInfo")]
 pub struct Copied {
     pub source: String,
     pub size: u64,

@@ -13,22 +13,28 @@ impl State {
         self.get(Table::Jobs, &key).await?.map(|value| parse(&key, &value)).transpose()
     }
 
-    /// A record that has its end comes with what is kept until that expires.
+    /// A record that has its end comes with what is kept until that expires, whose size is returned.
     pub async fn put_job(
         &self,
         key: &Key,
         record: &JobRecord,
         kept: Option<&Kept>,
-    ) -> Result<(), Rejection> {
+    ) -> Result<u64, Rejection> {
         let mut writes = vec![Write::new(Table::Jobs, &key.to_string(), Some(json(record)?))];
         if let Some((end, kept)) = record.end.as_ref().zip(kept) {
             let key = result_key(end.expires_ms, key);
             let sealed = self.vault.seal(&purpose::result(&key), &json(kept)?);
             writes.push(Write::new(Table::Results, &key, Some(sealed.into())));
         }
+        let size = writes
+            .iter()
+            .skip(1)
+            .flat_map(|write| &write.value)
+            .map(|value| value.len() as u64)
+            .sum();
         let fenced =
             writes.into_iter().map(|write| write.behind(Fence::Container(key.container())));
-        self.commit(fenced.collect()).await
+        self.commit(fenced.collect()).await.map(|()| size)
     }
 
     pub async fn result(&self, key: &Key, expires_ms: u64) -> Result<Option<Kept>> {
@@ -36,6 +42,11 @@ impl State {
         let unseal =
             |sealed: Vec<u8>| parse(&key, &self.vault.unseal(&purpose::result(&key), &sealed)?);
         self.get(Table::Results, &key).await?.map(unseal).transpose()
+    }
+
+    pub async fn results_size(&self, tenant: &str) -> Result<u64> {
+        let tenant = tenant.to_owned();
+        self.with_store(move |store| store.results_size(&tenant)).await
     }
 
     pub async fn drop_results(&self, now_ms: u64) -> Result<()> {

@@ -54,13 +54,15 @@ impl State {
             let write = Write::new(Table::Approvals, &record.shown.id, Some(sealed.into()));
             writes.push(write.behind(Fence::Container(record.shown.container)));
         }
-        fleet.alone(|| {
-            let standing = Standing { audit, audit_bytes, clock_ms: journal.clock.now_ms() };
-            wait(database.take_in(&writes, directory, standing))
-        })?;
-        // Or what is spent in one could be spent again in the other.
-        self.store.commit(&[Write::new(Table::Meta, MOVED, Some(Bytes::new()))])?;
-        self.store.flush().map(|()| stored.containers.len())
+        writes.retain(|write| write.table != Table::Meta || write.key != MOVED);
+        // First, or after an interruption what is spent in one could be spent again in the other.
+        let mark = || {
+            self.store.commit(&[Write::new(Table::Meta, MOVED, Some(Bytes::new()))])?;
+            self.store.flush()
+        };
+        let standing = Standing { audit, audit_bytes, clock_ms: journal.clock.now_ms() };
+        fleet.alone(|| wait(database.take_in(&writes, directory, standing, mark)))?;
+        Ok(stored.containers.len())
     }
 
     fn alone(&self, work: impl FnOnce() -> Result<()>) -> Result<()> {

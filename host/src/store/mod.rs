@@ -22,7 +22,9 @@ use std::sync::Arc;
 use anyhow::Result;
 use bytes::Bytes;
 
-pub use self::open::{DATABASE_FILE, InUse, KEY_VARIABLE, is_live, lock, open, open_shared};
+pub use self::open::{
+    DATABASE_FILE, InUse, KEY_VARIABLE, is_live, lock, open, open_shared, open_to_move,
+};
 pub use self::records::{Outline, Stored, StoredContainer, StoredHandler};
 use self::vault::Vault;
 use crate::gateway::Rejection;
@@ -35,6 +37,8 @@ pub trait Store: Send + Sync {
     /// Makes all of the writes or none. Once it has returned they outlive a crash.
     fn commit(&self, writes: &[Write]) -> Result<()>;
     fn drop_results_before(&self, key: &str) -> Result<()>;
+    /// Of those whose key is `TIME/TENANT/ID`, in bytes.
+    fn results_size(&self, tenant: &str) -> Result<u64>;
     /// Leaves nothing of what was replaced in a log of its own.
     fn flush(&self) -> Result<()>;
 }

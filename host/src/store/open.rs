@@ -43,12 +43,21 @@ pub fn is_live(directory: &Path) -> Result<bool> {
 /// The directory must be [locked](lock). `key_file` is used unless the environment has the key, and is made
 /// for a state that is new.
 pub fn open(directory: &Path, key_file: &Path) -> Result<State> {
+    open_sqlite(directory, key_file, false)
+}
+
+/// Even if a move has begun, so that one which was interrupted can be repeated.
+pub fn open_to_move(directory: &Path, key_file: &Path) -> Result<State> {
+    open_sqlite(directory, key_file, true)
+}
+
+fn open_sqlite(directory: &Path, key_file: &Path, may_be_moved: bool) -> Result<State> {
     let (path, given) = (directory.join(DATABASE_FILE), read_key(key_file)?);
     let check = |meta: Vec<(String, Vec<u8>)>| match (
         meta.iter().find(|(key, _)| key == KEY_CHECK),
         &given,
     ) {
-        _ if meta.iter().any(|(key, _)| key == MOVED) => {
+        _ if !may_be_moved && meta.iter().any(|(key, _)| key == MOVED) => {
             Err(anyhow!("it has been moved into PostgreSQL; give --database-url"))
         }
         (None, _) => Ok(false),

@@ -115,6 +115,12 @@ impl Store for Sqlite {
         Ok(self.0.lock().query_row(&sql, [key], |row| row.get(0)).optional()?)
     }
 
+    fn results_size(&self, tenant: &str) -> Result<u64> {
+        let sql =
+            "SELECT coalesce(sum(length(value)), 0) FROM results WHERE instr(key, '/' || ? || '/')";
+        Ok(self.0.lock().query_row(sql, [tenant], |row| unsigned(row, 0))?)
+    }
+
     fn drop_results_before(&self, key: &str) -> Result<()> {
         let dropped = self.0.lock().execute("DELETE FROM results WHERE key < ?", [key])?;
         if dropped > 0 { self.flush() } else { Ok(()) }

@@ -148,11 +148,16 @@ fn records_are_set_replaced_and_removed(state: &State) {
 fn results_go_in_the_order_of_their_keys(state: &State) {
     commit(
         state,
-        ["09/z", "10/A", "10/a"].map(|key| Write::new(Table::Results, key, Some("kept".into()))),
+        ["09/z/a", "10/A/a", "10/a/1"]
+            .map(|key| Write::new(Table::Results, key, Some("kept".into()))),
     );
     commit(state, [Write::new(Table::Jobs, "0", Some("for good".into()))]);
+    assert_eq!(["a", "b"].map(|tenant| state.store.results_size(tenant).unwrap()), [4, 0]);
     state.store.drop_results_before("10/a").unwrap();
-    assert_eq!(state.store.read(Table::Results).unwrap(), [("10/a".to_owned(), b"kept".to_vec())]);
+    assert_eq!(
+        state.store.read(Table::Results).unwrap(),
+        [("10/a/1".to_owned(), b"kept".to_vec())]
+    );
     assert_eq!(state.store.read(Table::Jobs).unwrap().len(), 1);
 }
 

@@ -77,7 +77,10 @@ fn a_host_that_is_cut_off_denies_before_another_takes_over_and_then_joins_again(
     });
     assert_eq!((&*open.get("http://a.test/").outcome(), scene.arrived()), ("503 lease-lapsed", 2));
     assert_eq!(
-        scene.host.try_call("PUT /containers/box/outbound-handler", json!({"handler": "respond"})).status,
+        scene
+            .host
+            .try_call("PUT /containers/box/outbound-handler", json!({"handler": "respond"}))
+            .status,
         503
     );
 
@@ -163,7 +166,42 @@ fn a_crash_of_the_database_under_load_loses_no_acknowledged_change_and_overspend
     fleet.scene = fleet.scene.crash();
     let own = fleet.scene.host.get("/containers/box")["secrets"].to_string();
     let stored = own + &json!(names(&fleet.scene.host, "secrets", "name")).to_string();
-    assert_eq!(acknowledged.lock().iter().find(|key| !stored.contains(&format!("\"{key}\""))), None);
+    assert_eq!(
+        acknowledged.lock().iter().find(|key| !stored.contains(&format!("\"{key}\""))),
+        None
+    );
     fleet.scene.denies(POST, LIMITED);
     assert!(!fleet.audit().is_empty());
+}
+
+#[test]
+fn a_host_that_cannot_read_what_is_shared_stops_deciding_until_it_can() {
+    let Some(Fleet { scene, postgres, .. }) = &Fleet::new(&[]) else { return };
+    let credential = scene.host.credential_of("box");
+    let get = || {
+        exchange(&mut connect(scene.host.proxy, credential.clone()), GET)
+            .map(|received| received.outcome())
+            .unwrap_or_default()
+    };
+    for (fault, told, mend) in [
+        (
+            "UPDATE format SET version = version + 1",
+            "from a newer release",
+            "UPDATE format SET version = version - 1",
+        ),
+        (
+            "WITH next AS (UPDATE fleet SET generation = generation + 1 RETURNING generation)
+            INSERT INTO records SELECT 'tokens', 'odd', 'not JSON', generation FROM next",
+            "cannot apply what others have changed",
+            "DELETE FROM records WHERE key = 'odd'",
+        ),
+    ] {
+        postgres.query(&scene.lab, &format!("SET search_path = outbound; {fault}"));
+        scene.host.process.wait_until_told(told);
+        eventually(|| get() == "503 lease-lapsed", || told.into());
+        let before = scene.arrived();
+        assert_eq!((&*get(), scene.arrived()), ("503 lease-lapsed", before));
+        postgres.query(&scene.lab, &format!("SET search_path = outbound; {mend}"));
+        eventually(|| get() == "200", || mend.into());
+    }
 }

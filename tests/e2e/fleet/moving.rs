@@ -15,7 +15,8 @@ use crate::policies::scene::exchange;
 fn its_ca_overrides_taint_budget_and_approvals_move_with_it() {
     let taint = guard("taint", json!({"sources": [{"hosts": ["crm.test"]}], "then": "deny"}));
     let Some(mut fleet) = Fleet::new(&[limit(3), approval(), taint]) else { return };
-    let before = fleet.c.call("PUT /containers/box/denied-hosts", json!(["shut.test"]));
+    fleet.c.call("PUT /containers/box/denied-hosts", json!(["shut.test"]));
+    let before = fleet.c.get("/containers/box");
     fleet.scene.passes(POST);
     let [spent, unspent] = ["DELETE http://a.test/1", "DELETE http://a.test/2"];
     let first = fleet.scene.approve(spent);

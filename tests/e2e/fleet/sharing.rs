@@ -17,7 +17,10 @@ fn a_change_through_another_host_holds_once_it_returns_even_if_every_notificatio
             b.call("PUT /containers/box/outbound-handler", json!({"handler": "noHttp"}));
             scene.denies(GET, "403 no-http");
             let value = format!("value-{is_deaf}-{round}");
-            c.call("PUT /secrets/TOKEN", json!({"value": value, "hosts": ["a.test"], "allowPlaintext": true}));
+            c.call(
+                "PUT /secrets/TOKEN",
+                json!({"value": value, "hosts": ["a.test"], "allowPlaintext": true}),
+            );
             b.call(
                 "PUT /containers/box/outbound-handler",
                 json!({"handler": "injectSecret", "params": {"secret": "TOKEN"}}),

@@ -103,7 +103,10 @@ fn a_state_moves_from_sqlite_whole_and_its_key_can_then_be_rotated() {
             .status,
         201
     );
-    host.call("PUT /secrets/TOKEN", json!({"value": "real-secret", "hosts": ["a.test"], "allowPlaintext": true}));
+    host.call(
+        "PUT /secrets/TOKEN",
+        json!({"value": "real-secret", "hosts": ["a.test"], "allowPlaintext": true}),
+    );
     host.call("POST /tokens", json!({"name": "reader", "scope": "read"}));
     let rules = json!({"kv": {"handler": "kv"}, "a.test": {"handler": "injectSecret", "params": {"secret": "TOKEN"}}});
     let (mut wire, large) =

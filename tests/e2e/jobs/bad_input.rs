@@ -38,6 +38,7 @@ fn each_mistake_is_named_and_no_engine_is_asked() {
             "inputs[1].mount: an earlier input",
         ),
         ("inputs", "[{source: a, mount: /a, mode: read-write}]", "inputs[0].mode: "),
+        ("inputs", "[{source: a, mount: /etc/ld.so.preload}]", "is the container's own"),
         ("inputs", "[{source: a}]", "the key `mount` is missing"),
         ("inputs", "[{source: a, mount: /a}]", "inputs[0].source: there is no \"a\" in"),
         ("output", "/a", "output: it needs a directory of its own"),

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 use crate::containers::machine::{BUSYBOX, Machine, engines};
 use crate::lab::host::Host;
+use crate::lab::wire::Wire;
 use crate::lab::{Lab, Output, Running, eventually};
 
 const CSV: &str = "name,amount\nann,3\nbob,4\n";
@@ -137,4 +138,13 @@ fn outcome(result: &Value) -> &str {
         .or(result["error"]["code"].as_str())
         .unwrap_or_else(|| panic!("{result}"))
         .trim()
+}
+
+/// Does not wait for the answer.
+fn post(host: &Host, query: &str, manifest: &Value) -> Wire {
+    let (mut api, body) = (host.api(), manifest.to_string());
+    api.send_head(&format!("POST /v1/jobs{query}"), &format!("Content-Length: {}\r\n", body.len()))
+        .unwrap();
+    api.send(body.as_bytes()).unwrap();
+    api
 }

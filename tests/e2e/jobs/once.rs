@@ -65,11 +65,7 @@ fn a_running_job_is_shown_and_ends_with_its_container() {
     let Some(shop) = docker().map(Shop::new) else { return };
     let (host, manifest) =
         (shop.serve(), shop.manifest("a", "sleep 1000; : to-be-deleted", json!({})));
-    let mut waiting = host.api();
-    waiting
-        .send_head("POST /v1/jobs", &format!("Content-Length: {}\r\n", manifest.to_string().len()))
-        .unwrap();
-    waiting.send(manifest.to_string().as_bytes()).unwrap();
+    let mut waiting = super::post(&host, "", &manifest);
     shop.awaits("to-be-deleted", true);
     let running = host.get("/jobs/a");
     assert_eq!(

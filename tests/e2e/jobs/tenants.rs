@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::{Shop, outcome};
 use crate::containers::machine::docker;
+use crate::lab::eventually;
 use crate::lab::host::{Host, address_after, connect};
 use crate::lab::wire::{Received, Wire};
 
@@ -105,4 +106,58 @@ fn a_tenant_has_only_the_hosts_and_secrets_that_it_was_given() {
     );
     host.call("POST /jobs", open);
     assert_eq!(other.connections(), 1);
+}
+
+#[test]
+fn one_tenant_can_neither_shut_out_another_nor_fill_the_state() {
+    let Some(shop) = docker().map(Shop::new) else { return };
+    shop.configure("concurrent = 2\neachTenant = { concurrent = 1, calls = 2, keepMb = 1 }");
+    let host = shop.serve();
+    let job = |id: &str, script: &str| shop.manifest(id, script, json!({"inputs": []}));
+    let [mut first, mut second] = ["first", "second"].map(|id| {
+        let waiting = super::post(&host, "?tenant=ann", &job(id, "sleep 1000; : of-ann"));
+        eventually(
+            || host.try_call(&format!("GET /jobs/{id}?tenant=ann"), Value::Null).status == 200,
+            || id.into(),
+        );
+        shop.awaits("of-ann", true);
+        waiting
+    });
+    assert_eq!(
+        host.try_call("POST /jobs?tenant=ann", job("third", "true")).outcome(),
+        "429 too-many"
+    );
+    let large = "yes | head -c 1100000 >/output/result";
+    assert_eq!(host.call("POST /jobs?tenant=bob", job("a", large))["status"], "succeeded");
+    assert!(host.try_call("POST /jobs?tenant=bob", job("b", large)).body.contains("keepMb"));
+
+    for (id, waiting, status) in [("second", &mut second, 503), ("first", &mut first, 200)] {
+        let shown = host.get(&format!("/jobs/{id}?tenant=ann"));
+        host.call(
+            &format!("DELETE /containers/{}", shown["container"].as_str().unwrap()),
+            Value::Null,
+        );
+        assert_eq!(waiting.receive().unwrap().status, status);
+    }
+    assert_eq!(
+        outcome(&host.call("POST /jobs?tenant=ann", job("second", "echo ran >/output/result"))),
+        "ran"
+    );
+}
+
+#[test]
+fn a_schema_that_overflows_the_stack_fails_only_its_job() {
+    let Some(shop) = docker().map(Shop::new) else { return };
+    let link =
+        |number: usize| (number.to_string(), json!({"$ref": format!("#/$defs/{}", number + 1)}));
+    let mut chain: serde_json::Map<_, _> = (0..1000).map(link).collect();
+    chain.insert("1000".into(), json!({"items": {"$ref": "#/$defs/0"}}));
+    let (host, schema) = (shop.serve(), json!({"$ref": "#/$defs/0", "$defs": chain}));
+    for (depth, expected) in [(120, "output-invalid"), (0, "1")] {
+        let script = format!("echo '{}1{}' >/output/result", "[".repeat(depth), "]".repeat(depth));
+        let schema = if depth > 0 { &schema } else { &json!({}) };
+        let result = host
+            .call("POST /jobs", shop.manifest(expected, &script, json!({"output_schema": schema})));
+        assert_eq!(outcome(&result), expected);
+    }
 }

@@ -26,6 +26,7 @@ pub struct JobsConfig {
     /// How many run at once. More wait.
     pub concurrent: NonZeroU32,
     pub most: JobLimits,
+    pub each_tenant: EachTenant,
     pub tenants: BTreeMap<String, Tenant>,
 }
 
@@ -52,6 +53,22 @@ pub struct JobLimits {
     pub output_mb: NonZeroU32,
     /// Of all inputs together.
     pub input_mb: NonZeroU32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(
+    default,
+    deny_unknown_fields,
+    rename_all = "camelCase",
+    expecting = "a table such as { concurrent = 2 }"
+)]
+pub struct EachTenant {
+    /// By default, as many as the host runs.
+    pub concurrent: Option<NonZeroU32>,
+    /// Those that wait for a result.
+    pub calls: NonZeroU32,
+    /// Once its results take this much, no job of its starts.
+    pub keep_mb: NonZeroU32,
 }
 
 /// What the `network` of a tenant's manifest may use.
@@ -107,6 +124,7 @@ impl Default for JobsConfig {
             keep_seconds: whole(7 * 24 * 3600),
             concurrent: whole(4),
             most: JobLimits::default(),
+            each_tenant: EachTenant::default(),
             tenants: BTreeMap::new(),
         }
     }
@@ -123,5 +141,11 @@ impl Default for JobLimits {
             output_mb: whole(32),
             input_mb: whole(1024),
         }
+    }
+}
+
+impl Default for EachTenant {
+    fn default() -> Self {
+        Self { concurrent: None, calls: whole(256), keep_mb: whole(10 * 1024) }
     }
 }

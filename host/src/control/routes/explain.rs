@@ -31,6 +31,7 @@ struct Explanation {
 
 #[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
+#[schemars(inline)]
 enum Outcome {
     Denied,
     Forwarded,

@@ -12,6 +12,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use outbound_policy::Place;
+use tokio::io::AsyncReadExt;
 use tokio::net::{UnixListener, UnixStream};
 use tokio::process::{Child, Command};
 use tokio::time::{sleep, timeout};
@@ -20,8 +22,8 @@ use self::flags::Image;
 use super::report::{Cause, Copied, Failure, Output};
 use super::terms::Plan;
 use super::warden::{Ended, Exit, OWN_DIRECTORY, Order, SOCKET, WARDEN_ARGUMENT};
-use super::{JobLog, inputs, output};
-use crate::capture::{self, Served};
+use super::{JobLog, inputs, output, schema};
+use crate::capture::{self, Listeners};
 use crate::container::Container;
 use crate::engine::{self, Engine, Holder, Invocation, Remains, bind, program};
 use crate::gateway::Rejection;
@@ -34,8 +36,8 @@ const END_WITHIN: Duration = Duration::from_secs(10);
 const GRACE: Duration = Duration::from_secs(3);
 /// Of a message from the warden.
 const MOST_BYTES: usize = 1 << 20;
-/// What the engine's client and the warden say on standard error.
-const SAID_FILE: &str = "said";
+/// Of what the engine's client says.
+const MOST_SAID: u64 = 4096;
 
 pub struct Outcome {
     pub result: Result<Option<Output>, Failure>,
@@ -50,7 +52,9 @@ struct Cell<'a> {
     container: &'a Arc<Container>,
     engine: Engine,
     remains: Remains,
-    network: Option<(Holder, Served)>,
+    holder: Option<Holder>,
+    /// Served only once the job has been recorded.
+    listeners: Option<Listeners>,
     client: Option<Child>,
 }
 
@@ -60,10 +64,14 @@ pub async fn run(
     container: &Arc<Container>,
     begin: impl Future<Output = Result<(), Rejection>>,
 ) -> Result<Outcome, Rejection> {
-    let engine = Engine::new(plan.engine.as_str(), Vec::new());
+    if let Some(schema) = &plan.manifest.output_schema {
+        schema::check(schema, None).map_err(|why| Place::at("output_schema").invalid(why))?;
+    }
+    let engine = Engine::impatient(plan.engine.as_str());
     let (remains, _lock) =
-        Remains::begin(&engine, &plan.stage, true).map_err(|error| not_started(error.into()))?;
-    let mut cell = Cell { plan, container, engine, remains, network: None, client: None };
+        Remains::begin_job(&engine, &plan.stage).map_err(|error| not_started(error.into()))?;
+    let mut cell =
+        Cell { plan, container, engine, remains, holder: None, listeners: None, client: None };
     let outcome = cell.run(begin).await;
     cell.clear().await;
     outcome
@@ -96,6 +104,9 @@ impl Cell<'_> {
             }
         };
         begin.await?;
+        let served =
+            self.listeners.take().map(|listeners| capture::serve(container, listeners)).transpose();
+        let _served = served.map_err(|error| Rejection::unavailable(error.into()))?;
         let ending = async {
             channel::send(&mut line, &()).await?;
             channel::receive_up_to::<Ended>(&mut line, MOST_BYTES).await
@@ -121,8 +132,7 @@ impl Cell<'_> {
     /// Returns the line to a warden that is ready.
     async fn start(&mut self, image: &Image, mounts: Vec<String>) -> Result<UnixStream> {
         let (network, mut environment) = self.connect()?;
-        let (plan, name, said) =
-            (self.plan, self.engine.name, self.remains.directory.join(SAID_FILE));
+        let (plan, name) = (self.plan, self.engine.name);
         let (listener, socket) = self.remains.listen(SOCKET)?;
         let (own, words) = program::in_directory(OWN_DIRECTORY)?;
         let mut command = Command::from(self.engine.tied_command());
@@ -137,11 +147,7 @@ impl Cell<'_> {
             .args(&words[1..])
             .arg(WARDEN_ARGUMENT);
         // A group of its own, as the terminal's signals are for the host to act on.
-        command
-            .process_group(0)
-            .stdin(Stdio::null())
-            .stdout(Stdio::null())
-            .stderr(File::create(&said)?);
+        command.process_group(0).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
         let client = self.client.insert(
             command.kill_on_drop(true).spawn().with_context(|| format!("cannot run {name}"))?,
         );
@@ -149,7 +155,7 @@ impl Cell<'_> {
         let listener = UnixListener::from_std(listener)?;
         let mut line = tokio::select! {
             accepted = listener.accept() => accepted?.0,
-            _ = client.wait() => bail!("{name} says: {}", String::from_utf8_lossy(&fs::read(said)?).trim()),
+            _ = client.wait() => bail!("{name} says: {}", said(client).await),
         };
         environment.insert("HOME".to_owned(), "/tmp".to_owned());
         environment.extend(plan.manifest.env.clone());
@@ -195,7 +201,7 @@ impl Cell<'_> {
         )?;
         let flags =
             vec![format!("--network=container:{}", holder.id), portable::mount_flag(&trust)];
-        self.network = Some((holder, capture::serve(self.container, listeners)?));
+        (self.holder, self.listeners) = (Some(holder), Some(listeners));
         let text = |text: OsString| text.to_string_lossy().into_owned();
         Ok((flags, variables.into_iter().map(|(name, value)| (text(name), text(value))).collect()))
     }
@@ -208,7 +214,7 @@ impl Cell<'_> {
                 .is_ok_and(|status| status.is_ok_and(|status| status.success())),
             None => true,
         };
-        drop(self.network.take());
+        drop(self.holder.take());
         // Asking the engine takes longer than many a job.
         match (is_removed, self.plan.manifest.policy()) {
             (true, None) => drop(fs::remove_dir_all(&self.remains.directory)),
@@ -218,8 +224,16 @@ impl Cell<'_> {
     }
 }
 
+async fn said(client: &mut Child) -> String {
+    let mut bytes = Vec::new();
+    if let Some(stderr) = client.stderr.take() {
+        let _ = timeout(GRACE, stderr.take(MOST_SAID).read_to_end(&mut bytes)).await;
+    }
+    String::from_utf8_lossy(&bytes).trim().to_owned()
+}
+
 /// Returns why the job may not go on.
-async fn cancellation(container: &Container) -> &'static str {
+pub async fn cancellation(container: &Container) -> &'static str {
     tokio::select! {
         _ = container.gateway.jobs.cancelled.wait() => "its host was told to end",
         () = container.until(|snapshot| snapshot.condition.is_gone().then_some(())) => "its container was deleted or lost",

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::pool::Line;
-use super::{Database, unique, unsigned};
+use super::{Database, schema, unique, unsigned};
 
 /// A member, as others address it.
 pub struct Host {
@@ -49,6 +49,7 @@ impl Database {
     /// Begins a new session, and ends any earlier one from the same `place`, whose host cannot be running.
     pub async fn join(&self, name: &str, place: &str) -> Result<()> {
         let (session, mut line) = (unique(), self.control.begin().await?);
+        schema::version(&mut line).await?;
         line.query("DELETE FROM hosts WHERE place = $1", &[&place]).await?;
         line.query(
             "INSERT INTO hosts VALUES ($1, $2, $3, $4, $5, clock_timestamp() + make_interval(secs => $6), 0)",
@@ -80,13 +81,17 @@ impl Database {
             .map(drop)
     }
 
-    /// None if the session has been ended. One that has only expired goes on, as nobody has acted on that.
+    /// None if the session has been ended, or a newer release has migrated the schema. One that has only expired goes on, as nobody has acted on that.
     pub async fn renew(&self, session: i64) -> Result<Option<News>> {
-        let sql = "UPDATE hosts SET expires = clock_timestamp() + make_interval(secs => $2) FROM fleet WHERE session = $1
+        let sql = "UPDATE hosts SET expires = clock_timestamp() + make_interval(secs => $2) FROM fleet
+            WHERE session = $1 AND (SELECT version FROM format) <= $3
             RETURNING (extract(epoch FROM clock_timestamp()) * 1000)::bigint + offset_ms, generation > applied,
                 EXISTS (SELECT FROM errands WHERE host = $1 AND reply IS NULL),
                 EXISTS (SELECT FROM hosts WHERE session <> $1 AND expires < clock_timestamp()) OR EXISTS (SELECT FROM audit_inbox)";
-        let row = self.lease.one(sql, &[&session, &self.server.lease.as_secs_f64()]).await?;
+        let row = self
+            .lease
+            .one(sql, &[&session, &self.server.lease.as_secs_f64(), &schema::FORMAT])
+            .await?;
         Ok(row.map(|row| News {
             clock_ms: unsigned(&row, 0),
             has_changes: row.get(1),

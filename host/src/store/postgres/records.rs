@@ -54,6 +54,11 @@ impl Store for Database {
         })
     }
 
+    fn results_size(&self, tenant: &str) -> Result<u64> {
+        let sql = "SELECT coalesce(sum(octet_length(value)), 0) FROM records WHERE kind = 'results' AND split_part(key, '/', 2) = $1";
+        Ok(wait(self.bulk.one(sql, &[&tenant]))?.map_or(0, |row| super::unsigned(&row, 0)))
+    }
+
     fn drop_results_before(&self, key: &str) -> Result<()> {
         wait(self.bulk.query("DELETE FROM records WHERE kind = 'results' AND key < $1", &[&key]))
             .map(drop)

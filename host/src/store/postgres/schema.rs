@@ -2,10 +2,13 @@
 
 use anyhow::{Context, Result};
 
-use super::pool::Pool;
+use super::pool::{Line, Pool};
 use crate::store::check_format;
 
 /// Each takes the format from its position to the next. A released one never changes.
+///
+/// Hosts of an older release leave the fleet once one has run. So a record that gains what they must not ignore, or
+/// could not read, needs one too, if only an empty one.
 const MIGRATIONS: &[&str] = &[r#"
     -- The fleet's clock is the database's plus `offset_ms`.
     CREATE TABLE fleet (generation bigint NOT NULL, offset_ms bigint NOT NULL);
@@ -68,6 +71,15 @@ const MIGRATIONS: &[&str] = &[r#"
         keys bigint NOT NULL, bytes bigint NOT NULL, PRIMARY KEY (container, handler));
 "#];
 
+pub(super) const FORMAT: i32 = MIGRATIONS.len() as i32;
+
+/// Unless it is newer than this release's.
+pub(super) async fn version(line: &mut Line<'_>) -> Result<usize> {
+    let row = line.one("SELECT version FROM format", &[]).await?;
+    let version = usize::try_from(row.context("the table `format` is empty")?.get::<_, i32>(0))?;
+    check_format(version, MIGRATIONS.len()).map(|()| version)
+}
+
 /// Hosts that start together take turns. Returns the check of the key, which is `key_check` in a new database.
 pub(super) async fn migrate(pool: &Pool, key_check: &[u8]) -> Result<Vec<u8>> {
     let mut line = pool.begin().await?;
@@ -85,10 +97,7 @@ pub(super) async fn migrate(pool: &Pool, key_check: &[u8]) -> Result<Vec<u8>> {
         )
         .await?;
     }
-    let version = line.one("SELECT version FROM format", &[]).await?;
-    let version =
-        usize::try_from(version.context("the table `format` is empty")?.get::<_, i32>(0))?;
-    check_format(version, MIGRATIONS.len())?;
+    let version = version(&mut line).await?;
     for migration in &MIGRATIONS[version..] {
         line.script(migration).await?;
         line.script("UPDATE format SET version = version + 1").await?;

@@ -41,6 +41,7 @@ impl Database {
         writes: &[Write],
         directory: &Path,
         standing: Standing,
+        before_commit: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
         let mut line = self.control.begin().await?;
         let sql = "SELECT FROM audit_head WHERE sequence = 0 AND NOT EXISTS (SELECT FROM containers)
@@ -63,6 +64,7 @@ impl Database {
         let sql = "WITH head AS (UPDATE audit_head SET sequence = $1, hash = $2, clock_ms = $3, bytes = $4)
             UPDATE fleet SET offset_ms = $3 - (extract(epoch FROM now()) * 1000)::bigint";
         line.query(sql, &[&sequence, &standing.audit.hash, &clock_ms, &bytes]).await?;
+        before_commit()?;
         line.commit().await
     }
 }
