@@ -13,6 +13,7 @@ mod containers;
 mod differential;
 mod faults;
 mod fleet;
+mod formats;
 mod git_scope;
 mod handlers;
 mod history;

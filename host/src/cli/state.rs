@@ -136,7 +136,7 @@ impl Command {
             Self::Move { place } => {
                 let (state, _lock) = place.open_local(store::open_to_move)?;
                 let count = state.move_to(&place.open_shared()?, &place.paths()?.0)?;
-                super::print(format!("Moved the state, with {count} containers. Start each host with --database-url and the same key.\n").as_bytes())
+                super::print(format!("Moved the state. Containers: {count}\nStart each host with --database-url and the same key.\n").as_bytes())
             }
         }
     }

@@ -41,7 +41,6 @@ impl Holder {
         remains: &Remains,
         has_peers: bool,
     ) -> Result<(Self, Listeners)> {
-        make_image(engine, remains)?;
         let (listener, socket) = remains.listen(SOCKET)?;
 
         let mut arguments: Vec<String> = [
@@ -68,7 +67,14 @@ impl Holder {
             PROGRAM.into(),
             HOLDER_ARGUMENT.into(),
         ]);
-        let id = engine.call(&arguments).context("the container's network was not made")?;
+        let started = match engine.call(&arguments) {
+            // Asking first would cost every start a call.
+            Err(error) if error.to_string().contains(IMAGE) => {
+                make_image(engine, remains).and_then(|()| engine.call(&arguments))
+            }
+            started => started,
+        };
+        let id = started.context("the container's network was not made")?;
 
         if poll(&mut [PollFd::new(listener.as_fd(), PollFlags::POLLIN)], PATIENCE_MS)? == 0 {
             bail!(

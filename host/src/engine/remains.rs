@@ -111,11 +111,9 @@ impl Remains {
     }
 
     pub fn clear_all_but_workload(&self, engine: &Engine) {
-        let remove: &[_] =
-            if engine.is_podman() { &["rm", "--force", "--time=0"] } else { &["rm", "--force"] };
         let holders = try_find(engine, &self.label(HOLDER_LABEL), &["--all"]);
         let has_answered = holders.is_some();
-        apply(engine, remove, holders.unwrap_or_default());
+        apply(engine, removal(engine), holders.unwrap_or_default());
         if engine.is_podman() {
             // It keeps a holder for as long as the workload that joined it is there.
             apply(
@@ -131,6 +129,12 @@ impl Remains {
         }
     }
 
+    /// Where the workload is known to be gone. Asking the engine what there is takes longer than many a job.
+    pub fn clear_known(&self, engine: &Engine, holder: Option<String>) {
+        apply(engine, removal(engine), holder.into_iter().collect());
+        let _ = fs::remove_dir_all(&self.directory);
+    }
+
     fn name(&self) -> std::borrow::Cow<'_, str> {
         self.directory.file_name().unwrap_or_default().to_string_lossy()
     }
@@ -138,6 +142,10 @@ impl Remains {
     fn label(&self, key: &str) -> String {
         format!("{key}={}", self.name())
     }
+}
+
+fn removal(engine: &Engine) -> &'static [&'static str] {
+    if engine.is_podman() { &["rm", "--force", "--time=0"] } else { &["rm", "--force"] }
 }
 
 fn find(engine: &Engine, label: &str, flags: &[&str]) -> Vec<String> {

@@ -285,6 +285,8 @@ fn is_digest(text: &str) -> bool {
     name.starts_with(|c: char| c.is_ascii_alphanumeric())
         && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-/:".contains(c))
         && digest.strip_prefix("sha256:").is_some_and(is_hex)
+        // As Podman prints an ID.
+        || is_hex(text)
 }
 
 /// Whether it is names with `/` between, and leads only downwards.

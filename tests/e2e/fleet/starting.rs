@@ -130,7 +130,7 @@ fn a_state_moves_from_sqlite_whole_and_its_key_can_then_be_rotated() {
     scene.host.process.signal(Signal::SIGTERM);
     scene.host.process.finish();
     refuses(&scene.lab, &url, KEY, "outbound state move");
-    assert!(scene.lab.shell(&command).stdout.contains("2 containers"));
+    assert!(scene.lab.shell(&command).stdout.contains("Containers: 2"));
     Running::start(&mut scene.lab.serve_command()).finish().tells("has been moved");
 
     let rotate = format!("outbound state rotate-key --new-key-file new.key --database-url {url}");

@@ -32,8 +32,7 @@ impl Shop {
         let id = machine
             .arrange(&lab, &format!("$ENGINE image inspect --format '{{{{.Id}}}}' {BUSYBOX}"));
         lab.write("inputs/default/report.csv", CSV);
-        let shop =
-            Self { machine, image: format!("sha256:{}", id.trim_start_matches("sha256:")), lab };
+        let shop = Self { machine, image: id, lab };
         shop.make_state("state");
         shop.configure("");
         shop
@@ -74,7 +73,8 @@ impl Shop {
     #[track_caller]
     fn run(&self, manifest: &Value) -> Value {
         let result = result_of(&self.start_job(manifest).finish());
-        assert_eq!(self.remains(), "");
+        // The engine may be in the middle of removing the container that held the network.
+        eventually(|| self.remains().is_empty(), || self.remains());
         assert_eq!(self.lab.read("inputs/default/report.csv"), CSV);
         result
     }

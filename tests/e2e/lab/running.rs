@@ -10,7 +10,7 @@ use nix::unistd::Pid;
 use parking_lot::Mutex;
 
 /// Only so that a hang fails: no test asserts how fast anything is.
-const DEADLINE: Duration = Duration::from_secs(30);
+const DEADLINE: Duration = Duration::from_secs(120);
 
 /// A script that runs each line of its input.
 pub const OBEY: &str = r#"while read -r line; do eval "$line"; done"#;

@@ -127,7 +127,10 @@ fn a_link_signs_in_once_within_its_scope_and_no_other_origin_can_use_the_token()
     assert_eq!(wire.exchange("POST /v1/console/session", "", &code).unwrap().status, 401);
 
     wire.headers = format!("Authorization: Bearer {}\r\n", token.as_str().unwrap());
-    assert_eq!(wire.get("/v1/caller").json(), json!({"name": "console", "scope": "read"}));
+    assert_eq!(
+        wire.get("/v1/caller").json(),
+        json!({"name": "console", "scope": "read", "tenant": null})
+    );
     assert_eq!(wire.get("/metrics").status, 200);
     for (line, headers, status) in [
         ("PUT /v1/containers/box", "", 403),

@@ -208,6 +208,9 @@ impl Cell<'_> {
 
     /// The line to the warden has been closed, so the container is ending by itself.
     async fn clear(mut self) {
+        let holder = self.holder.as_ref().map(|holder| holder.id.clone());
+        // Docker can then remove both at once. Podman would keep it for the workload's sake.
+        self.holder.take_if(|_| !self.engine.is_podman());
         let is_removed = match self.client.take() {
             Some(mut client) => timeout(END_WITHIN, client.wait())
                 .await
@@ -215,11 +218,10 @@ impl Cell<'_> {
             None => true,
         };
         drop(self.holder.take());
-        // Asking the engine takes longer than many a job.
-        match (is_removed, self.plan.manifest.policy()) {
-            (true, None) => drop(fs::remove_dir_all(&self.remains.directory)),
-            (true, Some(_)) => self.remains.clear_all_but_workload(&self.engine),
-            (false, _) => self.remains.clear(&self.engine),
+        // A holder that failed to start may be there too.
+        match is_removed && holder.is_some() == self.plan.manifest.policy().is_some() {
+            true => self.remains.clear_known(&self.engine, holder),
+            false => self.remains.clear(&self.engine),
         }
     }
 }
