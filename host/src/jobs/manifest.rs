@@ -176,7 +176,7 @@ impl Manifest {
                 .or(Some((given, given)))
                 .and_then(|(user, group)| number(user).zip(number(group))),
         };
-        ids.ok_or_else(|| Place::at("user").invalid("a job never runs as root, which an image could give any name; give nonroot, nobody, or UID:GID above zero"))
+        ids.ok_or_else(|| Place::at("user").invalid("give nonroot, nobody, or UID:GID above zero; a job never runs as root, and in an image any other name could be root"))
     }
 
     pub fn policy(&self) -> Option<&PolicySpec> {

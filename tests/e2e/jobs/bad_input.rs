@@ -19,9 +19,9 @@ fn each_mistake_is_named_and_no_engine_is_asked() {
     for (key, value, told) in [
         ("request_id", "a/b", "request_id: an ID is"),
         ("image_digest", "debian:12", "image_digest: a tag can change"),
-        ("user", "root", "user: a job never runs as root"),
-        ("user", "0", "user: a job never runs as root"),
-        ("user", "1000:0", "user: a job never runs as root"),
+        ("user", "root", "user: give nonroot, nobody, or"),
+        ("user", "0", "user: give nonroot, nobody, or"),
+        ("user", "1000:0", "user: give nonroot, nobody, or"),
         ("command", "[]", "command: give the program"),
         ("command", "python3 a.py", "command: expected a list"),
         ("comand", "[sh]", "did you mean `command`?"),

@@ -59,6 +59,7 @@ fn in_words(message: &str) -> String {
             .replace("expected mapping start", "expected keys with values")
             .replace("invalid u32", "expected a whole number")
             .replace("invalid f64", "expected a number")
+            .replace("invalid floating point", "expected a number")
             .replace(", set DuplicateKeyPolicy in Options if acceptable", "; keep one"),
     }
 }
