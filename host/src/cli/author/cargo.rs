@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::build::{Places, Source, lock, run};
 use super::kit::{Language, SDK_DIRECTORY, write};
+use super::last_build::LastBuild;
 use crate::log;
 
 const TARGET: &str = "wasm32-unknown-unknown";
@@ -21,17 +22,18 @@ pub(super) fn build(source: &Source, places: &Places, wasm: &Path) -> Result<()>
     add_target(directory)?;
     // Until the result is copied, as another handler may have the same name.
     let _turn = lock(&places.tools)?;
-    let mut cargo = Command::new("cargo");
-    cargo.current_dir(directory).args([
-        "build",
-        "--lib",
-        "--release",
-        "--target",
-        TARGET,
-        "--message-format=json-render-diagnostics",
-    ]);
-    let messages =
-        run(cargo.arg("--manifest-path=Cargo.toml").arg("--target-dir").arg(&places.tools), NEEDS)?;
+    let cargo = |arguments: &[&str]| {
+        let mut cargo = Command::new("cargo");
+        cargo.current_dir(directory).args(arguments);
+        cargo.args(["--release", "--target", TARGET, "--manifest-path=Cargo.toml"]);
+        run(cargo.arg("--target-dir").arg(&places.tools), NEEDS)
+    };
+    let last = LastBuild::of(&places.tools);
+    if last.could_pass_for(directory) {
+        cargo(&["clean", "--quiet", "--workspace"])?;
+        last.begin(directory)?;
+    }
+    let messages = cargo(&["build", "--lib", "--message-format=json-render-diagnostics"])?;
     let messages = serde_json::Deserializer::from_slice(&messages).into_iter::<Value>().flatten();
     let files = messages.flat_map(|mut message| {
         serde_json::from_value::<Vec<String>>(message["filenames"].take()).unwrap_or_default()
@@ -40,8 +42,8 @@ pub(super) fn build(source: &Source, places: &Places, wasm: &Path) -> Result<()>
         .filter(|file| file.ends_with(".wasm"))
         .last()
         .context("cargo made no .wasm; give [lib] `crate-type = [\"cdylib\"]` in Cargo.toml")?;
-    std::fs::copy(built, wasm)?;
-    Ok(())
+    std::fs::copy(&built, wasm)?;
+    Ok(last.finish(directory, Path::new(&built))?)
 }
 
 /// Makes a crate of the template's, round a lone file.

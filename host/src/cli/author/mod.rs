@@ -4,6 +4,7 @@ mod build;
 mod cargo;
 mod expectation;
 mod kit;
+mod last_build;
 mod scenarios;
 mod test;
 
