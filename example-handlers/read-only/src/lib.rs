@@ -11,10 +11,19 @@ impl Handler for ReadOnly {
         let Some(write) = request.what_writes() else {
             return Ok(Action::Forward(request));
         };
+        let (host, path) = (request.host(), request.path());
         // Without the query, which may hold a credential.
-        log::warn(format_args!("refused {write} {}{}", request.host(), request.path()));
-        let message =
-            format!("this container may only read from {}, and {write} can write", request.host());
+        let (refused, message) = match request.action() {
+            Some(action) => (
+                format!("{action} {path}"),
+                format!("this container may only read, and {action} can write"),
+            ),
+            None => (
+                format!("{write} {host}{path}"),
+                format!("this container may only read from {host}, and {write} can write"),
+            ),
+        };
+        log::warn(format_args!("refused {refused}"));
         Ok(Denial::new("read-only", message)
             .with_status(405)?
             .with_header("allow", "GET, HEAD, OPTIONS")?

@@ -15,6 +15,7 @@ mod run;
 mod serve;
 mod sidecar;
 mod state;
+mod variables;
 
 use std::io::Write;
 use std::process::ExitCode;

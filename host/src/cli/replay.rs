@@ -90,7 +90,8 @@ pub fn replay(flags: &Flags) -> Result<ExitCode> {
     let undecided =
         findings.iter().filter(|finding| finding["now"]["decision"] == "undecided").count();
     let summary = format!(
-        "{total} decisions replayed: {} differ, {undecided} cannot be decided\n",
+        "{total} decision{} replayed: {} differ, {undecided} cannot be decided\n",
+        if total == 1 { "" } else { "s" },
         findings.len() - undecided
     );
     let text: String = match flags.recorded.connection.json {

@@ -272,6 +272,11 @@ fn bind_public(path: &Path) -> Result<UnixListener> {
             path.display()
         );
     }
+    if let Some(parent) = path.parent().filter(|parent| *parent != "" && !parent.exists()) {
+        std::fs::create_dir(parent)
+            .with_context(|| format!("cannot make the directory {}", parent.display()))?;
+        std::fs::set_permissions(parent, std::fs::Permissions::from_mode(0o755))?;
+    }
     let listener = bind_unix(path)?;
     std::fs::set_permissions(path, std::fs::Permissions::from_mode(0o666))?;
     Ok(listener)

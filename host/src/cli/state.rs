@@ -6,18 +6,16 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use super::directories;
+use super::{directories, variables};
 use crate::store::postgres::URL_VARIABLE;
 use crate::store::{self, State};
 
 pub const LEASE: Duration = Duration::from_secs(10);
-/// In the directory of a fleet's host, so that no empty state is made there by mistake.
-const FLEET_FILE: &str = "fleet";
 
 #[derive(clap::Args)]
 pub struct Place {
     /// Where the state and the control socket are [default: ~/.local/state/outbound]
-    #[arg(long, value_name = "DIR", env = "OUTBOUND_STATE_DIR")]
+    #[arg(long, value_name = "DIR", env = variables::unless_empty(variables::STATE_DIR))]
     state_dir: Option<PathBuf>,
 
     /// The key of the state, unless OUTBOUND_KEY has it; made if a state in DIR is new [default: DIR/key]
@@ -69,7 +67,7 @@ impl Place {
         rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o077));
         let (lock, mark) = (
             store::lock(&directory).with_context(|| unusable(&named))?,
-            directory.join(FLEET_FILE),
+            directory.join(store::FLEET_FILE),
         );
         let state = match &self.database_url {
             Some(url) => {
@@ -127,12 +125,17 @@ impl Command {
     pub fn run(self) -> Result<()> {
         super::harden_host()?;
         match self {
-            Self::RotateKey { new_key_file, place } => match place.database_url {
-                Some(_) => place.open_shared()?.rotate_key(&new_key_file),
-                None => place
-                    .open_local(store::open)
-                    .and_then(|(state, _lock)| state.rotate_key(&new_key_file)),
-            },
+            Self::RotateKey { new_key_file, place } => {
+                match place.database_url {
+                    Some(_) => place.open_shared()?.rotate_key(&new_key_file),
+                    None => place
+                        .open_local(store::open)
+                        .and_then(|(state, _lock)| state.rotate_key(&new_key_file)),
+                }?;
+                let file = new_key_file.display();
+                let told = format!("The state now opens only with the key in {file}.\n");
+                super::print(told.as_bytes())
+            }
             Self::Move { place } => {
                 let (state, _lock) = place.open_local(store::open_to_move)?;
                 let count = state.move_to(&place.open_shared()?, &place.paths()?.0)?;

@@ -32,7 +32,7 @@ pub struct Call {
 #[serde(rename_all = "camelCase")]
 pub struct Asked {
     pub by: Principal,
-    /// The `{id}` and `{name}` of the path, where it has them.
+    /// The `{id}` and the other parameter of the path, where it has them.
     pub id: String,
     pub name: String,
     /// Whether the `{id}` is a container's.

@@ -146,13 +146,13 @@ impl Route {
         Self { is_conditional: false, ..self }
     }
 
-    /// The `{id}` and `{name}` of `segments`, if they are this route's path.
+    /// The `{id}` and the other parameter of `segments`, if they are this route's path.
     pub fn capture<'a>(&self, segments: &'a [String]) -> Option<(&'a str, &'a str)> {
         let (mut id, mut name) = ("", "");
         for (wanted, found) in self.path.split('/').zip(segments) {
             match wanted {
                 "{id}" => id = found,
-                "{name}" => name = found,
+                _ if wanted.starts_with('{') => name = found,
                 _ if wanted == found => {}
                 _ => return None,
             }

@@ -175,6 +175,9 @@ async fn answer(
         one_of: tags(&head.headers, IF_MATCH),
         none_of: tags(&head.headers, IF_NONE_MATCH).unwrap_or_default(),
     };
+    if expected.one_of.is_some() && !route.is_conditional && head.method != Method::GET {
+        return Err(ApiError::invalid("what this route changes has no etag; leave out If-Match"));
+    }
     let host = head.headers.get(HOST).and_then(|host| host.to_str().ok());
     let asked = Asked {
         by,

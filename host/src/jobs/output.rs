@@ -81,7 +81,7 @@ pub fn check(plan: &Plan, ended: &Ended, file: Option<File>) -> Result<Option<Ou
 
 pub fn timed_out(plan: &Plan) -> Failure {
     Cause::Timeout.because(format_args!(
-        "the job was stopped after {} seconds (limits.seconds)",
+        "the job was stopped after {} s (limits.seconds)",
         plan.limits.seconds
     ))
 }

@@ -121,7 +121,7 @@ pub fn other_hosts() -> Vec<PathBuf> {
         bound_sockets().into_iter().filter(|path| path.ends_with(crate::control::SOCKET_FILE));
     sockets
         .filter_map(|socket| Some(socket.parent()?.to_owned()))
-        .filter(|directory| directory.join(crate::store::DATABASE_FILE).exists())
+        .filter(|directory| crate::store::is_a_hosts(directory))
         .collect()
 }
 

@@ -23,7 +23,8 @@ use anyhow::Result;
 use bytes::Bytes;
 
 pub use self::open::{
-    DATABASE_FILE, InUse, KEY_VARIABLE, is_live, lock, open, open_shared, open_to_move,
+    DATABASE_FILE, FLEET_FILE, InUse, KEY_VARIABLE, is_a_hosts, is_live, lock, open, open_shared,
+    open_to_move,
 };
 pub use self::records::{Outline, Stored, StoredContainer, StoredHandler};
 use self::vault::Vault;

@@ -17,6 +17,8 @@ use super::values::{SqliteValues, VALUES_FILE};
 use super::{State, Store, Table, Vault, Write};
 
 pub const DATABASE_FILE: &str = "state.db";
+/// In the directory of a fleet's host, so that no empty state is made there by mistake.
+pub const FLEET_FILE: &str = "fleet";
 pub const KEY_VARIABLE: &str = "OUTBOUND_KEY";
 /// An entry of `meta` that is sealed with the key, to tell a wrong one from damage.
 pub(super) const KEY_CHECK: &str = "key-check";
@@ -32,6 +34,11 @@ pub fn lock(directory: &Path) -> Result<File> {
     let lock = File::open(directory)?;
     lock.try_lock().map_err(|_| InUse)?;
     Ok(lock)
+}
+
+/// Whether a host has used the directory, alone or in a fleet.
+pub fn is_a_hosts(directory: &Path) -> bool {
+    [DATABASE_FILE, FLEET_FILE].iter().any(|name| directory.join(name).exists())
 }
 
 /// Whether the directory has a state that has not been moved.

@@ -18,7 +18,6 @@ from peers.requests import WORKS
 from peers.setting import API, CONNECTIONS, LOAD_CORE
 from peers.targets import ratio
 
-
 # The containers take turns, each with all that the core can do.
 NO_FLOOD = "[limits]\nfloodPerSecond = 1000000"
 

@@ -160,3 +160,13 @@ fn a_state_moves_from_sqlite_whole_and_its_key_can_then_be_rotated() {
     let in_hex: String = "real-secret".bytes().map(|byte| format!("{byte:02x}")).collect();
     assert!(dump.contains("COPY outbound.records") && !dump.contains(&in_hex));
 }
+
+#[test]
+fn the_directory_of_a_fleets_host_is_hidden_from_a_run() {
+    let Some(lab) = lab() else { return };
+    let postgres = Postgres::new(&lab, "");
+    let _host = lab.serve_in("a", &["--database-url", &postgres.url()]);
+    let call = "can curl -fs -o /dev/null --unix-socket a/control.sock http://outbound/v1/health";
+    lab.shell(call).prints(&["yes"]);
+    lab.run(&[], call).prints(&["no"]);
+}

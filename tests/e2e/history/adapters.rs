@@ -116,7 +116,8 @@ fn the_mcp_wrapper_lets_only_allowed_calls_reach_the_server() {
         json!([2, 3, 4].map(|id| &reply(id)["result"]["isError"])),
         json!([false, true, true])
     );
-    assert!(reply(3).to_string().contains("read-only"));
+    let denial = reply(3).to_string();
+    assert!(denial.contains("read-only") && denial.contains("mcp:call can write"), "{denial}");
     assert_eq!(reply(3)["result"]["resultType"], "complete");
     assert_eq!(
         (lab.read("received").lines().count(), lab.read("received").contains("send")),

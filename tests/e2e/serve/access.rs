@@ -15,7 +15,12 @@ fn every_route_needs_a_token_of_a_scope_that_covers_it() {
     host.register("box", open_policy());
     let document = host.get("/openapi.json");
     let operations = document["paths"].as_object().unwrap().iter().flat_map(|(path, methods)| {
-        let path = path.replace("{id}", "box").replace("{name}", "absent");
+        let filled = path.split('/').map(|segment| match segment {
+            "{id}" => "box",
+            _ if segment.starts_with('{') => "absent",
+            _ => segment,
+        });
+        let path = filled.collect::<Vec<_>>().join("/");
         methods
             .as_object()
             .unwrap()
@@ -138,6 +143,37 @@ fn the_api_is_served_over_tls_and_not_in_the_clear_beyond_loopback() {
     ))
     .prints(&["yes", "200", "no"])
     .tells("--server-ca");
+}
+
+#[test]
+fn a_flag_beats_the_variables_and_an_empty_variable_is_unset() {
+    let lab = Lab::new();
+    let remote = lab.serve_in("remote", &["--listen", "127.0.0.1:0"]);
+    let local = lab.serve_with(&["--attach-socket", "new/attach.sock"]);
+    remote.register("far", open_policy());
+    local.register("near", open_policy());
+    let address = address_after(&remote.greeting, "API on http://");
+    lab.shell(&format!(
+        r#"export OUTBOUND_TOKEN=$(outbound token create remote --scope read --state-dir remote)
+        export OUTBOUND_HOST=http://{address} OUTBOUND_STATE_DIR=state
+        ids() {{ "$@" | tail -n +2 | cut -d ' ' -f 1; }}
+        ids outbound container list
+        ids outbound container list --state-dir state
+        ids env OUTBOUND_HOST= outbound container list
+        ids env OUTBOUND_HOST= outbound container list --server http://{address}
+        can env OUTBOUND_STATE_DIR= outbound run -- true
+        stat -c %a new"#
+    ))
+    .prints(&["far", "near", "near", "far", "yes", "755"]);
+}
+
+#[test]
+fn a_condition_on_what_has_no_etag_is_refused() {
+    let lab = Lab::new();
+    let host = lab.serve();
+    host.call("POST /tokens", json!({"name": "mine", "scope": "read"}));
+    assert_eq!(host.send("DELETE /tokens/mine", "If-Match: \"1\"\r\n", b"").status, 400);
+    assert_eq!(host.send("DELETE /tokens/mine", "", b"").status, 204);
 }
 
 #[test]

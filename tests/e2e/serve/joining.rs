@@ -89,12 +89,24 @@ fn the_command_is_kept_from_the_hosts_own_files_and_variables() {
 }
 
 #[test]
-fn without_a_host_the_run_is_private_and_says_so() {
+fn without_its_host_a_container_does_not_run_and_another_run_is_private() {
     let lab = Lab::new();
-    lab.serve().call("PUT /containers/box", json!({"policy": {"outbound": respond("")}}));
-    let mut run = lab.join("box", &[]);
-    assert_eq!(run.ask("status https://a.test/"), "403 host-not-allowed");
-    run.finish().tells("no host is serving state");
+    let origin = lab.origin("a.test");
+    lab.serve().call("PUT /containers/box", json!({"policy": {"outbound": {"handler": "noHttp"}}}));
+    let (flags, script) = (["--state-dir", "state", "--allow", "a.test"], "status https://a.test/");
+    let refused = lab.run(&[&flags[..], &["--id", "box"]].concat(), script);
+    assert_eq!(refused.tells("may have a policy for this --id").status.code(), Some(125));
+    assert!(origin.seen().is_empty());
+    lab.run(&flags, script).prints(&["200"]).tells("no host is serving state");
+}
+
+#[test]
+fn a_run_with_an_id_says_when_it_passes_by_the_default_host() {
+    let lab = Lab::new();
+    let _host = lab.serve_in("outbound", &[]);
+    let run = |flags| lab.shell(&format!("XDG_STATE_HOME=$PWD outbound run {flags} -- true"));
+    run("--id box").tells("to join that, add --state-dir");
+    assert_eq!([run("").stderr, run("--id box --state-dir outbound").stderr], ["", ""]);
 }
 
 #[test]

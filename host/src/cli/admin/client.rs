@@ -15,7 +15,7 @@ use tokio::net::{TcpStream, UnixStream};
 use tokio::runtime::Runtime;
 
 use super::output::Output;
-use crate::cli::directories;
+use crate::cli::{directories, variables};
 use crate::control::SOCKET_FILE;
 use crate::intercept::own::OWN_HOST;
 use crate::upstream::{Protocols, Tls};
@@ -23,12 +23,12 @@ use crate::upstream::{Protocols, Tls};
 #[derive(Default, clap::Args)]
 #[command(next_help_heading = "Connection and output")]
 pub struct Connection {
-    /// The state directory of a host on this machine [default: ~/.local/state/outbound]
-    #[arg(long, global = true, value_name = "DIR", env = "OUTBOUND_STATE_DIR")]
+    /// The state directory of a host on this machine [default: OUTBOUND_STATE_DIR, or ~/.local/state/outbound]
+    #[arg(long, global = true, value_name = "DIR")]
     state_dir: Option<PathBuf>,
 
-    /// The URL of a host's --listen instead. The token is taken from OUTBOUND_TOKEN
-    #[arg(long, global = true, value_name = "URL", env = "OUTBOUND_HOST")]
+    /// The URL of a host's --listen instead, with a token in OUTBOUND_TOKEN [default without --state-dir: OUTBOUND_HOST]
+    #[arg(long, global = true, value_name = "URL", conflicts_with = "state_dir")]
     server: Option<String>,
 
     /// A PEM file of authorities to trust for --server, besides the system's
@@ -44,6 +44,11 @@ pub struct Connection {
     pub json: bool,
 }
 
+enum Way {
+    Directory(PathBuf),
+    Url { url: String, source: &'static str },
+}
+
 pub struct Client<'a> {
     connection: &'a Connection,
     runtime: Runtime,
@@ -56,10 +61,23 @@ impl Connection {
 
     /// The state directory, unless a --server is meant.
     pub fn directory(&self) -> Result<Option<PathBuf>> {
-        self.server
-            .is_none()
-            .then(|| directories::state_or_default(self.state_dir.as_deref()))
-            .transpose()
+        Ok(match self.way()? {
+            Way::Directory(directory) => Some(directory),
+            Way::Url { .. } => None,
+        })
+    }
+
+    /// Either flag beats both variables, which clap's own reading of them would not give.
+    fn way(&self) -> Result<Way> {
+        Ok(match (&self.server, &self.state_dir, variables::text(variables::HOST)) {
+            (Some(url), ..) => Way::Url { url: url.clone(), source: "--server" },
+            (None, Some(directory), _) => Way::Directory(directory.clone()),
+            (None, None, Some(url)) => Way::Url { url, source: variables::HOST },
+            (None, None, None) => {
+                let named = variables::value(variables::STATE_DIR).map(PathBuf::from);
+                Way::Directory(directories::state_or_default(named.as_deref())?)
+            }
+        })
     }
 
     /// Runs a command and prints what it yields.
@@ -121,23 +139,53 @@ impl Client<'_> {
             request = request.header(IF_MATCH, etag);
         }
         self.runtime.block_on(async {
-            let Some(url) = &self.connection.server else {
-                let socket = directories::state_or_default(self.connection.state_dir.as_deref())?.join(SOCKET_FILE);
-                let stream = UnixStream::connect(&socket).await;
-                let stream = stream.map_err(|error| anyhow!("no host answers at {}: {error}; start `outbound serve`, or give its --state-dir", socket.display()))?;
-                return exchange(stream, request.header(HOST, "outbound").body(body.into())?).await;
-            };
-            let origin = outbound_message::Request::new(Method::GET, url).map_err(|problem| anyhow!("--server: {}", problem.message))?.origin;
-            let token = std::env::var("OUTBOUND_TOKEN").context("--server needs a token in OUTBOUND_TOKEN; make one with `outbound token create`")?;
-            let request = request.header(HOST, origin.host_header()).header(AUTHORIZATION, format!("Bearer {}", token.trim())).body(body.into())?;
-            let stream = TcpStream::connect(origin.destination.to_string()).await.with_context(|| format!("no host answers at {origin}"))?;
-            if !origin.tls {
-                return exchange(stream, request).await;
+            match self.connection.way()? {
+                Way::Directory(directory) => {
+                    let socket = directory.join(SOCKET_FILE);
+                    let stream = UnixStream::connect(&socket).await.map_err(|error| {
+                        anyhow!(
+                            "no host answers at {}: {error}; start `outbound serve`, or give its --state-dir",
+                            socket.display()
+                        )
+                    })?;
+                    exchange(stream, request.header(HOST, "outbound").body(body.into())?).await
+                }
+                Way::Url { url, source } => self.send_to(&url, source, request, body).await,
             }
-            let tls = Tls::new(self.connection.server_ca.as_slice()).map_err(|invalid| anyhow!("--server-ca: {}", invalid.message))?;
-            let stream = tls.connect(stream, &origin.destination, Protocols::Http1).await;
-            exchange(stream.map_err(|problem| anyhow!(problem.message.replace("upstream.caFiles", "--server-ca")))?, request).await
         })
+    }
+
+    async fn send_to(
+        &self,
+        url: &str,
+        source: &str,
+        request: http::request::Builder,
+        body: Vec<u8>,
+    ) -> Result<Value> {
+        let origin = outbound_message::Request::new(Method::GET, url)
+            .map_err(|problem| anyhow!("{source}: {}", problem.message))?
+            .origin;
+        let token = variables::text(variables::TOKEN).with_context(|| {
+            format!(
+                "{source} needs a token in OUTBOUND_TOKEN; make one with `outbound token create`"
+            )
+        })?;
+        let request = request
+            .header(HOST, origin.host_header())
+            .header(AUTHORIZATION, format!("Bearer {}", token.trim()))
+            .body(body.into())?;
+        let stream = TcpStream::connect(origin.destination.to_string())
+            .await
+            .with_context(|| format!("no host answers at {origin}"))?;
+        if !origin.tls {
+            return exchange(stream, request).await;
+        }
+        let tls = Tls::new(self.connection.server_ca.as_slice())
+            .map_err(|invalid| anyhow!("--server-ca: {}", invalid.message))?;
+        let stream = tls.connect(stream, &origin.destination, Protocols::Http1).await.map_err(
+            |problem| anyhow!(problem.message.replace("upstream.caFiles", "--server-ca")),
+        )?;
+        exchange(stream, request).await
     }
 }
 

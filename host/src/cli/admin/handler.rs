@@ -18,6 +18,7 @@ pub enum Command {
     Put {
         name: String,
         /// Its .wasm, or its directory or source file to build
+        #[arg(value_name = "SOURCE")]
         file: PathBuf,
         /// Whether, as a catch-all, it also beats rules by host
         #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]

@@ -125,7 +125,7 @@ pub fn subject(entry: &Value) -> String {
             format!("policy {}: {} {}", text("policy"), text("source"), text("change"))
         }
         "policy" if entry["policy"] == 0 => "the host started again".to_owned(),
-        "policy" => format!("policy {}", text("policy")),
+        "policy" => format!("policy {} is in force", text("policy")),
         "gap" => "gap: entries before this may have been lost".to_owned(),
         kind @ ("tunnel" | "peer") => format!("{kind} {}{port}", text("host")),
         "inbound" => {

@@ -51,7 +51,7 @@ pub enum Command {
     /// Print a link that signs in to the console once
     Console {
         /// What it may do: admin, approver or read
-        #[arg(long, default_value = "admin")]
+        #[arg(long, default_value = "admin", hide_possible_values = true)]
         scope: Scope,
         #[command(flatten)]
         connection: Connection,

@@ -6,6 +6,7 @@ use std::io;
 
 use super::git;
 use crate::attach::Footprint;
+use crate::cli::variables;
 use crate::engine::PROXY_VARIABLES;
 use crate::sandbox::Program;
 use crate::store::KEY_VARIABLE;
@@ -13,7 +14,7 @@ use crate::store::postgres::URL_VARIABLE;
 use crate::trust::Trust;
 
 /// What opens a host's state and its API.
-const HOST_VARIABLES: [&str; 3] = [KEY_VARIABLE, URL_VARIABLE, "OUTBOUND_TOKEN"];
+const HOST_VARIABLES: [&str; 3] = [KEY_VARIABLE, URL_VARIABLE, variables::TOKEN];
 
 pub fn finish(concealed: &Program, footprint: &Footprint, trust: &Trust) -> Program {
     let mut environment = without_the_hosts(concealed, footprint);

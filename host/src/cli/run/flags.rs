@@ -1,6 +1,8 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+use crate::cli::variables;
+
 use super::publish::Publication;
 
 pub const EXAMPLES: &str = "\
@@ -30,7 +32,7 @@ pub struct Flags {
 
     /// The catch-all: a stock handler such as allowHosts, noHttp, readOnly or rateLimit, a name
     /// from the configuration, a .wasm file, or a source file or directory to build
-    #[arg(long, value_name = "NAME|FILE")]
+    #[arg(long, value_name = "NAME|SOURCE")]
     pub handler: Option<String>,
 
     /// The params of --handler, as a JSON object
@@ -46,7 +48,7 @@ pub struct Flags {
     pub id: Option<String>,
 
     /// Join the `outbound serve` of this directory; if there is none, cache compiled handlers there
-    #[arg(long, value_name = "DIR", env = "OUTBOUND_STATE_DIR")]
+    #[arg(long, value_name = "DIR", env = variables::unless_empty(variables::STATE_DIR))]
     pub state_dir: Option<PathBuf>,
 
     /// Write the run's history to this file, for `outbound learn`, `replay` and `audit verify`

@@ -13,7 +13,7 @@ use crate::capture::{self, Listeners, Served};
 use crate::cli::admin::Connection;
 use crate::cli::directories::Directories;
 use crate::container::{Adjustments, Container};
-use crate::control::Api;
+use crate::control::{self, Api};
 use crate::gateway::{Gateway, Options, Registration, Rejection, Scope};
 use crate::history::Refusals;
 use crate::log::{self, Level};
@@ -62,7 +62,13 @@ pub fn admit(
             }
             return join(link, application, settings);
         }
-        if directory.join(store::DATABASE_FILE).exists() {
+        if store::is_a_hosts(directory) {
+            // A private host would know nothing of that container's lockdown, guards or history.
+            anyhow::ensure!(
+                flags.id.is_none(),
+                "no host is serving {}, which may have a policy for this --id; start `outbound serve`, or leave out --id for a private host",
+                directory.display()
+            );
             log::line(
                 Level::Warn,
                 format_args!(
@@ -71,6 +77,17 @@ pub fn admit(
                 ),
             );
         }
+    }
+    if let (None, Some(id), Some(usual)) = (&flags.state_dir, &flags.id, &directories.default_state)
+        && std::os::unix::net::UnixStream::connect(usual.join(control::SOCKET_FILE)).is_ok()
+    {
+        log::line(
+            Level::Warn,
+            format_args!(
+                "this run has a private host, so no policy of the running one holds for {id}; to join that, add --state-dir {}",
+                usual.display()
+            ),
+        );
     }
     let record = flags.record.as_ref().map(|path| {
         std::fs::File::create(path)

@@ -15,6 +15,7 @@ use super::{Verbosity, directories};
 use crate::attach::{Description, Link, SOCKET_FILE};
 use crate::capture::peers::Peers;
 use crate::capture::{Listeners, namespace, networked, tap};
+use crate::cli::variables;
 use crate::intercept::own::OWN_HOST;
 use crate::log::{self, Level};
 use crate::trust::portable;
@@ -46,7 +47,7 @@ pub struct Flags {
     interface: Option<String>,
 
     /// The host's --attach-socket. The token is taken from OUTBOUND_TOKEN or --token-file
-    #[arg(long, value_name = "PATH", env = "OUTBOUND_ATTACH_SOCKET")]
+    #[arg(long, value_name = "PATH", env = variables::unless_empty(variables::ATTACH_SOCKET))]
     socket: Option<PathBuf>,
 
     /// A file that holds the token
@@ -54,7 +55,7 @@ pub struct Flags {
     token_file: Option<PathBuf>,
 
     /// Without --socket, the host's state directory, which needs no token [default: ~/.local/state/outbound]
-    #[arg(long, value_name = "DIR", env = "OUTBOUND_STATE_DIR")]
+    #[arg(long, value_name = "DIR", env = variables::unless_empty(variables::STATE_DIR))]
     state_dir: Option<PathBuf>,
 
     /// Write the CA and the workload's variables here, for it to mount at /etc/outbound
@@ -153,7 +154,7 @@ fn connect(flags: &Flags) -> Result<Link> {
         .as_ref()
         .map(read)
         .transpose()?
-        .or_else(|| std::env::var("OUTBOUND_TOKEN").ok());
+        .or_else(|| variables::text(variables::TOKEN));
     let socket = match &flags.socket {
         Some(socket) => socket.clone(),
         None => directories::state_or_default(flags.state_dir.as_deref())?.join(SOCKET_FILE),

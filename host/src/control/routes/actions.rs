@@ -23,7 +23,7 @@ pub fn routes() -> Vec<Route> {
         // Or it would spend an approval that nobody hears of.
         .ending_with_caller(),
         Route::new(
-            "PUT /v1/containers/{id}/outcomes/{name}",
+            "PUT /v1/containers/{id}/outcomes/{operationId}",
             "reportOutcome",
             "Settles a pending action or event, by its ID",
             report,

@@ -37,7 +37,7 @@ pub fn routes() -> Vec<Route> {
         ))
         .with_query(&[("container", "string")]),
         Route::new(
-            "GET /v1/containers/{id}/notes/{name}",
+            "GET /v1/containers/{id}/notes/{operationId}",
             "getNotes",
             "Says why a recent request was refused, and what its handlers logged",
             notes,

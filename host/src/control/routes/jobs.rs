@@ -24,10 +24,10 @@ pub fn routes() -> Vec<Route> {
         )
         .with_query(&[("engine", "string"), ("inputs", "string")])
         .about(Subject::Job(of_body)),
-        Route::new("GET /v1/jobs/{name}", "getJob", "Reads the result of a job", get)
+        Route::new("GET /v1/jobs/{requestId}", "getJob", "Reads the result of a job", get)
             .about(of_path),
         Route::new(
-            "GET /v1/jobs/{name}/log",
+            "GET /v1/jobs/{requestId}/log",
             "getJobLog",
             "Reads what a job printed, which is not checked",
             log,

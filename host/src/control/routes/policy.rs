@@ -128,13 +128,13 @@ pub fn routes() -> Vec<Route> {
             |call, ()| set(call, |overrides| overrides.guards = None),
         ),
         Route::new(
-            "PUT /v1/containers/{id}/allowances/{name}",
+            "PUT /v1/containers/{id}/allowances/{pattern}",
             "setAllowance",
             "Has a pattern count as being on every allow-list, for good or for a while",
             allow,
         ),
         Route::new(
-            "DELETE /v1/containers/{id}/allowances/{name}",
+            "DELETE /v1/containers/{id}/allowances/{pattern}",
             "deleteAllowance",
             "Ends an allowance",
             |call, ()| async move {
