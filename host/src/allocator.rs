@@ -24,6 +24,10 @@ struct Stack {
 
 struct Stacks([Stack; CLASSES]);
 
+// A handler's stack, with the host's calls on it, can be suspended on one thread and resumed on another. A
+// function that this was inlined into would keep the first thread's address, and two threads would share the
+// stacks. So each function that touches them is `#[inline(never)]`. Only an optimised build on several cores
+// can show the fault, as `scripts/bench-console 20000 1 1` does.
 thread_local! {
     static STACKS: Stacks = const {
         Stacks([const { Stack { top: Cell::new(null_mut()), count: Cell::new(0) } }; CLASSES])
@@ -78,6 +82,7 @@ impl Drop for Stacks {
 // SAFETY: a block that has a class always comes from mimalloc with the layout of that class, which covers
 // every layout that maps to it, and it is in at most one stack while nobody uses it.
 unsafe impl GlobalAlloc for Recycling {
+    #[inline(never)]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         let class = class_of(layout);
         let kept = class.and_then(|class| STACKS.try_with(|all| all.0[class].pop()).ok()?);
@@ -85,6 +90,7 @@ unsafe impl GlobalAlloc for Recycling {
         kept.unwrap_or_else(|| unsafe { MiMalloc.alloc(class.map_or(layout, layout_of)) })
     }
 
+    #[inline(never)]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         let class = class_of(layout);
         // SAFETY: the caller gives the block up, with the layout that it was made for.

@@ -34,6 +34,8 @@ const HEAVY_FOR: Duration = Duration::from_secs(1);
 /// thread's own clock. That takes system calls.
 const TIMED_POLLS: u8 = 16;
 
+// A handler's stack can move between threads, so no function on it may keep the address of these. Tasks read
+// them only through functions that are never inlined.
 thread_local! {
     static CURRENT: RefCell<Option<Lane>> = const { RefCell::new(None) };
     /// Whether the lane had more tasks ready when the running one began.
@@ -90,10 +92,14 @@ pub fn spawn<F: Future<Output: Send> + Send + 'static>(future: F) -> Task<F::Out
     }
 }
 
-/// A handler's stack can move between threads, so the address of a thread's variable must not be kept.
 #[inline(never)]
 fn current() -> Option<Lane> {
     CURRENT.with_borrow(Clone::clone)
+}
+
+#[inline(never)]
+fn others_wait() -> bool {
+    OTHERS_WAIT.get()
 }
 
 fn start<F: Future<Output: Send> + Send + 'static>(
@@ -208,7 +214,7 @@ pub fn thread_time() -> Duration {
 pub fn keep_in_step() -> impl Future<Output = ()> {
     let mut has_waited = false;
     std::future::poll_fn(move |cx| {
-        if std::mem::replace(&mut has_waited, true) || !OTHERS_WAIT.get() {
+        if std::mem::replace(&mut has_waited, true) || !others_wait() {
             return Poll::Ready(());
         }
         cx.waker().wake_by_ref();
