@@ -50,6 +50,7 @@ class Case:
     title: str
     noise: str
     binding: object
+    is_past_a_limit: bool = True
     alone: Samples = field(default_factory=Samples)
     beside: Samples = field(default_factory=Samples)
     got: Counter[str] = field(default_factory=Counter)
@@ -97,7 +98,8 @@ def _latency_row(case: Case) -> list[str]:
 
 def _noise_row(case: Case) -> list[str]:
     is_refused = any(re.match(r"(429|503) \S", outcome) for outcome in case.got)
-    return [case.title, spread(case.beside.busy, 0), _listed(case.got), verdict(is_refused)]
+    judged = verdict(is_refused) if case.is_past_a_limit else "within the limits"
+    return [case.title, spread(case.beside.busy, 0), _listed(case.got), judged]
 
 
 def measure_neighbour(seconds: float, rounds: int) -> None:
@@ -105,8 +107,8 @@ def measure_neighbour(seconds: float, rounds: int) -> None:
         Case(f"floods over {noisy.FLOODING} connections", "flood", _INJECT),
         Case(f"spins in its handler, {noisy.FLOODING} at once", "flood", {"handler": "spin"}),
         Case(f"holds {noisy.HELD:,} connections", "hold", _INJECT),
-        Case(f"trickles {noisy.TRICKLING:,} heads", "trickle", _INJECT),
-        Case("asks for new names", "names", _INJECT),
+        Case(f"trickles {noisy.TRICKLING:,} heads", "trickle", _INJECT, is_past_a_limit=False),
+        Case("asks for new names", "names", _INJECT, is_past_a_limit=False),
     ]
     quiet_token, noisy_token = secrets.token_hex(20), secrets.token_hex(20)
     with (

@@ -38,7 +38,8 @@ def flood(stop: Event, seconds: float) -> Got:
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as load:
         time.sleep(0.3)
         say("ready")
-        probe = HTTPConnection(HOST, timeout=1)
+        # Behind handlers that spin, a request queues for over a second before it is refused.
+        probe = HTTPConnection(HOST, timeout=10)
         while not stop.wait(0.05):
             probed[get(probe)] += 1
         if load.poll() is not None:
