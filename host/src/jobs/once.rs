@@ -64,13 +64,17 @@ impl Gateway {
     }
 
     pub async fn job(self: &Arc<Self>, key: &Key) -> Result<Kept, Rejection> {
-        if self.jobs.running.borrow().contains(key) {
-            return Ok(Kept {
-                report: Report::new(key, self.record(key).await?.as_ref()),
-                log: None,
-            });
-        }
-        let _turn = self.jobs.turn(key).lock_owned().await;
+        // Whoever has the turn may be about to start the job, and would keep the turn until its end.
+        let mut running = self.jobs.running.subscribe();
+        let turn = tokio::select! {
+            biased;
+            _ = running.wait_for(|keys| keys.contains(key)) => None,
+            turn = self.jobs.turn(key).lock_owned() => Some(turn),
+        };
+        let Some(_turn) = turn else {
+            let report = Report::new(key, self.record(key).await?.as_ref());
+            return Ok(Kept { report, log: None });
+        };
         let record = self.settled(key).await?.ok_or_else(|| Rejection::missing("job", &key.id))?;
         self.kept(key, &record).await
     }
