@@ -3,7 +3,7 @@
 use nix::sys::signal::Signal;
 
 use super::machine::{BUSYBOX, engines};
-use crate::lab::Lab;
+use crate::lab::{Lab, eventually};
 
 const RUN: &str = "outbound $ENGINE --config outbound.toml";
 
@@ -121,8 +121,12 @@ fn input_signals_and_the_exit_status_pass_through() {
         let running = machine
             .as_user(&lab, &format!("exec outbound $ENGINE run --rm {BUSYBOX} sh -c '{inside}'"));
         running.wait_for("started");
-        running.signal(Signal::SIGUSR1);
-        running.wait_for("got USR1");
+        // Podman 4 drops what comes between the container's start and that of its own signal proxy.
+        let passes = || {
+            running.signal(Signal::SIGUSR1);
+            running.printed().contains("got USR1")
+        };
+        eventually(passes, || format!("{} to pass on a signal", machine.engine));
         running.signal(Signal::SIGTERM);
         assert_eq!(running.finish().status.code(), Some(9));
     }
