@@ -19,6 +19,7 @@ mod crypto;
 mod dispatch;
 mod dns;
 mod engine;
+mod files;
 mod fingerprint;
 mod fleet;
 mod gateway;

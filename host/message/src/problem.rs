@@ -69,6 +69,7 @@ codes! {
     AddressOfHost "address-of-host" 403 "proxy_loop_detected",
     NotGranted "not-granted" 403 "http_request_denied",
     SecretNotAllowed "secret-not-allowed" 403 "http_request_denied",
+    ForeignCredential "foreign-credential" 403 "http_request_denied",
     SecretUnavailable "secret-unavailable" 502 "proxy_configuration_error",
     Unsignable "unsignable-request" 400 "http_request_error",
     HandlerMissing "handler-missing" 502 "proxy_configuration_error",

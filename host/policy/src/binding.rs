@@ -145,13 +145,10 @@ impl Filter {
         let host = |hosts: &Vec<Pattern>| {
             request.action.is_none() && hosts.iter().any(|host| host.matches(request.destination))
         };
-        let names = |pattern: &String, action: &str| {
-            pattern.strip_suffix('*').map_or(pattern == action, |start| action.starts_with(start))
-        };
         let action = |actions: &Vec<String>| {
             request
                 .action
-                .is_some_and(|action| actions.iter().any(|pattern| names(pattern, action)))
+                .is_some_and(|action| actions.iter().any(|pattern| names_action(pattern, action)))
         };
         if !self.actions.as_ref().is_none_or(action) {
             return Applies::No;
@@ -188,6 +185,11 @@ impl Filter {
                 .key(key)
                 .invalid("an empty list never matches; fill it or leave it out"));
         }
+        if let Some(path) = self.paths.iter().flatten().find(|path| path.is_relative()) {
+            return Err(place.key("paths").invalid(format!(
+                "\"{path}\" is not a path pattern: start it with `/`; `./` and `~/` are for filters with `actions`, in a configuration file"
+            )));
+        }
         if self.hosts.is_some() && self.actions.is_some() {
             return Err(place
                 .key("actions")
@@ -211,6 +213,10 @@ impl Filter {
             None => Ok(()),
         }
     }
+}
+
+pub(crate) fn names_action(pattern: &str, action: &str) -> bool {
+    pattern.strip_suffix('*').map_or(pattern == action, |start| action.starts_with(start))
 }
 
 /// For an action, an event or a series.

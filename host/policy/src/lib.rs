@@ -12,6 +12,7 @@ mod path;
 mod pattern;
 mod pattern_map;
 mod policy;
+mod watched;
 
 pub use address::special_purpose;
 pub use binding::{Applies, Binding, Facts, Filter, Mode, is_action_name};
@@ -24,3 +25,4 @@ pub use pattern_map::{PatternMap, PatternSet};
 pub use policy::{
     ALLOW_HOSTS, Catalog, Choice, Listing, Overrides, Policy, PolicySpec, Role, Rule, Tier,
 };
+pub use watched::{FileAccess, WatchedPath, escape_resource};

@@ -51,12 +51,30 @@ impl PathPattern {
     }
 }
 
+impl PathPattern {
+    /// Whether it still starts with `./` or `~/`, and so matches nothing.
+    pub fn is_relative(&self) -> bool {
+        !self.text.starts_with('/')
+    }
+
+    /// Its segments before the first with a `*`, decoded.
+    pub fn fixed_start(&self) -> String {
+        let fixed = self.text.split('/').skip(1).take_while(|segment| !segment.contains('*'));
+        let fixed = format!(
+            "/{}",
+            fixed.filter(|segment| !segment.is_empty()).collect::<Vec<_>>().join("/")
+        );
+        percent_encoding::percent_decode_str(&fixed).decode_utf8_lossy().into_owned()
+    }
+}
+
 impl FromStr for PathPattern {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let lenient = lenient_reading(text);
-        let mend = if !text.starts_with('/') {
+        let absolute = text.strip_prefix(['.', '~']).filter(|rest| rest.starts_with('/'));
+        let lenient = lenient_reading(absolute.unwrap_or(text));
+        let mend = if absolute.is_none() && !text.starts_with('/') {
             "start it with `/`"
         } else if text.contains(['?', '#']) {
             "leave out the query, which is never matched"

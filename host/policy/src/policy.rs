@@ -8,7 +8,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use serde::{Deserialize, Serialize};
 
 use crate::invalid::{Invalid, Place, Step, suggestion};
-use crate::{Applies, Binding, Destination, Facts, Mode, Pattern, PatternMap, PatternSet};
+use crate::{
+    Applies, Binding, Destination, Facts, Mode, Pattern, PatternMap, PatternSet, WatchedPath,
+};
 
 /// A container's policy as it is written.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, schemars::JsonSchema)]
@@ -249,6 +251,15 @@ impl Policy {
             .enumerate()
             .skip(from)
             .find(|(_, guard)| guard.may_apply(request) && !self.is_waived(guard, request))
+    }
+
+    /// What the guards name for `fs:read` and `fs:write`.
+    pub fn watched_paths(&self) -> Vec<WatchedPath> {
+        let mut all = Vec::new();
+        for watched in self.guards.iter().flat_map(|guard| guard.binding.watched_paths()) {
+            all.extend((!all.contains(&watched)).then_some(watched));
+        }
+        all
     }
 
     /// Whether `rule` is an allow-list that an allowance stands in for.

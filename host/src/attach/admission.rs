@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
+use std::io::Read;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use outbound_policy::Config;
+use outbound_policy::{Config, WatchedPath};
 use serde::{Deserialize, Serialize};
 
 use crate::container::{Adjustments, Container};
@@ -35,6 +36,8 @@ pub struct Admission {
     pub allow_opens_lists: bool,
     pub allow_opens_handler: bool,
     pub has_peers: bool,
+    #[serde(default)]
+    pub watched: Vec<WatchedPath>,
 }
 
 /// The files and variables that a configuration stands on.
@@ -42,6 +45,9 @@ pub struct Admission {
 pub struct Footprint {
     pub files: Vec<(OsString, Cover)>,
     pub variables: Vec<String>,
+    /// Where a server's `fromCommand` may look for code. They are read-only where a project has them.
+    #[serde(default)]
+    pub directories: Vec<OsString>,
 }
 
 impl Application {
@@ -81,6 +87,7 @@ impl Application {
             variables: container.environment(),
             footprint,
             has_peers: !snapshot.policy.peers().is_empty(),
+            watched: snapshot.policy.watched_paths(),
             allow_opens_lists: overrides.allowed_hosts.is_none(),
             allow_opens_handler: overrides.bindings().next().is_none()
                 && Adjustments::reach_allow_hosts(spec),
@@ -117,6 +124,7 @@ impl Footprint {
         };
         let mut footprint = Self {
             files: Vec::new(),
+            directories: Vec::new(),
             variables: config
                 .secrets
                 .values()
@@ -138,10 +146,10 @@ impl Footprint {
         footprint.add(Cover::ReadOnly, &config.upstream.ca_files);
         footprint.add(Cover::Hidden, &config.identity.key_file);
         footprint.add(Cover::ReadOnly, config.handlers.values().map(|handler| &handler.file));
-        footprint.add(
-            Cover::ReadOnly,
-            commands().map(|(program, _)| program).filter(|program| program.contains('/')),
-        );
+        let programs =
+            commands().map(|(program, _)| program).filter(|program| program.contains('/'));
+        footprint
+            .add(Cover::ReadOnly, programs.flat_map(|program| with_interpreter(program.as_ref())));
         footprint.add(Cover::ReadOnly, std::env::current_exe());
         footprint.add(
             Cover::Hidden,
@@ -156,6 +164,20 @@ impl Footprint {
         footprint
     }
 
+    /// For a server, whose commands cannot be kept from the projects of runs that join it later.
+    pub fn add_search_paths(&mut self, config: &Config) {
+        for program in
+            config.secrets.values().filter_map(|secret| secret.from_command.as_ref()?.first())
+        {
+            let path = std::env::var_os("PATH").unwrap_or_default();
+            let beside = Path::new(program).parent().map(Path::to_owned);
+            let all = std::env::split_paths(&path).chain(beside).chain([".".into()]);
+            self.directories.extend(
+                all.filter_map(|directory| Some(std::path::absolute(directory).ok()?.into())),
+            );
+        }
+    }
+
     pub fn add(&mut self, cover: Cover, paths: impl IntoIterator<Item: AsRef<Path>>) {
         self.files.extend(
             paths
@@ -163,9 +185,23 @@ impl Footprint {
                 .filter_map(|path| Some((std::path::absolute(path).ok()?.into(), cover.clone()))),
         );
     }
+}
 
-    pub fn extend(&mut self, other: Self) {
-        self.files.extend(other.files);
-        self.variables.extend(other.variables);
-    }
+/// A program, the interpreter on its first line, and the virtual environment of either.
+fn with_interpreter(program: &Path) -> Vec<PathBuf> {
+    let mut start = Vec::new();
+    let _ = std::fs::File::open(program).and_then(|file| file.take(256).read_to_end(&mut start));
+    let interpreter = start
+        .strip_prefix(b"#!")
+        .and_then(|line| line.trim_ascii_start().split(u8::is_ascii_whitespace).next());
+    let files = [Some(program), interpreter.map(|path| Path::new(OsStr::from_bytes(path)))]
+        .into_iter()
+        .flatten();
+    let environment = |file: &'_ Path| {
+        file.ancestors()
+            .nth(2)
+            .filter(|above| above.join("pyvenv.cfg").exists())
+            .map(Path::to_owned)
+    };
+    files.flat_map(|file| [Some(file.to_owned()), environment(file)]).flatten().collect()
 }

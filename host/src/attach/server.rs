@@ -223,6 +223,15 @@ async fn serve_listeners(
     stream: &mut UnixStream,
     listeners: Listeners,
 ) -> io::Result<()> {
+    let _watcher = match listeners.watched() {
+        Some(watched) => match container.add_watcher(watched).await {
+            Err(refusal) => {
+                return channel::send(stream, &Answer::Refused(refusal.to_string())).await;
+            }
+            watcher => watcher.ok(),
+        },
+        None => None,
+    };
     let _serving = capture::serve(container, listeners)?;
     channel::send(stream, &Answer::Attached).await?;
     tokio::select! {

@@ -66,6 +66,9 @@ pub fn serve(container: &Arc<Container>, listeners: Listeners) -> io::Result<Ser
                     unsafe { AsyncFd::register_with_interest(socket, Interest::READABLE) }?;
                 lane.spawn(arrivals::record(acceptor.container, socket))
             }
+            (Role::Files(_), _) => {
+                lane.spawn(crate::dispatch::files::serve(acceptor.container, socket)?)
+            }
             (Role::Published(port), Some(door)) => {
                 lane.spawn(acceptor.publish(TcpListener::from_std(socket.into())?, door, port))
             }

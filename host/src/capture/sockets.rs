@@ -6,6 +6,7 @@ use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 use nix::sys::socket::{setsockopt, sockopt};
+use outbound_policy::WatchedPath;
 use serde::{Deserialize, Serialize};
 use socket2::{Domain, SockRef, Socket, Type};
 
@@ -34,6 +35,8 @@ pub enum Role {
     Ports,
     /// A listener outside, for this port of the container's.
     Published(u16),
+    /// Carries questions about opens below these paths.
+    Files(Vec<WatchedPath>),
 }
 
 impl Listeners {
@@ -52,6 +55,13 @@ impl Listeners {
         self.sockets.push(socket.into());
     }
 
+    /// None if they come from a sidecar or a job, which do not look at files.
+    pub fn watched(&self) -> Option<Vec<WatchedPath>> {
+        self.roles.iter().find_map(|role| {
+            if let Role::Files(watched) = role { Some(watched.clone()) } else { None }
+        })
+    }
+
     pub fn append(&mut self, mut other: Self) {
         self.roles.append(&mut other.roles);
         self.sockets.append(&mut other.sockets);
@@ -60,7 +70,10 @@ impl Listeners {
     /// Resets the connections that wait to be accepted. Queries stay, as answering one late is
     /// harmless, and lets a client ride out a short restart.
     pub fn refuse_waiting(&self) {
-        for listener in self.sockets.iter().map(SockRef::from) {
+        for (role, listener) in self.roles.iter().zip(self.sockets.iter().map(SockRef::from)) {
+            if matches!(role, Role::Files(_)) {
+                crate::files::watch::deny_all(&*listener);
+            }
             // What is no listener fails this at once, and none of them blocks.
             for (connection, _) in
                 std::iter::from_fn(|| listener.accept().ok()).take(BACKLOG as usize)

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, bail};
 use nix::unistd::{AccessFlags, access};
-use outbound_policy::config::Source;
+use outbound_policy::config::{FilesConfig, Source};
 use outbound_policy::{Config, Invalid, Place};
 use serde_json::{Map, Value};
 
@@ -36,17 +36,22 @@ impl ConfigFile {
         &self,
         explain: impl Fn(&Invalid) -> anyhow::Error,
     ) -> Result<(Registration, Vec<Followed>)> {
-        let Config { handlers, secrets, policy, .. } = &self.config;
+        let Config { handlers, secrets, policy, files, .. } = &self.config;
         if !handlers.is_empty() {
             bail!(
                 "a running host has its own handlers; upload yours with `outbound handler put NAME FILE`, and use that name"
             );
         }
         if self.config
-            != (Config { secrets: secrets.clone(), policy: policy.clone(), ..Config::default() })
+            != (Config {
+                secrets: secrets.clone(),
+                policy: policy.clone(),
+                files: files.clone(),
+                ..Config::default()
+            })
         {
             bail!(
-                "a container of a running host brings only [policy] and [secrets]; the other tables belong in the configuration of `outbound serve`"
+                "a container of a running host brings only [policy], [secrets] and [files]; the other tables belong in the configuration of `outbound serve`"
             );
         }
         let followed = secrets.iter().map(|(name, config)| Followed::read(name, config));
@@ -120,6 +125,22 @@ fn anchor_paths(config: &mut Config, directory: &Path) {
         .chain(&mut config.jobs.inputs)
     {
         *path = anchored(path);
+    }
+    let home = std::env::home_dir().map(|home| home.to_string_lossy().into_owned());
+    let directory = std::path::absolute(directory.join(".")).unwrap_or_default();
+    let directory = directory.canonicalize().unwrap_or(directory).to_string_lossy().into_owned();
+    config
+        .policy
+        .guards
+        .iter_mut()
+        .for_each(|guard| guard.anchor_paths(&directory, home.as_deref()));
+    let FilesConfig { read, write, hide } = &mut config.files;
+    for glob in [read, write, hide].into_iter().flatten() {
+        let (start, rest) = match (Path::new(glob).strip_prefix("~"), &home) {
+            (Ok(rest), Some(home)) => (home, rest),
+            _ => (&directory, Path::new(glob)),
+        };
+        *glob = Path::new(&glob::Pattern::escape(start)).join(rest).to_string_lossy().into_owned();
     }
     for command in config.secrets.values_mut().filter_map(|secret| secret.from_command.as_mut()) {
         for (position, word) in command.iter_mut().enumerate() {

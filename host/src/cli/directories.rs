@@ -20,6 +20,8 @@ pub struct Directories {
     pub cache: Option<PathBuf>,
     /// Made if need be, so that it is hidden even from a run that starts before `serve` does.
     pub default_state: Option<PathBuf>,
+    /// Holds each project's own home directory.
+    pub projects: PathBuf,
 }
 
 impl Directories {
@@ -32,12 +34,21 @@ impl Directories {
 
         let default_state =
             state_or_default(None).ok().filter(|default| make_private(default).is_ok());
+        let data =
+            own_below("XDG_DATA_HOME", ".local/share").and_then(|data| make_private(&data).ok());
+        let projects = |stage: &Path| data.as_deref().unwrap_or(stage).join("projects");
         let usual = own_below("XDG_CACHE_HOME", ".cache");
         if let Some((stage, stage_as_named)) =
             usual.and_then(|usual| Some((make_private(&usual).ok()?, usual)))
         {
             let cache = Some(state.as_ref().unwrap_or(&stage).join(COMPILED));
-            return Ok(Self { stage, stage_as_named, cache, default_state });
+            return Ok(Self {
+                projects: projects(&stage),
+                stage,
+                stage_as_named,
+                cache,
+                default_state,
+            });
         }
         // No native code is kept here: the sandboxes of this user's other runs do not hide it.
         let spare = std::env::temp_dir().join(format!("outbound-{}", nix::unistd::geteuid()));
@@ -48,6 +59,7 @@ impl Directories {
             )
         })?;
         Ok(Self {
+            projects: projects(&stage),
             stage,
             stage_as_named: spare,
             default_state,

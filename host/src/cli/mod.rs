@@ -16,13 +16,13 @@ mod serve;
 mod sidecar;
 mod state;
 mod variables;
+mod view;
 
 use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use rustix::process::DumpableBehavior;
 
 use crate::engine::{HOLDER_ARGUMENT, holder_main};
@@ -98,6 +98,7 @@ pub fn main() -> ExitCode {
         Some(HOLDER_ARGUMENT) => return holder_main(),
         Some(SCHEMA_ARGUMENT) => return schema_main(),
         Some(WARDEN_ARGUMENT) => return warden_main(),
+        Some(author::CONFINED_ARGUMENT) => return author::confined_main(arguments.next()),
         Some(doctor::TRIAL_ARGUMENT) => return doctor::trial_main(),
         _ => {}
     }
@@ -162,7 +163,5 @@ fn harden_host() -> Result<()> {
     // No core dump, as it would hold the secrets.
     rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     // Each connection of a workload's costs the host two descriptors.
-    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    let _ = setrlimit(Resource::RLIMIT_NOFILE, most, most);
-    Ok(())
+    Ok(crate::listen::raise_descriptor_limit()?)
 }

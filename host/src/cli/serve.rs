@@ -26,6 +26,7 @@ use crate::log::{self, Level};
 use crate::sandbox::Cover;
 use crate::telemetry::Exporter;
 use crate::{crypto, listen, random};
+use outbound_policy::config::FilesConfig;
 
 #[derive(clap::Args)]
 pub struct Flags {
@@ -106,6 +107,11 @@ pub fn serve(flags: &Flags) -> Result<()> {
 
 async fn run(flags: &Flags) -> Result<()> {
     let file = ConfigFile::read(flags.config.as_deref())?;
+    if file.config.files != FilesConfig::default() {
+        let why =
+            "a server starts no command; put this table in the configuration of `outbound run`";
+        return Err(file.explain(&outbound_policy::Place::at("files").invalid(why)));
+    }
     let tls = tls(flags)?;
     let lease = Duration::from_secs(flags.lease_seconds);
     let Opened { named, directory, key_file, state, lock: _lock } =
@@ -134,6 +140,7 @@ async fn run(flags: &Flags) -> Result<()> {
     let mut footprint = Footprint::of(&file.config, flags.config.as_deref());
     footprint.add(Cover::Hidden, [&named, &key_file].into_iter().chain(&flags.tls_key));
     footprint.add(Cover::ReadOnly, &flags.tls_cert);
+    footprint.add_search_paths(&file.config);
     footprint.add(Cover::Hidden, &file.config.jobs.inputs);
     let api = Api::new(
         gateway.clone(),

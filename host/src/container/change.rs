@@ -7,7 +7,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use outbound_message::{Code, Problem};
-use outbound_policy::{Binding, Role, Rule};
+use outbound_policy::{Binding, Policy, Role, Rule, WatchedPath};
 
 use super::{Condition, Container, Settings, Snapshot};
 use crate::gateway::Rejection;
@@ -51,6 +51,7 @@ impl Container {
             {
                 return Err(invalid.into());
             }
+            self.check_is_watched(&new.policy)?;
             let checked: HashSet<_> =
                 old.policy.rules().map(|rule| what_is_checked(rule)).collect();
             let is_new = |rule: &&Arc<Rule>| !checked.contains(&what_is_checked(rule));
@@ -154,6 +155,18 @@ impl Container {
         }
     }
 
+    /// Registers what a sandbox watches, for as long as the result is kept. The policy may have gained a path
+    /// since the sandbox was planned, or while it was detached.
+    pub async fn add_watcher(
+        &self,
+        watched: Vec<WatchedPath>,
+    ) -> Result<Arc<[WatchedPath]>, Rejection> {
+        let (_turn, watched) = (self.changing.lock().await, Arc::from(watched));
+        self.watchers.lock().retain(|watcher| watcher.strong_count() > 0);
+        self.watchers.lock().push(Arc::downgrade(&watched));
+        self.check_is_watched(&self.current().policy).map(|()| watched)
+    }
+
     /// Stores the names that DNS has handed out, if there are new ones.
     pub async fn save_names(&self) {
         let Some((state, names)) =
@@ -164,6 +177,21 @@ impl Container {
         let _turn = self.changing.lock().await;
         if self.living().is_ok() && state.put_names(&self.id, &names).await.is_err() {
             self.names.mark_changed();
+        }
+    }
+
+    /// A sandbox starts with the paths that it watches, and cannot add any.
+    fn check_is_watched(&self, policy: &Policy) -> Result<(), Rejection> {
+        let watchers: Vec<_> =
+            self.watchers.lock().iter().filter_map(std::sync::Weak::upgrade).collect();
+        let needed = if watchers.is_empty() { Vec::new() } else { policy.watched_paths() };
+        match needed.iter().find(|path| watchers.iter().any(|watched| !watched.contains(path))) {
+            None => Ok(()),
+            Some(WatchedPath { access, pattern }) => Err(Rejection::Conflict(format!(
+                "{} is running and does not watch {pattern} for {}; start it again with a guard that names this path",
+                self.id,
+                access.action()
+            ))),
         }
     }
 

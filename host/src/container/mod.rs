@@ -7,12 +7,13 @@ mod snapshot;
 mod storage;
 mod summary;
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
 
 use arc_swap::{ArcSwap, Guard};
 use outbound_lanes::Lane;
 use outbound_message::{Code, Problem};
+use outbound_policy::WatchedPath;
 use time::OffsetDateTime;
 use tokio::sync::{Mutex, Semaphore, watch};
 
@@ -51,6 +52,8 @@ pub struct Container {
     pub connections: upstream::Pool,
     /// The launchers that are connected for it.
     pub attachments: AtomicUsize,
+    /// The paths that each of its sandboxes watches, for as long as that is attached.
+    pub watchers: parking_lot::Mutex<Vec<Weak<[WatchedPath]>>>,
     pub tenure: Tenure,
     wallet: Wallet,
     snapshot: ArcSwap<Snapshot>,
@@ -115,6 +118,7 @@ impl Container {
             instances: outbound_wasm::Pool::new(gateway.limits),
             connections: upstream::Pool::new(gateway.limits.connections.get() as usize),
             attachments: AtomicUsize::new(0),
+            watchers: parking_lot::Mutex::default(),
             tenure: Tenure::default(),
             wallet: Wallet::default(),
             snapshot: ArcSwap::from_pointee(snapshot),

@@ -9,23 +9,20 @@ use http::header::CONTENT_TYPE;
 use http::{HeaderValue, Method, StatusCode};
 use outbound_history::{Entry, Kind, State, Tag};
 use outbound_message::{Origin, Problem, Request, Response};
-use outbound_policy::{Destination, Invalid, Place, is_action_name};
+use outbound_policy::{Destination, Invalid, Place, escape_resource, is_action_name};
 use parking_lot::Mutex;
-use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use tokio::sync::oneshot;
 
 use super::Operation;
-use crate::container::Container;
+use crate::container::{Container, RequestId};
 use crate::gateway::Rejection;
 use crate::history::{Hold, Trace};
 
 /// The source of what the workload says of itself.
 pub const WORKLOAD: &str = "workload";
-const ESCAPED: &AsciiSet =
-    &CONTROLS.add(b' ').add(b'"').add(b'#').add(b'%').add(b'<').add(b'>').add(b'?').add(b'`');
 /// Of one container, from the workload and from trusted sources each.
 const MAX_AWAITED: usize = 1024;
 const DEFAULT_TIMEOUT_SECONDS: u32 = 3600;
@@ -120,7 +117,28 @@ impl Container {
         let own_id = self.next_request_id();
         let id = action.id.unwrap_or_else(|| own_id.to_string());
         let report = self.awaited.expect(source, &id)?;
-        let (operation, hold) = Operation::begin(self.clone(), own_id, &request, None);
+        Ok(match self.decide(own_id, request, source).await {
+            Ok((trace, hold)) => {
+                await_outcome(trace, hold, report, action.timeout_seconds);
+                Verdict { id, allowed: true, code: None, message: None }
+            }
+            Err(refusal) => Verdict {
+                id,
+                allowed: false,
+                code: Some(refusal.code.to_string()),
+                message: Some(refusal.message.clone()),
+            },
+        })
+    }
+
+    /// A denial has been recorded. What is allowed is pending.
+    pub(super) async fn decide(
+        self: &Arc<Self>,
+        id: RequestId,
+        request: Request,
+        source: &str,
+    ) -> Result<(Arc<Trace>, Hold), Problem> {
+        let (operation, hold) = Operation::begin(self.clone(), id, &request, None);
         let trace = operation.trace.clone();
         trace.edit(|entry| entry.source = Some(source.to_owned()));
         let refusal = match operation.run(request.into()).await {
@@ -128,8 +146,7 @@ impl Container {
                 if response.extensions().get::<GoAhead>().is_some()
                     && response.status().is_success() =>
             {
-                await_outcome(trace, hold, report, action.timeout_seconds);
-                return Ok(Verdict { id, allowed: true, code: None, message: None });
+                return Ok((trace, hold));
             }
             Ok(response) => outbound_message::Code::Denied.because(format_args!(
                 "a guard answered with a {} of its own",
@@ -137,14 +154,8 @@ impl Container {
             )),
             Err(problem) => problem,
         };
-        let verdict = Verdict {
-            id,
-            allowed: false,
-            code: Some(refusal.code.to_string()),
-            message: Some(refusal.message.clone()),
-        };
-        let _ = hold.release(Err(refusal)).await;
-        Ok(verdict)
+        let _ = hold.release(Err(refusal.clone())).await;
+        Err(refusal)
     }
 
     /// It is stored by the time this returns its ID.
@@ -278,7 +289,11 @@ pub async fn finish(trace: &Trace, hold: Hold, state: State) -> Result<(), Probl
     hold.finish().await
 }
 
-fn as_request(name: &str, resource: &str, reads: Option<bool>) -> Result<Request, Invalid> {
+pub(super) fn as_request(
+    name: &str,
+    resource: &str,
+    reads: Option<bool>,
+) -> Result<Request, Invalid> {
     if !is_action_name(name) {
         return Err(Place::at("name").invalid(
             "a name is 1 to 64 letters, digits, `:`, `.`, `_` and `-`, as in \"fs:read\"",
@@ -297,7 +312,7 @@ fn as_request(name: &str, resource: &str, reads: Option<bool>) -> Result<Request
         .strip_prefix('/')
         .unwrap_or(resource)
         .splitn(if url.is_some() { 2 } else { 1 }, '?');
-    let parts: Vec<_> = parts.map(|part| utf8_percent_encode(part, ESCAPED).to_string()).collect();
+    let parts: Vec<_> = parts.map(escape_resource).collect();
     let path = format!("/{}", parts.join("?"));
     let target = path.parse().map_err(|_| Place::at("resource").invalid("it is too long"))?;
     let method = if reads.unwrap_or(name.ends_with(":read")) { Method::GET } else { Method::POST };

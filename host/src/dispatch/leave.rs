@@ -125,7 +125,11 @@ impl Departure {
         if !request.body.is_end_stream() {
             request.body = self.guard(request.body);
         }
-        let sent = container.secrets().put_into(&mut request, container).await?;
+        let sent = container
+            .secrets()
+            .put_into(&mut request, &self.operation.credentials, container)
+            .await?;
+        let target = sent.scrubber.is_some().then(|| request.target.clone());
         if let Some((interims, scrubber)) = request.interims.as_ref().zip(sent.scrubber.clone()) {
             interims.clean_with(move |headers| scrubber.clean_headers(headers));
         }
@@ -138,6 +142,12 @@ impl Departure {
             Some(scrubber) => scrub(scrubber, result).await?,
             None => result?,
         };
+        if let Some(target) = target.filter(|_| !self.is_side) {
+            container
+                .secrets()
+                .note_issued(&mut response, &self.destination, &target, sent.had_secret())
+                .await?;
+        }
         if response.status() == StatusCode::UNAUTHORIZED {
             sent.were_refused();
         } else if response.status() == StatusCode::SWITCHING_PROTOCOLS

@@ -2,6 +2,7 @@
 
 pub mod actions;
 mod direct;
+pub mod files;
 mod flood;
 mod held;
 mod leave;
@@ -30,6 +31,7 @@ pub use self::slots::Slots;
 use self::step::Step;
 use crate::container::{Container, RequestId, Snapshot};
 use crate::history::{Hold, Trace};
+use crate::secrets::foreign::Credentials;
 
 /// One request of the workload's, from its arrival until its handlers have ended.
 struct Operation {
@@ -40,6 +42,8 @@ struct Operation {
     /// handlers switched to.
     known_version: AtomicU64,
     first: AsSent,
+    /// Those that the workload sent, as against those that handlers have added.
+    credentials: Credentials,
     trace: Arc<Trace>,
     /// In a replay, what takes the place of the origin.
     rehearsal: Option<Arc<Rehearsal>>,
@@ -89,7 +93,20 @@ impl Operation {
             (container.snapshot(), Trace::begin(&container, id.to_string(), request, false));
         trace.edit(|entry| entry.policy = snapshot.policy_version);
         let known_version = snapshot.policy_version.into();
-        (Arc::new(Self { container, snapshot, id, known_version, first, trace, rehearsal }), hold)
+        let credentials = container.secrets().credentials_in(request);
+        (
+            Arc::new(Self {
+                container,
+                snapshot,
+                id,
+                known_version,
+                first,
+                credentials,
+                trace,
+                rehearsal,
+            }),
+            hold,
+        )
     }
 
     /// For a request that a handler forwards. If it has answered long before, that is a new operation.
@@ -105,6 +122,7 @@ impl Operation {
             id,
             known_version: self.known_version.load(Relaxed).into(),
             first: self.first.clone(),
+            credentials: self.credentials.clone(),
             trace,
             rehearsal: self.rehearsal.clone(),
         };

@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::net::IpAddr;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -13,11 +13,13 @@ use nix::poll::{PollFd, PollFlags, poll};
 
 use super::arguments::Invocation;
 use super::client::{Engine, Image};
+use super::mounts::{self, Mounts};
 use super::remains::Remains;
 use super::{bind, program};
 use crate::capture::peers::Peers;
 use crate::capture::{Listeners, Role, namespace, networked};
 use crate::channel::Channel;
+use crate::files::Summary;
 
 /// The first argument with which this program is the holder.
 pub const HOLDER_ARGUMENT: &str = "--network-holder";
@@ -29,8 +31,13 @@ const PATIENCE_MS: u16 = 30_000;
 /// It ends when this is dropped, or this process dies.
 pub struct Holder {
     pub id: String,
-    _line: Channel,
+    /// Where it has mounted the directories that it serves.
+    pub mounts: Option<PathBuf>,
+    line: Channel,
 }
+
+type Order = (namespace::Identity, Vec<IpAddr>, Option<mounts::Request>);
+type Ready = Result<(Vec<Role>, Option<PathBuf>), String>;
 
 impl Holder {
     /// Returns once its network is captured.
@@ -40,6 +47,7 @@ impl Holder {
         image: &Image,
         remains: &Remains,
         has_peers: bool,
+        mounts: Option<mounts::Request>,
     ) -> Result<(Self, Listeners)> {
         let (listener, socket) = remains.listen(SOCKET)?;
 
@@ -49,15 +57,22 @@ impl Holder {
             "--rm",
             "--pull=never",
             "--read-only",
-            "--cap-drop=ALL",
-            "--cap-add=NET_ADMIN",
-            "--cap-add=NET_BIND_SERVICE",
-            "--cap-add=DAC_OVERRIDE",
             "--security-opt=no-new-privileges",
             "--security-opt=label=disable",
         ]
         .map(String::from)
         .into();
+        let powers: &[_] = match mounts {
+            // The workload shares only its network.
+            Some(_) => &["--privileged", "--pid=host", "--init=false"],
+            None => &[
+                "--cap-drop=ALL",
+                "--cap-add=NET_ADMIN",
+                "--cap-add=NET_BIND_SERVICE",
+                "--cap-add=DAC_OVERRIDE",
+            ],
+        };
+        arguments.extend(powers.iter().map(ToString::to_string));
         arguments.extend(remains.holder_flags(invocation.values("name").last()));
         arguments.extend(network_flags(engine, invocation, image, has_peers));
         arguments.extend(program::in_empty_image(PROGRAM)?);
@@ -87,14 +102,20 @@ impl Holder {
         // Docker's resolver would ask them from inside, and so be captured.
         let resolvers: Vec<IpAddr> =
             invocation.values("dns").filter_map(|server| server.parse().ok()).collect();
-        line.send(&(namespace::Identity::own()?, resolvers))?;
-        let (roles, sockets) = line
-            .receive::<Result<Vec<Role>, String>>()
-            .context("the container that holds the network ended")?;
-        Ok((
-            Self { id, _line: line },
-            Listeners { roles: roles.map_err(|why| anyhow!(why))?, sockets },
-        ))
+        line.send(&(namespace::Identity::own()?, resolvers, mounts))?;
+        let (ready, sockets) =
+            line.receive::<Ready>().context("the container that holds the network ended")?;
+        let (roles, mounts) = ready.map_err(|why| anyhow!(why))?;
+        Ok((Self { id, mounts, line }, Listeners { roles, sockets }))
+    }
+
+    /// Returns once its mounts are gone.
+    pub fn finish(self) -> Summary {
+        self.line.finish();
+        self.mounts
+            .and_then(|_| self.line.receive().ok())
+            .map(|(summary, _)| summary)
+            .unwrap_or_default()
     }
 }
 
@@ -160,21 +181,32 @@ pub fn holder_main() -> ExitCode {
     let Ok(line) = UnixStream::connect(format!("/{SOCKET}")).map(Channel::new) else {
         return ExitCode::FAILURE;
     };
-    let _ = match capture(&line) {
-        Ok(Listeners { roles, sockets }) => line.send_with(&Ok::<_, String>(roles), &sockets),
-        Err(error) => line.send(&Err::<(), _>(format!("{error:#}"))),
+    let mounts = match capture(&line) {
+        Ok((Listeners { roles, sockets }, mounts)) => {
+            let directory = mounts.as_ref().map(|mounts| mounts.directory.clone());
+            let _ = line.send_with(&Ready::Ok((roles, directory)), &sockets);
+            mounts
+        }
+        Err(error) => line.send(&Ready::Err(format!("{error:#}"))).ok().and(None),
     };
     // Nothing more is sent, so this waits for the keeper's end.
     let _ = line.receive::<()>();
+    let _ = mounts.map(|mounts| line.send(&mounts.finish()));
     ExitCode::SUCCESS
 }
 
-fn capture(line: &Channel) -> Result<Listeners> {
-    let (keepers, resolvers): (_, Vec<_>) = line.receive()?.0;
+fn capture(line: &Channel) -> Result<(Listeners, Option<Mounts>)> {
+    let (keepers, resolvers, request): Order = line.receive()?.0;
     namespace::check_is_a_containers(&[keepers])?;
     let (peers, (mut listeners, firewall)) =
         (Peers::read(File::open("/")?, &resolvers), networked::install()?);
     peers.open_to(&mut listeners, Some(firewall.exemption))?;
     std::thread::Builder::new().spawn(move || firewall.keep_up())?;
-    Ok(listeners)
+    let Some(request) = request else { return Ok((listeners, None)) };
+    let watched = request.rules.watches.paths.clone();
+    let (mounts, socket) = Mounts::serve(request).context(
+        "the rules for files cannot be put on the bind mounts; to mount one as it is, --expose it",
+    )?;
+    listeners.add(Role::Files(watched), socket);
+    Ok((listeners, Some(mounts)))
 }

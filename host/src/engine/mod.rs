@@ -3,6 +3,7 @@
 mod arguments;
 mod client;
 mod holder;
+pub mod mounts;
 pub mod program;
 mod remains;
 
@@ -31,13 +32,14 @@ pub fn proxy_variables() -> impl Iterator<Item = String> {
 
 /// The flag for a read-only mount.
 pub fn bind(source: &Path, target: &Path) -> String {
-    bind_writable(source, target) + ",readonly"
+    let field = |key: &str, path: &Path| csv_field(&format!("{key}={}", path.display()));
+    format!("--mount=type=bind,{},{},readonly", field("source", source), field("target", target))
 }
 
-pub fn bind_writable(source: &Path, target: &Path) -> String {
-    let field = |key: &str, path: &Path| match format!("{key}={}", path.display()) {
-        text if text.contains([',', '"']) => format!("\"{}\"", text.replace('"', "\"\"")),
-        text => text,
-    };
-    format!("--mount=type=bind,{},{}", field("source", source), field("target", target))
+pub fn csv_field(text: &str) -> String {
+    if text.contains([',', '"']) {
+        format!("\"{}\"", text.replace('"', "\"\""))
+    } else {
+        text.to_owned()
+    }
 }

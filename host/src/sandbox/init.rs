@@ -8,12 +8,13 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use nix::sched::{CloneFlags, unshare};
 use nix::unistd::{Pid, getpid, setpgid};
 use rustix::process::{DumpableBehavior, WaitOptions};
 
-use super::{Ended, Order, Program, Report, diagnosis, job, privileges};
+use super::syscalls::Supervision;
+use super::{Ended, Network, Order, Program, Report, diagnosis, job, privileges};
 use crate::capture::{self, Listeners, Role};
 use crate::channel::Channel;
 
@@ -37,36 +38,44 @@ pub fn init_main(descriptor: Option<&OsStr>) -> ExitCode {
 }
 
 fn run(channel: &Arc<Channel>) -> Result<Report> {
-    let (Order::Prepare { view, publishes }, _) = channel.receive()? else {
+    let (Order::Prepare { view, network }, _) = channel.receive()? else {
         bail!("the launcher spoke out of turn")
     };
     rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
-    unshare(CloneFlags::CLONE_NEWNET)
-        .map_err(|error| diagnosis::refused(diagnosis::NETWORK, error))?;
+    // Only the host keeps the listeners: they close when it dies.
+    let mut listeners = Listeners::default();
+    if let Network::Captured { publishes } = network {
+        unshare(CloneFlags::CLONE_NEWNET)
+            .map_err(|error| diagnosis::refused(diagnosis::NETWORK, error))?;
+        listeners = capture::sealed::install()?;
+        if publishes {
+            listeners.add(Role::Ports, capture::door::open(None)?);
+        }
+    }
     unshare(CloneFlags::CLONE_NEWNS)
         .map_err(|error| diagnosis::refused(diagnosis::MOUNT, error))?;
-    // Only the host keeps the listeners: they close when it dies.
-    let mut listeners = capture::sealed::install()?;
-    let keeper = view.arrange()?;
-    privileges::filter_system_calls()
-        .context("cannot install a seccomp filter; use a kernel with CONFIG_SECCOMP_FILTER")?;
-    if publishes {
-        listeners.add(Role::Ports, capture::door::open(None)?);
-    }
+    let supervisor = Supervision::prepare(*view, &mut listeners)?;
     let Listeners { roles, sockets } = listeners;
     channel.send_with(&Report::Ready(roles), &{ sockets })?;
 
     let (Order::Start { program, own_group }, _) = channel.receive()? else {
         bail!("the launcher spoke out of turn")
     };
-    std::thread::Builder::new().spawn(move || keeper.keep())?;
+    let supervisor = supervisor.start()?;
     let command = match start(&program, own_group) {
         Ok(command) => command,
         Err(error) => return Ok(Report::NotStarted(error.raw_os_error().unwrap_or(libc::EINVAL))),
     };
     let orders = channel.clone();
     std::thread::Builder::new().spawn(move || obey(&orders, command))?;
-    Ok(Report::Ended(reap(channel, command)?))
+    let ended = reap(channel, command)?;
+    kill_all();
+    Ok(Report::Ended(ended, supervisor.finish()?))
+}
+
+/// Every process of the sandbox but init.
+pub(super) fn kill_all() {
+    let _ = nix::sys::signal::kill(Pid::from_raw(-1), nix::sys::signal::SIGKILL);
 }
 
 fn start(program: &Program, own_group: bool) -> io::Result<Pid> {
@@ -85,7 +94,7 @@ fn start(program: &Program, own_group: bool) -> io::Result<Pid> {
     Ok(Pid::from_raw(child.id().cast_signed()))
 }
 
-/// Carries out orders until the launcher is gone, and then takes the whole sandbox down.
+/// Carries out orders until the launcher is gone, and then ends the command.
 fn obey(channel: &Channel, command: Pid) {
     // SAFETY: sending a signal touches no memory.
     let signal = |number, to_group: bool| unsafe {
@@ -103,7 +112,7 @@ fn obey(channel: &Channel, command: Pid) {
             Order::Prepare { .. } | Order::Start { .. } => {}
         }
     }
-    std::process::exit(1);
+    kill_all();
 }
 
 /// Reaps orphans until the command itself ends.
@@ -119,7 +128,7 @@ fn reap(channel: &Channel, command: Pid) -> io::Result<Ended> {
         } else if let Some(number) = status.terminating_signal() {
             return Ok(Ended::Signal(number));
         } else if let Some(number) = status.stopping_signal() {
-            channel.send(&Report::Stopped(number))?;
+            let _ = channel.send(&Report::Stopped(number));
         }
     }
 }

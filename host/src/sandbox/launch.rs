@@ -13,7 +13,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::waitpid;
 use nix::unistd::{Pid, getegid, geteuid};
 
-use super::{INIT_ARGUMENT, Order, Report, View, diagnosis, privileges};
+use super::{INIT_ARGUMENT, Network, Order, Report, View, diagnosis, privileges};
 use crate::capture::Listeners;
 use crate::channel::Channel;
 
@@ -25,7 +25,7 @@ pub struct Sandbox {
 
 impl Sandbox {
     /// Makes the namespaces, captures their network, and arranges their files as `view` says.
-    pub fn prepare(view: View, publishes: bool) -> Result<(Self, Listeners)> {
+    pub fn prepare(view: View, network: Network) -> Result<(Self, Listeners)> {
         let (mut ours, theirs) = UnixStream::pair()?;
         let init = spawn_init(ours.as_raw_fd(), theirs.as_raw_fd())?;
         drop(theirs);
@@ -33,7 +33,7 @@ impl Sandbox {
         map_ids(init).map_err(|error| diagnosis::refused(diagnosis::USER, error))?;
         ours.write_all(&[0])?;
         // If init has failed, its report says more than a broken pipe does.
-        let _ = sandbox.channel.send(&Order::Prepare { view, publishes });
+        let _ = sandbox.channel.send(&Order::Prepare { view: view.into(), network });
         match sandbox.channel.receive().context("the sandbox's init ended before it was ready")? {
             (Report::Ready(roles), sockets) => Ok((sandbox, Listeners { roles, sockets })),
             (Report::Failed(why), _) => bail!(why),

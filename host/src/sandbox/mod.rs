@@ -10,26 +10,32 @@
 //! serves them. It ends with the command or the launcher, and the kernel then ends all the rest.
 
 mod content;
+mod covers;
 pub mod diagnosis;
 mod init;
 mod job;
 mod launch;
 mod mounts;
-mod pins;
 mod privileges;
+mod root;
 pub mod sockets;
 mod supervise;
+mod syscalls;
+mod view;
 
 use std::ffi::OsString;
 
 use serde::{Deserialize, Serialize};
 
 pub use self::content::Content;
+pub use self::covers::Cover;
 pub use self::init::{INIT_ARGUMENT, init_main};
 pub use self::launch::Sandbox;
-pub use self::mounts::{Cover, View};
+pub use self::root::{Item, Root};
 pub use self::supervise::FORWARDED;
+pub use self::view::View;
 use crate::capture::Role;
+use crate::files::Summary;
 
 /// How the command ended.
 #[derive(Clone, Copy, Debug, Deserialize, Serialize)]
@@ -45,10 +51,19 @@ pub struct Program {
     pub environment: Vec<(OsString, OsString)>,
 }
 
+#[derive(Clone, Copy, Deserialize, Serialize)]
+pub enum Network {
+    Captured {
+        publishes: bool,
+    },
+    /// For a build, which fetches its dependencies.
+    Shared,
+}
+
 /// From the launcher to init.
 #[derive(Deserialize, Serialize)]
 enum Order {
-    Prepare { view: View, publishes: bool },
+    Prepare { view: Box<View>, network: Network },
     Start { program: Program, own_group: bool },
     Signal { number: i32, to_group: bool },
     Resume { foreground: bool },
@@ -63,5 +78,5 @@ enum Report {
     /// The error number of `exec`.
     NotStarted(i32),
     Stopped(i32),
-    Ended(Ended),
+    Ended(Ended, Summary),
 }

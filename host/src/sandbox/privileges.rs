@@ -1,13 +1,8 @@
 //! What init may do, and what the command may not.
 
-use std::collections::BTreeMap;
 use std::io;
 
 use rustix::thread::{self, CapabilitySet, CapabilitySets};
-use seccompiler::{
-    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
-    SeccompRule,
-};
 
 /// What a command that runs as root keeps: power over files and users, as in a container, and none
 /// over the network, mounts or other processes' memory. Any other user keeps nothing.
@@ -44,41 +39,6 @@ pub fn drop_for_command() -> io::Result<()> {
         CapabilitySets { effective: kept, permitted: kept, inheritable: CapabilitySet::empty() },
     )?;
     Ok(thread::set_no_new_privs(true)?)
-}
-
-/// Closes the ways out that no namespace covers: vsock, which reaches a hypervisor; io_uring, which
-/// can open one unseen; and typing into the terminal, for the user's shell to run afterwards.
-pub fn filter_system_calls() -> anyhow::Result<()> {
-    let when = |argument, value: u64| {
-        SeccompRule::new(vec![SeccompCondition::new(
-            argument,
-            SeccompCmpArgLen::Dword,
-            SeccompCmpOp::Eq,
-            value,
-        )?])
-    };
-    let ioctls = vec![when(1, libc::TIOCSTI as _)?, when(1, libc::TIOCLINUX as _)?];
-    let mut rules = BTreeMap::from([
-        (libc::SYS_socket, vec![when(0, libc::AF_VSOCK as u64)?]),
-        (libc::SYS_io_uring_setup, Vec::new()),
-        (libc::SYS_ioctl, ioctls.clone()),
-    ]);
-    if cfg!(target_arch = "x86_64") {
-        // The x32 interface passes for the same architecture, with other numbers.
-        const X32: i64 = 0x4000_0000;
-        const X32_IOCTL: i64 = 514;
-        let twins: Vec<_> =
-            rules.iter().map(|(number, rules)| (number | X32, rules.clone())).collect();
-        rules.extend(twins.into_iter().chain([(X32_IOCTL | X32, ioctls)]));
-    }
-    let refuse = SeccompAction::Errno(libc::EPERM.cast_unsigned());
-    let filter = SeccompFilter::new(
-        rules,
-        SeccompAction::Allow,
-        refuse,
-        std::env::consts::ARCH.try_into()?,
-    )?;
-    Ok(seccompiler::apply_filter(&BpfProgram::try_from(filter)?)?)
 }
 
 fn each(set: CapabilitySet) -> impl Iterator<Item = CapabilitySet> {

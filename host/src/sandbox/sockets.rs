@@ -24,7 +24,7 @@ const TEMPORARY_AREAS: [&str; 10] = [
     "vscode-",
 ];
 /// These look up users and take log lines, and programs need them.
-const HARMLESS: [&str; 3] =
+pub const HARMLESS: [&str; 3] =
     ["/run/systemd/journal", "/run/systemd/userdb", "/var/lib/sss/pipes/nss"];
 
 /// Hidden whole where they exist, so that a socket which is made later or made again is hidden too.

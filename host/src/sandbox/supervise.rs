@@ -12,19 +12,20 @@ use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 
 use super::{Ended, Order, Program, Report, Sandbox, job};
+use crate::files::Summary;
 
 pub const FORWARDED: [i32; 8] =
     [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH];
 
 impl Sandbox {
     /// Runs the command to its end. The inner error is that of starting it.
-    pub fn run(self, program: Program) -> Result<io::Result<Ended>> {
+    pub fn run(self, program: Program) -> Result<io::Result<(Ended, Summary)>> {
         let own_group = job::is_whole_foreground_job();
         self.forward_signals(own_group)?;
         self.channel.send(&Order::Start { program, own_group })?;
         loop {
             match self.channel.receive().context("the sandbox's init was killed")?.0 {
-                Report::Ended(ended) => return Ok(Ok(ended)),
+                Report::Ended(ended, summary) => return Ok(Ok((ended, summary))),
                 Report::NotStarted(errno) => return Ok(Err(io::Error::from_raw_os_error(errno))),
                 Report::Stopped(number) if own_group => self.stop_too(number)?,
                 // In a shared group the terminal stops and continues the launcher by itself.

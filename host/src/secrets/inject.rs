@@ -8,6 +8,7 @@ use outbound_message::{Code, Injection, Problem, Request, SecretUse, SigV4};
 use outbound_policy::Destination;
 use outbound_scrub::{Needles, Scrubber};
 
+use super::foreign::Credentials;
 use super::placeholder::Placeholder;
 use super::places::{basic, escape, has_key, query_pairs, set_header, set_query};
 use super::{Secret, Secrets, Taken, sigv4};
@@ -22,6 +23,10 @@ pub struct Sent {
 }
 
 impl Sent {
+    pub fn had_secret(&self) -> bool {
+        !self.taken.is_empty()
+    }
+
     /// The origin answered 401, so what can be renewed is renewed for the next request.
     pub fn were_refused(&self) {
         self.taken.iter().for_each(|(value, source)| source.doubt(value));
@@ -34,6 +39,7 @@ impl Secrets<'_> {
     pub async fn put_into(
         &self,
         request: &mut Request,
+        workloads: &Credentials,
         container: &Arc<Container>,
     ) -> Result<Sent, Problem> {
         if self.at_home(&request.origin.destination).next().is_none()
@@ -62,6 +68,7 @@ impl Secrets<'_> {
                 );
             }
         }
+        self.check_credentials(request, workloads, &injections)?;
         let mut taken = Vec::new();
         for (name, secret) in swappable {
             let placeholder =

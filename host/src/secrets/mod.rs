@@ -1,11 +1,14 @@
 //! Secrets: values that the host puts into a request as it leaves, and that nobody else holds.
 
+pub mod foreign;
 mod identity;
 mod inject;
+mod isolation;
 pub mod known;
 mod oauth;
 mod placeholder;
 mod places;
+pub mod recognize;
 mod renewable;
 mod secret;
 mod sigv4;
@@ -19,6 +22,7 @@ use outbound_message::{Code, Problem};
 use parking_lot::Mutex;
 
 pub use self::identity::{Issuer, Jwks, SigningKey};
+pub use self::isolation::Isolation;
 use self::renewable::Renewable;
 pub use self::renewable::Term;
 pub use self::secret::{Secret, SecretSpec};
@@ -43,6 +47,7 @@ pub struct Wallet {
     /// and the labels that they were got under.
     tokens: Mutex<BTreeMap<String, (String, Arc<Renewable>)>>,
     signing: sigv4::Room,
+    issued: foreign::Issued,
 }
 
 /// A value, and where it was taken from.

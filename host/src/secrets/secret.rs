@@ -42,6 +42,9 @@ pub struct SecretSpec {
     pub query_keys: Vec<String>,
     #[serde(default)]
     pub allow_plaintext: bool,
+    /// Whether the workload may send credentials of its own to the `hosts`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub other_credentials: bool,
     /// In RFC 3339. From then on the value is not used.
     #[serde(default, with = "time::serde::rfc3339::option")]
     #[schemars(with = "Option<String>")]
@@ -70,7 +73,14 @@ impl SecretSpec {
     /// Without its value.
     pub fn configured(config: &SecretConfig) -> Self {
         let SecretConfig {
-            oauth, hosts, placeholder, headers, query_keys, allow_plaintext, ..
+            oauth,
+            hosts,
+            placeholder,
+            headers,
+            query_keys,
+            allow_plaintext,
+            other_credentials,
+            ..
         } = config.clone();
         Self {
             value: None,
@@ -80,6 +90,7 @@ impl SecretSpec {
             headers,
             query_keys,
             allow_plaintext,
+            other_credentials,
             expires_at: None,
         }
     }

@@ -11,6 +11,7 @@ use nix::unistd::Pid;
 use outbound_policy::config::{SecretSource, decode_text};
 use outbound_policy::{Invalid, Place};
 
+use super::isolation;
 use super::renewable::Term;
 use super::value::MAX_VALUE;
 use crate::fingerprint::Fingerprint;
@@ -88,6 +89,8 @@ fn run(command: &mut Command, occasion: Occasion) -> Result<Vec<u8>, String> {
         // SAFETY: `setsid` is a system call, and neither allocates nor locks.
         unsafe { command.pre_exec(|| Ok(nix::unistd::setsid().map(drop)?)) };
     }
+    isolation::apply(command)
+        .map_err(|error| format!("is missing, as its files cannot be set up: {error}"))?;
     let mut child = command.spawn().map_err(|error| {
         format!(
             "is missing, as it cannot be started: {error}; list the program, then each argument"
@@ -101,9 +104,10 @@ fn run(command: &mut Command, occasion: Occasion) -> Result<Vec<u8>, String> {
         COMMAND_TIMEOUT
     }) {
         Ok((Some(Ok(output)), Ok(status))) if status.success() => Ok(output),
-        Ok((_, Ok(status))) => {
-            Err(format!("is not usable, as it ended with {status}; try the command by hand"))
-        }
+        Ok((_, Ok(status))) => Err(format!(
+            "is not usable, as it ended with {status}; try the command by hand{}",
+            isolation::hint()
+        )),
         Ok((_, Err(error))) => Err(format!("is not usable, as its end was missed: {error}")),
         Err(_) => {
             let _ = killpg(group, Signal::SIGKILL);

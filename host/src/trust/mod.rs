@@ -15,6 +15,7 @@ use anyhow::{Context, Result};
 
 use crate::sandbox::{Content, Cover, View};
 
+pub const NSS_IN_HOME: &str = ".pki/nssdb";
 const CA_FILE: &str = "ca.pem";
 const BUNDLE_FILE: &str = "ca-bundle.pem";
 const JAVA_FILE: &str = "ca-bundle.jks";
@@ -100,10 +101,12 @@ impl Trust {
     }
 
     /// An NSS database that the user has `exposed` stays as it is.
-    pub fn add_to(self, view: &mut View) {
+    pub fn add_to(self, view: &mut View, home: &Path) {
         view.files.extend(self.files);
-        let mut databases = nss::directories();
-        databases.retain(|directory| !view.exposed.iter().any(|exposed| exposed == directory));
+        let mut databases =
+            if view.root.is_some() { vec![home.join(NSS_IN_HOME)] } else { nss::directories() };
+        databases
+            .retain(|directory| !view.rules.exposed.iter().any(|exposed| exposed == directory));
         for (paths, cover) in [
             (self.system_bundles, Cover::Staged(BUNDLE_FILE.to_owned())),
             (self.system_java_stores, Cover::Staged(JAVA_FILE.to_owned())),

@@ -32,7 +32,7 @@ pub fn directories() -> Vec<PathBuf> {
     let data = data.filter(|data| data.is_absolute()).unwrap_or_else(|| home.join(".local/share"));
     // Every version prefers the old place, so making it would take the user from a database in
     // the new one.
-    let (old, new) = (home.join(".pki/nssdb"), data.join("pki/nssdb"));
+    let (old, new) = (home.join(super::NSS_IN_HOME), data.join("pki/nssdb"));
     // Under sudo the home may be another user's, whose browser could not use what root made.
     let is_own = home.metadata().is_ok_and(|home| home.uid() == nix::unistd::geteuid().as_raw());
     if is_own && !new.exists() {

@@ -40,7 +40,9 @@ can() { if ("$@") >/dev/null 2>&1; then echo yes; else echo no; fi; }
 "#;
 
 pub struct Lab {
+    /// The project.
     directory: TempDir,
+    home: TempDir,
     routes: RefCell<String>,
     config: RefCell<String>,
     upstream: RefCell<String>,
@@ -51,9 +53,11 @@ impl Lab {
     pub fn new() -> Self {
         isolation::assert_entered();
         let directory = TempDir::with_prefix_in("lab", ROOT).unwrap();
-        hand_over(directory.path());
+        let home = TempDir::with_prefix_in("home", ROOT).unwrap();
+        [&directory, &home].map(TempDir::path).into_iter().for_each(hand_over);
         let lab = Self {
             directory,
+            home,
             routes: RefCell::default(),
             config: RefCell::default(),
             upstream: RefCell::default(),
@@ -87,15 +91,17 @@ impl Lab {
         self.write(name, wasm.expect("build it first, with `scripts/build-examples`"));
     }
 
+    /// In the project, or after `~/` in the home.
     pub fn path(&self, name: &str) -> PathBuf {
-        self.directory.path().join(name)
+        name.strip_prefix("~/")
+            .map_or_else(|| self.directory.path().join(name), |rest| self.home.path().join(rest))
     }
 
     pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
         let path = self.path(name);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(&path, content).unwrap();
-        path.ancestors().take_while(|path| *path != self.directory.path()).for_each(hand_over);
+        path.ancestors().take_while(|path| *path != Path::new(ROOT)).for_each(hand_over);
     }
 
     pub fn read(&self, name: &str) -> String {
@@ -199,7 +205,7 @@ impl Lab {
             .current_dir(self.directory.path())
             .env_clear()
             .env("PATH", PATH)
-            .env("HOME", self.directory.path());
+            .env("HOME", self.home.path());
         // Shared, so that each handler is compiled once for the suite.
         command
             .env("XDG_CACHE_HOME", Path::new(ROOT).join("cache"))

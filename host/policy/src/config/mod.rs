@@ -1,5 +1,6 @@
 //! The configuration file. Unknown keys are errors everywhere.
 
+mod files;
 mod history;
 mod jobs;
 mod limits;
@@ -18,6 +19,7 @@ use std::str::FromStr;
 use serde::de::{Deserializer, Visitor};
 use serde::{Deserialize, Serialize};
 
+pub use self::files::FilesConfig;
 pub use self::history::{ApprovalsConfig, AuditConfig, HistoryConfig};
 pub use self::jobs::{EngineName, JobLimits, JobsConfig, Tenant};
 pub use self::limits::Limits;
@@ -35,6 +37,7 @@ use crate::{Binding, Pattern, PolicySpec};
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
     pub upstream: UpstreamConfig,
+    pub files: FilesConfig,
     pub limits: Limits,
     pub identity: IdentityConfig,
     pub history: HistoryConfig,

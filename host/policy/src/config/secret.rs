@@ -36,6 +36,9 @@ pub struct SecretConfig {
     /// Whether the value may travel without TLS.
     #[serde(default)]
     pub allow_plaintext: bool,
+    /// Whether the workload may send credentials of its own to the `hosts`.
+    #[serde(default)]
+    pub other_credentials: bool,
 }
 
 /// The one source of a secret.

@@ -39,7 +39,7 @@ impl Command {
         match self {
             Self::List => client.list("handlers", "").map(show),
             Self::Put { name, file, exclusive } => {
-                let wasm = std::fs::read(wasm_of(&file)?.wasm)
+                let wasm = std::fs::read(wasm_of(&file)?)
                     .with_context(|| format!("{} cannot be read", file.display()))?;
                 let query = exclusive
                     .map(|exclusive| format!("?exclusive={exclusive}"))

@@ -64,6 +64,9 @@ pub struct Set {
     /// Let the value travel without TLS
     #[arg(long)]
     allow_plaintext: bool,
+    /// Let the workload send credentials of its own to these hosts
+    #[arg(long)]
+    other_credentials: bool,
     /// Send OAuth access tokens, got as this JSON object says, with the value as the client secret
     #[arg(long, value_name = "JSON")]
     oauth: Option<String>,
@@ -122,6 +125,7 @@ impl Set {
             "headers": self.header,
             "queryKeys": self.query_key,
             "allowPlaintext": self.allow_plaintext,
+            "otherCredentials": self.other_credentials,
             "expiresAt": expires_at.transpose()?,
         }))
     }

@@ -14,20 +14,16 @@ use super::kit::{Language, SDK_DIRECTORY};
 use crate::cli::directories::Directories;
 use crate::crypto;
 
-/// Names another directory for the toolchains.
-const TOOLCHAINS_VARIABLE: &str = "OUTBOUND_TOOLCHAINS";
+/// The user's own directory for the toolchains.
+pub fn shared_toolchains() -> Option<PathBuf> {
+    std::env::var_os("OUTBOUND_TOOLCHAINS").map(PathBuf::from)
+}
 
 pub struct Source {
     language: Language,
     pub(super) entry: PathBuf,
     /// None for a lone file.
     pub(super) directory: Option<PathBuf>,
-}
-
-pub struct Built {
-    pub wasm: PathBuf,
-    /// The files and directories that the next build will read.
-    pub inputs: Vec<PathBuf>,
 }
 
 /// Where one build finds and leaves things.
@@ -78,19 +74,14 @@ impl Source {
         }
     }
 
-    pub fn build(&self) -> Result<Built> {
+    pub fn build(&self) -> Result<PathBuf> {
         let (cache, name, version) =
             (Directories::prepare(None)?.stage, self.language.name(), self.language.sdk_version());
-        let tools = std::env::var_os(TOOLCHAINS_VARIABLE)
-            .map_or_else(|| cache.join("toolchains"), PathBuf::from);
+        let tools = shared_toolchains().unwrap_or_else(|| cache.join("toolchains"));
         let places = Places {
             sdk: cache.join("sdks").join(format!("{name}-{version}")),
             tools: std::path::absolute(tools)?.join(name),
-            work: cache.join("builds").join(
-                &crypto::sha256(
-                    self.directory.as_ref().unwrap_or(&self.entry).as_os_str().as_encoded_bytes(),
-                )[..16],
-            ),
+            work: self.work_directory(&cache),
         };
         let _turn = lock(&places.work)?;
         lock(&places.sdk)
@@ -112,13 +103,7 @@ impl Source {
                 .collect::<Vec<_>>()
         };
         let (program, script, needs) = match self.language {
-            Language::Rust => {
-                cargo::build(self, &places, &wasm)?;
-                return Ok(Built {
-                    wasm,
-                    inputs: self.directory.iter().chain([&self.entry]).cloned().collect(),
-                });
-            }
+            Language::Rust => return cargo::build(self, &places, &wasm).map(|()| wasm),
             Language::Js => ("node", "build.mjs", "Node.js 20 or later, with npm"),
             Language::Python => ("python3", "build.py", "Python 3.10 or later"),
             Language::C => ("sh", "build.sh", "a shell"),
@@ -145,7 +130,16 @@ impl Source {
                 fs::write(stamp, self.stamp(&version, &inputs()))?;
             }
         }
-        Ok(Built { wasm, inputs: self.directory.iter().cloned().chain(inputs()).collect() })
+        Ok(wasm)
+    }
+
+    /// Its directory, or else its one file.
+    pub(super) fn path(&self) -> &Path {
+        self.directory.as_ref().unwrap_or(&self.entry)
+    }
+
+    pub(super) fn work_directory(&self, cache: &Path) -> PathBuf {
+        cache.join("builds").join(&crypto::sha256(self.path().as_os_str().as_encoded_bytes())[..16])
     }
 
     /// Stands for all that the result depends on. A new file in its directory may be part of it too.

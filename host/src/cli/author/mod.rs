@@ -2,6 +2,7 @@
 
 mod build;
 mod cargo;
+mod confined;
 mod expectation;
 mod kit;
 mod last_build;
@@ -13,7 +14,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use clap::Subcommand;
 
-pub use self::build::{Built, Source};
+pub use self::build::{Source, shared_toolchains};
+pub use self::confined::{CONFINED_ARGUMENT, confined_main, confined_wasm_of};
 use self::kit::Language;
 use crate::log;
 
@@ -33,7 +35,7 @@ pub enum Command {
         /// Its directory, or its one source file
         #[arg(default_value = ".")]
         source: PathBuf,
-        /// Where to write it [default: beside the source, as NAME.wasm]
+        /// Where to write it, or - for standard output [default: beside the source, as NAME.wasm]
         #[arg(long, short, value_name = "FILE")]
         out: Option<PathBuf>,
     },
@@ -68,10 +70,10 @@ impl Command {
 }
 
 /// The `.wasm` that `path` is, or that is built from it.
-pub fn wasm_of(path: &Path) -> Result<Built> {
+pub fn wasm_of(path: &Path) -> Result<PathBuf> {
     match Source::find(path)? {
         Some(source) => source.build(),
-        None => Ok(Built { wasm: path.to_owned(), inputs: Vec::new() }),
+        None => Ok(path.to_owned()),
     }
 }
 
@@ -114,10 +116,11 @@ fn build(path: &Path, out: Option<PathBuf>) -> Result<()> {
             path.display()
         )
     })?;
-    let (wasm, out) = (
-        source.build()?.wasm,
-        out.unwrap_or_else(|| beside(path, &format!("{}.wasm", name_of(path)))),
-    );
+    let (wasm, out) =
+        (source.build()?, out.unwrap_or_else(|| beside(path, &format!("{}.wasm", name_of(path)))));
+    if out == Path::new("-") {
+        return super::print(&std::fs::read(wasm)?);
+    }
     let size = std::fs::read(wasm)
         .and_then(|bytes| std::fs::write(&out, &bytes).map(|()| bytes.len()))
         .with_context(|| format!("--out: cannot write {}", out.display()))?;

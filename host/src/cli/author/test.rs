@@ -134,7 +134,7 @@ impl<'a> Bench<'a> {
             config.handlers.insert(
                 handler.clone(),
                 HandlerConfig {
-                    file: super::wasm_of(path)?.wasm,
+                    file: super::wasm_of(path)?,
                     grants: file.grants.clone(),
                     exclusive: false,
                 },

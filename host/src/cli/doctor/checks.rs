@@ -8,10 +8,10 @@ use nix::sched::{CloneFlags, unshare};
 
 use super::{Finding, Status};
 use crate::capture::networked;
-use crate::cli::directories::Directories;
+use crate::cli::directories::{Directories, make_private};
 use crate::engine::Engine;
 use crate::log;
-use crate::sandbox::{Sandbox, View, diagnosis};
+use crate::sandbox::{Network, Sandbox, View, diagnosis};
 
 /// The first argument with which this program tries the rules for real interfaces.
 pub const TRIAL_ARGUMENT: &str = "--try-rules";
@@ -73,8 +73,8 @@ pub fn trial_main() -> ExitCode {
 
 fn sandbox() -> Result<String> {
     Sandbox::prepare(
-        View { stage: Directories::prepare(None)?.stage.into(), ..View::default() },
-        false,
+        View { stage: Directories::prepare(None)?.stage, ..View::default() },
+        Network::Captured { publishes: false },
     )?;
     let is_restricted = diagnosis::setting(diagnosis::APPARMOR) == Some(1);
     Ok(format!(
@@ -122,6 +122,10 @@ fn roots() -> Result<String> {
 
 /// A handler answers, so nothing leaves.
 fn trust() -> Result<String> {
+    // It may be started anywhere, and `run` needs a project.
+    let project = make_private(
+        &std::env::temp_dir().join(format!("outbound-doctor-{}", nix::unistd::geteuid())),
+    )?;
     let mut trusting = Vec::new();
     for client in CLIENTS.into_iter().filter(|client| is_installed(client[0])) {
         let mut command = Command::new("/proc/self/exe");
@@ -129,6 +133,7 @@ fn trust() -> Result<String> {
             .args(["run", "--quiet", "--handler", "respond", "--"])
             .args(client)
             .arg(URL)
+            .current_dir(&project)
             .env_remove("OUTBOUND_STATE_DIR");
         run(&mut command).map_err(|error| {
             anyhow::anyhow!("{error}\n{} does not take a container's CA: remove any authority or proxy from its own settings, or have it read $OUTBOUND_CA_FILE.", client[0])

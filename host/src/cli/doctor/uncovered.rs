@@ -7,7 +7,7 @@ use crate::sandbox::sockets;
 const ALWAYS: [&str; 5] = [
     "What an allowed host does with a request, and what passes inside a WebSocket, a tunnel or a connection to a peer.",
     "Replies to whoever connects to a published port.",
-    "Files: `run` can write what you can, and a container what you mount. Whatever runs those later is not confined.",
+    "Code that a command writes in its project or its mounts, such as a Makefile, once you run that yourself.",
     "Workloads of the explicit proxy, which only your own firewall holds to it.",
     "A workload that keeps NET_RAW beside a real interface can write frames through an XDP socket. `outbound docker` and `podman` drop it; beside a sidecar, drop it yourself.",
 ];
@@ -16,9 +16,6 @@ const SHOWN: usize = 10;
 
 pub fn channels() -> Vec<String> {
     let mut channels: Vec<_> = ALWAYS.map(String::from).into();
-    if nix::unistd::geteuid().is_root() {
-        channels.push("You are root, so the command of `run` can write every file of this machine. Use another user, or a container.".to_owned());
-    }
     if Path::new("/dev/vsock").exists() {
         channels.push("vsock leads to this machine's hypervisor. `run` forbids it; in a container that is up to the engine's seccomp profile.".to_owned());
     }
@@ -32,7 +29,7 @@ pub fn channels() -> Vec<String> {
             String::new()
         };
         channels.push(format!(
-            "Unix sockets that `run` does not hide unless you add --hide: {}{more}.",
+            "Unix sockets that `run` does not hide where a command has their directory: {}{more}.",
             shown.join(", ")
         ));
     }

@@ -4,18 +4,22 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::sync::{Arc, mpsc};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use signal_hook::iterator::Signals;
 
-use super::{ClientEnded, Flags, Report, mounts, workload};
+use super::mounts::Bind;
+use super::{ClientEnded, Flags, Report, workload};
 use crate::attach::Admission;
+use crate::capture::Role;
 use crate::channel::Channel;
 use crate::cli::directories::Directories;
-use crate::cli::run::host::{self, Serving};
+use crate::cli::run::host::Serving;
 use crate::cli::run::settings::{Settings, patterns};
-use crate::cli::run::view::{self, Watched};
-use crate::cli::run::{environment, publish, summary};
+use crate::cli::run::{self, environment, publish, summary};
+use crate::cli::view::{Access, Plan};
+use crate::engine::mounts::Request;
 use crate::engine::{Engine, Holder, Image, Invocation, Remains};
+use crate::files::watch::Questions;
 use crate::log;
 use crate::sandbox::Program;
 
@@ -23,7 +27,6 @@ struct Kept {
     holder: Holder,
     serving: Serving,
     admission: Admission,
-    watched: Watched,
     start: Report,
 }
 
@@ -59,7 +62,7 @@ fn keep(
 
     let has_ended = outlive(engine, &kept.start, &remains, line).unwrap_or(false);
     // First, so that a workload which is still being made cannot start.
-    drop(kept.holder);
+    let files = kept.holder.finish();
     match has_ended {
         true => remains.clear_all_but_workload(engine),
         false => remains.clear(engine),
@@ -68,7 +71,7 @@ fn keep(
     if !flags.run.verbosity.quiet {
         log::write(&summary::describe(&refusals, &kept.admission, &settings.id));
     }
-    kept.watched.report_replacements();
+    summary::tell_files(&files);
     Ok(())
 }
 
@@ -83,24 +86,49 @@ fn prepare(
     let (flags, scratch) = (&flags.run, &remains.directory);
     let published = publish::listen(&flags.publish)?;
     let words = [flags.command.clone(), workload::read_variable_files(typed)?].concat();
-    let (host, admission) = host::admit(flags, words, settings, directories)?;
+    let binds = Bind::all_of(typed, !engine.is_podman())?;
+    let mut projects: Vec<_> = binds.iter().filter_map(Bind::project).collect();
+    let access = Access::new(&flags.files, &settings.file, &projects)?;
+    projects.retain(|project| !access.is_exposed(project));
+    let (mut plan, host, admission) = run::admit(flags, words, settings, directories, || {
+        Plan::for_mounts(&projects, access, directories)
+    })?;
+    plan.watch(
+        &admission,
+        Some(&binds.iter().filter_map(Bind::alias).collect::<Vec<_>>()),
+        host.is_joined(),
+    )?;
     let (words, variable_files) = admission.program.arguments.split_at(flags.command.len());
-    let (invocation, has_values) = (Invocation::parse(words)?, words != flags.command);
+    let (mut invocation, has_values) = (Invocation::parse(words)?, words != flags.command);
     if has_values {
         environment::blank_own_arguments()?;
     }
-    let footprint = view::footprint(flags, settings, directories, &admission);
-    let environment =
-        environment::without_the_hosts(&admission.program, &footprint).into_iter().collect();
-    let (view, watched) = view::plan(flags, footprint, directories)?;
-    let mut arguments = [
-        vec!["run".to_owned(), remains.workload_flag()],
-        workload::own_flags(engine, &invocation, variable_files, scratch)?,
+    let mut environment = environment::without_the_hosts(&admission, settings);
+    // Otherwise the container gets only the variables that are named for it.
+    let named: Vec<_> =
+        invocation.values("env").map(str::to_owned).chain(flags.env.clone()).collect();
+    let withheld = if invocation.has("env-host") {
+        environment::withhold_credentials(&mut environment, &named)
+    } else {
+        Vec::new()
+    };
+    summary::tell_withheld(&withheld, &plan.env_files);
+    let mut rules = plan.into_view(directories).rules;
+    rules.hidden.push(directories.stage.clone());
+    let served = binds.iter().filter_map(|bind| {
+        Some(bind.served(&rules).transpose()?.map(|directory| (bind, directory)))
+    });
+    let served = served.collect::<Result<Vec<_>>>()?;
+    let request = (!served.is_empty()).then(|| Request {
+        directories: served.iter().map(|(_, directory)| directory.to_path_buf()).collect(),
+        rules,
+        spare: directories.stage.join("mounts"),
+    });
+    let added = [
+        flags.env.iter().map(|name| format!("--env={name}")).collect(),
         workload::confining_flags(engine, &invocation),
         workload::trust_flags(&invocation, variable_files, image, &admission, scratch)?,
-        mounts::cover(&invocation, &view, scratch)?,
-    ]
-    .concat();
+    ];
 
     // From here on there is something to clear up, so the terminal's signals must not end this process.
     nix::unistd::setsid()?;
@@ -110,11 +138,22 @@ fn prepare(
         remains.clear_earlier(engine, name);
     }
     let (holder, mut listeners) =
-        Holder::start(engine, &invocation, image, remains, admission.has_peers)?;
+        Holder::start(engine, &invocation, image, remains, admission.has_peers, request)?;
+    for (position, (bind, directory)) in served.iter().enumerate() {
+        let points = holder.mounts.as_ref().context("the bind mounts are not served")?;
+        bind.redirect(&mut invocation, directory, &points.join(position.to_string()));
+    }
+    if holder.mounts.is_none() {
+        // So that the host refuses a later rule about files, which would never fire.
+        listeners.add(Role::Files(admission.watched.clone()), Questions::<()>::new()?.1);
+    }
     listeners.append(published);
     crate::cli::harden_host()?;
     let serving = host.serve(&settings.id, &admission, listeners)?;
 
+    let mut arguments = vec!["run".to_owned(), remains.workload_flag()];
+    arguments.extend(workload::own_flags(engine, &invocation, variable_files, scratch)?);
+    arguments.extend(added.concat());
     arguments.extend([
         format!("--network=container:{}", holder.id),
         "--".to_owned(),
@@ -125,9 +164,8 @@ fn prepare(
         holder,
         serving,
         admission,
-        watched,
         start: Report::Start {
-            client: Program { arguments, environment },
+            client: Program { arguments, environment: environment.into_iter().collect() },
             directory: scratch.clone(),
             has_values,
         },

@@ -1,13 +1,16 @@
-//! Keeps the host's own files, and the sockets that lead out, from a container that mounts a directory
-//! with them in it.
+//! The user's bind mounts: which are refused, and which pass through the rules for files.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
+use outbound_policy::Applies;
 
-use crate::engine::{Invocation, bind, bind_writable};
-use crate::sandbox::{Cover, View};
+use crate::engine::{Flag, Invocation, csv_field};
+use crate::files::watch::Alias;
+use crate::files::{Rules, is_within};
+
+/// No files of the user's are there, and the server must not open them in a workload's place.
+const OF_THE_KERNEL: [&str; 3] = ["/dev", "/proc", "/sys"];
 
 /// One of the user's.
 #[derive(Debug, PartialEq)]
@@ -18,117 +21,114 @@ struct Mount {
     is_read_only: bool,
 }
 
+/// A bind mount, with the real path of its source.
+pub struct Bind {
+    /// The position of its flag. Podman's `--rootfs` has none.
+    flag: Option<usize>,
+    source: PathBuf,
+    mount: Mount,
+}
+
 pub fn is_mounted_over(invocation: &Invocation, path: &Path) -> bool {
-    Mount::all_of(invocation).iter().any(|mount| path.starts_with(&mount.target))
+    Mount::all_of(invocation).any(|(_, mount)| path.starts_with(&mount.target))
 }
 
-/// The flags that lay the covers and pins of `view` over the user's mounts. Their stand-ins are made in `scratch`.
-pub fn cover(invocation: &Invocation, view: &View, scratch: &Path) -> Result<Vec<String>> {
-    let (empty_file, empty_directory) = (scratch.join("empty-file"), scratch.join("empty"));
-    std::fs::write(&empty_file, "").and(std::fs::create_dir(&empty_directory))?;
-    // A directory without a cover is only kept from being renamed. Parents come first.
-    let pinned = view
-        .pinned
-        .iter()
-        .map(Path::new)
-        .filter(|path| path.is_dir() && !path.is_symlink())
-        .map(|path| (path, None));
-    let covers = view.covers.iter().map(|(path, cover)| (Path::new(path), Some(cover)));
-    let places: BTreeMap<_, _> =
-        pinned.chain(covers).chain([(Path::new(&view.stage), Some(&Cover::Hidden))]).collect();
-
-    let (mounts, mut flags) = (Mount::all_of(invocation), Vec::new());
-    for mount in &mounts {
-        let Some(source) = mount.source.as_ref().and_then(|source| source.canonicalize().ok())
-        else {
-            continue;
-        };
-        let mut covered: Vec<&Path> = Vec::new();
-        for (&path, &cover) in &places {
-            if let Some(cover) = cover.filter(|_| source.starts_with(path)) {
-                mount.check_inside(&source, cover, view)?;
+impl Bind {
+    pub fn all_of(invocation: &Invocation, makes_missing: bool) -> Result<Vec<Self>> {
+        let mut binds = Vec::new();
+        for (flag, mount) in Mount::all_of(invocation) {
+            let Some(named) = &mount.source else { continue };
+            // Docker would make it, too late for the rules.
+            if makes_missing
+                && !named.exists()
+                && flag.is_some_and(|flag| invocation.flags[flag].name == "volume")
+            {
+                std::fs::create_dir_all(named).with_context(|| {
+                    format!("{} does not exist, and cannot be made", named.display())
+                })?;
             }
-            let Some(below) =
-                path.strip_prefix(&source).ok().filter(|below| !below.as_os_str().is_empty())
-            else {
-                continue;
-            };
-            let target = mount.target.join(below);
-            let is_replaced = mounts.iter().any(|other| {
-                target.starts_with(&other.target)
-                    && other.target.starts_with(&mount.target)
-                    && other.target != mount.target
+            let source = named.canonicalize().ok().filter(|real| {
+                !OF_THE_KERNEL.iter().any(|kernels| real.starts_with(kernels))
+                    || real.starts_with("/dev/shm")
             });
-            if is_replaced || covered.iter().any(|above| path.starts_with(above)) {
-                continue;
-            }
-            match cover {
-                Some(Cover::Hidden) => {
-                    check_stays_hidden(path, view)?;
-                    flags.push(bind(
-                        if path.is_dir() { &empty_directory } else { &empty_file },
-                        &target,
-                    ));
-                    covered.push(path);
-                }
-                _ if mount.is_read_only => {}
-                Some(_) => flags.push(bind(path, &target)),
-                None if places
-                    .iter()
-                    .any(|(above, cover)| cover.is_some() && path.starts_with(above)) => {}
-                None => flags.push(bind_writable(path, &target)),
-            }
+            binds.extend(source.map(|source| Self { flag, source, mount }));
         }
-    }
-    Ok(flags)
-}
-
-/// The kernel drops a cover when its file is replaced, and nothing in a container could put it back.
-fn check_stays_hidden(file: &Path, view: &View) -> Result<()> {
-    if view
-        .followed
-        .iter()
-        .any(|followed| Path::new(followed).canonicalize().is_ok_and(|real| real == file))
-    {
-        bail!(
-            "{} holds a secret, and would show in the container once it is replaced; keep it outside the mounted directory, or in one of its own that you --hide",
-            file.display()
-        );
-    }
-    Ok(())
-}
-
-impl Mount {
-    fn all_of(invocation: &Invocation) -> Vec<Self> {
-        // Podman's `DIRECTORY:O` is an overlay of it.
-        let root = invocation.image.split(':').next().filter(|_| invocation.has("rootfs"));
-        let root = root.map(|source| Self {
-            source: Some(source.into()),
-            target: "/".into(),
-            is_read_only: false,
-        });
-        invocation
-            .values("volume")
-            .map(Self::of_volume)
-            .chain(invocation.values("mount").map(Self::of_fields))
-            .chain(root)
-            .collect()
+        Ok(binds)
     }
 
-    /// For a `source` that has `cover`, or lies below what has it.
-    fn check_inside(&self, source: &Path, cover: &Cover, view: &View) -> Result<()> {
-        let why = match cover {
-            _ if view.exposed.iter().any(|exposed| source.starts_with(exposed)) => return Ok(()),
-            Cover::Hidden => {
-                "it holds the host's secrets or leads out, as an engine's socket does; leave it out"
-            }
-            _ if self.is_read_only => return Ok(()),
-            _ => "a later run would trust what the workload writes there; mount it with :ro",
+    pub fn project(&self) -> Option<PathBuf> {
+        (self.flag.is_some() && !self.mount.is_read_only && self.source.is_dir())
+            .then(|| self.source.clone())
+    }
+
+    pub fn alias(&self) -> Option<Alias> {
+        self.flag.map(|_| Alias { real: self.source.clone(), name: self.mount.target.clone() })
+    }
+
+    /// The directory to serve for it, if any rule is about its files.
+    pub fn served(&self, rules: &Rules) -> Result<Option<&Path>> {
+        let (source, watches) = (&self.source, &rules.watches);
+        let is_exposed = is_within(source, &rules.exposed);
+        let has =
+            |paths: &[PathBuf]| paths.iter().any(|path| path.starts_with(source) && path.exists());
+        let has_covers = has(&rules.hidden) || !self.mount.is_read_only && has(&rules.read_only);
+        let why = if !is_exposed
+            && (is_within(source, &rules.hidden) || self.flag.is_none() && has_covers)
+        {
+            "it holds the host's secrets or leads out, as an engine's socket does; leave it out"
+        } else if !is_exposed && !self.mount.is_read_only && is_within(source, &rules.read_only) {
+            "a later run would trust what the workload writes there; mount it with :ro"
+        } else {
+            let is_watched = watches
+                .paths
+                .iter()
+                .any(|watched| watches.applies(watched, source, source.is_dir()) != Applies::No);
+            let is_served = self.flag.is_some()
+                && (is_watched || has_covers || rules.projects.contains(source));
+            return Ok(if source.is_dir() { Some(&**source) } else { source.parent() }
+                .filter(|_| is_served));
         };
         bail!(
             "mounting {0} is refused: {why}, or add `--expose {0}` before `run`",
             source.display()
         )
+    }
+
+    /// Has its flag name the same file in `point`, where `directory` is served.
+    pub fn redirect(&self, invocation: &mut Invocation, directory: &Path, point: &Path) {
+        let Some(Flag { name, value }) = self.flag.map(|flag| &mut invocation.flags[flag]) else {
+            return;
+        };
+        let source: PathBuf =
+            point.iter().chain(self.source.iter().skip(directory.iter().count())).collect();
+        *value = match value.split_once(':') {
+            Some((_, rest)) if name == "volume" => format!("{}:{rest}", source.display()),
+            _ => {
+                let others = fields(value)
+                    .filter(|field| !is_source(field.split('=').next().unwrap_or_default()));
+                others
+                    .chain([format!("source={}", source.display())])
+                    .map(|field| csv_field(&field))
+                    .collect::<Vec<_>>()
+                    .join(",")
+            }
+        };
+    }
+}
+
+impl Mount {
+    fn all_of(invocation: &Invocation) -> impl Iterator<Item = (Option<usize>, Self)> {
+        // Podman's `DIRECTORY:O` is an overlay of it.
+        let root = invocation.image.split(':').next().filter(|_| invocation.has("rootfs"));
+        let root = root.map(|source| {
+            (None, Self { source: Some(source.into()), target: "/".into(), is_read_only: false })
+        });
+        let of_flag = |(position, Flag { name, value }): (usize, &Flag)| match &**name {
+            "volume" => Some((Some(position), Self::of_volume(value))),
+            "mount" => Some((Some(position), Self::of_fields(value))),
+            _ => None,
+        };
+        invocation.flags.iter().enumerate().filter_map(of_flag).chain(root)
     }
 
     /// `SOURCE:TARGET:OPTIONS`
@@ -144,23 +144,13 @@ impl Mount {
 
     /// `type=bind,source=SOURCE,target=TARGET`, as a line of CSV.
     fn of_fields(text: &str) -> Self {
-        let mut is_quoted = false;
-        let fields = text.split(|c| {
-            is_quoted ^= c == '"';
-            c == ',' && !is_quoted
-        });
         let (mut mount, mut is_bind) =
             (Self { source: None, target: PathBuf::new(), is_read_only: false }, false);
-        for field in fields {
-            let field = field
-                .strip_prefix('"')
-                .and_then(|field| field.strip_suffix('"'))
-                .unwrap_or(field)
-                .replace("\"\"", "\"");
+        for field in fields(text) {
             let (key, value) = field.split_once('=').unwrap_or((&field, "true"));
             match &*key.to_lowercase() {
                 "type" => is_bind = value.eq_ignore_ascii_case("bind"),
-                "source" | "src" => mount.source = Some(value.into()),
+                key if is_source(key) => mount.source = Some(value.into()),
                 "target" | "destination" | "dst" | "dest" => mount.target = value.into(),
                 "readonly" | "ro" => mount.is_read_only = matches!(value, "true" | "1"),
                 _ => {}
@@ -170,9 +160,30 @@ impl Mount {
     }
 }
 
+fn is_source(key: &str) -> bool {
+    ["source", "src"].iter().any(|name| key.eq_ignore_ascii_case(name))
+}
+
+/// Of a line of CSV, without their quotes.
+fn fields(text: &str) -> impl Iterator<Item = String> {
+    let mut is_quoted = false;
+    let fields = text.split(move |c| {
+        is_quoted ^= c == '"';
+        c == ',' && !is_quoted
+    });
+    fields.map(|field| {
+        field
+            .strip_prefix('"')
+            .and_then(|field| field.strip_suffix('"'))
+            .unwrap_or(field)
+            .replace("\"\"", "\"")
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::engine::bind;
 
     #[test]
     fn both_ways_of_writing_a_mount_are_read() {

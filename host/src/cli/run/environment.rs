@@ -4,44 +4,60 @@ use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::io;
 
-use super::git;
-use crate::attach::Footprint;
+use super::Settings;
+use crate::attach::{Admission, Footprint};
 use crate::cli::variables;
 use crate::engine::PROXY_VARIABLES;
-use crate::sandbox::Program;
+use crate::secrets::recognize;
 use crate::store::KEY_VARIABLE;
 use crate::store::postgres::URL_VARIABLE;
-use crate::trust::Trust;
 
 /// What opens a host's state and its API.
 const HOST_VARIABLES: [&str; 3] = [KEY_VARIABLE, URL_VARIABLE, variables::TOKEN];
 
-pub fn finish(concealed: &Program, footprint: &Footprint, trust: &Trust) -> Program {
-    let mut environment = without_the_hosts(concealed, footprint);
-    trust.export(&mut environment);
-    git::add_credential_helper(&mut environment);
-    Program {
-        arguments: concealed.arguments.clone(),
-        environment: environment.into_iter().collect(),
-    }
-}
+pub type Environment = BTreeMap<OsString, OsString>;
 
-pub fn without_the_hosts(
-    concealed: &Program,
-    footprint: &Footprint,
-) -> BTreeMap<OsString, OsString> {
+pub fn without_the_hosts(admission: &Admission, settings: &Settings) -> Environment {
+    let sources = [
+        Footprint::of(&settings.file.config, None).variables,
+        admission.footprint.variables.clone(),
+    ]
+    .concat();
     let is_withheld = |name: &OsStr, value: &OsString| {
         HOST_VARIABLES.iter().any(|own| name == *own)
             || PROXY_VARIABLES.iter().any(|proxy| name.eq_ignore_ascii_case(proxy))
             // A source that was left as it was holds a value that the host does not have now.
-            || footprint.variables.iter().any(|source| name == &**source) && std::env::var_os(name).as_ref() == Some(value)
+            || sources.iter().any(|source| name == &**source) && is_as_inherited(name, value)
     };
-    concealed
+    admission
+        .program
         .environment
         .iter()
         .filter(|(name, value)| !is_withheld(name, value))
         .cloned()
         .collect()
+}
+
+/// Removes the variables that look like credentials, unless they are `named`, and returns their names.
+pub fn withhold_credentials(environment: &mut Environment, named: &[String]) -> Vec<String> {
+    // One that the host has changed holds a placeholder.
+    let is_withheld = |name: &OsString, value: &mut OsString| {
+        is_as_inherited(name, value)
+            && !named.iter().any(|named| name == &**named)
+            && recognize::is_credential_variable(&name.to_string_lossy(), &value.to_string_lossy())
+    };
+    let withheld: Vec<_> = environment
+        .extract_if(.., is_withheld)
+        .map(|(name, _)| name.to_string_lossy().into_owned())
+        .collect();
+    // Git refuses to run if one of these is missing.
+    let for_git = withheld.iter().filter(|name| name.starts_with("GIT_CONFIG_VALUE_"));
+    environment.extend(for_git.map(|name| (name.into(), OsString::new())));
+    withheld
+}
+
+fn is_as_inherited(name: &OsStr, value: &OsString) -> bool {
+    std::env::var_os(name).as_ref() == Some(value)
 }
 
 /// Overwrites this process's arguments, for when one holds a value. Anyone can read them who can see

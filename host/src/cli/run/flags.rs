@@ -59,13 +59,12 @@ pub struct Flags {
     #[arg(long)]
     pub console: bool,
 
-    /// Also hide this file, directory or socket from the command
-    #[arg(long, value_name = "PATH")]
-    pub hide: Vec<PathBuf>,
+    /// Pass this variable on although it looks like a credential
+    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = VariableName)]
+    pub env: Vec<String>,
 
-    /// Do not hide or protect this path
-    #[arg(long, value_name = "PATH")]
-    pub expose: Vec<PathBuf>,
+    #[command(flatten)]
+    pub files: crate::cli::view::FileFlags,
 
     #[command(flatten)]
     pub(in crate::cli) verbosity: crate::cli::Verbosity,
@@ -73,4 +72,24 @@ pub struct Flags {
     /// The command and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
     pub command: Vec<OsString>,
+}
+
+#[derive(Clone)]
+struct VariableName;
+
+/// Clap's own message would quote the argument, which may be a credential.
+impl clap::builder::TypedValueParser for VariableName {
+    type Value = String;
+
+    fn parse_ref(
+        &self,
+        _: &clap::Command,
+        _: Option<&clap::Arg>,
+        value: &std::ffi::OsStr,
+    ) -> Result<String, clap::Error> {
+        let name = value.to_str().filter(|name| !name.is_empty() && !name.contains('='));
+        let why = "--env takes the name of an exported variable, without `=` or a value\n";
+        name.map(str::to_owned)
+            .ok_or_else(|| clap::Error::raw(clap::error::ErrorKind::InvalidValue, why))
+    }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use http::Method;
+use outbound_policy::WatchedPath;
 use tokio::runtime::Runtime;
 
 use super::{Flags, Settings};
@@ -27,7 +28,7 @@ pub enum Host {
 }
 
 pub enum Serving {
-    Private(Runtime, Arc<Container>, Served),
+    Private(Runtime, Arc<Container>, (Served, Arc<[WatchedPath]>)),
     Joined(Attachment),
 }
 
@@ -152,11 +153,16 @@ fn join(
 }
 
 impl Host {
+    pub fn is_joined(&self) -> bool {
+        matches!(self, Self::Joined(..))
+    }
+
     pub fn serve(self, id: &str, admission: &Admission, listeners: Listeners) -> Result<Serving> {
         Ok(match self {
             Self::Private(runtime, container) => {
+                let watcher = runtime.block_on(container.add_watcher(admission.watched.clone()))?;
                 let served = runtime.block_on(async { capture::serve(&container, listeners) })?;
-                Serving::Private(runtime, container, served)
+                Serving::Private(runtime, container, (served, watcher))
             }
             Self::Joined(link, secrets) => Serving::Joined(link.attach(
                 id.to_owned(),

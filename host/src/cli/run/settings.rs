@@ -7,7 +7,7 @@ use outbound_policy::config::{Grants, HandlerConfig, SecretConfig, check_secret_
 use outbound_policy::{Binding, Destination, Invalid, Pattern, Place};
 
 use super::Flags;
-use crate::cli::author::{self, Built};
+use crate::cli::author;
 use crate::cli::config::{ConfigFile, json_object};
 use crate::container::{Adjustments, check_id};
 use crate::handlers::stock;
@@ -128,9 +128,10 @@ impl Settings {
             |name: &str| stock::is_reserved(name) || self.file.config.handlers.contains_key(name);
         let mut name = handler.to_owned();
         if !is_taken(handler) && (handler.contains(['/', '.']) || Path::new(handler).exists()) {
-            let Built { wasm: file, inputs } =
-                author::wasm_of(Path::new(handler)).context("--handler")?;
-            (name, self.sources) = (author::name_of(Path::new(handler)), inputs);
+            let file = author::confined_wasm_of(Path::new(handler)).context("--handler")?;
+            name = author::name_of(Path::new(handler));
+            self.sources =
+                [Some(handler.into()), author::shared_toolchains()].into_iter().flatten().collect();
             while is_taken(&name) {
                 name.push_str("-file");
             }

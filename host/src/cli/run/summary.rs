@@ -1,12 +1,14 @@
 //! What was refused while the command ran, and what would allow it.
 
 use std::fmt::Write;
+use std::path::{Path, PathBuf};
 
 use outbound_message::Code;
 
 use crate::attach::Admission;
+use crate::files::Summary;
 use crate::history::{Refusal, Refusals, Verdict};
-use crate::log::printable;
+use crate::log::{self, Level, printable};
 
 /// Lines under each heading.
 const SHOWN: usize = 20;
@@ -50,6 +52,53 @@ pub fn describe(refusals: &Refusals, admission: &Admission, id: &str) -> String 
         );
     }
     text
+}
+
+/// One line at the start, if anything was withheld.
+pub fn tell_withheld(variables: &[String], files: &[PathBuf]) {
+    let files: Vec<_> = files.iter().map(|file| shown(file)).collect();
+    let kinds = [
+        (variables, "pass one with --secret NAME@HOST or --env NAME"),
+        (&files[..], "show one with --expose PATH"),
+    ];
+    let parts = kinds.iter().filter(|(names, _)| !names.is_empty()).map(|(names, hint)| {
+        let more = if names.len() > SHOWN {
+            format!(" and {} more", names.len() - SHOWN)
+        } else {
+            String::new()
+        };
+        format!("{}{more} ({hint})", names[..names.len().min(SHOWN)].join(", "))
+    });
+    let parts: Vec<_> = parts.collect();
+    if !parts.is_empty() {
+        log::line(Level::Info, format_args!("withheld from the command: {}", parts.join("; ")));
+    }
+}
+
+pub fn tell_files(files: &Summary) {
+    if !files.denied.is_empty() && log::enabled(Level::Info) {
+        let line = |(path, why): (&String, &String)| {
+            printable(&format!("  {}: {why}", shown(path.as_ref()))) + "\n"
+        };
+        let lines: String = files.denied.iter().take(SHOWN).map(line).collect();
+        let more = if files.denied.len() > SHOWN { "  and more\n" } else { "" };
+        log::write(&format!("outbound: access to these files was denied:\n{lines}{more}"));
+    }
+    for (old, new) in &files.renamed {
+        let (old, new) = (shown(old.as_ref()), shown(new.as_ref()));
+        log::line(
+            Level::Error,
+            format_args!(
+                "the command wrote {old}, which other programs would run, so it is now {new}; read it before you rename it back"
+            ),
+        );
+    }
+}
+
+/// From the working directory, if it is below that.
+fn shown(path: &Path) -> String {
+    let below = std::env::current_dir().ok().and_then(|here| path.strip_prefix(here).ok());
+    below.filter(|below| below.file_name().is_some()).unwrap_or(path).display().to_string()
 }
 
 fn total(entries: &[&Refusal]) -> u64 {

@@ -60,6 +60,7 @@ pub struct SecretDescription {
     headers: Vec<String>,
     query_keys: Vec<String>,
     allow_plaintext: bool,
+    other_credentials: bool,
     #[serde(with = "time::serde::rfc3339::option")]
     #[schemars(with = "Option<String>")]
     expires_at: Option<OffsetDateTime>,
@@ -77,6 +78,7 @@ impl SecretDescription {
             headers,
             query_keys,
             allow_plaintext,
+            other_credentials,
             expires_at,
         } = secret.spec.clone();
         let source = if secret.is_configured { Source::Configuration } else { Source::Api };
@@ -88,6 +90,7 @@ impl SecretDescription {
             headers,
             query_keys,
             allow_plaintext,
+            other_credentials,
             expires_at,
             source,
             etag,

@@ -198,6 +198,7 @@ impl Cell<'_> {
             &engine::Image::default(),
             &self.remains,
             false,
+            None,
         )?;
         let flags =
             vec![format!("--network=container:{}", holder.id), portable::mount_flag(&trust)];

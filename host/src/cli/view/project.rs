@@ -1,0 +1,297 @@
+//! Finds the project, its git directories, and the files in it that must be hidden or protected.
+
+use std::collections::VecDeque;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Component, Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::{env, fs, io};
+
+use super::route::Route;
+use crate::files::git::{DOT_GIT, pointer};
+use crate::files::git_config::{self, Setting};
+use crate::files::{is_within, names};
+use crate::log::{self, Level};
+
+/// Of one project, nearest first.
+const MAX_DIRECTORIES: usize = 50_000;
+/// As in git.
+const MAX_INCLUDE_DEPTH: u8 = 10;
+const IDENTITY: [&str; 3] = ["user", "author", "committer"];
+
+/// What was found in the writable directories.
+#[derive(Default)]
+pub struct Survey {
+    /// The projects' own git directories.
+    pub repositories: Vec<PathBuf>,
+    /// What git runs or reads as configuration, and where protected links lead.
+    pub read_only: Vec<Route>,
+    /// Relative directories of hooks.
+    pub names: Vec<PathBuf>,
+    pub env_files: Vec<PathBuf>,
+    /// The command could make these readable, and they may hold anything.
+    pub unreadable: Vec<PathBuf>,
+}
+
+/// The user's git, and not one that a command has put on the `PATH`.
+pub struct Git(Option<PathBuf>);
+
+/// The git work tree around `directory`, or else that directory. None for the home and all above it.
+pub fn find(directory: &Path, home: Option<&Path>) -> Option<PathBuf> {
+    let is_small =
+        |root: &&Path| root.parent().is_some() && !home.is_some_and(|home| home.starts_with(root));
+    let owner = directory.metadata().ok()?.uid();
+    let is_work_tree = |root: &&Path| {
+        let dot_git = root.join(DOT_GIT);
+        dot_git.symlink_metadata().is_ok_and(|found| {
+            found.uid() == owner && (found.is_file() || dot_git.join("HEAD").exists())
+        })
+    };
+    let mut candidates = directory.ancestors().take_while(is_small).peekable();
+    let nearest = *candidates.peek()?;
+    Some(candidates.find(is_work_tree).unwrap_or(nearest).to_owned())
+}
+
+/// The git directory of a work tree, and last the one that it shares with other worktrees. One that is
+/// elsewhere counts only if it names this work tree in turn.
+pub fn git_directories(root: &Path) -> Vec<PathBuf> {
+    let dot_git = root.join(DOT_GIT);
+    let Some(own) = git_directory(&dot_git) else { return Vec::new() };
+    let named_in = |file: &str| {
+        let named = fs::read(own.join(file)).ok()?;
+        own.join(OsStr::from_bytes(named.trim_ascii_end())).canonicalize().ok()
+    };
+    let is_root =
+        |(key, value): &Setting| key == "core.worktree" && Route::to(own.join(value)).real == root;
+    match named_in("commondir") {
+        Some(common) if named_in("gitdir") == Some(dot_git) && own.starts_with(&common) => {
+            vec![own, common]
+        }
+        _ if own.starts_with(root) || settings_in(&own.join("config")).iter().any(is_root) => {
+            vec![own]
+        }
+        _ => Vec::new(),
+    }
+}
+
+fn git_directory(dot_git: &Path) -> Option<PathBuf> {
+    match dot_git.is_file() {
+        true => dot_git.with_file_name(pointer(&fs::read(dot_git).ok()?)?).canonicalize().ok(),
+        false => dot_git.canonicalize().ok(),
+    }
+}
+
+fn settings_in(file: &Path) -> Vec<Setting> {
+    let text = file.is_file().then(|| fs::read(file).ok()).flatten();
+    text.and_then(|text| git_config::parse(&text)).unwrap_or_default()
+}
+
+impl Survey {
+    /// `settings` are those that hold outside any repository.
+    pub fn of(projects: &[PathBuf], settings: &[Setting]) -> Self {
+        let mut survey = Self::default();
+        for project in projects {
+            let own = git_directories(project);
+            survey.protect_other_worktrees(own.last(), projects);
+            survey.read_only.extend(
+                own.iter()
+                    .map(|own| Route::to(own.join("hooks")))
+                    .filter(|hooks| hooks.real.exists()),
+            );
+            survey
+                .read_only
+                .extend(Some(project.join(DOT_GIT)).filter(|file| file.is_file()).map(Route::to));
+            survey.repositories.extend(own);
+            survey.add_settings(settings, project, project, 0);
+            survey.walk(project);
+        }
+        survey
+    }
+
+    /// They are out of view, so `git worktree prune` would take them for deleted.
+    fn protect_other_worktrees(&mut self, common: Option<&PathBuf>, projects: &[PathBuf]) {
+        let all = common.and_then(|common| common.join("worktrees").read_dir().ok());
+        let is_elsewhere = |directory: &PathBuf| {
+            let named = fs::read(directory.join("gitdir")).unwrap_or_default();
+            let dot_git = directory.join(OsStr::from_bytes(named.trim_ascii_end())).canonicalize();
+            dot_git.is_ok_and(|dot_git| !is_within(&dot_git, projects))
+        };
+        let elsewhere =
+            all.into_iter().flatten().flatten().map(|entry| entry.path()).filter(is_elsewhere);
+        self.read_only.extend(elsewhere.map(Route::to));
+    }
+
+    fn walk(&mut self, project: &Path) {
+        let mut queue = VecDeque::from([project.to_owned()]);
+        for _ in 0..MAX_DIRECTORIES {
+            let Some(directory) = queue.pop_front() else { return };
+            let entries = match directory
+                .read_dir()
+                .and_then(|entries| directory.join(".").metadata().map(|_| entries))
+            {
+                Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                    self.unreadable.push(directory);
+                    continue;
+                }
+                entries => entries.into_iter().flatten().flatten(),
+            };
+            for entry in entries {
+                let (name, Ok(kind)) = (entry.file_name(), entry.file_type()) else { continue };
+                if name == DOT_GIT {
+                    self.add_repository(&directory);
+                } else if kind.is_dir() {
+                    let is_cargos = name == "target" && entry.path().join("CACHEDIR.TAG").exists();
+                    queue.extend(
+                        (!is_cargos && !names::holds_packages(&name)).then(|| entry.path()),
+                    );
+                } else if names::is_env_file(&name) && entry.path().is_file() {
+                    self.env_files.push(entry.path());
+                } else if kind.is_symlink() {
+                    let below = entry
+                        .path()
+                        .strip_prefix(project)
+                        .map(|below| names::depth_below_protected(below, &self.names));
+                    self.read_only.extend(below.ok().flatten().map(|_| Route::to(entry.path())));
+                }
+            }
+        }
+        let project = project.display();
+        log::line(
+            Level::Warn,
+            format_args!(
+                "{project} has over {MAX_DIRECTORIES} directories, and only the nearest were searched for .env files; --hide any that are deeper"
+            ),
+        );
+    }
+
+    fn add_repository(&mut self, work_tree: &Path) {
+        let own = git_directory(&work_tree.join(DOT_GIT));
+        for directory in own.into_iter().chain(git_directories(work_tree).into_iter().skip(1)) {
+            let hooks = directory
+                .join("hooks")
+                .read_dir()
+                .into_iter()
+                .flatten()
+                .flatten()
+                .map(|hook| hook.path());
+            let configs = ["config", "config.worktree"].map(|name| directory.join(name));
+            let all = hooks.chain(configs.clone()).chain([directory.join("hooks")]);
+            self.read_only.extend(all.filter(|path| path.is_symlink()).map(Route::to));
+            configs
+                .iter()
+                .for_each(|file| self.add_settings(&settings_in(file), &directory, work_tree, 0));
+        }
+    }
+
+    /// Protects the files that they name. `directory` is that of their own file.
+    fn add_settings(
+        &mut self,
+        settings: &[Setting],
+        directory: &Path,
+        work_tree: &Path,
+        depth: u8,
+    ) {
+        let expanded = |value: &str| match (value.strip_prefix("~/"), env::home_dir()) {
+            (Some(rest), Some(home)) => home.join(rest),
+            _ => value.into(),
+        };
+        for (key, value) in settings {
+            if key == "core.hookspath" {
+                let hooks = expanded(value);
+                let name: PathBuf =
+                    hooks.components().filter(|part| *part != Component::CurDir).collect();
+                let is_name = name.components().all(|part| matches!(part, Component::Normal(_)))
+                    && !name.starts_with(DOT_GIT);
+                let route = Route::to(work_tree.join(&hooks));
+                let inside =
+                    route.real.read_dir().into_iter().flatten().flatten().map(|hook| hook.path());
+                self.read_only.extend(inside.filter(|hook| hook.is_symlink()).map(Route::to));
+                match is_name && name.file_name().is_some() {
+                    true if route.links.is_empty() => self.names.push(name),
+                    _ => self.read_only.extend(Some(route).filter(|route| route.real != work_tree)),
+                }
+            } else if key.starts_with("include")
+                && key.ends_with(".path")
+                && depth < MAX_INCLUDE_DEPTH
+            {
+                let file = directory.join(expanded(value));
+                self.add_settings(
+                    &settings_in(&file),
+                    file.parent().unwrap_or(directory),
+                    work_tree,
+                    depth + 1,
+                );
+                self.read_only.push(Route::to(file));
+            } else if runs_by_itself(key) {
+                let words = value
+                    .split([' ', '"', '\''])
+                    .filter(|word| word.contains('/') || word.contains('.'));
+                let files =
+                    words.map(|word| work_tree.join(expanded(word.trim_start_matches('!'))));
+                self.read_only.extend(files.filter(|file| file.is_file()).map(Route::to));
+            }
+        }
+    }
+}
+
+/// Whether git runs the value in ordinary use, so that a script which it names is as good as a hook.
+fn runs_by_itself(key: &str) -> bool {
+    let name = key.rsplit('.').next().unwrap_or_default();
+    let names = "askpass clean cmd command driver editor external fsmonitor helper pager process program smudge sshcommand textconv";
+    names.split(' ').any(|known| known == name)
+}
+
+impl Git {
+    pub fn outside(writable: &[PathBuf]) -> Self {
+        let mut found = env::split_paths(&env::var_os("PATH").unwrap_or_default())
+            .map(|directory| directory.join("git"))
+            .collect::<Vec<_>>()
+            .into_iter();
+        let is_users =
+            |route: Route| !route.has_link_in(writable) && !is_within(&route.real, writable);
+        Self(found.find(|git| git.is_absolute() && git.is_file() && is_users(Route::to(git))))
+    }
+
+    /// Those of the system and the user that hold in `directory`, conditional includes and all.
+    pub fn users_settings(&self, directory: &Path) -> Vec<Setting> {
+        let listed =
+            self.output(directory, &["config", "--list", "--null", "--show-scope"].map(OsStr::new));
+        let listed = String::from_utf8_lossy(&listed.unwrap_or_default()).into_owned();
+        let fields: Vec<_> = listed.split('\0').collect();
+        let users = fields.chunks_exact(2).filter(|pair| ["system", "global"].contains(&pair[0]));
+        users
+            .filter_map(|pair| pair[1].split_once('\n'))
+            .map(|(key, value)| (key.to_owned(), value.to_owned()))
+            .collect()
+    }
+
+    /// What git's index has for this file, if it is tracked.
+    pub fn tracked_content(&self, file: &Path) -> Option<Vec<u8>> {
+        let mut name = OsStr::new(":./").to_owned();
+        name.push(file.file_name()?);
+        let arguments =
+            ["-c", "core.fsmonitor=false", "-c", "protocol.allow=never", "cat-file", "blob"]
+                .map(OsStr::new);
+        self.output(file.parent()?, &[&arguments[..], &[&name]].concat())
+    }
+
+    fn output(&self, directory: &Path, arguments: &[&OsStr]) -> Option<Vec<u8>> {
+        let mut git = Command::new(self.0.as_ref()?);
+        let output =
+            git.args(arguments).current_dir(directory).stdin(Stdio::null()).output().ok()?;
+        output.status.success().then_some(output.stdout)
+    }
+}
+
+/// The names and e-mail addresses among `settings`, as a configuration file.
+pub fn identity(settings: &[Setting]) -> String {
+    let line = |(key, value): &Setting| {
+        let (section, name) = key.split_once('.').filter(|(section, name)| {
+            IDENTITY.contains(section) && ["name", "email"].contains(name)
+        })?;
+        let value = value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
+        Some(format!("[{section}]\n\t{name} = \"{value}\"\n"))
+    };
+    settings.iter().filter_map(line).collect()
+}

@@ -1,0 +1,125 @@
+//! Rules about files that mounts cannot express: names that may not be created, git's configuration,
+//! and paths whose every open is an action.
+//!
+//! [`Enforcer`] checks an operation and performs it. Under `run` the operations come from intercepted
+//! system calls (`sandbox::syscalls`), and in a container from a FUSE file system ([`fuse`]).
+
+mod checkouts;
+mod enforcer;
+pub mod fuse;
+pub mod git;
+pub mod git_config;
+pub mod names;
+mod operation;
+pub mod raw_path;
+pub mod watch;
+
+use std::collections::BTreeMap;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use outbound_policy::FileAccess;
+use serde::{Deserialize, Serialize};
+
+pub use self::enforcer::{Enforcer, Stop};
+pub use self::operation::{Entry, Existing, Operation, open_exactly, path_of, reopen};
+use self::watch::Watches;
+
+/// Paths are absolute and free of symbolic links, except for the last part of a pinned one.
+#[derive(Clone, Default, Deserialize, Serialize)]
+pub struct Rules {
+    /// Writable directories in which [protected names](names) and git's settings cannot be changed.
+    #[serde(with = "raw_path::list")]
+    pub projects: Vec<PathBuf>,
+    /// Writable directories in which only git's settings cannot.
+    #[serde(with = "raw_path::list")]
+    pub homes: Vec<PathBuf>,
+    /// The git directories of the projects themselves.
+    #[serde(with = "raw_path::list")]
+    pub repositories: Vec<PathBuf>,
+    /// Further protected names, relative to any work tree, such as that of `core.hooksPath`.
+    #[serde(with = "raw_path::list")]
+    pub names: Vec<PathBuf>,
+    /// Protected places in a project that the user has made writable.
+    #[serde(with = "raw_path::list")]
+    pub unprotected: Vec<PathBuf>,
+    #[serde(with = "raw_path::list")]
+    pub read_only: Vec<PathBuf>,
+    /// Places inside those.
+    #[serde(with = "raw_path::list")]
+    pub writable: Vec<PathBuf>,
+    #[serde(with = "raw_path::list")]
+    pub hidden: Vec<PathBuf>,
+    /// Secrets' files as they were named. Whichever file one leads to at the time is hidden.
+    #[serde(with = "raw_path::list")]
+    pub secret_files: Vec<PathBuf>,
+    /// Paths that stay visible inside a hidden directory.
+    #[serde(with = "raw_path::list")]
+    pub exposed: Vec<PathBuf>,
+    /// Directories and links that cannot be moved or replaced, because other rules depend on their paths.
+    #[serde(with = "raw_path::list")]
+    pub pinned: Vec<PathBuf>,
+    pub watches: Watches,
+}
+
+/// What the user is told when the command has ended.
+#[derive(Default, Deserialize, Serialize)]
+pub struct Summary {
+    /// Each path with the reason.
+    pub denied: BTreeMap<String, String>,
+    /// Protected names that the command made in a new checkout, and what each was renamed to.
+    pub renamed: Vec<(String, String)>,
+}
+
+impl Rules {
+    pub fn is_hidden(&self, path: &Path) -> bool {
+        let is_exposed = |hidden: &PathBuf| {
+            self.exposed.iter().any(|shown| shown.starts_with(hidden) && path.starts_with(shown))
+        };
+        let identity = |found: std::fs::Metadata| (found.dev(), found.ino());
+        let is_secret = |secret: &PathBuf| {
+            let secret = secret.metadata().map(identity);
+            secret.is_ok_and(|secret| {
+                path.symlink_metadata().map(identity).is_ok_and(|own| own == secret)
+            })
+        };
+        self.hidden.iter().any(|hidden| path.starts_with(hidden) && !is_exposed(hidden))
+            || self.secret_files.iter().any(is_secret)
+    }
+
+    /// A mount hides a file only until that is replaced from outside, which a secret's file often is.
+    pub fn checks_reads(&self) -> bool {
+        self.watches.has(FileAccess::Read) || !self.secret_files.is_empty()
+    }
+
+    fn is_read_only(&self, path: &Path) -> bool {
+        let innermost = |all: &[PathBuf]| {
+            all.iter()
+                .filter(|above| path.starts_with(above))
+                .map(|above| above.as_os_str().len())
+                .max()
+        };
+        innermost(&self.read_only) > innermost(&self.writable) || self.is_hidden(path)
+    }
+
+    /// The innermost one.
+    fn project_of(&self, path: &Path) -> Option<&Path> {
+        let around = self.projects.iter().filter(|project| path.starts_with(project));
+        around.max().filter(|_| !is_within(path, &self.unprotected)).map(PathBuf::as_path)
+    }
+
+    /// The protected name that `path` is, or is inside.
+    fn protected_name<'a>(&self, path: &'a Path) -> Option<&'a Path> {
+        let below = path.strip_prefix(self.project_of(path)?).ok()?;
+        path.ancestors().nth(names::depth_below_protected(below, &self.names)?)
+    }
+
+    fn protects_git_in(&self, path: &Path) -> bool {
+        self.project_of(path).is_some()
+            || is_within(path, &self.homes) && !is_within(path, &self.unprotected)
+    }
+}
+
+pub fn is_within(path: &Path, directories: &[PathBuf]) -> bool {
+    directories.iter().any(|directory| path.starts_with(directory))
+}

@@ -1,0 +1,129 @@
+//! The names in a project that other programs run by themselves, and those that hold credentials.
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+
+/// `docs/files.md` lists them too.
+pub const PROTECTED: [&str; 37] = [
+    // Shells
+    ".direnv",
+    ".envrc",
+    ".mise.toml",
+    "mise.toml",
+    // Git hook managers
+    ".githooks",
+    ".husky",
+    ".lefthook",
+    ".lefthook.yml",
+    ".pre-commit-config.yaml",
+    "lefthook-local.yml",
+    "lefthook.yml",
+    // Editors
+    ".devcontainer",
+    ".devcontainer.json",
+    ".dir-locals.el",
+    ".exrc",
+    ".helix",
+    ".idea",
+    ".lazy.lua",
+    ".nvim.lua",
+    ".nvimrc",
+    ".vimrc",
+    ".vscode",
+    ".zed",
+    // Agents
+    ".aider.conf.yml",
+    ".claude",
+    ".codex",
+    ".continue",
+    ".cursor",
+    ".gemini",
+    ".github/hooks",
+    ".kiro",
+    ".mcp.json",
+    ".opencode",
+    ".roo",
+    ".windsurf",
+    "opencode.json",
+    "opencode.jsonc",
+];
+const PROTECTED_EXTENSION: &str = "code-workspace";
+/// Claude Code keeps git worktrees in here, which are no settings.
+pub const WORKTREES: &str = ".claude/worktrees";
+/// Husky rewrites this at every `npm install`, and fails the install if it cannot.
+pub const REGENERATED: &str = ".husky/_";
+/// Published packages often contain their authors' editor settings, and nobody opens them as a project.
+const PACKAGE_DIRECTORIES: [&str; 3] = ["node_modules", "site-packages", "vendor"];
+const ENV_TEMPLATES: [&str; 5] = ["defaults", "dist", "example", "sample", "template"];
+
+/// How many parts of a path in a project come after its first protected name. None if it has none.
+pub fn depth_below_protected(path: &Path, further: &[PathBuf]) -> Option<usize> {
+    let parts: Vec<_> = path.iter().collect();
+    (0..parts.len()).take_while(|&at| !holds_packages(parts[at])).find_map(|at| {
+        let rest = &parts[at..];
+        let length_of = |name: &Path| {
+            let mut rest = rest.iter();
+            let matches =
+                |wanted| rest.next().is_some_and(|part| part.eq_ignore_ascii_case(wanted));
+            name.iter().all(matches).then(|| name.iter().count())
+        };
+        let is_workspace = Path::new(rest[0]).extension() == Some(PROTECTED_EXTENSION.as_ref());
+        let first = rest[0].as_encoded_bytes()[0].to_ascii_lowercase();
+        let candidates = PROTECTED.iter().filter(|name| name.as_bytes()[0] == first);
+        let mut names = candidates.map(Path::new).chain(further.iter().map(PathBuf::as_path));
+        let length = names.find_map(length_of).or(is_workspace.then_some(1))?;
+        length_of(Path::new(WORKTREES)).is_none().then_some(rest.len() - length)
+    })
+}
+
+/// Whether this is the directory of a name with several parts, such as `.github`.
+pub fn leads_to_protected(name: &OsStr, further: &[PathBuf]) -> bool {
+    let names = PROTECTED.iter().map(Path::new).chain(further.iter().map(PathBuf::as_path));
+    names.filter_map(Path::parent).flatten().any(|part| part.eq_ignore_ascii_case(name))
+}
+
+pub fn holds_packages(name: &OsStr) -> bool {
+    PACKAGE_DIRECTORIES.iter().any(|directory| name == *directory)
+}
+
+pub fn is_env_file(name: &OsStr) -> bool {
+    let is_template = |kind: &OsStr| ENV_TEMPLATES.iter().any(|template| kind == *template);
+    name == ".env"
+        || name.as_encoded_bytes().starts_with(b".env.")
+            && !Path::new(name).extension().is_some_and(is_template)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_is_protected_at_any_depth_except_in_packages() {
+        let further = [PathBuf::from("tools/hooks")];
+        for (path, depth) in [
+            (".envrc", Some(0)),
+            ("a/b/.VSCode/tasks.json", Some(1)),
+            ("a/my.code-workspace", Some(0)),
+            (".github/hooks/a/b", Some(2)),
+            ("tree/tools/hooks/pre-push", Some(1)),
+            (".claude/worktrees/a/.claude/settings.json", Some(1)),
+            (".vscode/node_modules/a", Some(2)),
+            (".claude/worktrees/a/main.rs", None),
+            (".github/workflows/ci.yml", None),
+            ("node_modules/a/.vscode/settings.json", None),
+            ("src/hooks/use.ts", None),
+            ("", None),
+        ] {
+            assert_eq!(depth_below_protected(Path::new(path), &further), depth, "{path}");
+        }
+    }
+
+    #[test]
+    fn the_manual_lists_every_name() {
+        let page = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/files.md");
+        let page = std::fs::read_to_string(page).unwrap();
+        for name in PROTECTED.iter().chain(&PACKAGE_DIRECTORIES) {
+            assert!(page.contains(&format!("`{name}`")), "{name}");
+        }
+    }
+}

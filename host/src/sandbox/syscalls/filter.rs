@@ -1,0 +1,171 @@
+//! The command's seccomp filters: the calls that are refused, and those that init makes for it.
+
+use std::io;
+use std::os::fd::{FromRawFd, OwnedFd};
+
+use anyhow::Result;
+use seccompiler::{
+    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
+    SeccompRule, sock_filter,
+};
+
+type Rules = Vec<(i64, Vec<SeccompRule>)>;
+
+/// Closes the ways out that no namespace covers: vsock, which reaches a hypervisor; io_uring, which
+/// can open one unseen; the user's kernel keyring; and typing into the terminal, for the user's shell
+/// to run afterwards.
+pub fn refuse_ways_out() -> Result<()> {
+    let equal = |argument, value| when(argument, SeccompCmpOp::Eq, value);
+    let mut rules = vec![
+        (libc::SYS_socket, vec![equal(0, libc::AF_VSOCK as u64)?]),
+        (libc::SYS_ioctl, vec![equal(1, libc::TIOCSTI as _)?, equal(1, libc::TIOCLINUX as _)?]),
+    ];
+    rules.extend(always(&[
+        libc::SYS_io_uring_setup,
+        libc::SYS_keyctl,
+        libc::SYS_open_by_handle_at,
+    ]));
+    // The x32 interface passes for the same architecture, with this bit in its numbers.
+    let refuse_x32 = [
+        sock_filter {
+            code: (libc::BPF_LD | libc::BPF_W | libc::BPF_ABS) as u16,
+            jt: 0,
+            jf: 0,
+            k: 0,
+        },
+        sock_filter { code: (libc::BPF_JMP | libc::BPF_JSET) as u16, jt: 0, jf: 1, k: 0x4000_0000 },
+        sock_filter { code: libc::BPF_RET as u16, jt: 0, jf: 0, k: failure(libc::ENOSYS).into() },
+    ];
+    Ok(seccompiler::apply_filter(&[&refuse_x32, &*compile(rules, failure(libc::EPERM))?].concat())?)
+}
+
+/// Hands the calling thread's file operations, and those of its future children, to whoever reads the
+/// returned descriptor.
+pub fn intercept_files(includes_reads: bool) -> Result<OwnedFd> {
+    let has = |argument, mask: i32, value: i32| {
+        when(
+            argument,
+            SeccompCmpOp::MaskedEq(mask.cast_unsigned().into()),
+            value.cast_unsigned().into(),
+        )
+    };
+    let opens = |flags| {
+        let rules = open_patterns(includes_reads).map(|(mask, value)| has(flags, mask, value));
+        rules.collect::<Result<Vec<_>>>()
+    };
+    // A new file system with options may be an overlay, which the kernel would write through unchecked.
+    let changes = libc::MS_BIND | libc::MS_MOVE | libc::MS_REMOUNT;
+    let mount = SeccompRule::new(vec![
+        SeccompCondition::new(3, SeccompCmpArgLen::Dword, SeccompCmpOp::MaskedEq(changes), 0)?,
+        SeccompCondition::new(4, SeccompCmpArgLen::Qword, SeccompCmpOp::Ne, 0)?,
+    ])?;
+    let mut rules = vec![(libc::SYS_openat, opens(2)?), (libc::SYS_mount, vec![mount])];
+    rules.extend(always(&[
+        libc::SYS_linkat,
+        libc::SYS_mkdirat,
+        libc::SYS_mknodat,
+        libc::SYS_openat2,
+        libc::SYS_renameat,
+        libc::SYS_renameat2,
+        libc::SYS_symlinkat,
+        libc::SYS_truncate,
+        libc::SYS_unlinkat,
+    ]));
+    rules.extend(always(if includes_reads {
+        &[libc::SYS_execve, libc::SYS_execveat]
+    } else {
+        &[]
+    }));
+    #[cfg(target_arch = "x86_64")]
+    {
+        use libc::{
+            SYS_creat, SYS_link, SYS_mkdir, SYS_mknod, SYS_rename, SYS_rmdir, SYS_symlink,
+            SYS_unlink,
+        };
+        rules.push((libc::SYS_open, opens(1)?));
+        rules.extend(always(&[
+            SYS_creat,
+            SYS_link,
+            SYS_mkdir,
+            SYS_mknod,
+            SYS_rename,
+            SYS_rmdir,
+            SYS_symlink,
+            SYS_unlink,
+        ]));
+    }
+    // The library has no action for this, so another stands in for it.
+    let mut program = compile(rules, SeccompAction::Trace(0))?;
+    for step in program.iter_mut().filter(|step| step.k == libc::SECCOMP_RET_TRACE) {
+        step.k = libc::SECCOMP_RET_USER_NOTIF;
+    }
+    let listener = install_with_listener(&mut program)?;
+
+    // Programs do without these, as on a kernel that lacks them. The first could make an overlay. Landlock's
+    // rules would not hold for what init does in the caller's place. The last two could change the flags of an
+    // `openat2` that has been checked.
+    let absent = always(&[
+        libc::SYS_fsopen,
+        libc::SYS_landlock_create_ruleset,
+        libc::SYS_io_setup,
+        libc::SYS_process_vm_writev,
+    ]);
+    seccompiler::apply_filter(&compile(absent, failure(libc::ENOSYS))?)?;
+    Ok(listener)
+}
+
+pub fn is_intercepted_open(flags: i32, includes_reads: bool) -> bool {
+    open_patterns(includes_reads).any(|(mask, value)| flags & mask == value)
+}
+
+/// Masks and values of flags. An `O_PATH` handle reads nothing, and neither does one that must be a directory's.
+fn open_patterns(includes_reads: bool) -> impl Iterator<Item = (i32, i32)> {
+    let writes = [libc::O_WRONLY, libc::O_RDWR, libc::O_CREAT, libc::O_TRUNC].map(|flag| (flag | libc::O_PATH, flag));
+    writes.into_iter().chain(includes_reads.then_some((libc::O_PATH | libc::O_DIRECTORY, 0)))
+}
+
+fn install_with_listener(program: &mut BpfProgram) -> io::Result<OwnedFd> {
+    let program =
+        libc::sock_fprog { len: program.len() as u16, filter: program.as_mut_ptr().cast() };
+    let install = |flags: libc::c_ulong| {
+        let flags = flags | libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
+        // SAFETY: the kernel copies the program, and returns a new descriptor.
+        match unsafe {
+            libc::syscall(
+                libc::SYS_seccomp,
+                libc::SECCOMP_SET_MODE_FILTER,
+                flags,
+                &raw const program,
+            )
+        } {
+            // SAFETY: nothing else has it.
+            descriptor @ 0.. => Ok(unsafe { OwnedFd::from_raw_fd(descriptor as i32) }),
+            _ => Err(io::Error::last_os_error()),
+        }
+    };
+    // Since Linux 5.19, a signal need not interrupt a call that init has begun.
+    install(libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV).or_else(|_| install(0))
+}
+
+fn always(calls: &[i64]) -> Rules {
+    calls.iter().map(|&call| (call, Vec::new())).collect()
+}
+
+fn when(argument: u8, comparison: SeccompCmpOp, value: u64) -> Result<SeccompRule> {
+    Ok(SeccompRule::new(vec![SeccompCondition::new(
+        argument,
+        SeccompCmpArgLen::Dword,
+        comparison,
+        value,
+    )?])?)
+}
+
+fn failure(error: i32) -> SeccompAction {
+    SeccompAction::Errno(error.cast_unsigned())
+}
+
+fn compile(rules: Rules, action: SeccompAction) -> Result<BpfProgram> {
+    let architecture = std::env::consts::ARCH.try_into()?;
+    Ok(SeccompFilter::new(rules.into_iter().collect(), SeccompAction::Allow, action, architecture)?
+        .try_into()?)
+}

@@ -1,0 +1,183 @@
+//! Performs the command's file operations for it, so that [rules](crate::files) hold by name.
+//!
+//! A mount cannot protect a file that does not exist yet, and a nested namespace can rename over one.
+//! Landlock would forbid the mounts of nested sandboxes. So a seccomp filter hands init each call that
+//! creates, removes or renames a file or opens one for writing, and every open where reads are watched.
+//! Init copies the arguments, resolves the path as the caller would, and makes the call itself: if it
+//! let the caller go on, another thread could change the path after the check.
+
+mod caller;
+mod calls;
+mod child;
+mod filter;
+mod listener;
+mod openat2;
+mod paths;
+mod resolve;
+mod special;
+mod supervision;
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sched::{CloneFlags, unshare};
+use outbound_policy::FileAccess;
+use rustix::io::Errno;
+
+use self::caller::{Caller, Credentials};
+use self::calls::Call;
+use self::listener::{Listener, Reply};
+pub use self::paths::Paths;
+pub use self::supervision::Supervision;
+use super::covers::{self, Covers};
+use crate::files::watch::{Action, Questions};
+use crate::files::{Enforcer, Stop, Summary};
+
+/// How soon a file that git is writing is looked at, if no other call comes first.
+const DRAFT_INTERVAL: Duration = Duration::from_millis(20);
+
+struct Supervisor {
+    listener: Arc<Listener>,
+    enforcer: Enforcer,
+    questions: Questions<Pending>,
+    paths: Paths,
+    covers: Covers,
+    credentials: Credentials,
+}
+
+/// A call whose arguments have been copied.
+struct Pending {
+    id: u64,
+    thread: i32,
+    call: Call,
+    allowed: Vec<Action>,
+}
+
+impl Supervisor {
+    /// The calling thread becomes the supervisor's own, with a umask and credentials that follow each caller's.
+    fn new(
+        listener: OwnedFd,
+        enforcer: Enforcer,
+        questions: Questions<Pending>,
+        paths: Paths,
+        covers: Covers,
+    ) -> Result<Self> {
+        unshare(CloneFlags::CLONE_FS)?;
+        let (listener, credentials) = (Listener::new(listener).into(), Credentials::own()?);
+        Ok(Self { listener, enforcer, questions, paths, covers, credentials })
+    }
+
+    /// A watched file that the command inherits open, as with `<`, is opened for it now.
+    fn ask_about_inherited(&mut self) -> Result<()> {
+        for (access, path) in self.paths.inherited_files() {
+            let mut allowed = Vec::new();
+            while let Some(action) = self.enforcer.rules.watches.unasked(access, &path, &allowed) {
+                let nothing =
+                    Pending { id: 0, thread: 0, call: Call::Nothing, allowed: Vec::new() };
+                if self.questions.ask(action, nothing).is_err() {
+                    bail!("the guards cannot be asked about {}", path.display());
+                }
+                for (action, _, denial) in self.questions.receive()? {
+                    if let Some(denial) = denial {
+                        bail!(
+                            "{} is open for the command, and is denied: {denial}",
+                            path.display()
+                        );
+                    }
+                    allowed.push(action);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Serves calls until `stop` can be read.
+    fn run(mut self, stop: impl AsFd) -> Result<Summary> {
+        loop {
+            // Without watches, the other end may be closed.
+            let answers = if self.enforcer.rules.watches.paths.is_empty() {
+                stop.as_fd()
+            } else {
+                self.questions.as_fd()
+            };
+            let mut sources = [
+                PollFd::new(stop.as_fd(), PollFlags::POLLIN),
+                PollFd::new(self.covers.as_fd(), PollFlags::POLLPRI),
+                PollFd::new(answers, PollFlags::POLLIN),
+                PollFd::new(self.listener.as_fd(), PollFlags::POLLIN),
+            ];
+            let timeout = PollTimeout::try_from(if self.enforcer.has_drafts() {
+                DRAFT_INTERVAL
+            } else {
+                covers::INTERVAL
+            })?;
+            let _ = poll(&mut sources, timeout);
+            let [is_stopped, has_new_mounts, has_answer, has_call] =
+                sources.map(|source| source.any() == Some(true));
+            if is_stopped {
+                self.credentials.restore()?;
+                return Ok(self.enforcer.finish());
+            }
+            if has_new_mounts || self.covers.is_due() {
+                self.credentials.restore()?;
+                self.covers.put_back()?;
+            }
+            if has_answer {
+                self.resume()?;
+            }
+            match has_call {
+                true => self.receive(),
+                false => self.enforcer.finish_drafts(),
+            }
+        }
+    }
+
+    fn receive(&mut self) {
+        // It fails if a signal has just interrupted the caller.
+        let Ok(notice) = self.listener.receive() else { return };
+        let (id, thread) = (notice.id, notice.pid.cast_signed());
+        match Call::decode(thread, &notice.data) {
+            Ok(call) => self.serve(Pending { id, thread, call, allowed: Vec::new() }),
+            Err(error) => self.listener.reply(id, Err(error)),
+        }
+    }
+
+    fn resume(&mut self) -> Result<()> {
+        for (action, mut pending, denial) in self.questions.receive()? {
+            if let Some(denial) = denial {
+                self.enforcer.deny(action.resource.as_ref(), &denial);
+                self.listener.reply(pending.id, Err(Errno::ACCESS));
+                continue;
+            }
+            if action.access == FileAccess::Read && self.covers.forbids_execution() {
+                self.credentials.restore()?;
+                self.covers.allow_execution(&action, &self.enforcer.rules.watches);
+            }
+            // The caller may have been killed while a person was deciding.
+            if self.listener.is_waiting(pending.id) {
+                pending.allowed.push(action);
+                self.serve(pending);
+            }
+        }
+        Ok(())
+    }
+
+    fn serve(&mut self, pending: Pending) {
+        let result = Caller::new(pending.thread, &self.paths).map_err(Stop::from);
+        let reply = match result.and_then(|caller| self.perform(&pending, &caller)) {
+            Ok(Reply::Later) => return,
+            Ok(reply) => Ok(reply),
+            Err(Stop::Error(error)) => Err(error),
+            Err(Stop::Ask(action)) => {
+                if let Err(pending) = self.questions.ask(action, pending) {
+                    self.listener.reply(pending.id, Err(Errno::ACCESS));
+                }
+                return;
+            }
+        };
+        self.listener.reply(pending.id, reply);
+    }
+}

@@ -1,0 +1,328 @@
+//! Denies a workload's own credentials at a secret's hosts.
+//!
+//! Those hosts are allowed for the sake of the user's account. With an attacker's key, the same hosts would
+//! take the container's data into the attacker's.
+
+use std::collections::VecDeque;
+use std::hash::{BuildHasher, RandomState};
+use std::time::{Duration, Instant};
+
+use http::header::{AUTHORIZATION, CONTENT_ENCODING, CONTENT_TYPE, COOKIE, LOCATION, SET_COOKIE};
+use http::uri::PathAndQuery;
+use http::{HeaderName, HeaderValue};
+use outbound_message::{Code, Decoder, Injection, Problem, Request, Response, SecretUse};
+use outbound_policy::Destination;
+use parking_lot::Mutex;
+use serde_json::Value;
+
+use super::known::CREDENTIAL_HEADERS;
+use super::places::basic_credentials;
+use super::{Secret, Secrets, recognize};
+
+/// Besides the headers in which placeholders are swapped, those whose names have one of these.
+const IN_HEADER_NAMES: [&str; 9] = [
+    "access-token",
+    "api-key",
+    "api-token",
+    "apikey",
+    "auth-key",
+    "auth-token",
+    "authorization",
+    "deploy-token",
+    "job-token",
+];
+const IN_COOKIE_NAMES: [&str; 5] = ["auth", "jwt", "sess", "sid", "token"];
+const QUERY_KEYS: [&str; 11] = [
+    "access_token",
+    "api-key",
+    "api_key",
+    "apikey",
+    "awsaccesskeyid",
+    "client_secret",
+    "job_token",
+    "oauth_token",
+    "private_token",
+    "x-amz-credential",
+    "x-goog-credential",
+];
+/// These are often no credential, so they count only with the shape of one, as WebSocket protocols do.
+const BY_SHAPE: [&str; 3] = ["key", "sec-websocket-protocol", "token"];
+/// Of one container. A batch of Git LFS has up to two tokens for each of a hundred objects.
+const MAX_ISSUED: usize = 4096;
+const ISSUED_LIFE: Duration = Duration::from_secs(12 * 3600);
+const MAX_ISSUING_BODY: usize = 1 << 20;
+
+/// The credentials in a request.
+#[derive(Clone, Default)]
+pub struct Credentials(Vec<Credential>);
+
+#[derive(Clone, PartialEq)]
+struct Credential {
+    place: Place,
+    value: HeaderValue,
+}
+
+#[derive(Clone, PartialEq)]
+enum Place {
+    Header(HeaderName),
+    Cookie(String),
+    Query(String),
+}
+
+/// The tokens that secrets' hosts have handed to one container, as hashes of a secret's name and the token.
+#[derive(Default)]
+pub(super) struct Issued {
+    hasher: RandomState,
+    tokens: Mutex<VecDeque<(u64, Instant)>>,
+}
+
+impl Secrets<'_> {
+    pub fn credentials_in(&self, request: &Request) -> Credentials {
+        let strict = || {
+            self.iter().map(|(_, secret)| secret).filter(|secret| !secret.spec.other_credentials)
+        };
+        if strict().next().is_none() {
+            return Credentials::default();
+        }
+        let has_shape = |name: &str, value: &[u8]| {
+            BY_SHAPE.contains(&name) && recognize::has_token(&String::from_utf8_lossy(value))
+        };
+        let mut found = Vec::new();
+        let mut add = |place, value: Option<HeaderValue>| {
+            found.extend(value.map(|value| Credential { place, value }))
+        };
+        for (name, value) in &request.headers {
+            if CREDENTIAL_HEADERS.contains(&name.as_str())
+                || name.as_str().len() > 5
+                    && IN_HEADER_NAMES.iter().any(|part| name.as_str().contains(part))
+                || has_shape(name.as_str(), value.as_bytes())
+                || strict().any(|secret| secret.headers.contains(name))
+            {
+                add(Place::Header(name.clone()), Some(value.clone()));
+            } else if name == COOKIE {
+                let all = String::from_utf8_lossy(value.as_bytes());
+                for (name, value) in
+                    all.split(';').filter_map(|cookie| cookie.trim().split_once('='))
+                {
+                    let is_credential =
+                        IN_COOKIE_NAMES.iter().any(|part| name.to_ascii_lowercase().contains(part));
+                    add(
+                        Place::Cookie(name.to_owned()),
+                        value.parse().ok().filter(|_| is_credential),
+                    );
+                }
+            }
+        }
+        for (key, value) in
+            form_urlencoded::parse(request.target.query().unwrap_or_default().as_bytes())
+        {
+            let lower = key.to_ascii_lowercase();
+            if QUERY_KEYS.contains(&&*lower)
+                || has_shape(&lower, value.as_bytes())
+                || strict().any(|secret| secret.spec.query_keys.iter().any(|listed| *listed == key))
+            {
+                add(
+                    Place::Query(key.into_owned()),
+                    value.replace(char::is_control, " ").parse().ok(),
+                );
+            }
+        }
+        Credentials(found)
+    }
+
+    /// Call it before placeholders are swapped and `injections` are made.
+    pub(super) fn check_credentials(
+        &self,
+        request: &Request,
+        workloads: &Credentials,
+        injections: &[Injection],
+    ) -> Result<(), Problem> {
+        let is_strict = |(_, secret): &(&str, &std::sync::Arc<Secret>)| {
+            !secret.spec.other_credentials && secret.hosts.matches(&request.origin.destination)
+        };
+        let is_foreign = |credential: &&Credential| {
+            !self.is_placeholder(credential)
+                && !injections.iter().any(|injection| credential.is_replaced_by(&injection.usage))
+                && !self
+                    .iter()
+                    .filter(is_strict)
+                    .any(|(name, _)| self.wallet.issued.has(name, credential))
+        };
+        let mut foreign = workloads.0.iter().filter(is_foreign).peekable();
+        let Some((secret, _)) = foreign.peek().and_then(|_| self.iter().find(is_strict)) else {
+            return Ok(());
+        };
+        // A handler may have removed it, or moved it to another place.
+        let leaving = self.credentials_in(request).0;
+        let Some(Credential { place, .. }) =
+            foreign.find_map(|sent| leaving.iter().find(|left| left.token() == sent.token()))
+        else {
+            return Ok(());
+        };
+        let place = match place {
+            Place::Header(name) => format!("the header {name}"),
+            Place::Cookie(name) => format!("the cookie {name:.64}"),
+            Place::Query(key) => format!("the query's {key:.64}"),
+        };
+        Err(Code::ForeignCredential.because(format_args!(
+            "{place} holds a credential other than the secret {secret}; send only that secret's placeholder, or ask for `otherCredentials = true` on it"
+        )))
+    }
+
+    /// Whether it is empty, or has nothing but placeholders and the syntax around them.
+    fn is_placeholder(&self, credential: &Credential) -> bool {
+        let is_own = |part: &str| part.contains(self.tag);
+        if let Some(pair) = basic_credentials(&credential.value) {
+            // GitHub takes a token in the place of either.
+            let pair = String::from_utf8_lossy(&pair);
+            let (user, password) = pair.split_once(':').unwrap_or((&pair, ""));
+            let is_filler = |part: &str| {
+                ["", "x", "x-oauth-basic"].iter().any(|filler| part.eq_ignore_ascii_case(filler))
+            };
+            return pair == ":"
+                || is_own(user)
+                    && (is_own(password) || is_filler(password) || password.len() < 16)
+                || is_own(password) && !recognize::has_token(user);
+        }
+        let token = String::from_utf8_lossy(credential.token());
+        let mut parts = token.split([' ', '\t', ',', ';']).filter(|part| !part.is_empty());
+        let is_parameter =
+            |part: &str| part.trim_end_matches('=').contains('=') && !recognize::has_token(part);
+        let is_list =
+            matches!(&credential.place, Place::Header(name) if BY_SHAPE.contains(&name.as_str()));
+        token.is_empty()
+            || is_own(&token)
+                && parts.all(|part| {
+                    is_own(part) || is_parameter(part) || is_list && !recognize::has_token(part)
+                })
+    }
+
+    /// Remembers the tokens in a response that hands some out. A host also serves what others have written, so
+    /// they are taken only from the places in which a protocol puts them.
+    pub async fn note_issued(
+        &self,
+        response: &mut Response,
+        destination: &Destination,
+        target: &PathAndQuery,
+        had_secret: bool,
+    ) -> Result<(), Problem> {
+        let text = |value: &HeaderValue| String::from_utf8_lossy(value.as_bytes()).into_owned();
+        let cookies = response.headers().get_all(SET_COOKIE).iter().map(text);
+        let mut tokens: Vec<_> = cookies
+            .filter_map(|cookie| {
+                Some(cookie.split(';').next()?.split_once('=')?.1.trim().to_owned())
+            })
+            .collect();
+        response
+            .headers()
+            .get(LOCATION)
+            .iter()
+            .for_each(|url| tokens.extend(query_values(&text(url))));
+
+        let kind = response.headers().get(CONTENT_TYPE).map(text).unwrap_or_default();
+        let is_lfs = kind.starts_with("application/vnd.git-lfs+json")
+            || target.path().ends_with("/objects/batch");
+        let last = target.path().trim_end_matches('/').rsplit('/').next().unwrap_or_default();
+        let is_token_endpoint = had_secret
+            && ["auth", "login", "token", "tokens"].iter().any(|end| last.ends_with(end));
+        if response.status().is_success() && (is_lfs || is_token_endpoint && kind.contains("json"))
+        {
+            let decoder = Decoder::new(response.headers().get_all(CONTENT_ENCODING))
+                .map_err(Problem::unreadable_body)?;
+            let body = Box::pin(response.body_mut().peek(MAX_ISSUING_BODY, decoder))
+                .await
+                .map_err(Problem::unreadable_body)?;
+            let json: Value = serde_json::from_slice(&body.bytes).unwrap_or_default();
+            tokens.extend(if is_lfs {
+                lfs_tokens(&json)
+            } else {
+                ["access_token", "token"]
+                    .iter()
+                    .filter_map(|key| Some(json[key].as_str()?.to_owned()))
+                    .collect()
+            });
+        }
+        if tokens.is_empty() {
+            return Ok(());
+        }
+        // What the request itself brought is an echo.
+        let asked = percent_encoding::percent_decode_str(target.as_str()).decode_utf8_lossy();
+        let asked = percent_encoding::percent_decode_str(&asked).decode_utf8_lossy();
+        tokens.retain(|token| !asked.contains(token));
+        for (name, _) in self.iter().filter(|(_, secret)| secret.hosts.matches(destination)) {
+            tokens.iter().for_each(|token| self.wallet.issued.add(name, token.as_bytes()));
+        }
+        Ok(())
+    }
+}
+
+/// Those of the headers and the URLs of each action in a batch.
+fn lfs_tokens(batch: &Value) -> Vec<String> {
+    let objects = batch["objects"].as_array().into_iter().flatten();
+    let of_action = |action: &Value| {
+        let headers = action["header"].as_object().into_iter().flat_map(|headers| headers.values());
+        let headers = headers
+            .filter_map(Value::as_str)
+            .map(|value| value.split_once(' ').map_or(value, |(_, token)| token).trim().to_owned());
+        headers.chain(query_values(action["href"].as_str().unwrap_or_default())).collect::<Vec<_>>()
+    };
+    objects
+        .filter_map(|object| object["actions"].as_object())
+        .flat_map(|actions| actions.values())
+        .flat_map(of_action)
+        .collect()
+}
+
+fn query_values(url: &str) -> Vec<String> {
+    let query = url.split_once('?').map_or("", |(_, query)| query);
+    form_urlencoded::parse(query.as_bytes()).map(|(_, value)| value.into_owned()).collect()
+}
+
+impl Credential {
+    /// Without its scheme, such as `Bearer`.
+    fn token(&self) -> &[u8] {
+        let value = self.value.as_bytes().trim_ascii();
+        let (scheme, rest) = value.split_at(memchr::memchr(b' ', value).unwrap_or(value.len()));
+        let is_scheme = scheme.len() <= 20
+            && scheme.iter().all(|byte| byte.is_ascii_alphanumeric() || *byte == b'-');
+        let is_bare = ["basic", "bearer", "token"]
+            .iter()
+            .any(|known| scheme.eq_ignore_ascii_case(known.as_bytes()));
+        if is_scheme && !rest.is_empty() || is_bare { rest.trim_ascii() } else { value }
+    }
+
+    fn is_replaced_by(&self, usage: &SecretUse) -> bool {
+        match (&self.place, usage) {
+            (Place::Header(own), SecretUse::Header { name, .. }) => own == name,
+            (Place::Header(own), SecretUse::Basic { .. }) => own == AUTHORIZATION,
+            // A session token is worth nothing under another key's signature.
+            (Place::Header(own), SecretUse::SigV4(_)) => {
+                own == AUTHORIZATION || own == "x-amz-security-token"
+            }
+            (Place::Query(own), SecretUse::Query { key }) => own == key,
+            _ => false,
+        }
+    }
+}
+
+impl Issued {
+    fn add(&self, secret: &str, token: &[u8]) {
+        let (hash, mut tokens) = (self.hasher.hash_one((secret, token)), self.tokens.lock());
+        tokens.retain(|(known, _)| *known != hash);
+        if tokens.len() == MAX_ISSUED {
+            tokens.pop_front();
+        }
+        tokens.push_back((hash, Instant::now()));
+    }
+
+    fn has(&self, secret: &str, credential: &Credential) -> bool {
+        let password = basic_credentials(&credential.value)
+            .and_then(|pair| Some(pair[memchr::memchr(b':', &pair)? + 1..].to_vec()));
+        let hashes = [Some(credential.token()), password.as_deref()]
+            .map(|token| Some(self.hasher.hash_one((secret, token?))));
+        self.tokens
+            .lock()
+            .iter()
+            .any(|(known, since)| hashes.contains(&Some(*known)) && since.elapsed() < ISSUED_LIFE)
+    }
+}

@@ -1,0 +1,1 @@
+"""What the file view of `outbound run` costs."""
