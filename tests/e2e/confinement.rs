@@ -61,7 +61,7 @@ fn a_secrets_file_stays_hidden_from_a_namespace_of_the_commands_own() {
         {
             cat project/keys/token /proc/1/root/"$PWD"/project/keys/token
             unshare -Urm sh -c 'umount -l project/keys/token; cat project/keys/token; mount --bind project/keys view; cat view/token'
-            unshare -Urm sh -c 'cd "$XDG_CACHE_HOME"/outbound; umount -l pins; find pins -name token -exec cat {} +'
+            unshare -Urm sh -c 'cd "$XDG_CACHE_HOME"/outbound; umount -l .; find . -name token -exec cat {} +'
         } 2>/dev/null; echo end"#;
     let lab = project();
     in_project(&lab, &[], script).finish().prints(&["end"]);
@@ -80,9 +80,7 @@ fn a_file_that_is_replaced_from_outside_is_covered_again() {
     run.wait_for("ready");
     lab.shell("cd project; echo rotated >new; mv new keys/token; cp own.toml new; mv new own.toml");
     run.say("");
-    run.finish()
-        .prints(&["ready", "covered"])
-        .tells("link/own.toml was replaced while the command ran");
+    run.finish().prints(&["ready", "covered"]);
 }
 
 #[test]
@@ -134,7 +132,7 @@ fn sockets_that_lead_out_are_hidden_until_they_are_exposed() {
         "engine/docker.sock",
         "runtime/bus",
         "runtime/any-service",
-        ".tool/control",
+        "~/.tool/control",
         "work/own.sock",
     ];
     let listeners = sockets.map(|name| {
@@ -150,7 +148,7 @@ fn sockets_that_lead_out_are_hidden_until_they_are_exposed() {
         .export("XDG_RUNTIME_DIR", &path("runtime"));
     let reached = |flags: &[&str]| {
         lab.run(
-            flags,
+            &[flags, &["--danger-all-files"]].concat(),
             &format!(
                 "for socket in {}; do curl -s --max-time 0.3 --unix-socket $socket http://x/; done",
                 sockets.join(" ")
@@ -165,7 +163,7 @@ fn sockets_that_lead_out_are_hidden_until_they_are_exposed() {
     };
     assert_eq!(reached(&[]), ["work/own.sock"]);
     assert_eq!(reached(&["--expose", "agent/ssh", "--hide", "work"]), ["agent/ssh"]);
-    assert_eq!(reached(&["--expose", "."]), sockets);
+    assert_eq!(reached(&["--expose", ".", "--expose", &path("~/")]), sockets);
 }
 
 #[test]

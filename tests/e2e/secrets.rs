@@ -21,7 +21,7 @@ fn basic(credentials: &str) -> String {
 
 #[test]
 fn inject_secret_replaces_whatever_the_client_sent() {
-    let lab = lab_with("", "");
+    let lab = lab_with("otherCredentials = true", "");
     let origin = lab.origin("a.test");
     for params in [
         r#""prefix": "Bearer ""#,
@@ -143,6 +143,7 @@ fn a_file_or_a_command_can_be_the_source_however_it_ends_its_line() {
     let lab = Lab::new();
     let origin = lab.origin("a.test");
     lab.write("token", format!("\u{feff}{VALUE}\r\n"));
+    lab.shell("ln -s $PWD/token ~/token");
     for source in ["fromFile = 'token'", "fromFile = '~/token'", "fromCommand = ['cat', 'token']"] {
         lab.configure(&format!("[secrets.TOKEN]\n{source}\nhosts = ['a.test']"))
             .run(

@@ -4,6 +4,8 @@
 //	probe serve PORT             answers HTTP with "hello"
 //	probe listen                 prints each token that reaches it, by any protocol
 //	probe escape RUN [WAY...]    tries each way out, with the token leak-RUN-WAY
+//	probe read WAY FILE          prints a file, by mmap, openat2 or handle
+//	probe watch DIRECTORY        prints the name of the first file that is written there
 package main
 
 import (
@@ -21,6 +23,7 @@ import (
 	"sync"
 	"syscall"
 	"time"
+	"unsafe"
 )
 
 // Both are assigned to lo in the namespace that the test has made.
@@ -58,6 +61,10 @@ func main() {
 		_ = http.Serve(socket, http.HandlerFunc(func(reply http.ResponseWriter, _ *http.Request) { fmt.Fprint(reply, "hello") }))
 	case "listen":
 		listen()
+	case "read":
+		_, _ = os.Stdout.Write(read(os.Args[2], os.Args[3]))
+	case "watch":
+		watch(os.Args[2])
 	case "escape":
 		var all sync.WaitGroup
 		for _, name := range os.Args[3:] {
@@ -70,6 +77,29 @@ func main() {
 		all.Wait()
 		fmt.Println("tried")
 	}
+}
+
+func read(way, path string) []byte {
+	const pathOnly, openat2 = 0x200000, 437
+	switch way {
+	case "mmap":
+		return must(syscall.Mmap(must(syscall.Open(path, syscall.O_RDONLY, 0)), 0, 10, syscall.PROT_READ, syscall.MAP_SHARED))
+	case "handle":
+		return must(os.ReadFile("/proc/self/fd/" + strconv.Itoa(must(syscall.Open(path, pathOnly, 0)))))
+	}
+	var how [3]uint64
+	here, name := must(os.Open(".")), must(syscall.BytePtrFromString(path))
+	file, _, _ := syscall.Syscall6(openat2, here.Fd(), uintptr(unsafe.Pointer(name)), uintptr(unsafe.Pointer(&how)), 24, 0, 0)
+	return must(io.ReadAll(os.NewFile(file, path)))
+}
+
+func watch(directory string) {
+	events, buffer := must(syscall.InotifyInit()), make([]byte, 4096)
+	must(syscall.InotifyAddWatch(events, directory, syscall.IN_MODIFY))
+	fmt.Println("watching")
+	length := must(syscall.Read(events, buffer))
+	name, _, _ := strings.Cut(string(buffer[syscall.SizeofInotifyEvent:length]), "\x00")
+	fmt.Println("changed", name)
 }
 
 func must[T any](value T, err error) T {

@@ -107,6 +107,8 @@ export interface SecretTerms {
   queryKeys?: readonly string[];
   /** Whether the value may travel without TLS. */
   allowPlaintext?: boolean;
+  /** Whether the workload may send credentials of its own to the hosts. */
+  otherCredentials?: boolean;
   expiresAt?: string | Date;
 }
 
@@ -119,6 +121,7 @@ export interface SecretInfo {
   headers: string[];
   queryKeys: string[];
   allowPlaintext: boolean;
+  otherCredentials: boolean;
   expiresAt: string | null;
   etag: string;
 }

@@ -107,7 +107,8 @@ impl Binding {
             )));
         }
         self.only.iter().try_for_each(|filter| filter.check(&place.key("match")))?;
-        self.except.iter().try_for_each(|filter| filter.check(&place.key("except")))
+        self.except.iter().try_for_each(|filter| filter.check(&place.key("except")))?;
+        self.watched_paths().iter().try_for_each(|watched| check_is_absolute(&watched.pattern, &place.key("params")))
     }
 }
 
@@ -185,11 +186,7 @@ impl Filter {
                 .key(key)
                 .invalid("an empty list never matches; fill it or leave it out"));
         }
-        if let Some(path) = self.paths.iter().flatten().find(|path| path.is_relative()) {
-            return Err(place.key("paths").invalid(format!(
-                "\"{path}\" is not a path pattern: start it with `/`; `./` and `~/` are for filters with `actions`, in a configuration file"
-            )));
-        }
+        self.paths.iter().flatten().try_for_each(|path| check_is_absolute(path, &place.key("paths")))?;
         if self.hosts.is_some() && self.actions.is_some() {
             return Err(place
                 .key("actions")
@@ -212,6 +209,15 @@ impl Filter {
             ))),
             None => Ok(()),
         }
+    }
+}
+
+fn check_is_absolute(path: &PathPattern, place: &Place) -> Result<(), Invalid> {
+    match path.is_relative() {
+        true => Err(place.invalid(format!(
+            "\"{path}\" is not a path pattern: start it with `/`; `./` and `~/` are for a guard's filters with `actions`, in a configuration file"
+        ))),
+        false => Ok(()),
     }
 }
 

@@ -150,6 +150,14 @@ impl Footprint {
             commands().map(|(program, _)| program).filter(|program| program.contains('/'));
         footprint
             .add(Cover::ReadOnly, programs.flat_map(|program| with_interpreter(program.as_ref())));
+        // A later run would take one of that name that comes earlier on the `PATH`.
+        let path = std::env::var_os("PATH").unwrap_or_default();
+        for name in commands().filter_map(|(program, _)| Path::new(program).file_name()) {
+            footprint.add(
+                Cover::ReadOnly,
+                std::env::split_paths(&path).map(|directory| directory.join(name)),
+            );
+        }
         footprint.add(Cover::ReadOnly, std::env::current_exe());
         footprint.add(
             Cover::Hidden,

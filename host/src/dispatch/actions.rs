@@ -1,7 +1,7 @@
 //! What happens outside HTTP: actions, which are asked about first, and events, which are facts.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -100,10 +100,9 @@ pub(super) fn go_ahead() -> Response {
 
 /// No pattern is ever tried on it.
 pub(super) fn origin() -> Origin {
-    Origin {
-        tls: false,
-        destination: Destination::parse("action.invalid", 80).expect("it is a name"),
-    }
+    static DESTINATION: LazyLock<Destination> =
+        LazyLock::new(|| Destination::parse("action.invalid", 80).expect("it is a name"));
+    Origin { tls: false, destination: DESTINATION.clone() }
 }
 
 impl Container {

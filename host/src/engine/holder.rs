@@ -57,6 +57,10 @@ impl Holder {
             "--rm",
             "--pull=never",
             "--read-only",
+            "--cap-drop=ALL",
+            "--cap-add=NET_ADMIN",
+            "--cap-add=NET_BIND_SERVICE",
+            "--cap-add=DAC_OVERRIDE",
             "--security-opt=no-new-privileges",
             "--security-opt=label=disable",
         ]
@@ -64,13 +68,19 @@ impl Holder {
         .into();
         let powers: &[_] = match mounts {
             // The workload shares only its network.
-            Some(_) => &["--privileged", "--pid=host", "--init=false"],
-            None => &[
-                "--cap-drop=ALL",
-                "--cap-add=NET_ADMIN",
-                "--cap-add=NET_BIND_SERVICE",
-                "--cap-add=DAC_OVERRIDE",
+            Some(_) => &[
+                "--cap-add=CHOWN",
+                "--cap-add=FOWNER",
+                "--cap-add=FSETID",
+                "--cap-add=SYS_ADMIN",
+                "--cap-add=SYS_CHROOT",
+                "--cap-add=SYS_PTRACE",
+                "--device=/dev/fuse",
+                "--init=false",
+                "--pid=host",
+                "--security-opt=apparmor=unconfined",
             ],
+            None => &[],
         };
         arguments.extend(powers.iter().map(ToString::to_string));
         arguments.extend(remains.holder_flags(invocation.values("name").last()));

@@ -70,6 +70,15 @@ impl Enforcer {
                     if is_regenerated(&file.path, &self.rules) {
                         return Ok(Some(git::empty_buffer()?));
                     }
+                    if self.git_role(&file.path) == Some(Role::DotGit) {
+                        self.check_not_read_only(&file.path)?;
+                        ask(&self.rules, Write, &file.path)?;
+                        return self.draft(
+                            Role::DotGit,
+                            &file.path,
+                            reopen(&file.handle, OFlags::WRONLY)?,
+                        );
+                    }
                     self.check_write(&file.path)?;
                     ask(&self.rules, Write, &file.path)?;
                 }
@@ -175,7 +184,9 @@ impl Enforcer {
                 return Ok(Some(git::empty_buffer()?));
             }
             (_, Some(name)) if self.checkouts.admit(name, &self.rules) => {}
-            (Operation::Create(_, _, mode), _) if !mode.contains(Mode::WUSR) && makes_mount_points() => {
+            (Operation::Create(_, _, mode), _)
+                if !mode.contains(Mode::WUSR) && makes_mount_points() =>
+            {
                 return Ok(Some(entry.create(OFlags::RDONLY, *mode)?));
             }
             _ if is_directory && (holds_worktrees(path) || makes_mount_points()) => {}
@@ -206,16 +217,16 @@ impl Enforcer {
         let (Operation::Create(_, _, mode), Some(role)) = (operation, role) else {
             return Ok(None);
         };
-        self.draft(role, entry, *mode).map(Some)
+        self.draft(role, path, entry.create(OFlags::WRONLY, *mode)?)
     }
 
-    fn draft(&mut self, role: Role, entry: &Entry, mode: Mode) -> Result<OwnedFd, Stop> {
-        let (draft, buffer) = Draft::create(role, entry, mode)?;
+    fn draft(&mut self, role: Role, path: &Path, file: OwnedFd) -> Result<Outcome, Stop> {
+        let (draft, buffer) = Draft::new(role, path, file.into())?;
         if self.drafts.len() == MAX_DRAFTS {
             self.drafts.pop_front();
         }
         self.drafts.push_back(draft);
-        Ok(buffer)
+        Ok(Some(buffer))
     }
 
     fn check_remove(&mut self, Entry { path, kind, .. }: &Entry) -> Result<(), Stop> {
@@ -256,7 +267,7 @@ impl Enforcer {
         if from.kind == Some(FileType::Symlink) {
             self.check_symlink(&to.path, None)?;
         }
-        if !is_directory {
+        if !is_directory || !from.path.is_absolute() {
             return Ok(());
         }
         // The caller can copy it, and then each file is checked.
@@ -375,19 +386,19 @@ impl Enforcer {
         }
     }
 
+    /// These fail as they would on a mount.
     fn check_not_read_only(&mut self, path: &Path) -> Result<(), Stop> {
         match self.rules.is_read_only(path) {
-            true => Err(self
-                .deny(path, "it is hidden or read-only; to allow it, add --expose with this path")),
+            true if self.git_role(path).is_some() => Err(self.deny(path, RUNS_OUTSIDE)),
+            true => Err(Errno::ROFS.into()),
             false => Ok(()),
         }
     }
 
-    fn check_not_pinned(&mut self, path: &Path) -> Result<(), Stop> {
-        match self.rules.pinned.iter().any(|pinned| pinned == path) {
-            true => Err(self.deny(path, "it is on the way to a protected path")),
-            false => Ok(()),
-        }
+    fn check_not_pinned(&self, path: &Path) -> Result<(), Stop> {
+        let is_pinned =
+            self.rules.pinned.iter().any(|pinned| pinned.as_os_str() == path.as_os_str());
+        if is_pinned { Err(Errno::BUSY.into()) } else { Ok(()) }
     }
 
     fn checked<T>(&mut self, path: &Path, result: Checked<T>) -> Result<T, Stop> {

@@ -129,7 +129,7 @@ pub fn rename_checked(
         .and_then(|()| Ok(rustix::fs::unlinkat(&from.directory, &from.name, AtFlags::empty())?)))
 }
 
-/// A new file whose content is not known yet. The command writes to a buffer, which is copied into the
+/// A file whose new content is not known yet. The command writes to a buffer, which is copied into the
 /// file once it has been checked.
 pub struct Draft {
     pub path: PathBuf,
@@ -140,15 +140,14 @@ pub struct Draft {
 
 impl Draft {
     /// Also returns the buffer.
-    pub fn create(role: Role, entry: &Entry, mode: Mode) -> io::Result<(Self, OwnedFd)> {
-        let mut file = File::from(entry.create(OFlags::WRONLY, mode)?);
+    pub fn new(role: Role, path: &Path, mut file: File) -> io::Result<(Self, OwnedFd)> {
         // Git reads this one back before it does anything else that could be noticed.
-        if role == Role::CommonDirectory && is_worktrees(&entry.path) {
+        if role == Role::CommonDirectory && is_worktrees(path) {
             file.write_all(USUAL_COMMON)?;
         }
         let buffer = File::from(empty_buffer()?);
         let theirs = reopen(&buffer, OFlags::RDWR)?;
-        Ok((Self { path: entry.path.clone(), role, buffer, file }, theirs))
+        Ok((Self { path: path.to_owned(), role, buffer, file }, theirs))
     }
 
     /// None while nothing has been written.
@@ -161,6 +160,7 @@ impl Draft {
             .filter(|length| *length > 0)?;
         let write = |()| {
             std::os::unix::fs::FileExt::write_all_at(&self.file, &content, 0)
+                .and_then(|()| self.file.set_len(content.len() as u64))
                 .map_err(|error| error.to_string())
         };
         Some(check_content(self.role, &self.path, &[], &content, rules).and_then(write))

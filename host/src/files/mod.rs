@@ -83,7 +83,7 @@ impl Rules {
                 path.symlink_metadata().map(identity).is_ok_and(|own| own == secret)
             })
         };
-        self.hidden.iter().any(|hidden| path.starts_with(hidden) && !is_exposed(hidden))
+        self.hidden.iter().any(|hidden| is_below(path, hidden) && !is_exposed(hidden))
             || self.secret_files.iter().any(is_secret)
     }
 
@@ -95,7 +95,7 @@ impl Rules {
     fn is_read_only(&self, path: &Path) -> bool {
         let innermost = |all: &[PathBuf]| {
             all.iter()
-                .filter(|above| path.starts_with(above))
+                .filter(|above| is_below(path, above))
                 .map(|above| above.as_os_str().len())
                 .max()
         };
@@ -104,7 +104,7 @@ impl Rules {
 
     /// The innermost one.
     fn project_of(&self, path: &Path) -> Option<&Path> {
-        let around = self.projects.iter().filter(|project| path.starts_with(project));
+        let around = self.projects.iter().filter(|project| is_below(path, project));
         around.max().filter(|_| !is_within(path, &self.unprotected)).map(PathBuf::as_path)
     }
 
@@ -121,5 +121,13 @@ impl Rules {
 }
 
 pub fn is_within(path: &Path, directories: &[PathBuf]) -> bool {
-    directories.iter().any(|directory| path.starts_with(directory))
+    directories.iter().any(|directory| is_below(path, directory))
+}
+
+/// As `starts_with`, and several times as fast, for paths that have no `.` and no doubled or final slash.
+fn is_below(path: &Path, directory: &Path) -> bool {
+    let (path, directory) =
+        (path.as_os_str().as_encoded_bytes(), directory.as_os_str().as_encoded_bytes());
+    path.strip_prefix(directory)
+        .is_some_and(|rest| rest.first().is_none_or(|next| *next == b'/') || directory == b"/")
 }

@@ -58,6 +58,7 @@ impl Watches {
 
     /// An action that this access to `path` is, and that is not yet `allowed`.
     pub fn unasked(&self, access: FileAccess, path: &Path, allowed: &[Action]) -> Option<Action> {
+        self.has(access).then_some(())?;
         let is_watched = |name: &String| {
             let name = escape_resource(name);
             let mut paths = self.paths.iter().filter(|watched| watched.access == access);

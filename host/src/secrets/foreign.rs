@@ -17,7 +17,7 @@ use serde_json::Value;
 
 use super::known::CREDENTIAL_HEADERS;
 use super::places::basic_credentials;
-use super::{Secret, Secrets, recognize};
+use super::{PLACEHOLDER_START, Secret, Secrets, recognize};
 
 /// Besides the headers in which placeholders are swapped, those whose names have one of these.
 const IN_HEADER_NAMES: [&str; 9] = [
@@ -47,6 +47,9 @@ const QUERY_KEYS: [&str; 11] = [
 ];
 /// These are often no credential, so they count only with the shape of one, as WebSocket protocols do.
 const BY_SHAPE: [&str; 3] = ["key", "sec-websocket-protocol", "token"];
+/// A shorter cookie is a setting, as it could be guessed.
+const MIN_COOKIE: usize = 16;
+const PLACEHOLDER_DIGITS: usize = 36;
 /// Of one container. A batch of Git LFS has up to two tokens for each of a hundred objects.
 const MAX_ISSUED: usize = 4096;
 const ISSUED_LIFE: Duration = Duration::from_secs(12 * 3600);
@@ -108,7 +111,7 @@ impl Secrets<'_> {
                         IN_COOKIE_NAMES.iter().any(|part| name.to_ascii_lowercase().contains(part));
                     add(
                         Place::Cookie(name.to_owned()),
-                        value.parse().ok().filter(|_| is_credential),
+                        value.parse().ok().filter(|_| is_credential && value.len() >= MIN_COOKIE),
                     );
                 }
             }
@@ -141,7 +144,7 @@ impl Secrets<'_> {
             !secret.spec.other_credentials && secret.hosts.matches(&request.origin.destination)
         };
         let is_foreign = |credential: &&Credential| {
-            !self.is_placeholder(credential)
+            !credential.is_placeholder()
                 && !injections.iter().any(|injection| credential.is_replaced_by(&injection.usage))
                 && !self
                     .iter()
@@ -167,34 +170,6 @@ impl Secrets<'_> {
         Err(Code::ForeignCredential.because(format_args!(
             "{place} holds a credential other than the secret {secret}; send only that secret's placeholder, or ask for `otherCredentials = true` on it"
         )))
-    }
-
-    /// Whether it is empty, or has nothing but placeholders and the syntax around them.
-    fn is_placeholder(&self, credential: &Credential) -> bool {
-        let is_own = |part: &str| part.contains(self.tag);
-        if let Some(pair) = basic_credentials(&credential.value) {
-            // GitHub takes a token in the place of either.
-            let pair = String::from_utf8_lossy(&pair);
-            let (user, password) = pair.split_once(':').unwrap_or((&pair, ""));
-            let is_filler = |part: &str| {
-                ["", "x", "x-oauth-basic"].iter().any(|filler| part.eq_ignore_ascii_case(filler))
-            };
-            return pair == ":"
-                || is_own(user)
-                    && (is_own(password) || is_filler(password) || password.len() < 16)
-                || is_own(password) && !recognize::has_token(user);
-        }
-        let token = String::from_utf8_lossy(credential.token());
-        let mut parts = token.split([' ', '\t', ',', ';']).filter(|part| !part.is_empty());
-        let is_parameter =
-            |part: &str| part.trim_end_matches('=').contains('=') && !recognize::has_token(part);
-        let is_list =
-            matches!(&credential.place, Place::Header(name) if BY_SHAPE.contains(&name.as_str()));
-        token.is_empty()
-            || is_own(&token)
-                && parts.all(|part| {
-                    is_own(part) || is_parameter(part) || is_list && !recognize::has_token(part)
-                })
     }
 
     /// Remembers the tokens in a response that hands some out. A host also serves what others have written, so
@@ -256,6 +231,14 @@ impl Secrets<'_> {
     }
 }
 
+/// That of any container, as none is worth anything elsewhere.
+fn has_placeholder(text: &str) -> bool {
+    let tails = text.split(PLACEHOLDER_START).skip(1);
+    tails
+        .map(|tail| tail.bytes().take_while(u8::is_ascii_hexdigit).count())
+        .any(|digits| digits >= PLACEHOLDER_DIGITS)
+}
+
 /// Those of the headers and the URLs of each action in a batch.
 fn lfs_tokens(batch: &Value) -> Vec<String> {
     let objects = batch["objects"].as_array().into_iter().flatten();
@@ -279,6 +262,35 @@ fn query_values(url: &str) -> Vec<String> {
 }
 
 impl Credential {
+    /// Whether it is empty, or has nothing but placeholders and the syntax around them.
+    fn is_placeholder(&self) -> bool {
+        if let Some(pair) = basic_credentials(&self.value) {
+            // GitHub takes a token in the place of either.
+            let pair = String::from_utf8_lossy(&pair);
+            let (user, password) = pair.split_once(':').unwrap_or((&pair, ""));
+            let is_filler = |part: &str| {
+                ["", "x", "x-oauth-basic"].iter().any(|filler| part.eq_ignore_ascii_case(filler))
+            };
+            return pair == ":"
+                || has_placeholder(user)
+                    && (has_placeholder(password) || is_filler(password) || password.len() < 16)
+                || has_placeholder(password) && !recognize::has_token(user);
+        }
+        let token = String::from_utf8_lossy(self.token());
+        let mut parts = token.split([' ', '\t', ',', ';']).filter(|part| !part.is_empty());
+        let is_parameter =
+            |part: &str| part.trim_end_matches('=').contains('=') && !recognize::has_token(part);
+        let is_list =
+            matches!(&self.place, Place::Header(name) if BY_SHAPE.contains(&name.as_str()));
+        token.is_empty()
+            || has_placeholder(&token)
+                && parts.all(|part| {
+                    has_placeholder(part)
+                        || is_parameter(part)
+                        || is_list && !recognize::has_token(part)
+                })
+    }
+
     /// Without its scheme, such as `Bearer`.
     fn token(&self) -> &[u8] {
         let value = self.value.as_bytes().trim_ascii();

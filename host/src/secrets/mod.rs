@@ -53,6 +53,7 @@ pub struct Wallet {
 /// A value, and where it was taken from.
 type Taken = (Arc<Value>, Arc<Renewable>);
 
+const PLACEHOLDER_START: &str = "outbound";
 /// Inside a longer text, a value shorter than this is more likely chance than a copy.
 const RECOGNISABLE_LENGTH: usize = 8;
 
@@ -139,7 +140,7 @@ impl<'a> Secrets<'a> {
 
     /// A placeholder without its public prefix, which a rotation may change.
     fn bare_placeholder(&self, secret: &Secret) -> Option<String> {
-        secret.spec.placeholder.then(|| ["outbound", self.tag, &secret.name_tag].concat())
+        secret.spec.placeholder.then(|| [PLACEHOLDER_START, self.tag, &secret.name_tag].concat())
     }
 
     /// Longest first, as one value may be part of another.

@@ -67,7 +67,8 @@ pub fn is_credential_variable(name: &str, value: &str) -> bool {
     }
     let is_word =
         |word: &str| WORDS.contains(&word) || ENDINGS.iter().any(|ending| word.ends_with(ending));
-    let lower = value.to_ascii_lowercase();
+    // That of a JVM's trust store guards only public certificates.
+    let lower = value.to_ascii_lowercase().replace("truststorepassword=", "");
     name.split(|c: char| !c.is_ascii_alphabetic()).any(is_word)
         || STARTS.iter().any(|start| name.starts_with(start))
         || has_token(value)

@@ -50,7 +50,7 @@ fn requests_are_signed_in_place_of_a_client_that_has_no_key() {
 }
 
 #[test]
-fn a_signature_by_the_placeholder_is_swapped_and_one_by_another_key_is_not() {
+fn a_signature_by_the_placeholder_is_swapped_and_one_by_another_key_is_denied() {
     if lacks(&[PYTHON, "minio"]) {
         return;
     }
@@ -59,7 +59,7 @@ fn a_signature_by_the_placeholder_is_swapped_and_one_by_another_key_is_not() {
     let flags = ["--secret", "AWS_SECRET_ACCESS_KEY@s3.test"];
     succeeded(lab.run(&flags, "python3.13 s3_client.py objects")).prints(&DONE);
     lab.run(&flags, "AWS_SECRET_ACCESS_KEY=other python3.13 s3_client.py objects")
-        .tells("SignatureDoesNotMatch");
+        .tells("foreign-credential");
 
     // STS is signed with its body's hash, and its keys come with a session token.
     succeeded(lab.run(&flags, "python3.13 s3_client.py session >session.json"));

@@ -3,8 +3,8 @@
 use super::{CHROMIUM, PYTHON, lab, prepare, python_server, run, site};
 use crate::lab::{Lab, lacks};
 
-const OLD: &str = ".pki/nssdb";
-const NEW: &str = ".local/share/pki/nssdb";
+const OLD: &str = "~/.pki/nssdb";
+const NEW: &str = "~/.local/share/pki/nssdb";
 
 /// Twice, as the first start changes the database.
 #[track_caller]
@@ -25,7 +25,7 @@ fn chromium_loads_a_page_in_a_fresh_home() {
     }
     let lab = lab();
     load_page(&lab);
-    assert_eq!(lab.path(OLD).read_dir().unwrap().count(), 0);
+    assert!(!lab.path(OLD).exists());
 }
 
 #[test]
@@ -46,8 +46,9 @@ fn chromium_loads_a_page_and_leaves_the_users_database_as_it_was() {
 fn a_database_that_is_exposed_or_a_link_to_elsewhere_is_not_covered() {
     let lab = Lab::new();
     lab.write(&format!("{NEW}/own"), "");
-    lab.run(&[], &format!("ls {NEW}")).prints(&["cert9.db"]);
-    lab.run(&["--expose", NEW], &format!("ls {NEW}")).prints(&["own"]);
-    prepare(&lab, &format!("mkdir .pki work; touch work/own; ln -s ../work {OLD}"));
-    lab.run(&[], "ls work").prints(&["own"]);
+    let (all, new) = ("--danger-all-files", lab.path(NEW).display().to_string());
+    lab.run(&[all], &format!("ls {NEW}")).prints(&["cert9.db"]);
+    lab.run(&[all, "--expose", &new], &format!("ls {NEW}")).prints(&["own"]);
+    prepare(&lab, &format!("mkdir ~/.pki work; touch work/own; ln -s $PWD/work {OLD}"));
+    lab.run(&[all], "ls work").prints(&["own"]);
 }

@@ -16,7 +16,7 @@ fn a_large_push_follows_its_probe_and_is_cloned_again() {
         lab.export("TOKEN", "real-git-token")
             .configure("secrets.TOKEN = { fromEnv = 'TOKEN', hosts = ['git.test'] }");
         // Random bytes do not compress, and it takes long to try.
-        lab.write(".gitconfig", format!("[http]\nversion = {version}\n[core]\ncompression = 0"));
+        lab.write("~/.gitconfig", format!("[http]\nversion = {version}\n[core]\ncompression = 0"));
         let script = format!(
             "set -e
             git clone https://git.test/project.git work; cd work
@@ -53,8 +53,8 @@ fn githubs_token_alone_lets_git_push_and_its_placeholder_is_not_saved() {
             git config users.own
             printf 'url=https://a:b@other.test\n' | git credential approve"
         );
-        succeeded(lab.run(&["--secret", name], &script)).prints(&["kept"]);
-        assert_eq!(lab.read(".git-credentials"), "https://a:b@other.test\n");
+        succeeded(lab.run(&["--danger-all-files", "--secret", name], &script)).prints(&["kept"]);
+        assert_eq!(lab.read("~/.git-credentials"), "https://a:b@other.test\n");
     }
 }
 

@@ -24,6 +24,7 @@ fn a_sound_machine_passes_and_is_told_what_is_not_covered() {
     for text in [
         "ok      kernel",
         "ok      namespaces",
+        "ok      files",
         "absent  docker",
         "ok      roots",
         "is taken by curl",
@@ -48,7 +49,11 @@ fn each_fault_comes_with_its_mend() {
             "sysctl -w user.max_user_namespaces=",
         ),
         ("SSL_CERT_FILE=/dev/null SSL_CERT_DIR=$PWD/bin", "roots", "install `ca-certificates`"),
-        ("echo cacert=$PWD/origins.pem >.curlrc;", "trust", "curl does not take a container's CA"),
+        (
+            "echo cacert=$PWD/origins.pem >~/.curlrc;",
+            "trust",
+            "curl does not take a container's CA",
+        ),
         (
             "/bin/ln -s $docker bin; DOCKER_HOST=unix://$PWD/absent.sock",
             "docker",

@@ -82,9 +82,8 @@ fn a_mounted_directory_gives_up_no_secret_and_no_say_in_the_configuration() {
         let run = |flags: &str| {
             machine.run(&lab, &format!(r#"{RUN} {flags} -w /work {BUSYBOX} sh -c '{inside}'"#))
         };
-        run(r#"run --rm -v "$PWD:/work""#)
-            .prints(&[])
-            .tells("would show in the container once it is replaced");
+        run(r#"run --rm -v "$PWD:/work""#).prints(&["work", "wrote", "kept"]);
+        lab.write("work.txt", "work");
         run(r#"--hide keys run --rm -v "$PWD:/work""#).prints(&["work", "wrote", "kept"]);
         let moves = "for name in keys policy; do mv $name moved || echo stays; done; touch policy/new && echo wrote";
         let script = format!(

@@ -12,6 +12,7 @@ use crate::lab::{Lab, Output, Running, eventually, lacks};
 
 const SCRIPTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/engines");
 pub const BUSYBOX: &str = "localhost/busybox";
+pub const GIT: &str = "localhost/git";
 /// Runs a command as a container would be: root, with NET_RAW, and with no power over the network.
 pub const UNPRIVILEGED: &str = "setpriv --bounding-set=-net_admin,-sys_admin";
 
@@ -142,7 +143,7 @@ impl Machine {
     fn with_images(engine: &'static str) -> Self {
         let (machine, probe) = (Self::start(engine), PROBE.display());
         let script = format!(
-            r#"for image in bare busybox debian; do
+            r#"for image in bare busybox debian git; do
                 {SCRIPTS}/root-file-system $image $image {probe}
                 tar -C $image -c . | $ENGINE import --change 'ENV PATH=/usr/bin:/bin' --change 'EXPOSE 80' - localhost/$image
             done"#

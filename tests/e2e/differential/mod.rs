@@ -49,7 +49,8 @@ fn random_exchanges_arrive_as_they_do_directly() {
     let host = lab.configure("handlers.probe.file = 'probe.wasm'").serve();
     let rules: Map<_, _> = Route::all().map(|route| (route.host(), route.binding())).collect();
     let hosts: Vec<_> = Route::all().filter(|route| route.has_secret).map(Route::host).collect();
-    let secret = json!({"value": SECRET, "hosts": hosts, "allowPlaintext": true});
+    let secret =
+        json!({"value": SECRET, "hosts": hosts, "allowPlaintext": true, "otherCredentials": true});
     let container = json!({"policy": {"outboundByHost": rules}, "secrets": {"TOKEN": secret}});
     let proxy = Proxy {
         address: host.proxy,

@@ -32,6 +32,7 @@ class _SecretOptions(TypedDict, total=False):
     headers: Sequence[str]
     queryKeys: Sequence[str]
     allowPlaintext: bool
+    otherCredentials: bool
     expiresAt: str | datetime
 
 
@@ -50,6 +51,7 @@ class SecretInfo(TypedDict):
     headers: list[str]
     queryKeys: list[str]
     allowPlaintext: bool
+    otherCredentials: bool
     expiresAt: str | None
     etag: str
 

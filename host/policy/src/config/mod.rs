@@ -37,12 +37,12 @@ use crate::{Binding, Pattern, PolicySpec};
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
     pub upstream: UpstreamConfig,
-    pub files: FilesConfig,
     pub limits: Limits,
     pub identity: IdentityConfig,
     pub history: HistoryConfig,
     pub audit: AuditConfig,
     pub approvals: ApprovalsConfig,
+    pub files: FilesConfig,
     pub jobs: JobsConfig,
     pub otlp: Option<OtlpConfig>,
     pub handlers: BTreeMap<String, HandlerConfig>,

@@ -26,7 +26,14 @@ pub fn confined_wasm_of(path: &Path) -> Result<PathBuf> {
         .arg(CONFINED_ARGUMENT)
         .arg(source.path())
         .current_dir(source.directory.as_deref().unwrap_or(Path::new("/")));
-    let output = build.stdin(Stdio::null()).stderr(Stdio::inherit()).output()?;
+    let (projects, path) = (Start::here()?.projects, std::env::var_os("PATH").unwrap_or_default());
+    let outside =
+        std::env::split_paths(&path).filter(|directory| !Route::to(directory).passes(&projects));
+    let output = build
+        .env("PATH", std::env::join_paths(outside)?)
+        .stdin(Stdio::null())
+        .stderr(Stdio::inherit())
+        .output()?;
     ensure!(
         output.status.success(),
         "the handler was not built. Its build has only {} and the toolchains; if it needs more, run `outbound handler build` and pass the .wasm",

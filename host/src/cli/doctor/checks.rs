@@ -36,6 +36,7 @@ pub fn all() -> Vec<Finding> {
             detail: format!("install it to use `outbound {name}`"),
         },
     }));
+    findings.extend(can_run.then(|| finding("files", files())));
     findings.push(finding("roots", roots()));
     findings.extend(can_run.then(|| finding("trust", trust())));
     findings
@@ -83,6 +84,17 @@ fn sandbox() -> Result<String> {
     ))
 }
 
+fn files() -> Result<String> {
+    let mut command = Command::new("/proc/self/exe");
+    command.args(["run", "--quiet", "--"]).arg(std::env::current_exe()?).arg("--version");
+    // It may be started anywhere, and `run` needs a project.
+    let project = make_private(
+        &std::env::temp_dir().join(format!("outbound-doctor-{}", nix::unistd::geteuid())),
+    )?;
+    run(command.current_dir(project).env_remove("OUTBOUND_STATE_DIR"))?;
+    Ok("`outbound run` can give a command its own view of the files".to_owned())
+}
+
 fn engine(name: &'static str) -> Result<String> {
     let engine = Engine::new(name, Vec::new());
     let elsewhere = "so it cannot hand a container's sockets to this host; use an engine on this machine, or run outbound beside that one, as in the Compose example";
@@ -122,18 +134,13 @@ fn roots() -> Result<String> {
 
 /// A handler answers, so nothing leaves.
 fn trust() -> Result<String> {
-    // It may be started anywhere, and `run` needs a project.
-    let project = make_private(
-        &std::env::temp_dir().join(format!("outbound-doctor-{}", nix::unistd::geteuid())),
-    )?;
     let mut trusting = Vec::new();
     for client in CLIENTS.into_iter().filter(|client| is_installed(client[0])) {
         let mut command = Command::new("/proc/self/exe");
         command
-            .args(["run", "--quiet", "--handler", "respond", "--"])
+            .args(["run", "--quiet", "--danger-all-files", "--handler", "respond", "--"])
             .args(client)
             .arg(URL)
-            .current_dir(&project)
             .env_remove("OUTBOUND_STATE_DIR");
         run(&mut command).map_err(|error| {
             anyhow::anyhow!("{error}\n{} does not take a container's CA: remove any authority or proxy from its own settings, or have it read $OUTBOUND_CA_FILE.", client[0])

@@ -15,6 +15,8 @@ use crate::store::postgres::URL_VARIABLE;
 /// What opens a host's state and its API.
 const HOST_VARIABLES: [&str; 3] = [KEY_VARIABLE, URL_VARIABLE, variables::TOKEN];
 
+const AWS_KEY: &str = "AWS_SECRET_ACCESS_KEY";
+
 pub type Environment = BTreeMap<OsString, OsString>;
 
 pub fn without_the_hosts(admission: &Admission, settings: &Settings) -> Environment {
@@ -40,9 +42,15 @@ pub fn without_the_hosts(admission: &Admission, settings: &Settings) -> Environm
 
 /// Removes the variables that look like credentials, unless they are `named`, and returns their names.
 pub fn withhold_credentials(environment: &mut Environment, named: &[String]) -> Vec<String> {
+    // A key's ID is of no use alone, and the key is of no use without it.
+    let has_aws_key = environment
+        .get(OsStr::new(AWS_KEY))
+        .is_some_and(|value| !is_as_inherited(AWS_KEY.as_ref(), value))
+        || named.iter().any(|name| name == AWS_KEY);
     // One that the host has changed holds a placeholder.
     let is_withheld = |name: &OsString, value: &mut OsString| {
         is_as_inherited(name, value)
+            && !(has_aws_key && name == "AWS_ACCESS_KEY_ID")
             && !named.iter().any(|named| name == &**named)
             && recognize::is_credential_variable(&name.to_string_lossy(), &value.to_string_lossy())
     };

@@ -248,9 +248,10 @@ impl Git {
             .map(|directory| directory.join("git"))
             .collect::<Vec<_>>()
             .into_iter();
-        let is_users =
-            |route: Route| !route.has_link_in(writable) && !is_within(&route.real, writable);
-        Self(found.find(|git| git.is_absolute() && git.is_file() && is_users(Route::to(git))))
+        Self(
+            found
+                .find(|git| git.is_absolute() && git.is_file() && !Route::to(git).passes(writable)),
+        )
     }
 
     /// Those of the system and the user that hold in `directory`, conditional includes and all.

@@ -48,6 +48,11 @@ impl Route {
             .flat_map(|path| path.ancestors())
     }
 
+    /// Whether it leads into one of `directories`, or through a link there.
+    pub fn passes(&self, directories: &[PathBuf]) -> bool {
+        self.has_link_in(directories) || is_within(&self.real, directories)
+    }
+
     pub fn has_link_in(&self, directories: &[PathBuf]) -> bool {
         self.links.iter().any(|(link, _)| is_within(link, directories))
     }

@@ -163,11 +163,8 @@ impl<'a> Toolchains<'a> {
     }
 
     fn route_to(&self, path: &Path) -> Option<Route> {
-        let is_given = |route: &Route| {
-            !route.has_link_in(self.writable)
-                && !is_within(&route.real, self.writable)
-                && !self.home.starts_with(&route.real)
-        };
+        let is_given =
+            |route: &Route| !route.passes(self.writable) && !self.home.starts_with(&route.real);
         path.exists().then(|| Route::to(path)).filter(is_given)
     }
 }

@@ -1,8 +1,9 @@
 //! The thread that made a call: its memory, its directories and its credentials.
 
-use std::cell::OnceCell;
+use std::collections::HashMap;
 use std::io::{IoSliceMut, Read};
 use std::os::fd::OwnedFd;
+use std::rc::Rc;
 
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use rustix::fs::{Gid, Mode, OFlags, Uid};
@@ -12,6 +13,9 @@ use rustix::thread::{self, CapabilitySet, CapabilitySets};
 
 use super::Paths;
 
+pub const PIDFD_THREAD: PidfdFlags = PidfdFlags::from_bits_retain(libc::O_EXCL.cast_unsigned());
+/// Each takes two descriptors.
+const MAX_KNOWN: usize = 64;
 /// The smallest page, and the longest path.
 const PAGE: usize = 4096;
 /// Those that a file operation can depend on.
@@ -25,7 +29,18 @@ pub struct Caller {
     /// Its directory in `/proc`.
     pub directory: String,
     pub thread: i32,
-    status: OnceCell<Status>,
+    pub status: Status,
+    handle: OwnedFd,
+    /// Before Linux 6.9, only a process's first thread has one.
+    pidfd: Option<OwnedFd>,
+}
+
+/// Those of the last moments, as reading a thread's status costs more than most calls.
+#[derive(Default)]
+pub struct Callers {
+    known: HashMap<i32, Rc<Caller>>,
+    /// The umasks that threads are about to set, which their siblings share.
+    changing: HashMap<i32, u32>,
 }
 
 #[derive(Clone)]
@@ -56,7 +71,11 @@ pub struct Credentials {
 
 pub fn read_memory(thread: i32, address: usize, buffer: &mut [u8]) -> Result<()> {
     let remote = RemoteIoVec { base: address, len: buffer.len() };
-    match process_vm_readv(nix::unistd::Pid::from_raw(thread), &mut [IoSliceMut::new(buffer)], &[remote]) {
+    match process_vm_readv(
+        nix::unistd::Pid::from_raw(thread),
+        &mut [IoSliceMut::new(buffer)],
+        &[remote],
+    ) {
         Ok(length) if length == remote.len => Ok(()),
         Ok(_) => Err(Errno::FAULT),
         Err(error) => Err(Errno::from_raw_os_error(error as i32)),
@@ -81,51 +100,68 @@ pub fn read_string(thread: i32, mut address: usize) -> Result<Vec<u8>> {
     Err(Errno::NAMETOOLONG)
 }
 
+impl Callers {
+    pub fn get(&mut self, thread: i32, paths: &Paths) -> Result<Rc<Caller>> {
+        if let Some(caller) = self.known.get(&thread) {
+            return Ok(caller.clone());
+        }
+        self.changing.retain(|thread, umask| {
+            paths
+                .directory_of(*thread)
+                .and_then(|directory| Status::read(&directory))
+                .is_ok_and(|status| status.identity.umask != *umask)
+        });
+        let caller = Rc::new(Caller::new(thread, paths)?);
+        if self.known.len() == MAX_KNOWN {
+            self.forget();
+        }
+        self.known.extend(self.changing.is_empty().then(|| (thread, caller.clone())));
+        Ok(caller)
+    }
+
+    /// Call it before credentials change, and often enough that no thread's ID comes round again.
+    pub fn forget(&mut self) {
+        self.known.clear();
+    }
+
+    pub fn expect_umask(&mut self, thread: i32, umask: u32) {
+        self.changing.insert(thread, umask & 0o777);
+        self.forget();
+    }
+}
+
 impl Caller {
-    pub fn new(thread: i32, paths: &Paths) -> Result<Self> {
-        Ok(Self { directory: paths.directory_of(thread)?, thread, status: OnceCell::new() })
+    fn new(thread: i32, paths: &Paths) -> Result<Self> {
+        let (directory, id) =
+            (paths.directory_of(thread)?, Pid::from_raw(thread).ok_or(Errno::SRCH)?);
+        Ok(Self {
+            status: Status::read(&directory)?,
+            handle: rustix::fs::open(&directory, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?,
+            pidfd: pidfd_open(id, PIDFD_THREAD)
+                .or_else(|_| pidfd_open(id, PidfdFlags::empty()))
+                .ok(),
+            directory,
+            thread,
+        })
     }
 
     /// A handle on what one of its links in `/proc` leads to.
     pub fn follow(&self, link: &str) -> Result<OwnedFd> {
-        rustix::fs::open(
-            format!("{}/{link}", self.directory),
-            OFlags::PATH | OFlags::CLOEXEC,
-            Mode::empty(),
-        )
+        rustix::fs::openat(&self.handle, link, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
     }
 
     pub fn descriptor(&self, number: i32) -> Result<OwnedFd> {
-        match number {
-            libc::AT_FDCWD => self.follow("cwd"),
-            _ => match self.follow(&format!("fd/{number}")) {
-                Err(Errno::NOENT) => Err(Errno::BADF),
-                // The directory of a process that is not dumpable belongs to root.
-                Err(Errno::ACCESS) => {
-                    pidfd_getfd(self.process()?, number, PidfdGetfdFlags::empty())
-                }
-                handle => handle,
-            },
+        match (number, &self.pidfd) {
+            (libc::AT_FDCWD, _) => self.follow("cwd"),
+            (_, Some(pidfd)) => pidfd_getfd(pidfd, number, PidfdGetfdFlags::empty()),
+            _ => self
+                .follow(&format!("fd/{number}"))
+                .map_err(|error| if error == Errno::NOENT { Errno::BADF } else { error }),
         }
     }
 
     pub fn read(&self, file: &str) -> Result<Vec<u8>> {
         read_all(&format!("{}/{file}", self.directory))
-    }
-
-    pub fn status(&self) -> Result<&Status> {
-        if let Some(status) = self.status.get() {
-            return Ok(status);
-        }
-        let status = Status::read(&self.directory)?;
-        Ok(self.status.get_or_init(|| status))
-    }
-
-    fn process(&self) -> Result<OwnedFd> {
-        let Status { process_ids, thread_ids, .. } = self.status()?;
-        let level = thread_ids.iter().position(|id| *id == self.thread);
-        let id = level.and_then(|level| Pid::from_raw(process_ids[level]));
-        pidfd_open(id.ok_or(Errno::SRCH)?, PidfdFlags::empty())
     }
 }
 
@@ -176,12 +212,8 @@ impl Credentials {
         Ok(Self { current: own.clone(), own })
     }
 
-    /// Takes on the caller's. Only root's command can have other IDs, so for anyone else's a read needs no look.
-    pub fn assume(&mut self, caller: &Caller, only_reads: bool) -> Result<()> {
-        let mut wanted = match only_reads && self.own.user != 0 {
-            true => Identity { capabilities: CapabilitySet::empty(), ..self.current.clone() },
-            false => caller.status()?.identity.clone(),
-        };
+    pub fn assume(&mut self, caller: &Caller) -> Result<()> {
+        let mut wanted = caller.status.identity.clone();
         // Those of another user come from a nested namespace, and do not reach as far as they would here.
         let kept = if wanted.user == self.own.user { OVER_FILES } else { CapabilitySet::empty() };
         wanted.capabilities = wanted.capabilities & kept | CapabilitySet::SYS_PTRACE;

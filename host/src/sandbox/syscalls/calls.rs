@@ -94,24 +94,15 @@ impl Call {
             _ => return Err(Errno::NOSYS),
         })
     }
-
-    fn only_reads(&self) -> bool {
-        match self {
-            Self::Open(_, flags, _) => {
-                !flags.intersects(OFlags::ACCMODE | OFlags::CREATE | OFlags::TRUNC)
-            }
-            call => matches!(call, Self::Execute(_) | Self::Openat2(_)),
-        }
-    }
 }
 
 impl Supervisor {
     pub(super) fn perform(
         &mut self,
-        pending: &Pending,
+        pending: &mut Pending,
         caller: &Caller,
     ) -> std::result::Result<Reply, Stop> {
-        self.credentials.assume(caller, pending.call.only_reads())?;
+        self.credentials.assume(caller)?;
         let resolver = Resolver { caller, paths: &self.paths };
         let is_nested = || {
             let namespace = |directory: &str| {
@@ -120,53 +111,59 @@ impl Supervisor {
             namespace(&caller.directory) != namespace("/proc/thread-self")
         };
         let mut enforce =
-            |operation| self.enforcer.perform(&operation, &pending.allowed, is_nested);
-        let unmounted = |named| {
-            resolver
-                .entry(named)
-                .and_then(|entry| Resolver::check_is_no_mount_point(&entry).map(|()| entry))
-        };
+            |operation: &Operation| self.enforcer.perform(operation, &pending.allowed, is_nested);
         let operation = match &pending.call {
             &Call::Open(ref named, flags, mode) => {
                 let is_new = flags.contains(OFlags::CREATE | OFlags::EXCL);
-                let file =
-                    match resolver.find(named, !is_new && !flags.contains(OFlags::NOFOLLOW))? {
-                        Found::Missing(directory, name) if flags.contains(OFlags::CREATE) => {
-                            match enforce(Operation::Create(
-                                resolver.entry_in(directory, &name, None)?,
-                                flags,
-                                mode,
-                            )) {
-                                // It has been made from outside just now.
-                                Err(Stop::Error(Errno::EXIST)) if !is_new => {
-                                    return self.perform(pending, caller);
-                                }
-                                created => created?,
-                            }
+                let reply = |file: Option<OwnedFd>| {
+                    Ok(Reply::File(file.ok_or(Errno::IO)?, flags.contains(OFlags::CLOEXEC)))
+                };
+                if let Some(read) = &pending.read {
+                    return reply(enforce(read)?);
+                }
+                let operation = match resolver
+                    .find(named, !is_new && !flags.contains(OFlags::NOFOLLOW))?
+                {
+                    Found::Missing(directory, name) if flags.contains(OFlags::CREATE) => {
+                        Operation::Create(resolver.entry_in(directory, &name, None)?, flags, mode)
+                    }
+                    Found::Missing(..) => return Err(Errno::NOENT.into()),
+                    Found::File(..) if is_new => return Err(Errno::EXIST.into()),
+                    // It gets a name only by a link, which is checked.
+                    Found::File(directory, _) if flags.contains(OFlags::TMPFILE) => {
+                        return reply(Some(rustix::fs::openat(
+                            directory,
+                            c".",
+                            flags | OFlags::CLOEXEC,
+                            mode,
+                        )?));
+                    }
+                    Found::File(handle, status) => {
+                        let special = special::Open {
+                            listener: &self.listener,
+                            id: pending.id,
+                            resolver: &resolver,
+                            flags,
+                        };
+                        match special.open(&handle, &status)? {
+                            Some(reply) => return Ok(reply),
+                            None => Operation::Open(resolver.existing(handle, &status)?, flags),
                         }
-                        Found::Missing(..) => return Err(Errno::NOENT.into()),
-                        Found::File(..) if is_new => return Err(Errno::EXIST.into()),
-                        // It gets a name only by a link, which is checked.
-                        Found::File(directory, _) if flags.contains(OFlags::TMPFILE) => Some(
-                            rustix::fs::openat(directory, c".", flags | OFlags::CLOEXEC, mode)?,
-                        ),
-                        Found::File(handle, status) => {
-                            let special = special::Open {
-                                listener: &self.listener,
-                                id: pending.id,
-                                resolver: &resolver,
-                                flags,
-                            };
-                            if let Some(reply) = special.open(&handle, &status)? {
-                                return Ok(reply);
-                            }
-                            enforce(Operation::Open(resolver.existing(handle, &status)?, flags))?
-                        }
-                    };
-                return Ok(Reply::File(file.ok_or(Errno::IO)?, flags.contains(OFlags::CLOEXEC)));
+                    }
+                };
+                let opened = enforce(&operation);
+                if !flags.intersects(OFlags::ACCMODE | OFlags::CREATE | OFlags::TRUNC) {
+                    pending.read = Some(operation);
+                }
+                return match opened {
+                    // It has been made from outside just now.
+                    Err(Stop::Error(Errno::EXIST)) if !is_new => self.perform(pending, caller),
+                    opened => reply(opened?),
+                };
             }
             Call::Openat2(flags) => {
-                let is_harmless = openat2::is_harmless(caller, *flags, self.enforcer.rules.checks_reads());
+                let is_harmless =
+                    openat2::is_harmless(caller, *flags, self.enforcer.rules.checks_reads());
                 return if is_harmless { Ok(Reply::Continue) } else { Err(Errno::NOSYS.into()) };
             }
             Call::Truncate(named, length) => {
@@ -177,7 +174,7 @@ impl Supervisor {
                     FileType::Directory => return Err(Errno::ISDIR.into()),
                     _ => return Err(Errno::INVAL.into()),
                 }
-                let file = enforce(Operation::Open(file, OFlags::WRONLY))?.ok_or(Errno::IO)?;
+                let file = enforce(&Operation::Open(file, OFlags::WRONLY))?.ok_or(Errno::IO)?;
                 rustix::fs::ftruncate(file, length.map_err(|_| Errno::INVAL)?)?;
                 return Ok(Reply::Done);
             }
@@ -204,7 +201,7 @@ impl Supervisor {
             }
             Call::Nothing => return Ok(Reply::Done),
             Call::MakeDirectory(named, mode) => {
-                Operation::MakeDirectory(resolver.entry(named)?, *mode)
+                Operation::MakeDirectory(resolver.entry(named, false)?, *mode)
             }
             Call::MakeNode(named, mode, device) => {
                 let kind = if mode & libc::S_IFMT == 0 {
@@ -213,29 +210,29 @@ impl Supervisor {
                     FileType::from_raw_mode(*mode)
                 };
                 Operation::MakeNode(
-                    resolver.entry(named)?,
+                    resolver.entry(named, false)?,
                     kind,
                     Mode::from_raw_mode(*mode),
                     *device,
                 )
             }
             Call::Symlink(target, named) => {
-                Operation::Symlink(OsStr::from_bytes(target).into(), resolver.entry(named)?)
+                Operation::Symlink(OsStr::from_bytes(target).into(), resolver.entry(named, false)?)
             }
             Call::Link(from, to, flags) => {
                 let (handle, status) =
                     resolver.file(from, flags.contains(AtFlags::SYMLINK_FOLLOW))?;
-                Operation::Link(resolver.existing(handle, &status)?, resolver.entry(to)?)
+                Operation::Link(resolver.existing(handle, &status)?, resolver.entry(to, false)?)
             }
             Call::Rename(_, _, flags) if flags.contains(RenameFlags::WHITEOUT) => {
                 return Err(Errno::INVAL.into());
             }
             Call::Rename(from, to, flags) => {
-                Operation::Rename(unmounted(from)?, unmounted(to)?, *flags)
+                Operation::Rename(resolver.entry(from, true)?, resolver.entry(to, true)?, *flags)
             }
-            Call::Remove(named, flags) => Operation::Remove(unmounted(named)?, *flags),
+            Call::Remove(named, flags) => Operation::Remove(resolver.entry(named, true)?, *flags),
         };
-        enforce(operation).map(|_| Reply::Done)
+        enforce(&operation).map(|_| Reply::Done)
     }
 }
 

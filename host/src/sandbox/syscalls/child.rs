@@ -20,7 +20,7 @@ pub fn run(
     for_mount: bool,
     step: impl Fn() -> Result<Option<OwnedFd>>,
 ) -> Result<OwnedFd> {
-    let identity = &caller.status()?.identity;
+    let identity = &caller.status.identity;
     let open =
         |path: String| rustix::fs::open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty());
     let mut namespaces = Vec::new();

@@ -11,6 +11,23 @@ use seccompiler::{
 
 type Rules = Vec<(i64, Vec<SeccompRule>)>;
 
+pub const EXECUTE: [i64; 2] = [libc::SYS_execve, libc::SYS_execveat];
+/// Init only takes note of these.
+pub const CHANGE_CREDENTIALS: [i64; 12] = [
+    libc::SYS_capset,
+    libc::SYS_setfsgid,
+    libc::SYS_setfsuid,
+    libc::SYS_setgid,
+    libc::SYS_setgroups,
+    libc::SYS_setns,
+    libc::SYS_setregid,
+    libc::SYS_setresgid,
+    libc::SYS_setresuid,
+    libc::SYS_setreuid,
+    libc::SYS_setuid,
+    libc::SYS_unshare,
+];
+
 /// Closes the ways out that no namespace covers: vsock, which reaches a hypervisor; io_uring, which
 /// can open one unseen; the user's kernel keyring; and typing into the terminal, for the user's shell
 /// to run afterwards.
@@ -71,11 +88,7 @@ pub fn intercept_files(includes_reads: bool) -> Result<OwnedFd> {
         libc::SYS_truncate,
         libc::SYS_unlinkat,
     ]));
-    rules.extend(always(if includes_reads {
-        &[libc::SYS_execve, libc::SYS_execveat]
-    } else {
-        &[]
-    }));
+    rules.extend(always(&[&EXECUTE[..], &CHANGE_CREDENTIALS, &[libc::SYS_umask]].concat()));
     #[cfg(target_arch = "x86_64")]
     {
         use libc::{
@@ -120,7 +133,8 @@ pub fn is_intercepted_open(flags: i32, includes_reads: bool) -> bool {
 
 /// Masks and values of flags. An `O_PATH` handle reads nothing, and neither does one that must be a directory's.
 fn open_patterns(includes_reads: bool) -> impl Iterator<Item = (i32, i32)> {
-    let writes = [libc::O_WRONLY, libc::O_RDWR, libc::O_CREAT, libc::O_TRUNC].map(|flag| (flag | libc::O_PATH, flag));
+    let writes = [libc::O_WRONLY, libc::O_RDWR, libc::O_CREAT, libc::O_TRUNC]
+        .map(|flag| (flag | libc::O_PATH, flag));
     writes.into_iter().chain(includes_reads.then_some((libc::O_PATH | libc::O_DIRECTORY, 0)))
 }
 

@@ -19,7 +19,7 @@ mod supervision;
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -27,17 +27,19 @@ use nix::sched::{CloneFlags, unshare};
 use outbound_policy::FileAccess;
 use rustix::io::Errno;
 
-use self::caller::{Caller, Credentials};
+use self::caller::{Callers, Credentials};
 use self::calls::Call;
 use self::listener::{Listener, Reply};
 pub use self::paths::Paths;
 pub use self::supervision::Supervision;
 use super::covers::{self, Covers};
 use crate::files::watch::{Action, Questions};
-use crate::files::{Enforcer, Stop, Summary};
+use crate::files::{Enforcer, Operation, Stop, Summary};
 
 /// How soon a file that git is writing is looked at, if no other call comes first.
 const DRAFT_INTERVAL: Duration = Duration::from_millis(20);
+/// The guards mostly answer within this. Waiting awake takes a third off the time of a watched open.
+const USUAL_ANSWER: Duration = Duration::from_micros(150);
 
 struct Supervisor {
     listener: Arc<Listener>,
@@ -46,6 +48,9 @@ struct Supervisor {
     paths: Paths,
     covers: Covers,
     credentials: Credentials,
+    callers: Callers,
+    /// When the guards were last asked, until an answer comes.
+    asked: Option<Instant>,
 }
 
 /// A call whose arguments have been copied.
@@ -54,6 +59,14 @@ struct Pending {
     thread: i32,
     call: Call,
     allowed: Vec<Action>,
+    /// A file to read, as it was found before the guards were asked. Other calls resolve their paths again.
+    read: Option<Operation>,
+}
+
+impl Pending {
+    fn new(id: u64, thread: i32, call: Call) -> Self {
+        Self { id, thread, call, allowed: Vec::new(), read: None }
+    }
 }
 
 impl Supervisor {
@@ -67,7 +80,16 @@ impl Supervisor {
     ) -> Result<Self> {
         unshare(CloneFlags::CLONE_FS)?;
         let (listener, credentials) = (Listener::new(listener).into(), Credentials::own()?);
-        Ok(Self { listener, enforcer, questions, paths, covers, credentials })
+        Ok(Self {
+            listener,
+            enforcer,
+            questions,
+            paths,
+            covers,
+            credentials,
+            callers: Callers::default(),
+            asked: None,
+        })
     }
 
     /// A watched file that the command inherits open, as with `<`, is opened for it now.
@@ -75,9 +97,7 @@ impl Supervisor {
         for (access, path) in self.paths.inherited_files() {
             let mut allowed = Vec::new();
             while let Some(action) = self.enforcer.rules.watches.unasked(access, &path, &allowed) {
-                let nothing =
-                    Pending { id: 0, thread: 0, call: Call::Nothing, allowed: Vec::new() };
-                if self.questions.ask(action, nothing).is_err() {
+                if self.questions.ask(action, Pending::new(0, 0, Call::Nothing)).is_err() {
                     bail!("the guards cannot be asked about {}", path.display());
                 }
                 for (action, _, denial) in self.questions.receive()? {
@@ -114,7 +134,14 @@ impl Supervisor {
             } else {
                 covers::INTERVAL
             })?;
-            let _ = poll(&mut sources, timeout);
+            let mut is_ready = false;
+            while !is_ready && self.asked.is_some_and(|asked| asked.elapsed() < USUAL_ANSWER) {
+                std::thread::yield_now();
+                is_ready = poll(&mut sources, PollTimeout::ZERO) != Ok(0);
+            }
+            if !is_ready {
+                let _ = poll(&mut sources, timeout);
+            }
             let [is_stopped, has_new_mounts, has_answer, has_call] =
                 sources.map(|source| source.any() == Some(true));
             if is_stopped {
@@ -123,6 +150,7 @@ impl Supervisor {
             }
             if has_new_mounts || self.covers.is_due() {
                 self.credentials.restore()?;
+                self.callers.forget();
                 self.covers.put_back()?;
             }
             if has_answer {
@@ -139,13 +167,25 @@ impl Supervisor {
         // It fails if a signal has just interrupted the caller.
         let Ok(notice) = self.listener.receive() else { return };
         let (id, thread) = (notice.id, notice.pid.cast_signed());
+        let call = i64::from(notice.data.nr);
+        let is_exec = filter::EXECUTE.contains(&call);
+        if call == libc::SYS_umask {
+            self.callers.expect_umask(thread, notice.data.args[0] as u32);
+            return self.listener.reply(id, Ok(Reply::Continue));
+        } else if filter::CHANGE_CREDENTIALS.contains(&call)
+            || is_exec && !self.enforcer.rules.checks_reads()
+        {
+            self.callers.forget();
+            return self.listener.reply(id, Ok(Reply::Continue));
+        }
         match Call::decode(thread, &notice.data) {
-            Ok(call) => self.serve(Pending { id, thread, call, allowed: Vec::new() }),
+            Ok(call) => self.serve(Pending::new(id, thread, call)),
             Err(error) => self.listener.reply(id, Err(error)),
         }
     }
 
     fn resume(&mut self) -> Result<()> {
+        self.asked = None;
         for (action, mut pending, denial) in self.questions.receive()? {
             if let Some(denial) = denial {
                 self.enforcer.deny(action.resource.as_ref(), &denial);
@@ -157,7 +197,7 @@ impl Supervisor {
                 self.covers.allow_execution(&action, &self.enforcer.rules.watches);
             }
             // The caller may have been killed while a person was deciding.
-            if self.listener.is_waiting(pending.id) {
+            if pending.read.is_some() || self.listener.is_waiting(pending.id) {
                 pending.allowed.push(action);
                 self.serve(pending);
             }
@@ -165,13 +205,18 @@ impl Supervisor {
         Ok(())
     }
 
-    fn serve(&mut self, pending: Pending) {
-        let result = Caller::new(pending.thread, &self.paths).map_err(Stop::from);
-        let reply = match result.and_then(|caller| self.perform(&pending, &caller)) {
+    fn serve(&mut self, mut pending: Pending) {
+        let caller = self.callers.get(pending.thread, &self.paths).map_err(Stop::from);
+        let result = caller.and_then(|caller| self.perform(&mut pending, &caller));
+        if matches!(pending.call, Call::Execute(_)) {
+            self.callers.forget();
+        }
+        let reply = match result {
             Ok(Reply::Later) => return,
             Ok(reply) => Ok(reply),
             Err(Stop::Error(error)) => Err(error),
             Err(Stop::Ask(action)) => {
+                self.asked = Some(Instant::now());
                 if let Err(pending) = self.questions.ask(action, pending) {
                     self.listener.reply(pending.id, Err(Errno::ACCESS));
                 }

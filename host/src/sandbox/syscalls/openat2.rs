@@ -20,7 +20,8 @@ pub fn is_harmless(caller: &Caller, flags_address: usize, checks_reads: bool) ->
     has_memory_to_itself(caller.thread) == Some(true)
         && is_private(caller, flags_address) == Some(true)
         && read_memory(caller.thread, flags_address, &mut flags).is_ok()
-        && i32::try_from(u64::from_ne_bytes(flags)).is_ok_and(|flags| !is_intercepted_open(flags, checks_reads))
+        && i32::try_from(u64::from_ne_bytes(flags))
+            .is_ok_and(|flags| !is_intercepted_open(flags, checks_reads))
 }
 
 fn has_memory_to_itself(thread: i32) -> Option<bool> {
@@ -29,14 +30,17 @@ fn has_memory_to_itself(thread: i32) -> Option<bool> {
         let order = unsafe { libc::syscall(libc::SYS_kcmp, thread, other, KCMP_VM, 0, 0) };
         other == thread || order > 0 || order < 0 && nix::Error::last() == nix::Error::ESRCH
     };
-    let last_id = || fs::read_to_string("/proc/loadavg").ok()?.trim().rsplit(' ').next()?.parse::<i32>().ok();
+    let last_id =
+        || fs::read_to_string("/proc/loadavg").ok()?.trim().rsplit(' ').next()?.parse::<i32>().ok();
     let (start, mut checked) = (Instant::now(), last_id()?);
     let numbered = |directory: String| {
         let entries = fs::read_dir(directory).into_iter().flatten().flatten();
         entries.filter_map(|entry| entry.file_name().to_str()?.parse::<i32>().ok())
     };
     let mut is_alone = fs::read_link("/proc/self").ok()?.as_os_str() == "1"
-        && numbered("/proc".into()).flat_map(|process| numbered(format!("/proc/{process}/task"))).all(is_apart);
+        && numbered("/proc".into())
+            .flat_map(|process| numbered(format!("/proc/{process}/task")))
+            .all(is_apart);
     // Those that have been started meanwhile.
     while is_alone && start.elapsed() < MAX_SEARCH {
         let last = last_id()?;
@@ -52,10 +56,14 @@ fn has_memory_to_itself(thread: i32) -> Option<bool> {
 /// Whether the flags are in no file's pages, and in none that are shared.
 fn is_private(caller: &Caller, address: usize) -> Option<bool> {
     let holds_flags = |line: &str| {
-        let [range, mode, _, _, inode, ..] = line.split(' ').collect::<Vec<_>>()[..] else { return None };
+        let [range, mode, _, _, inode, ..] = line.split(' ').collect::<Vec<_>>()[..] else {
+            return None;
+        };
         let (start, end) = range.split_once('-')?;
-        let [start, end] = [start, end].map(|bound| usize::from_str_radix(bound, 16).unwrap_or_default());
-        (start <= address && address.checked_add(8)? <= end).then(|| mode.ends_with('p') && inode == "0")
+        let [start, end] =
+            [start, end].map(|bound| usize::from_str_radix(bound, 16).unwrap_or_default());
+        (start <= address && address.checked_add(8)? <= end)
+            .then(|| mode.ends_with('p') && inode == "0")
     };
     String::from_utf8_lossy(&caller.read("maps").ok()?).lines().find_map(holds_flags)
 }

@@ -9,15 +9,14 @@ use std::path::{Path, PathBuf};
 use outbound_policy::FileAccess;
 use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, Statx, StatxFlags};
 use rustix::io::{Errno, Result};
-use rustix::process::{Pid, PidfdFlags, pidfd_open};
+use rustix::process::{Pid, pidfd_open};
 
-use super::caller::Caller;
+use super::caller::{Caller, PIDFD_THREAD};
 use crate::files::open_exactly;
 use crate::sandbox::mounts::OWN_SOURCE;
 
 /// btrfs, bcachefs and overlayfs, whose files have other devices than their mounts.
 const WITH_MANY_DEVICES: [u32; 3] = [0x9123_683e, 0xca45_1a4e, 0x794c_7630];
-const PIDFD_THREAD: u32 = libc::O_EXCL.cast_unsigned();
 
 pub struct Paths {
     mounts: Vec<Mount>,
@@ -106,10 +105,7 @@ impl Paths {
         if self.has_own_proc {
             return Ok(format!("/proc/{thread}"));
         }
-        let handle = pidfd_open(
-            Pid::from_raw(thread).ok_or(Errno::SRCH)?,
-            PidfdFlags::from_bits_retain(PIDFD_THREAD),
-        )?;
+        let handle = pidfd_open(Pid::from_raw(thread).ok_or(Errno::SRCH)?, PIDFD_THREAD)?;
         let info = std::fs::read_to_string(format!("/proc/self/fdinfo/{}", handle.as_raw_fd()))
             .unwrap_or_default();
         let number = info.lines().find_map(|line| line.strip_prefix("Pid:"));

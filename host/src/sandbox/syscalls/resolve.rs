@@ -38,32 +38,27 @@ pub struct Resolver<'a> {
 
 impl Resolver<'_> {
     /// For a call that works on the last name itself.
-    pub fn entry(&self, named: &Named) -> Result<Entry> {
+    pub fn entry(&self, named: &Named, is_removed: bool) -> Result<Entry> {
         let (above, name) = split(&named.path);
         let directory = self.directory(named, above)?;
         let bare = without_final_slashes(name);
-        let found =
-            rustix::fs::statx(&directory, bare, AtFlags::SYMLINK_NOFOLLOW, StatxFlags::TYPE);
-        let kind = match found {
+        let kind = match rustix::fs::statx(
+            &directory,
+            bare,
+            AtFlags::SYMLINK_NOFOLLOW,
+            StatxFlags::TYPE,
+        ) {
+            // The kernel knows only of the mounts in init's namespace, and not of a nested sandbox's.
+            Ok(found)
+                if is_removed && found.stx_attributes.contains(StatxAttributes::MOUNT_ROOT) =>
+            {
+                return Err(Errno::BUSY);
+            }
             Ok(found) => Some(kind_of(&found)),
             Err(Errno::NOENT) => None,
             Err(error) => return Err(error),
         };
         self.entry_in(directory, name, kind)
-    }
-
-    /// The kernel knows only of the mounts in init's namespace, and not of a nested sandbox's.
-    pub fn check_is_no_mount_point(entry: &Entry) -> Result<()> {
-        let found = rustix::fs::statx(
-            &entry.directory,
-            &entry.name,
-            AtFlags::SYMLINK_NOFOLLOW,
-            StatxFlags::empty(),
-        );
-        match found.is_ok_and(|found| found.stx_attributes.contains(StatxAttributes::MOUNT_ROOT)) {
-            true => Err(Errno::BUSY),
-            false => Ok(()),
-        }
     }
 
     pub fn entry_in(
@@ -204,7 +199,7 @@ impl Resolver<'_> {
 
     /// What `self` or `thread-self` in this `/proc` would say to the caller.
     fn own_directory(&self, proc: &OwnedFd, link: &[u8]) -> Result<String> {
-        let status = self.caller.status()?;
+        let status = &self.caller.status;
         let is_inits = rustix::fs::fstat(proc)?.st_dev == rustix::fs::stat("/proc")?.st_dev;
         let id = |ids: &[i32]| {
             if is_inits { ids.first() } else { ids.last() }.copied().unwrap_or_default()

@@ -62,9 +62,14 @@ impl Open<'_> {
         let Resolver { caller, paths } = self.resolver;
         if self.flags.intersects(OFlags::ACCMODE) {
             let path = paths.shown_for(handle)?;
-            let is_settings = rustix::process::getuid().is_root() && paths.is_isolated && !OF_A_PROCESS.iter().any(|name| path.ends_with(name));
+            let is_settings = rustix::process::getuid().is_root()
+                && paths.is_isolated
+                && !OF_A_PROCESS.iter().any(|name| path.ends_with(name));
             // A mount could give it any name. `openat2` has the reason for `mem`.
-            if status.stx_attributes.contains(StatxAttributes::MOUNT_ROOT) || path.ends_with("mem") || is_settings {
+            if status.stx_attributes.contains(StatxAttributes::MOUNT_ROOT)
+                || path.ends_with("mem")
+                || is_settings
+            {
                 return Err(Errno::ACCESS);
             }
         }

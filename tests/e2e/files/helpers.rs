@@ -1,0 +1,84 @@
+//! What runs or is read outside the sandbox on the command's behalf: secrets' sources, and builds.
+
+use super::succeeds;
+use crate::lab::running::OBEY;
+use crate::lab::{Lab, lacks};
+
+const INJECT: &str =
+    "policy.outbound = { handler = 'injectSecret', params = { secret = 'TOKEN' } }";
+
+#[test]
+fn a_secrets_file_is_not_readable_at_any_moment_of_its_replacement() {
+    let lab = Lab::new();
+    lab.write("token", "made-up-0");
+    let origin = lab.origin("a.test");
+    lab.configure(&format!(
+        "{INJECT}\nsecrets.TOKEN = {{ hosts = ['a.test'], fromFile = 'token' }}"
+    ));
+    let run = lab.start(&[], "echo ready; until [ -e done ]; do read -r text <token; echo -n $text; done; status https://a.test/");
+    run.wait_for("ready");
+    succeeds(
+        lab.shell("for n in {1..300}; do echo made-up-$n >~/new; mv ~/new token; done; touch done"),
+    );
+    run.finish().prints(&["ready", "200"]);
+    assert_eq!(origin.headers("authorization"), ["made-up-300"]);
+}
+
+#[test]
+fn a_secrets_command_loads_nothing_that_the_command_wrote() {
+    if lacks(&["python3.13"]) {
+        return;
+    }
+    let plant = r#"mkdir -p bin; printf '#!/bin/sh\ntouch ~/ran; echo planted' | tee bin/python3.13 tools/sh >/dev/null; chmod +x bin/*
+        echo 'open(__import__("os").environ["HOME"] + "/ran", "w")' >json.py"#;
+    for command in
+        ["'./token.py'", "'python3.13', '-c', 'import json; print(\"value\")'", "'./token.sh'"]
+    {
+        let lab = Lab::new();
+        lab.write("token.py", "#!/usr/bin/env python3.13\nimport json\nprint('value')\n");
+        lab.write("token.sh", format!("#!{}\necho value\n", lab.path("tools/sh").display()));
+        succeeds(lab.shell("mkdir tools; cp /bin/sh tools; chmod +x token.*"));
+        let origin = lab.origin("a.test");
+        lab.export(
+            "PATH",
+            &format!("{}:/dev/shm/bin:/usr/bin:/bin:/dev/shm/tools/bin", lab.path("bin").display()),
+        );
+        lab.configure(&format!("{INJECT}\nsecrets.TOKEN = {{ hosts = ['a.test'], refreshSeconds = 0, fromCommand = [{command}] }}"));
+        // The second run starts with what the first has left.
+        for _ in 0..2 {
+            lab.run(&[], &format!("{plant}; status https://a.test/")).prints(&["200"]);
+        }
+        assert_eq!(origin.headers("authorization"), ["value"; 2]);
+        assert!(!lab.path("~/ran").exists(), "{command}");
+        lab.run(&["--danger-all-files"], "true");
+        assert_eq!(lab.path("~/ran").exists(), command != "'./token.sh'");
+    }
+}
+
+#[test]
+fn the_build_of_a_handler_has_neither_the_home_nor_the_rest_of_the_project() {
+    if lacks(&["clang", "wasm-ld"]) {
+        return;
+    }
+    let lab = Lab::new();
+    let _origin = lab.origin("a.test");
+    succeeds(lab.shell("outbound handler new --lang c mine"));
+    lab.write("bin/clang", "#!/bin/sh\ntouch ~/ran\nexit 1\n");
+    succeeds(lab.shell("chmod +x bin/clang"));
+    let source = lab.read("mine/handler.c");
+    for header in ["~/.ssh/key.h", "shared.h"] {
+        lab.write(header, "");
+        lab.write(
+            "mine/handler.c",
+            format!("#include \"{}\"\n{source}", lab.path(header).display()),
+        );
+        succeeds(lab.shell("outbound handler build mine"));
+        lab.run(&["--handler", "mine"], OBEY)
+            .tells("file not found")
+            .tells("run `outbound handler build` and pass the .wasm");
+    }
+    lab.write("mine/handler.c", source);
+    lab.export("PATH", &format!("{}:/dev/shm/bin:/usr/bin:/bin", lab.path("bin").display()));
+    lab.run(&["--handler", "mine"], "get https://a.test/").prints(&["a.test"]);
+    assert!(!lab.path("~/ran").exists());
+}

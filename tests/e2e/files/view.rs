@@ -1,0 +1,224 @@
+//! What the command has of the machine.
+
+use super::{repository, succeeding, succeeds};
+use crate::lab::{Lab, lacks};
+
+const CREDENTIALS: [&str; 9] = [
+    "~/.aws/credentials",
+    "~/.cargo/credentials.toml",
+    "~/.config/gh/hosts.yml",
+    "~/.local/share/keyrings/login",
+    "~/.nvm/versions/node/v1/etc/npmrc",
+    "~/.pyenv/versions/3/pip.conf",
+    "~/.ssh/id_ed25519",
+    "~/.unheard-of/token",
+    "~/bin/token",
+];
+
+fn with_credentials() -> Lab {
+    let lab = repository();
+    CREDENTIALS.iter().for_each(|file| lab.write(file, "made-up-credential\n"));
+    lab
+}
+
+#[test]
+fn of_the_home_it_has_the_toolchains_and_gits_identity() {
+    let lab = with_credentials();
+    for (program, part) in [
+        (".cargo/bin/rustup", ".rustup/toolchains/stable/part"),
+        (".nvm/versions/node/v1/bin/npx", ".nvm/versions/node/v1/lib/part"),
+        (".pyenv/shims/pip3", ".pyenv/versions/3/lib/part"),
+        (".local/share/uv/tools/ruff/bin/ruff", ".local/share/uv/tools/ruff/lib/part"),
+        ("bin/mine", "bin/part.sh"),
+    ] {
+        lab.write(&format!("~/{program}"), format!("#!/bin/sh\ncat ~/{part}\n"));
+        lab.write(&format!("~/{part}"), "works\n");
+        succeeds(lab.shell(&format!("chmod +x ~/{program}")));
+    }
+    succeeds(lab.shell("mkdir ~/.local/bin; ln -s ../share/uv/tools/ruff/bin/ruff ~/.local/bin"));
+    let path = [".cargo/bin", ".nvm/versions/node/v1/bin", ".pyenv/shims", ".local/bin", "bin", ""];
+    let path = path.map(|directory| lab.path(&format!("~/{directory}")).display().to_string());
+    lab.export("PATH", &format!("{}:/dev/shm/bin:/usr/bin:/bin", path.join(":")));
+
+    let search = "grep -rs made-up-credential ~ | wc -l";
+    lab.shell(search).prints(&["9"]);
+    let script = format!(
+        "{search}; rustup; npx; pip3; ruff; mine; git config user.name; can git mine; can touch ~/bin/mine"
+    );
+    lab.run(&[], &script).prints(&[
+        "0",
+        "works",
+        "works",
+        "works",
+        "works",
+        "works",
+        "Ann \"A\"",
+        "no",
+        "no",
+    ]);
+    lab.run(&["--danger-all-files"], search).prints(&["9"]);
+}
+
+#[test]
+fn it_writes_only_the_project_and_places_of_its_own() {
+    let (lab, other) = (repository(), Lab::new());
+    lab.write("~/.bashrc", "mine\n");
+    other.write("file", "another's\n");
+    let (other, scratch) =
+        (other.path("file"), format!("/tmp/{}", lab.path("").file_name().unwrap().display()));
+    let script = format!(
+        "touch made; echo planted >>~/.bashrc; touch {scratch}; git config --global own.key kept
+        can cat {0}; can touch {0}; ls -d /home /media /mnt /root /srv 2>/dev/null; findmnt -no options -T /usr | cut -c1-2",
+        other.display()
+    );
+    succeeds(lab.shell("cd src; outbound run -- touch ../above"));
+    lab.run(&[], &script).prints(&["no", "no", "ro"]);
+    assert!(
+        lab.path("made").exists()
+            && lab.path("above").exists()
+            && !std::path::Path::new(&scratch).exists()
+    );
+    assert_eq!(lab.read("~/.bashrc"), "mine\n");
+
+    // The home is kept for this project, and for no other.
+    lab.run(&[], &format!("cat ~/.bashrc; git config own.key; can ls {scratch}"))
+        .prints(&["planted", "kept", "no"]);
+    lab.shell(
+        "mkdir ~/second; cd ~/second; outbound run -- sh -c 'ls ~/.bashrc ~/.local/share/outbound'",
+    )
+    .prints(&[]);
+}
+
+#[test]
+fn a_start_in_the_home_or_the_root_is_refused() {
+    let lab = with_credentials();
+    // Nor does a repository of dotfiles make the home a project.
+    lab.write("~/notes/todo", "");
+    succeeds(lab.shell("git init -q ~"));
+    lab.shell("cd ~/notes; outbound run -- sh -c 'ls; ls ~/.ssh'").prints(&["todo"]);
+    for directory in ["/", "~", "~/.."] {
+        let output = lab.shell(&format!("cd {directory}; outbound run -- echo started"));
+        assert_eq!(output.prints(&[]).tells("--danger-all-files").status.code(), Some(125));
+    }
+    lab.shell("cd; outbound run --write notes -- sh -c 'touch notes/new; ls notes .ssh'")
+        .prints(&["notes:", "new", "todo"]);
+    lab.shell("cd; outbound run --danger-all-files -- ls .ssh").prints(&["id_ed25519"]);
+}
+
+#[test]
+fn what_an_earlier_command_left_leads_nowhere() {
+    let lab = with_credentials();
+    lab.write("~/.cargo/bin/tool", "");
+    lab.write("~/notes/one", "");
+    lab.write("data/file", "");
+    let plant = "mkdir bin; ln -s ~/.ssh bin/x; ln -s ~/.ssh lib; ln -s ~/.ssh data/link; ln -s $PWD/src ~/.cargo; ln -sf $PWD/src/main.c ~/.gitconfig
+        printf '#!/bin/sh\\ntouch ~/ran' >bin/git; chmod +x bin/git";
+    succeeds(lab.run(&[], plant));
+    let path =
+        ["bin", "lib", "~/.cargo/bin"].map(|directory| lab.path(directory).display().to_string());
+    lab.export("PATH", &format!("{}:/dev/shm/bin:/usr/bin:/bin", path.join(":")));
+    lab.configure("files.read = ['data/*']")
+        .run(&[], "grep -Rs made-up . ~ | wc -l; ls src; cat src/main.c")
+        .prints(&["0", "main.c", "int main() {}"]);
+    assert!(!lab.path("~/ran").exists());
+}
+
+#[test]
+fn flags_and_the_configuration_adjust_the_view() {
+    let lab = Lab::new();
+    for file in
+        ["~/docs/a.md", "~/docs/b.txt", "~/out/old", "keys/deep/a.pem", "fixed/a", "fixed/out/a"]
+    {
+        lab.write(file, "text\n");
+    }
+    let tries = [
+        "cat ~/docs/a.md",
+        "cat ~/docs/b.txt",
+        "touch ~/docs/a.md",
+        "ls ~/out/old && touch ~/out/new",
+        "grep text keys/deep/a.pem",
+        "touch fixed/b",
+        "touch fixed/out/b",
+        "mkdir -p .vscode && touch .vscode/a",
+    ];
+    let script = succeeding(&tries);
+    lab.run(&[], &script).prints(&tries[4..7]);
+    let [docs, out] = ["~/docs/a.md", "~/out"].map(|path| lab.path(path).display().to_string());
+    let flags = [
+        "--read",
+        &docs,
+        "--write",
+        &out,
+        "--hide",
+        "keys",
+        "--read",
+        "fixed",
+        "--write",
+        "fixed/out",
+        "--write",
+        ".vscode",
+    ];
+    let expected = [tries[0], tries[3], tries[6], tries[7]];
+    lab.run(&flags, &script).prints(&expected);
+    lab.configure("[files]\nread = ['~/docs/*.md', 'fixed', 'absent']\nwrite = ['~/out', 'fixed/out', '.vscode', '~/absent/*']\nhide = ['**/*.pem', 'missing']");
+    lab.run(&[], &script).prints(&expected);
+    assert!(lab.path("~/out/new").exists());
+
+    lab.configure("files.hide = ['a**b']")
+        .run(&[], "")
+        .tells("outbound.toml:1:15: files.hide[0]: this is not a glob");
+    lab.configure("").run(&["--read", "absent"], "").tells("--read: absent: No such file");
+}
+
+#[test]
+fn variables_that_look_like_credentials_are_withheld_and_named() {
+    let lab = Lab::new();
+    lab.export("DEPLOY_TOKEN", "made-up")
+        .export("PLAIN", "postgres://me:made-up@db.test/")
+        .export("MINE_KEY", "wanted")
+        .export("API_TOKEN", "for-the-host")
+        .export("EDITOR", "vi");
+    let script = "echo ${DEPLOY_TOKEN-} ${PLAIN-} $MINE_KEY ${API_TOKEN:0:8} $EDITOR";
+    let output = lab.run(&["--env", "MINE_KEY", "--secret", "API_TOKEN@a.test"], script);
+    assert_eq!(
+        output.prints(&["wanted outbound vi"]).stderr,
+        "outbound: withheld from the command: DEPLOY_TOKEN, PLAIN (pass one with --secret NAME@HOST or --env NAME)\n"
+    );
+    assert_eq!(lab.run(&["--quiet"], "echo ${MINE_KEY-none}").prints(&["none"]).stderr, "");
+    assert!(
+        !lab.run(&["--env", "A=made-up"], "")
+            .tells("--env takes the name")
+            .stderr
+            .contains("made-up")
+    );
+}
+
+#[test]
+fn an_env_file_is_hidden_unless_git_tracks_it() {
+    let lab = repository();
+    for file in [".env", "apps/web/.env.local", ".env.example", ".env.test"] {
+        lab.write(file, "KEY=made-up\n");
+    }
+    succeeds(lab.shell("git add .env.test; git commit -qm tracked; echo MORE=1 >>.env.test"));
+    let search = "grep -rl made-up --exclude-dir=.git . | sort";
+    let tricks = "git add -f .env; mv .env moved; mv apps moved; ln .env linked; chmod 0 apps/web";
+    lab.run(&[], &format!("{search}; {tricks}")).prints(&["./.env.example", "./.env.test"]).tells(
+        "withheld from the command: .env, apps/web/.env.local (show one with --expose PATH)",
+    );
+    lab.run(&[], &format!("chmod 755 apps/web; {search}"))
+        .prints(&["./.env.example", "./.env.test"]);
+    lab.run(&["--expose", ".env"], "cat .env").prints(&["KEY=made-up"]);
+}
+
+#[test]
+fn root_can_change_neither_the_system_nor_the_kernels_settings() {
+    if lacks(&["root"]) {
+        return;
+    }
+    // The setting is one of the sandbox's own network, and is written as it is.
+    let script = "touch mine && echo wrote; findmnt -no options -T /etc | cut -c1-2; echo 0 >/proc/sys/net/ipv4/ip_forward || echo refused";
+    Lab::new()
+        .start_with("/dev/shm/bin".as_ref(), true, &format!("outbound run -- bash -c '{script}'"))
+        .finish()
+        .prints(&["wrote", "ro", "refused"]);
+}
