@@ -108,7 +108,9 @@ impl Binding {
         }
         self.only.iter().try_for_each(|filter| filter.check(&place.key("match")))?;
         self.except.iter().try_for_each(|filter| filter.check(&place.key("except")))?;
-        self.watched_paths().iter().try_for_each(|watched| check_is_absolute(&watched.pattern, &place.key("params")))
+        self.watched_paths()
+            .iter()
+            .try_for_each(|watched| check_is_absolute(&watched.pattern, &place.key("params")))
     }
 }
 
@@ -186,7 +188,10 @@ impl Filter {
                 .key(key)
                 .invalid("an empty list never matches; fill it or leave it out"));
         }
-        self.paths.iter().flatten().try_for_each(|path| check_is_absolute(path, &place.key("paths")))?;
+        self.paths
+            .iter()
+            .flatten()
+            .try_for_each(|path| check_is_absolute(path, &place.key("paths")))?;
         if self.hosts.is_some() && self.actions.is_some() {
             return Err(place
                 .key("actions")

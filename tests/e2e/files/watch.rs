@@ -55,7 +55,12 @@ fn column(start: impl Fn(&Lab, bool) -> Running) -> Vec<&'static str> {
         succeeds(lab.shell("chmod +x data/program"));
     }
     lab.configure(&TAINT.replace("customer-data", "data")).write_config();
-    let reads = || lab.read("log").lines().filter(|line| line.contains(r#""state":"succeeded""#) && line.contains("fs:read")).count();
+    let reads = || {
+        lab.read("log")
+            .lines()
+            .filter(|line| line.contains(r#""state":"succeeded""#) && line.contains("fs:read"))
+            .count()
+    };
     let (mut free, mut confined) = (obeying(start(&free, true)), obeying(start(&lab, false)));
     let gets_text = |shell: &mut Running, way: &str| {
         shell.ask(&format!("({way}) 2>&1 </dev/null | grep -c customers")) != "0"
