@@ -57,14 +57,19 @@ impl PathPattern {
         !self.text.starts_with('/')
     }
 
+    /// As the path of a file.
+    pub fn decoded(&self) -> String {
+        percent_encoding::percent_decode_str(&self.text).decode_utf8_lossy().into_owned()
+    }
+
     /// Its segments before the first with a `*`, decoded.
     pub fn fixed_start(&self) -> String {
-        let fixed = self.text.split('/').skip(1).take_while(|segment| !segment.contains('*'));
-        let fixed = format!(
-            "/{}",
-            fixed.filter(|segment| !segment.is_empty()).collect::<Vec<_>>().join("/")
-        );
-        percent_encoding::percent_decode_str(&fixed).decode_utf8_lossy().into_owned()
+        let decoded = self.decoded();
+        let fixed = decoded
+            .split('/')
+            .filter(|segment| !segment.is_empty())
+            .take_while(|segment| !segment.contains('*'));
+        format!("/{}", fixed.collect::<Vec<_>>().join("/"))
     }
 }
 

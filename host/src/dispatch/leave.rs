@@ -129,7 +129,8 @@ impl Departure {
             .secrets()
             .put_into(&mut request, &self.operation.credentials, container)
             .await?;
-        let target = sent.scrubber.is_some().then(|| request.target.clone());
+        let target =
+            sent.scrubber.is_some().then(|| (request.method.clone(), request.target.clone()));
         if let Some((interims, scrubber)) = request.interims.as_ref().zip(sent.scrubber.clone()) {
             interims.clean_with(move |headers| scrubber.clean_headers(headers));
         }

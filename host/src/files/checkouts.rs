@@ -7,28 +7,52 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{CWD, RenameFlags};
+use rustix::fs::CWD;
 
 use super::{Rules, open_exactly};
 
 /// Of checkouts, and of names in them. Past this, protected names are denied there too.
 const CAPACITY: usize = 4096;
+const MAX_DEPTH: u8 = 16;
 
 #[derive(Default)]
 pub struct Checkouts {
     roots: Vec<PathBuf>,
+    /// Those of earlier runs whose `.git` has been removed, as they are being deleted.
+    former: Vec<PathBuf>,
     /// Each protected name that was written, and where the project has its counterpart.
     written: BTreeMap<PathBuf, PathBuf>,
 }
 
 impl Checkouts {
-    /// `dot_git` is being created.
+    /// `dot_git` is being created. Git does that first.
     pub fn add(&mut self, dot_git: &Path, rules: &Rules) {
-        let is_nested =
-            |root: &&Path| rules.project_of(root).is_some_and(|project| project != *root);
+        let is_new = |root: &&Path| {
+            rules.project_of(root).is_some_and(|project| project != *root)
+                && root.read_dir().is_ok_and(|mut entries| entries.next().is_none())
+        };
         if self.roots.len() < CAPACITY {
-            self.roots.extend(dot_git.parent().filter(is_nested).map(Path::to_owned));
+            self.roots.extend(dot_git.parent().filter(is_new).map(Path::to_owned));
         }
+    }
+
+    /// `dot_git` is being removed.
+    pub fn remove(&mut self, dot_git: &Path) {
+        if self.former.len() < CAPACITY {
+            self.former.extend(dot_git.parent().map(Path::to_owned));
+        }
+    }
+
+    /// Whether `name` is in a checkout inside the project, new or not.
+    pub fn contains(&self, name: &Path, rules: &Rules) -> bool {
+        let mut nested = name
+            .ancestors()
+            .skip(1)
+            .take_while(|above| rules.project_of(name).is_some_and(|project| project != *above));
+        nested.any(|above| {
+            above.join(super::git::DOT_GIT).exists()
+                || self.former.iter().any(|former| former == above)
+        })
     }
 
     /// Whether `name` may be written.
@@ -57,45 +81,47 @@ impl Checkouts {
     }
 
     /// Returns the old and the new names. The command must have ended.
-    pub fn rename_untrusted(&mut self) -> Vec<(String, String)> {
+    pub fn rename_untrusted(&mut self) -> Vec<(String, Result<String, String>)> {
         let written = std::mem::take(&mut self.written).into_iter();
-        let untrusted =
-            written.filter(|(name, own)| name.symlink_metadata().is_ok() && !is_copy(name, own));
-        let rename = |(name, _): (PathBuf, _)| {
-            let directory = open_exactly(CWD, name.parent()?).ok()?;
-            let numbers =
-                std::iter::once(String::new()).chain((2..).map(|number| format!("-{number}")));
-            let mut candidates =
-                numbers.map(|number| name.with_added_extension(format!("untrusted{number}")));
-            let new = candidates.find(|new| new.symlink_metadata().is_err())?;
-            let flags = RenameFlags::empty();
-            rustix::fs::renameat_with(
-                &directory,
-                name.file_name()?,
-                &directory,
-                new.file_name()?,
-                flags,
-            )
-            .ok()?;
-            Some((name.display().to_string(), new.display().to_string()))
-        };
-        untrusted.filter_map(rename).collect()
+        let untrusted = written.filter(|(name, own)| {
+            name.symlink_metadata().is_ok() && !is_copy(name, own, MAX_DEPTH)
+        });
+        let shown = |path: &Path| path.display().to_string();
+        untrusted
+            .map(|(name, _)| {
+                (
+                    shown(&name),
+                    rename(&name).map(|new| shown(&new)).map_err(|error| error.to_string()),
+                )
+            })
+            .collect()
     }
 }
 
-/// Whether all that is at or below `copy` is in `original` too.
-fn is_copy(copy: &Path, original: &Path) -> bool {
-    let (Ok(ours), Ok(theirs)) = (copy.symlink_metadata(), original.symlink_metadata()) else {
+fn rename(name: &Path) -> rustix::io::Result<PathBuf> {
+    let directory = open_exactly(CWD, name.parent().unwrap_or(name))?;
+    let is_free = |new: &PathBuf| {
+        new.symlink_metadata().is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound)
+    };
+    let spare = || name.with_file_name(format!("{}.untrusted", crate::random::hex::<8>()));
+    let new = Some(name.with_added_extension("untrusted")).filter(is_free).unwrap_or_else(spare);
+    let [old_name, new_name] = [name, &new].map(|path| path.file_name().unwrap_or_default());
+    rustix::fs::renameat(&directory, old_name, &directory, new_name).map(|()| new.clone())
+}
+
+/// Whether all that is at or below `copy` is in `original` too, and so is what its links lead to.
+fn is_copy(copy: &Path, original: &Path, depth: u8) -> bool {
+    let (Ok(ours), Ok(theirs), 1..) = (copy.metadata(), original.metadata(), depth) else {
         return false;
     };
-    if ours.file_type() != theirs.file_type() {
+    if ours.file_type() != theirs.file_type() || copy.read_link().ok() != original.read_link().ok()
+    {
         false
     } else if ours.is_dir() {
-        copy.read_dir().is_ok_and(|mut entries| {
-            entries.all(|entry| {
-                entry.is_ok_and(|entry| is_copy(&entry.path(), &original.join(entry.file_name())))
-            })
-        })
+        let is_same = |entry: fs::DirEntry| {
+            is_copy(&entry.path(), &original.join(entry.file_name()), depth - 1)
+        };
+        copy.read_dir().is_ok_and(|mut entries| entries.all(|entry| entry.is_ok_and(is_same)))
     } else {
         ours.is_file()
             && ours.len() == theirs.len()

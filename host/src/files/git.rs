@@ -8,17 +8,21 @@ use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
 use std::path::{Component, Path, PathBuf};
+
+use std::time::{Duration, Instant};
 
 use rustix::fs::{AtFlags, FileType, Mode, OFlags};
 
-use super::{Entry, Rules, git_config, is_within, open_exactly, reopen};
+use super::{Entry, OUTSIDE_THE_PROJECT, Rules, git_config, is_within, open_exactly, reopen};
 
 pub const DOT_GIT: &str = ".git";
 const CONFIGS: [&str; 2] = ["config", "config.worktree"];
 const COMMON: &str = "commondir";
 /// What git itself writes there, for `.git/worktrees/NAME`.
 const USUAL_COMMON: &[u8] = b"../..\n";
+const DRAFT_LIFE: Duration = Duration::from_secs(10);
 const MAX_FILE: u64 = 1 << 20;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -48,14 +52,14 @@ pub fn role(path: &Path) -> Option<Role> {
     } else if CONFIGS.iter().any(|name| is_named(path, name)) && is_in_repository(path) {
         Some(Role::Config)
     } else {
-        (is_named(path, COMMON) && is_in_repository(path)).then_some(Role::CommonDirectory)
+        is_named(path, COMMON).then_some(Role::CommonDirectory)
     }
 }
 
 /// Whether creating `path` turns its directory into a repository.
 pub fn completes_repository(path: &Path) -> bool {
     let (Some(directory), Some(name)) = (path.parent(), path.file_name()) else { return false };
-    ["HEAD", "objects", "refs"].iter().any(|marker| is_named(path, marker))
+    ["HEAD", COMMON, "objects", "refs"].iter().any(|marker| is_named(path, marker))
         && is_repository(directory, Some(name))
         && !is_repository(directory, None)
 }
@@ -67,12 +71,38 @@ fn is_repository(directory: &Path, added: Option<&OsStr>) -> bool {
         let is_absent = |error: io::Error| {
             matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory)
         };
-        added.is_some_and(|added| added == name || added.to_ascii_lowercase() == name)
-            || !directory.join(name).symlink_metadata().is_err_and(is_absent)
+        added.is_some_and(|added| {
+            added.eq_ignore_ascii_case(name)
+                && (added == name || name != "HEAD" || ignores_case(directory))
+        }) || !directory.join(name).symlink_metadata().is_err_and(is_absent)
     };
     is_named(directory, DOT_GIT)
         || has("HEAD") && !holds_branches(directory)
         || has("objects") && has("refs")
+        || has(COMMON)
+}
+
+fn ignores_case(directory: &Path) -> bool {
+    let other_case = |entry: fs::DirEntry| {
+        let name = entry.file_name();
+        [name.to_ascii_uppercase(), name.to_ascii_lowercase()]
+            .into_iter()
+            .find(|other| *other != name)
+    };
+    directory
+        .read_dir()
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(other_case)
+        .take(1)
+        .any(|other| directory.join(other).exists())
+}
+
+/// Whether renaming this directory could make a repository of one that has not been checked.
+pub fn hides_repository(directory: &Path) -> bool {
+    is_named(directory, "remotes")
+        || holds_branches(directory) && directory.join("HEAD").symlink_metadata().is_ok()
 }
 
 /// These have a `HEAD` too, beside branches of any name.
@@ -136,6 +166,9 @@ pub struct Draft {
     role: Role,
     buffer: File,
     file: File,
+    opened: Instant,
+    /// How much of the buffer has been looked at.
+    length: u64,
 }
 
 impl Draft {
@@ -147,23 +180,30 @@ impl Draft {
         }
         let buffer = File::from(empty_buffer()?);
         let theirs = reopen(&buffer, OFlags::RDWR)?;
-        Ok((Self { path: path.to_owned(), role, buffer, file }, theirs))
+        Ok((
+            Self { path: path.to_owned(), role, buffer, file, opened: Instant::now(), length: 0 },
+            theirs,
+        ))
     }
 
-    /// None while nothing has been written.
-    pub fn finish(&mut self, rules: &Rules) -> Option<Checked> {
-        let mut content = Vec::new();
-        (&self.buffer)
-            .take(MAX_FILE)
-            .read_to_end(&mut content)
-            .ok()
-            .filter(|length| *length > 0)?;
-        let write = |()| {
-            std::os::unix::fs::FileExt::write_all_at(&self.file, &content, 0)
-                .and_then(|()| self.file.set_len(content.len() as u64))
-                .map_err(|error| error.to_string())
-        };
-        Some(check_content(self.role, &self.path, &[], &content, rules).and_then(write))
+    /// Nothing tells when the command closes the buffer.
+    pub fn is_recent(&self) -> bool {
+        self.opened.elapsed() < DRAFT_LIFE
+    }
+
+    /// Checks and copies what has been written, if that has grown.
+    pub fn update(&mut self, rules: &Rules) -> Checked {
+        let length = self.buffer.metadata().map_or(0, |buffer| buffer.len().min(MAX_FILE));
+        if std::mem::replace(&mut self.length, length) == length {
+            return Ok(());
+        }
+        let mut content = vec![0; length as usize];
+        self.buffer.read_exact_at(&mut content, 0).map_err(|error| error.to_string())?;
+        check_content(self.role, &self.path, &[], &content, rules)?;
+        self.file
+            .write_all_at(&content, 0)
+            .and_then(|()| self.file.set_len(length))
+            .map_err(|error| error.to_string())
     }
 }
 
@@ -179,11 +219,17 @@ fn check_content(role: Role, path: &Path, old: &[u8], new: &[u8], rules: &Rules)
             let (old, new) = git_config::parse(old)
                 .zip(git_config::parse(new))
                 .ok_or("it is not valid git configuration")?;
-            return git_config::unsafe_change(&old, &new, directory, is_own)
+            return git_config::unsafe_change(&old, &new, directory, is_own.then_some(&rules.remotes))
                 .map_or(Ok(()), |key| Err(format!("git's setting {key} is protected; set it outside, or add --write with this path")));
         }
         Role::CommonDirectory => new == USUAL_COMMON && is_worktrees(path),
-        Role::DotGit => rules.project_of(path).is_none() || is_usual_pointer(path, new, rules),
+        Role::DotGit if rules.project_of(path).is_some() => is_usual_pointer(path, new, rules),
+        Role::DotGit
+            if pointer(new).is_some_and(|target| is_within(target, &rules.repositories)) =>
+        {
+            return Err(OUTSIDE_THE_PROJECT.to_owned());
+        }
+        Role::DotGit => true,
         Role::Hooks | Role::Hook => false,
     };
     is_harmless.then_some(()).ok_or_else(|| "it would point git at another directory".to_owned())

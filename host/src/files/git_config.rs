@@ -27,21 +27,20 @@ const SCHEMES: [&str; 5] = ["file", "git", "http", "https", "ssh"];
 
 /// The first key that differs between two configurations of the git `directory` and is not harmless.
 ///
-/// In the project's `own` repository, the address of a remote that exists is fixed too: the user's
+/// The project's own repository has its `own` remotes, as in `remote.origin`, whose addresses are fixed too: the user's
 /// next push would go wherever it says.
 pub fn unsafe_change(
     old: &[Setting],
     new: &[Setting],
     directory: &Path,
-    is_own: bool,
+    own: Option<&[String]>,
 ) -> Option<String> {
     let is_fixed = |key: &str| {
         let remote = key.strip_suffix(".url").or(key.strip_suffix(".pushurl"));
-        let is_known = |remote: &str| old.iter().any(|(key, _)| *key == format!("{remote}.url"));
-        is_own && key.starts_with("remote.") && remote.is_some_and(is_known)
+        own.zip(remote).is_some_and(|(own, remote)| own.iter().any(|fixed| fixed == remote))
     };
     let is_harmless = |(key, value): &Setting| match &**key {
-        "core.worktree" => !is_own && is_way_to_submodule(value, directory),
+        "core.worktree" => own.is_none() && is_way_to_submodule(value, directory),
         _ if is_listed(REMOTES, key) => !is_fixed(key) && is_plain_remote(value),
         _ => is_listed(HARMLESS, key),
     };
@@ -238,7 +237,7 @@ mod tests {
                 &parse(old.as_bytes()).unwrap(),
                 &parse(new.as_bytes()).unwrap(),
                 Path::new("/p/.git"),
-                true,
+                Some(&["remote.origin".to_owned()]),
             )
         };
         for added in [

@@ -6,6 +6,7 @@
 
 mod checkouts;
 mod enforcer;
+mod env_files;
 pub mod fuse;
 pub mod git;
 pub mod git_config;
@@ -14,7 +15,7 @@ mod operation;
 pub mod raw_path;
 pub mod watch;
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -22,8 +23,11 @@ use outbound_policy::FileAccess;
 use serde::{Deserialize, Serialize};
 
 pub use self::enforcer::{Enforcer, Stop};
+use self::env_files::EnvFiles;
 pub use self::operation::{Entry, Existing, Operation, open_exactly, path_of, reopen};
 use self::watch::Watches;
+
+const OUTSIDE_THE_PROJECT: &str = "it is outside the project, where you would not find it; to allow it, add --write with an existing directory";
 
 /// Paths are absolute and free of symbolic links, except for the last part of a pinned one.
 #[derive(Clone, Default, Deserialize, Serialize)]
@@ -37,6 +41,14 @@ pub struct Rules {
     /// The git directories of the projects themselves.
     #[serde(with = "raw_path::list")]
     pub repositories: Vec<PathBuf>,
+    /// Their remotes at the start, as in `remote.origin`.
+    pub remotes: Vec<String>,
+    /// Git's records of worktrees that are out of view, which `git worktree prune` would take for deleted.
+    #[serde(with = "raw_path::list")]
+    pub other_worktrees: Vec<PathBuf>,
+    /// The directories that projects are in, where they are only the command's own copies.
+    #[serde(with = "raw_path::list")]
+    pub beside_projects: Vec<PathBuf>,
     /// Further protected names, relative to any work tree, such as that of `core.hooksPath`.
     #[serde(with = "raw_path::list")]
     pub names: Vec<PathBuf>,
@@ -59,6 +71,9 @@ pub struct Rules {
     /// Directories and links that cannot be moved or replaced, because other rules depend on their paths.
     #[serde(with = "raw_path::list")]
     pub pinned: Vec<PathBuf>,
+    /// Whether one of the user's files is hidden in a directory that is not.
+    pub hides_single_files: bool,
+    pub env_files: EnvFiles,
     pub watches: Watches,
 }
 
@@ -66,9 +81,9 @@ pub struct Rules {
 #[derive(Default, Deserialize, Serialize)]
 pub struct Summary {
     /// Each path with the reason.
-    pub denied: BTreeMap<String, String>,
+    pub denied: BTreeSet<(String, String)>,
     /// Protected names that the command made in a new checkout, and what each was renamed to.
-    pub renamed: Vec<(String, String)>,
+    pub renamed: Vec<(String, Result<String, String>)>,
 }
 
 impl Rules {
@@ -87,9 +102,15 @@ impl Rules {
             || self.secret_files.iter().any(is_secret)
     }
 
-    /// A mount hides a file only until that is replaced from outside, which a secret's file often is.
+    fn is_hidden_env_file(&self, path: &Path) -> bool {
+        self.env_files.known.iter().any(|known| known == path) && self.is_hidden(path)
+    }
+
+    /// A mount hides a file only until that is replaced from outside, as by an editor or a rotation.
     pub fn checks_reads(&self) -> bool {
-        self.watches.has(FileAccess::Read) || !self.secret_files.is_empty()
+        self.watches.has(FileAccess::Read)
+            || self.hides_single_files
+            || !self.secret_files.is_empty()
     }
 
     fn is_read_only(&self, path: &Path) -> bool {

@@ -48,8 +48,8 @@ pub const PROTECTED: [&str; 37] = [
     "opencode.jsonc",
 ];
 const PROTECTED_EXTENSION: &str = "code-workspace";
-/// Claude Code keeps git worktrees in here, which are no settings.
-pub const WORKTREES: &str = ".claude/worktrees";
+/// Claude Code keeps git worktrees and half-written files in these, which are no settings.
+pub const WORK_AREAS: [&str; 2] = [".claude/worktrees", ".claude/.cc-writes"];
 /// Husky rewrites this at every `npm install`, and fails the install if it cannot.
 pub const REGENERATED: &str = ".husky/_";
 /// Published packages often contain their authors' editor settings, and nobody opens them as a project.
@@ -72,7 +72,10 @@ pub fn depth_below_protected(path: &Path, further: &[PathBuf]) -> Option<usize> 
         let candidates = PROTECTED.iter().filter(|name| name.as_bytes()[0] == first);
         let mut names = candidates.map(Path::new).chain(further.iter().map(PathBuf::as_path));
         let length = names.find_map(length_of).or(is_workspace.then_some(1))?;
-        length_of(Path::new(WORKTREES)).is_none().then_some(rest.len() - length)
+        WORK_AREAS
+            .iter()
+            .all(|area| length_of(Path::new(area)).is_none())
+            .then_some(rest.len() - length)
     })
 }
 
@@ -88,9 +91,11 @@ pub fn holds_packages(name: &OsStr) -> bool {
 
 pub fn is_env_file(name: &OsStr) -> bool {
     let is_template = |kind: &OsStr| ENV_TEMPLATES.iter().any(|template| kind == *template);
-    name == ".env"
-        || name.as_encoded_bytes().starts_with(b".env.")
-            && !Path::new(name).extension().is_some_and(is_template)
+    is_env_file_or_template(name) && !Path::new(name).extension().is_some_and(is_template)
+}
+
+pub fn is_env_file_or_template(name: &OsStr) -> bool {
+    name == ".env" || name.as_encoded_bytes().starts_with(b".env.")
 }
 
 #[cfg(test)]

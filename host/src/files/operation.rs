@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags, RenameFlags};
 use rustix::io::Result;
@@ -36,6 +36,20 @@ pub enum Operation {
 }
 
 impl Operation {
+    /// The name that it takes away, and the one that it makes.
+    pub(super) fn names(&self) -> (Option<&Path>, Option<&Path>) {
+        match self {
+            Self::Open(..) => (None, None),
+            Self::Remove(entry, _) => (Some(&entry.path), None),
+            Self::Rename(from, to, _) => (Some(&from.path), Some(&to.path)),
+            Self::Create(entry, ..)
+            | Self::MakeDirectory(entry, _)
+            | Self::MakeNode(entry, ..)
+            | Self::Symlink(_, entry)
+            | Self::Link(_, entry) => (None, Some(&entry.path)),
+        }
+    }
+
     /// Returns the file, if it opens one.
     pub(super) fn perform(&self) -> Result<Option<OwnedFd>> {
         match self {

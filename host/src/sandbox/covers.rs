@@ -39,7 +39,6 @@ pub struct Covers {
     covers: Vec<(PathBuf, Cover)>,
     not_executable: Vec<PathBuf>,
     exposed: Vec<PathBuf>,
-    secret_files: Vec<PathBuf>,
     mount_table: File,
     looked: Instant,
 }
@@ -66,7 +65,6 @@ impl Covers {
             stage,
             covers,
             not_executable,
-            secret_files: rules.secret_files.clone(),
             mount_table: File::open("/proc/self/mountinfo")?,
             looked: Instant::now(),
         })
@@ -86,18 +84,16 @@ impl Covers {
     }
 
     /// The kernel drops a mount when its file is replaced from outside.
-    pub fn put_back(&mut self) -> Result<()> {
+    pub fn put_back(&mut self, rules: &Rules) -> Result<()> {
         self.looked = Instant::now();
         for path in self.not_executable.iter().filter(|path| is_uncovered(path)) {
             let _ = forbid_execution(path);
         }
-        let secrets = self
-            .secret_files
-            .iter()
-            .filter_map(|path| Some((path.canonicalize().ok()?, Cover::Hidden)));
-        let secrets: Vec<_> = secrets.collect();
-        let mut uncovered =
-            self.covers.iter().chain(&secrets).filter(|(path, _)| is_uncovered(path));
+        let secrets = rules.secret_files.iter().filter_map(|path| path.canonicalize().ok());
+        let hidden: Vec<_> =
+            secrets.chain(rules.hidden.iter().cloned()).map(|path| (path, Cover::Hidden)).collect();
+        let others = self.covers.iter().filter(|(_, cover)| *cover != Cover::Hidden);
+        let mut uncovered = others.chain(&hidden).filter(|(path, _)| is_uncovered(path));
         uncovered.try_for_each(|(path, cover)| self.apply(path, cover))
     }
 

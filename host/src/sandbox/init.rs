@@ -66,6 +66,8 @@ fn run(channel: &Arc<Channel>) -> Result<Report> {
         Ok(command) => command,
         Err(error) => return Ok(Report::NotStarted(error.raw_os_error().unwrap_or(libc::EINVAL))),
     };
+    // Only now, as the command would inherit it. Each open that waits for the guards takes one.
+    crate::listen::raise_descriptor_limit()?;
     let orders = channel.clone();
     std::thread::Builder::new().spawn(move || obey(&orders, command))?;
     let ended = reap(channel, command)?;

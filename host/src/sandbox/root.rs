@@ -5,6 +5,7 @@ use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::io::{self, Write};
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -26,6 +27,8 @@ pub enum Item {
     /// The machine's file or directory of the same path.
     ReadOnly,
     Writable,
+    /// A tmpfs with copies of the programs in the machine's directory.
+    Copy,
     /// This directory of the machine's, which only sandboxes use. What is in the way of other items
     /// there was left by an earlier command, and is removed.
     Private(OsString),
@@ -49,7 +52,7 @@ impl Root {
             self.items.iter().map(|(path, item)| (Path::new(path), item)).collect();
         let copy = |(path, item): (&&Path, &&Item)| {
             let source = match item {
-                Item::ReadOnly | Item::Writable => *path,
+                Item::ReadOnly | Item::Writable | Item::Copy => *path,
                 Item::Private(source) | Item::Console(source) => Path::new(source),
                 _ => return Ok(None),
             };
@@ -92,6 +95,16 @@ impl Item {
     fn place(&self, path: &Path, copy: Option<OwnedFd>, is_ours: bool) -> io::Result<()> {
         let point = |kind| if is_ours { make(path, kind) } else { Ok(open_exactly(CWD, path)?) };
         match (self, copy) {
+            (Self::Copy, Some(original)) => {
+                new_tmpfs(&path_of(&point(FileType::Directory)?), 0o755)?;
+                let is_program = |entry: &fs::DirEntry| {
+                    entry.metadata().is_ok_and(|found| found.is_file() && found.mode() & 0o111 != 0)
+                };
+                let mut programs = fs::read_dir(path_of(&original))?.flatten().filter(is_program);
+                programs.try_for_each(|program| {
+                    fs::copy(program.path(), path.join(program.file_name())).map(drop)
+                })
+            }
             (_, Some(copy)) => {
                 let is_directory =
                     FileType::from_raw_mode(rustix::fs::fstat(&copy)?.st_mode).is_dir();

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use http::header::{AUTHORIZATION, CONTENT_ENCODING, CONTENT_TYPE, COOKIE, LOCATION, SET_COOKIE};
 use http::uri::PathAndQuery;
-use http::{HeaderName, HeaderValue};
+use http::{HeaderName, HeaderValue, Method};
 use outbound_message::{Code, Decoder, Injection, Problem, Request, Response, SecretUse};
 use outbound_policy::Destination;
 use parking_lot::Mutex;
@@ -20,7 +20,7 @@ use super::places::basic_credentials;
 use super::{PLACEHOLDER_START, Secret, Secrets, recognize};
 
 /// Besides the headers in which placeholders are swapped, those whose names have one of these.
-const IN_HEADER_NAMES: [&str; 9] = [
+const IN_HEADER_NAMES: [&str; 12] = [
     "access-token",
     "api-key",
     "api-token",
@@ -30,6 +30,9 @@ const IN_HEADER_NAMES: [&str; 9] = [
     "authorization",
     "deploy-token",
     "job-token",
+    "api_key",
+    "subscription-key",
+    "vault-token",
 ];
 const IN_COOKIE_NAMES: [&str; 5] = ["auth", "jwt", "sess", "sid", "token"];
 const QUERY_KEYS: [&str; 11] = [
@@ -96,8 +99,7 @@ impl Secrets<'_> {
         };
         for (name, value) in &request.headers {
             if CREDENTIAL_HEADERS.contains(&name.as_str())
-                || name.as_str().len() > 5
-                    && IN_HEADER_NAMES.iter().any(|part| name.as_str().contains(part))
+                || IN_HEADER_NAMES.iter().any(|part| name.as_str().contains(part))
                 || has_shape(name.as_str(), value.as_bytes())
                 || strict().any(|secret| secret.headers.contains(name))
             {
@@ -168,7 +170,7 @@ impl Secrets<'_> {
             Place::Query(key) => format!("the query's {key:.64}"),
         };
         Err(Code::ForeignCredential.because(format_args!(
-            "{place} holds a credential other than the secret {secret}; send only that secret's placeholder, or ask for `otherCredentials = true` on it"
+            "{place} holds a credential other than the secret {secret}; send only that secret's placeholder, or ask for `otherCredentials = true` beside its source and `hosts` in [secrets.{secret}]"
         )))
     }
 
@@ -178,11 +180,17 @@ impl Secrets<'_> {
         &self,
         response: &mut Response,
         destination: &Destination,
-        target: &PathAndQuery,
+        (method, target): &(Method, PathAndQuery),
         had_secret: bool,
     ) -> Result<(), Problem> {
         let text = |value: &HeaderValue| String::from_utf8_lossy(value.as_bytes()).into_owned();
-        let cookies = response.headers().get_all(SET_COOKIE).iter().map(text);
+        // A POST without the secret may be a login to another account.
+        let cookies = response
+            .headers()
+            .get_all(SET_COOKIE)
+            .iter()
+            .filter(|_| had_secret || method.is_safe())
+            .map(text);
         let mut tokens: Vec<_> = cookies
             .filter_map(|cookie| {
                 Some(cookie.split(';').next()?.split_once('=')?.1.trim().to_owned())
@@ -195,12 +203,14 @@ impl Secrets<'_> {
             .for_each(|url| tokens.extend(query_values(&text(url))));
 
         let kind = response.headers().get(CONTENT_TYPE).map(text).unwrap_or_default();
-        let is_lfs = kind.starts_with("application/vnd.git-lfs+json")
-            || target.path().ends_with("/objects/batch");
+        let is_lfs = method == Method::POST
+            && (kind.starts_with("application/vnd.git-lfs+json")
+                || target.path().ends_with("/objects/batch"));
         let last = target.path().trim_end_matches('/').rsplit('/').next().unwrap_or_default();
         let is_token_endpoint = had_secret
             && ["auth", "login", "token", "tokens"].iter().any(|end| last.ends_with(end));
-        if response.status().is_success() && (is_lfs || is_token_endpoint && kind.contains("json"))
+        if response.status().is_success()
+            && (is_lfs || is_token_endpoint && kind.starts_with("application/json"))
         {
             let decoder = Decoder::new(response.headers().get_all(CONTENT_ENCODING))
                 .map_err(Problem::unreadable_body)?;

@@ -45,15 +45,23 @@ impl Isolation {
                     .skip(1)
                     .any(|above| self.kept.iter().any(|kept| kept == above));
                 let point = stand_in.join(path.strip_prefix(project).ok().filter(|_| !is_in_kept)?);
-                // What an earlier run put there.
-                let _ = fs::remove_file(&point);
+                // Another run may have a mount on it, so it goes only if it is of no use.
+                let kinds = [path, &point].map(|path| {
+                    path.symlink_metadata()
+                        .ok()
+                        .map(|found| (found.is_dir(), path.read_link().ok()))
+                });
+                if kinds[0] != kinds[1] {
+                    let _ = fs::remove_file(&point).or_else(|_| fs::remove_dir_all(&point));
+                }
                 Some(point).filter(|point| {
                     path.exists()
                         && point.parent().is_some_and(|above| fs::create_dir_all(above).is_ok())
                 })
             };
             for (link, point) in self.links.iter().filter_map(|link| Some((link, place(link)?))) {
-                std::os::unix::fs::symlink(link.read_link()?, point)?;
+                std::os::unix::fs::symlink(link.read_link()?, &point)
+                    .or_else(|error| if point.is_symlink() { Ok(()) } else { Err(error) })?;
             }
             for (kept, point) in self.kept.iter().filter_map(|kept| Some((kept, place(kept)?))) {
                 if kept.is_dir() { fs::create_dir_all(&point) } else { fs::write(&point, "") }?;

@@ -82,7 +82,6 @@ def main() -> None:
     if rounds < 1:
         parser.error("give --rounds from 1 up")
     with workspace():
-        os.environ["XDG_DATA_HOME"] = str(Path("homes").resolve())
         make_project()
         start = [options.baseline, "run"] if options.baseline else [*RUN, "--danger-all-files"]
         rows = [

@@ -37,6 +37,7 @@ def workspace() -> Iterator[Path]:
     with tempfile.TemporaryDirectory(dir=disk, prefix="bench-") as scratch:
         os.chdir(scratch)
         os.environ["XDG_CACHE_HOME"] = str(Path("cache").resolve())
+        os.environ["XDG_DATA_HOME"] = str(Path("homes").resolve())
         try:
             yield Path.cwd()
         finally:

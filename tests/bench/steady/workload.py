@@ -10,7 +10,7 @@ from typing import Any
 
 from rig.failure import Failure
 from rig.host import Host
-from rig.workspace import OUTBOUND
+from rig.workspace import CHECKOUT, OUTBOUND
 
 
 class Workload:
@@ -22,6 +22,7 @@ class Workload:
         self.container = container
         self.log = Path(f"{container}.workload.log")
         run = [OUTBOUND, "run", "--quiet", "--state-dir", str(host.state), "--id", container]
+        run += ["--read", str(CHECKOUT)]
         with self.log.open("ab") as log:
             self.child = subprocess.Popen(
                 [*prefix, *run, "--", sys.executable, "-m", *command],

@@ -1,6 +1,7 @@
 //! What the command has of the machine.
 
 use super::{repository, succeeding, succeeds};
+use crate::lab::running::OBEY;
 use crate::lab::{Lab, lacks};
 
 const CREDENTIALS: [&str; 9] = [
@@ -208,6 +209,18 @@ fn an_env_file_is_hidden_unless_git_tracks_it() {
     lab.run(&[], &format!("chmod 755 apps/web; {search}"))
         .prints(&["./.env.example", "./.env.test"]);
     lab.run(&["--expose", ".env"], "cat .env").prints(&["KEY=made-up"]);
+}
+
+#[test]
+fn an_env_file_that_is_added_during_a_run_is_hidden_unless_the_command_made_it() {
+    let lab = repository();
+    lab.write("web/.env.example", "KEY=\n");
+    let mut run = lab.start(&[], OBEY);
+    assert_eq!(run.ask("cp web/.env.example .env.own; cat .env.own"), "KEY=");
+    for file in [".env", "web/.env"] {
+        lab.write(file, "KEY=made-up\n");
+    }
+    assert_eq!(run.ask("echo $(cat .env web/.env .env.own; can mv .env moved)"), "KEY= no");
 }
 
 #[test]

@@ -77,7 +77,7 @@ pub fn tell_withheld(variables: &[String], files: &[PathBuf]) {
 
 pub fn tell_files(files: &Summary) {
     if !files.denied.is_empty() && log::enabled(Level::Info) {
-        let line = |(path, why): (&String, &String)| {
+        let line = |(path, why): &(String, String)| {
             printable(&format!("  {}: {why}", shown(path.as_ref()))) + "\n"
         };
         let lines: String = files.denied.iter().take(SHOWN).map(line).collect();
@@ -85,11 +85,19 @@ pub fn tell_files(files: &Summary) {
         log::write(&format!("outbound: access to these files was denied:\n{lines}{more}"));
     }
     for (old, new) in &files.renamed {
-        let (old, new) = (shown(old.as_ref()), shown(new.as_ref()));
+        let outcome = match new {
+            Ok(new) => {
+                format!("so it is now {}; read it before you rename it back", shown(new.as_ref()))
+            }
+            Err(why) => {
+                format!("and it cannot be renamed ({why}); read it before you open that directory")
+            }
+        };
         log::line(
             Level::Error,
             format_args!(
-                "the command wrote {old}, which other programs would run, so it is now {new}; read it before you rename it back"
+                "the command wrote {}, which other programs would run, {outcome}",
+                shown(old.as_ref())
             ),
         );
     }

@@ -123,6 +123,12 @@ impl Layout {
         }
     }
 
+    pub fn replace_by_copy(&mut self, directory: &Path) {
+        self.0.entry(directory.to_owned()).and_modify(|item| {
+            *item = if *item == Item::ReadOnly { Item::Copy } else { item.clone() }
+        });
+    }
+
     /// For what `outbound` puts there itself.
     pub fn add_own(&mut self, path: &Path, item: Item) {
         self.0.entry(path.to_owned()).or_insert(item);

@@ -1,6 +1,7 @@
 //! Decides which files a command sees, and which it may change.
 
 mod access;
+mod git;
 mod layout;
 mod project;
 mod route;
@@ -15,15 +16,18 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 
 pub use self::access::{Access, FileFlags};
+use self::git::Git;
 use self::layout::Layout;
-use self::project::{Git, Survey};
+use self::project::Survey;
 pub use self::route::Route;
 use self::store::Store;
 use self::toolchains::Toolchains;
 use super::directories::Directories;
 use crate::attach::Footprint;
 use crate::files::git::DOT_GIT;
+use crate::files::git_config::Setting;
 use crate::files::{Rules, is_within, names};
+use crate::log::{self, Level};
 use crate::sandbox::{Cover, Item, View, sockets};
 use crate::secrets::Isolation;
 
@@ -93,7 +97,7 @@ impl Plan {
         programs: &[PathBuf],
         directories: &Directories,
     ) -> Result<Self> {
-        let (mut plan, identity) = Self::for_projects(&start.projects, access, key, directories)?;
+        let (mut plan, settings) = Self::for_projects(&start.projects, access, key, directories)?;
         if plan.access.has_all_files {
             return Ok(plan);
         }
@@ -122,7 +126,31 @@ impl Plan {
             .for_each(|route| layout.add_readable(route));
         layout.add_own(&start.directory, Item::Directory);
         layout.add_own(&directories.stage, Item::Directory);
-        layout.add_own(&home.real.join(".gitconfig"), Item::Preamble(identity));
+        let hidden = plan
+            .covers
+            .iter()
+            .filter(|(path, cover)| **cover == Cover::Hidden && is_within(path, &writable));
+        for (file, text) in git::home_files(
+            &settings,
+            &home.real,
+            &hidden.map(|(path, _)| &**path).collect::<Vec<_>>(),
+        ) {
+            layout.add_own(&file, Item::Preamble(text));
+        }
+        toolchains.shims.iter().for_each(|shims| layout.replace_by_copy(shims));
+        // A tool may need a dot directory for itself.
+        let is_plain = |above: &&Path| {
+            let below =
+                above.strip_prefix(&home.real).ok().filter(|below| below.file_name().is_some());
+            below.is_some_and(|below| !below.as_os_str().as_encoded_bytes().starts_with(b"."))
+                && !layout.shows(above)
+        };
+        plan.rules.beside_projects = writable
+            .iter()
+            .filter_map(|project| project.parent())
+            .filter(is_plain)
+            .map(Path::to_owned)
+            .collect();
         layout.add_own(&home.real.join(crate::trust::NSS_IN_HOME), Item::Directory);
         plan.pinned.extend(layout.movable().flat_map(Path::ancestors).map(Path::to_owned));
         let hidden = toolchains
@@ -145,13 +173,13 @@ impl Plan {
         Ok(Self::for_projects(projects, access, key, directories)?.0)
     }
 
-    /// Also returns git's identity.
+    /// Also returns the user's settings for git.
     fn for_projects(
         projects: &[PathBuf],
         access: Access,
         key: &Path,
         directories: &Directories,
-    ) -> Result<(Self, String)> {
+    ) -> Result<(Self, Vec<Setting>)> {
         let mut plan = Self {
             layout: None,
             home: PathBuf::new(),
@@ -168,7 +196,7 @@ impl Plan {
         access.hide.iter().for_each(|route| plan.cover(route, Cover::Hidden));
         if access.has_all_files {
             access.read.iter().for_each(|route| plan.cover(route, Cover::ReadOnly));
-            return Ok((plan, String::new()));
+            return Ok((plan, Vec::new()));
         }
         let written = access.write.iter().map(|route| &route.real).filter(|path| path.is_dir());
         let all: BTreeSet<_> = projects.iter().chain(written).cloned().collect();
@@ -190,10 +218,35 @@ impl Plan {
         let settings =
             git.users_settings(projects.first().map_or(Path::new("/"), PathBuf::as_path));
         plan.add_survey(Survey::of(&plan.rules.projects, &settings), &git, directories)?;
-        Ok((plan, project::identity(&settings)))
+        let hidden: Vec<_> = access.hide.iter().map(|route| &*route.real).collect();
+        plan.warn_if_tracked(&hidden, "is hidden, but git tracks it: the command can read it from git, and `git commit -a` would commit it as emptied");
+        Ok((plan, settings))
+    }
+
+    fn warn_if_tracked(&self, paths: &[&Path], consequence: &str) {
+        for project in &self.rules.projects {
+            let inside: Vec<_> =
+                paths.iter().copied().filter(|path| path.starts_with(project)).collect();
+            if let [first, others @ ..] =
+                &Git::outside(&self.rules.projects).tracked(project, &inside)[..]
+            {
+                let more = if others.is_empty() {
+                    String::new()
+                } else {
+                    format!(" (and {} more)", others.len())
+                };
+                log::line(Level::Warn, format_args!("{}{more} {consequence}", first.display()));
+            }
+        }
     }
 
     fn add_survey(&mut self, survey: Survey, git: &Git, directories: &Directories) -> Result<()> {
+        if let Some(closed) = survey.unreadable_settings.first() {
+            bail!(
+                "{0} cannot be read, and may say what git runs; if an earlier command did that, undo it with `chmod u+rX {0}`",
+                closed.display()
+            );
+        }
         let named = self.access.write.iter().chain(&self.access.expose).map(|route| &route.real);
         let is_protected = |path: &&PathBuf| {
             let mut below =
@@ -209,6 +262,10 @@ impl Plan {
             .read_only
             .iter()
             .filter(|route| !is_within(&route.real, &self.rules.unprotected))
+            // The rest of it is still protected by its name.
+            .filter(|route| {
+                !self.rules.unprotected.iter().any(|inside| inside.starts_with(&route.real))
+            })
             .collect::<Vec<_>>()
         {
             self.pinned.extend(route.steps().map(Path::to_owned));
@@ -237,6 +294,12 @@ impl Plan {
                 }
             }
         }
+        let directories =
+            survey.env_directories.into_iter().chain(self.rules.projects.iter().cloned());
+        self.rules.env_files.directories =
+            directories.collect::<BTreeSet<_>>().into_iter().collect();
+        (self.rules.remotes, self.rules.other_worktrees) = (survey.remotes, survey.other_worktrees);
+        self.rules.env_files.known = survey.env_files;
         (self.rules.repositories, self.rules.names) = (survey.repositories, survey.names);
         Ok(())
     }
@@ -334,6 +397,12 @@ impl Plan {
             let real = Route::to(file).real;
             is_seen(&real) && !real.parent().is_some_and(|directory| is_within(directory, &hidden))
         });
+        let is_single = |path: &Path| {
+            !path.is_dir() && !is_within(path.parent().unwrap_or(path), &hidden) && is_seen(path)
+        };
+        let users = self.access.hide.iter().map(|route| &route.real).chain(&self.env_files);
+        self.rules.hides_single_files =
+            { users }.any(|path| is_single(path) && (path.is_file() || !path.exists()));
         let not_executable = watches::not_executable(&self.rules.watches, layout);
         View {
             root: self.layout.map(Layout::into_root),

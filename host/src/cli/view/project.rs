@@ -1,12 +1,13 @@
 //! Finds the project, its git directories, and the files in it that must be hidden or protected.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
-use std::process::{Command, Stdio};
 use std::{env, fs, io};
+
+use nix::unistd::{AccessFlags, access};
 
 use super::route::Route;
 use crate::files::git::{DOT_GIT, pointer};
@@ -15,10 +16,9 @@ use crate::files::{is_within, names};
 use crate::log::{self, Level};
 
 /// Of one project, nearest first.
-const MAX_DIRECTORIES: usize = 50_000;
+pub const MAX_DIRECTORIES: usize = 50_000;
 /// As in git.
 const MAX_INCLUDE_DEPTH: u8 = 10;
-const IDENTITY: [&str; 3] = ["user", "author", "committer"];
 
 /// What was found in the writable directories.
 #[derive(Default)]
@@ -30,12 +30,15 @@ pub struct Survey {
     /// Relative directories of hooks.
     pub names: Vec<PathBuf>,
     pub env_files: Vec<PathBuf>,
+    /// Those that have such a file, or a template of one.
+    pub env_directories: BTreeSet<PathBuf>,
     /// The command could make these readable, and they may hold anything.
     pub unreadable: Vec<PathBuf>,
+    /// The same among git's settings, which say what else to protect.
+    pub unreadable_settings: Vec<PathBuf>,
+    pub remotes: Vec<String>,
+    pub other_worktrees: Vec<PathBuf>,
 }
-
-/// The user's git, and not one that a command has put on the `PATH`.
-pub struct Git(Option<PathBuf>);
 
 /// The git work tree around `directory`, or else that directory. None for the home and all above it.
 pub fn find(directory: &Path, home: Option<&Path>) -> Option<PathBuf> {
@@ -93,7 +96,13 @@ impl Survey {
         let mut survey = Self::default();
         for project in projects {
             let own = git_directories(project);
-            survey.protect_other_worktrees(own.last(), projects);
+            survey.find_other_worktrees(own.last(), projects);
+            let own_settings = own.iter().flat_map(|own| settings_in(&own.join("config")));
+            survey.remotes.extend(
+                own_settings
+                    .filter_map(|(key, _)| Some(key.strip_suffix(".url")?.to_owned()))
+                    .filter(|key| key.starts_with("remote.")),
+            );
             survey.read_only.extend(
                 own.iter()
                     .map(|own| Route::to(own.join("hooks")))
@@ -109,8 +118,7 @@ impl Survey {
         survey
     }
 
-    /// They are out of view, so `git worktree prune` would take them for deleted.
-    fn protect_other_worktrees(&mut self, common: Option<&PathBuf>, projects: &[PathBuf]) {
+    fn find_other_worktrees(&mut self, common: Option<&PathBuf>, projects: &[PathBuf]) {
         let all = common.and_then(|common| common.join("worktrees").read_dir().ok());
         let is_elsewhere = |directory: &PathBuf| {
             let named = fs::read(directory.join("gitdir")).unwrap_or_default();
@@ -119,7 +127,7 @@ impl Survey {
         };
         let elsewhere =
             all.into_iter().flatten().flatten().map(|entry| entry.path()).filter(is_elsewhere);
-        self.read_only.extend(elsewhere.map(Route::to));
+        self.other_worktrees.extend(elsewhere);
     }
 
     fn walk(&mut self, project: &Path) {
@@ -136,17 +144,18 @@ impl Survey {
                 }
                 entries => entries.into_iter().flatten().flatten(),
             };
+            let holds_packages =
+                directory != project && directory.file_name().is_some_and(names::holds_packages);
             for entry in entries {
                 let (name, Ok(kind)) = (entry.file_name(), entry.file_type()) else { continue };
                 if name == DOT_GIT {
                     self.add_repository(&directory);
                 } else if kind.is_dir() {
                     let is_cargos = name == "target" && entry.path().join("CACHEDIR.TAG").exists();
-                    queue.extend(
-                        (!is_cargos && !names::holds_packages(&name)).then(|| entry.path()),
-                    );
-                } else if names::is_env_file(&name) && entry.path().is_file() {
-                    self.env_files.push(entry.path());
+                    queue.extend((!is_cargos && !holds_packages).then(|| entry.path()));
+                } else if names::is_env_file_or_template(&name) && entry.path().is_file() {
+                    self.env_directories.insert(directory.clone());
+                    self.env_files.extend(names::is_env_file(&name).then(|| entry.path()));
                 } else if kind.is_symlink() {
                     let below = entry
                         .path()
@@ -167,7 +176,11 @@ impl Survey {
 
     fn add_repository(&mut self, work_tree: &Path) {
         let own = git_directory(&work_tree.join(DOT_GIT));
+        self.check_readable(&work_tree.join(DOT_GIT));
         for directory in own.into_iter().chain(git_directories(work_tree).into_iter().skip(1)) {
+            ["commondir", "config", "config.worktree", "gitdir", "hooks"]
+                .iter()
+                .for_each(|name| self.check_readable(&directory.join(name)));
             let hooks = directory
                 .join("hooks")
                 .read_dir()
@@ -181,6 +194,19 @@ impl Survey {
             configs
                 .iter()
                 .for_each(|file| self.add_settings(&settings_in(file), &directory, work_tree, 0));
+        }
+    }
+
+    /// A command can change the mode of what the user owns.
+    fn check_readable(&mut self, path: &Path) {
+        let needed =
+            if path.is_dir() { AccessFlags::R_OK | AccessFlags::X_OK } else { AccessFlags::R_OK };
+        let nearest = || path.ancestors().find_map(|above| Some((above, above.metadata().ok()?)));
+        if access(path, needed) == Err(nix::Error::EACCES)
+            && let Some((closed, _)) =
+                nearest().filter(|(_, found)| found.uid() == nix::unistd::geteuid().as_raw())
+        {
+            self.unreadable_settings.push(closed.to_owned());
         }
     }
 
@@ -204,18 +230,23 @@ impl Survey {
                 let is_name = name.components().all(|part| matches!(part, Component::Normal(_)))
                     && !name.starts_with(DOT_GIT);
                 let route = Route::to(work_tree.join(&hooks));
+                self.check_readable(&route.real);
                 let inside =
                     route.real.read_dir().into_iter().flatten().flatten().map(|hook| hook.path());
                 self.read_only.extend(inside.filter(|hook| hook.is_symlink()).map(Route::to));
-                match is_name && name.file_name().is_some() {
-                    true if route.links.is_empty() => self.names.push(name),
-                    _ => self.read_only.extend(Some(route).filter(|route| route.real != work_tree)),
-                }
+                let is_name = is_name && name.file_name().is_some() && route.links.is_empty();
+                self.read_only.extend(
+                    Some(route).filter(|route| {
+                        route.real != work_tree && (!is_name || route.real.exists())
+                    }),
+                );
+                self.names.extend(is_name.then_some(name));
             } else if key.starts_with("include")
                 && key.ends_with(".path")
                 && depth < MAX_INCLUDE_DEPTH
             {
                 let file = directory.join(expanded(value));
+                self.check_readable(&file);
                 self.add_settings(
                     &settings_in(&file),
                     file.parent().unwrap_or(directory),
@@ -240,59 +271,4 @@ fn runs_by_itself(key: &str) -> bool {
     let name = key.rsplit('.').next().unwrap_or_default();
     let names = "askpass clean cmd command driver editor external fsmonitor helper pager process program smudge sshcommand textconv";
     names.split(' ').any(|known| known == name)
-}
-
-impl Git {
-    pub fn outside(writable: &[PathBuf]) -> Self {
-        let mut found = env::split_paths(&env::var_os("PATH").unwrap_or_default())
-            .map(|directory| directory.join("git"))
-            .collect::<Vec<_>>()
-            .into_iter();
-        Self(
-            found
-                .find(|git| git.is_absolute() && git.is_file() && !Route::to(git).passes(writable)),
-        )
-    }
-
-    /// Those of the system and the user that hold in `directory`, conditional includes and all.
-    pub fn users_settings(&self, directory: &Path) -> Vec<Setting> {
-        let listed =
-            self.output(directory, &["config", "--list", "--null", "--show-scope"].map(OsStr::new));
-        let listed = String::from_utf8_lossy(&listed.unwrap_or_default()).into_owned();
-        let fields: Vec<_> = listed.split('\0').collect();
-        let users = fields.chunks_exact(2).filter(|pair| ["system", "global"].contains(&pair[0]));
-        users
-            .filter_map(|pair| pair[1].split_once('\n'))
-            .map(|(key, value)| (key.to_owned(), value.to_owned()))
-            .collect()
-    }
-
-    /// What git's index has for this file, if it is tracked.
-    pub fn tracked_content(&self, file: &Path) -> Option<Vec<u8>> {
-        let mut name = OsStr::new(":./").to_owned();
-        name.push(file.file_name()?);
-        let arguments =
-            ["-c", "core.fsmonitor=false", "-c", "protocol.allow=never", "cat-file", "blob"]
-                .map(OsStr::new);
-        self.output(file.parent()?, &[&arguments[..], &[&name]].concat())
-    }
-
-    fn output(&self, directory: &Path, arguments: &[&OsStr]) -> Option<Vec<u8>> {
-        let mut git = Command::new(self.0.as_ref()?);
-        let output =
-            git.args(arguments).current_dir(directory).stdin(Stdio::null()).output().ok()?;
-        output.status.success().then_some(output.stdout)
-    }
-}
-
-/// The names and e-mail addresses among `settings`, as a configuration file.
-pub fn identity(settings: &[Setting]) -> String {
-    let line = |(key, value): &Setting| {
-        let (section, name) = key.split_once('.').filter(|(section, name)| {
-            IDENTITY.contains(section) && ["name", "email"].contains(name)
-        })?;
-        let value = value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
-        Some(format!("[{section}]\n\t{name} = \"{value}\"\n"))
-    };
-    settings.iter().filter_map(line).collect()
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::project::Git;
+use super::git::Git;
 use crate::cli::directories::make_private;
 use crate::crypto;
 

@@ -45,6 +45,8 @@ const CODE_EXTENSIONS: [&str; 10] =
 pub struct Toolchains<'a> {
     pub read: Vec<Route>,
     pub hidden: Vec<PathBuf>,
+    /// pyenv and rbenv rewrite these after each install, and fail it if they cannot.
+    pub shims: Vec<PathBuf>,
     visited: BTreeSet<PathBuf>,
     home: &'a Path,
     /// What the command has anyway.
@@ -64,6 +66,7 @@ impl<'a> Toolchains<'a> {
         let mut all = Self {
             read: Vec::new(),
             hidden: Vec::new(),
+            shims: Vec::new(),
             visited: BTreeSet::new(),
             home,
             system,
@@ -85,6 +88,7 @@ impl<'a> Toolchains<'a> {
             }
         }
         programs.iter().for_each(|program| all.add_program(program));
+        all.hidden.retain(|hidden| !all.read.iter().any(|route| route.real.starts_with(hidden)));
         all
     }
 
@@ -108,14 +112,22 @@ impl<'a> Toolchains<'a> {
         }
         if let Some(prefix) = real.parent().filter(|_| is_whole && !is_systems) {
             self.add_prefix(prefix);
+            self.shims.extend(
+                (real.ends_with("shims") && prefix.join("versions").is_dir()).then(|| real.clone()),
+            );
         }
+        let is_personal = real.parent().is_some_and(|prefix| self.is_shared(prefix));
         for entry in real.read_dir().into_iter().flatten().flatten() {
             let path = entry.path();
             let leads_out = entry.file_type().is_ok_and(|kind| kind.is_symlink())
                 && path.read_link().is_ok_and(|target| target.components().count() > 1);
             if leads_out || !is_whole && !is_systems {
                 self.add_program(&directory.join(entry.file_name()));
-            } else if !is_systems && !is_program(&path) && !is_code(&path) && !path.is_symlink() {
+            } else if !is_systems
+                && !is_program(&path)
+                && !path.is_symlink()
+                && (!is_code(&path) || is_personal && path.is_dir())
+            {
                 self.hidden.push(path);
             }
         }
@@ -142,7 +154,7 @@ impl<'a> Toolchains<'a> {
     }
 
     fn add_prefix(&mut self, prefix: &Path) {
-        if self.home.starts_with(prefix) || prefix == self.home.join(".local") {
+        if self.is_shared(prefix) {
             return self.add_parts(prefix, IN_SHARED_PREFIX);
         }
         for (_, parts) in IN_PREFIX.iter().filter(|(sign, _)| prefix.join(sign).exists()) {
@@ -153,6 +165,10 @@ impl<'a> Toolchains<'a> {
         let settings = versions
             .flat_map(|version| SETTINGS_OF_A_VERSION.map(|name| version.path().join(name)));
         self.hidden.extend(settings.filter_map(|file| file.canonicalize().ok()));
+    }
+
+    fn is_shared(&self, prefix: &Path) -> bool {
+        self.home.starts_with(prefix) || prefix == self.home.join(".local")
     }
 
     fn add_parts(&mut self, prefix: &Path, parts: &str) {

@@ -1,5 +1,7 @@
 //! Checks that the paths which guards name can be watched.
 
+use std::collections::VecDeque;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
@@ -19,6 +21,7 @@ impl Plan {
         mounts: Option<&[Alias]>,
         is_joined: bool,
     ) -> Result<()> {
+        let mut read = Vec::new();
         let mut aliases = mounts.unwrap_or_default().to_vec();
         for WatchedPath { access, pattern } in &admission.watched {
             let named = PathBuf::from(pattern.fixed_start());
@@ -67,10 +70,20 @@ impl Plan {
                 None => {}
             }
             self.pinned.extend(route.steps().map(Path::to_owned));
+            for (link, target) in links_out_of(&route.real) {
+                self.pinned.extend(target.steps().map(Path::to_owned));
+                aliases.push(Alias { real: target.real, name: named.join(link) });
+            }
+            read.extend(
+                (*access == FileAccess::Read && !pattern.to_string().contains('*'))
+                    .then(|| route.real.clone()),
+            );
             if !route.links.is_empty() {
                 aliases.push(Alias { real: route.real, name: named });
             }
         }
+        let read: Vec<_> = read.iter().map(PathBuf::as_path).collect();
+        self.warn_if_tracked(&read, "is watched, but git tracks it, and reading git's copy, as with `git show`, is no read of this path");
         self.rules.watches = Watches { paths: admission.watched.clone(), aliases };
         Ok(())
     }
@@ -80,11 +93,45 @@ fn overlaps_from_above(mounts: Option<&[Alias]>, named: &Path) -> bool {
     mounts.unwrap_or_default().iter().any(|mount| mount.name.starts_with(named))
 }
 
-/// The start of each pattern for reads, and each mount below that.
+/// The links below `directory` that lead elsewhere, each by its path from there.
+fn links_out_of(directory: &Path) -> Vec<(PathBuf, Route)> {
+    let (mut links, mut queue) = (Vec::new(), VecDeque::from([PathBuf::new()]));
+    for _ in 0..super::project::MAX_DIRECTORIES {
+        let Some(below) = queue.pop_front() else { break };
+        for entry in directory.join(&below).read_dir().into_iter().flatten().flatten() {
+            match entry.file_type() {
+                Ok(kind) if kind.is_dir() => queue.push_back(below.join(entry.file_name())),
+                Ok(kind) if kind.is_symlink() => {
+                    links.push((below.join(entry.file_name()), Route::to(entry.path())))
+                }
+                _ => {}
+            }
+        }
+    }
+    // One to a directory above would make everything sensitive, and one to a program is a virtual environment's.
+    links.retain(|(_, target)| {
+        !target.real.starts_with(directory)
+            && !directory.starts_with(&target.real)
+            && !target.real.starts_with("/usr")
+    });
+    links
+}
+
+/// What each pattern for reads matches, and each mount below that. Of a glob's files, only programs are worth a mount.
 pub(super) fn not_executable(watches: &Watches, layout: Option<&Layout>) -> Vec<PathBuf> {
+    let matches = |watched: &WatchedPath| {
+        let path = watched.pattern.decoded();
+        if !path.contains('*') {
+            return vec![PathBuf::from(path)];
+        }
+        let found = glob::glob(&glob::Pattern::escape(&path).replace("[*]", "*"))
+            .into_iter()
+            .flatten()
+            .flatten();
+        found.filter(|path| path.metadata().is_ok_and(|found| found.mode() & 0o111 != 0)).collect()
+    };
     let reads = watches.paths.iter().filter(|watched| watched.access == FileAccess::Read);
-    let starts: Vec<_> =
-        reads.map(|watched| Route::to(watched.pattern.fixed_start()).real).collect();
+    let starts: Vec<_> = reads.flat_map(matches).map(|path| Route::to(path).real).collect();
     let Some(layout) = layout else { return starts };
     let below = layout.given().into_iter().filter(|given| crate::files::is_within(given, &starts));
     below.chain(starts.iter().filter(|start| layout.shows(start)).cloned()).collect()

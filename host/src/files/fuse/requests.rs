@@ -21,7 +21,7 @@ use rustix::io::Errno;
 use super::nodes::Nodes;
 use super::{OpenFile, Server, State, changes};
 use crate::files::watch::Action;
-use crate::files::{Entry, Existing, Operation, Stop, path_of};
+use crate::files::{Entry, Existing, Operation, Stop, names, path_of};
 
 /// Files are looked up at each use, so that an edit outside shows at once. Directories seldom change.
 const DIRECTORY_LIFE: Duration = Duration::from_secs(1);
@@ -185,6 +185,9 @@ impl Filesystem for Directory {
 
     fn lookup(&self, _: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
         let state = &mut *self.server.0.lock();
+        if names::is_env_file(name) {
+            state.enforcer.hide_new_env_files();
+        }
         let nodes = &state.directories[self.position];
         let is_listed =
             nodes.relative(parent).map(|above| state.is_listed(&nodes.path.join(above).join(name)));
@@ -444,7 +447,7 @@ impl Filesystem for Directory {
         reply: ReplyWrite,
     ) {
         let written = self.with_file(handle, |file| file.write_all_at(data, offset));
-        self.server.0.lock().enforcer.finish_drafts();
+        self.server.0.lock().enforcer.update_drafts();
         answer!(reply, |()| reply.written(data.len() as u32))(written);
     }
 
@@ -482,6 +485,14 @@ impl Filesystem for Directory {
 
     fn opendir(&self, _: &Request, number: INodeNo, _: OpenFlags, reply: ReplyOpen) {
         let list = move |state: &mut State, at: usize, _: &[Action]| {
+            if state
+                .enforcer
+                .rules
+                .env_files
+                .may_be_one(&state.directories[at].existing(number)?.0.path.join(".env"))
+            {
+                state.enforcer.hide_new_env_files();
+            }
             let nodes = &state.directories[at];
             let (directory, found) = nodes.existing(number)?;
             let mut listing =
@@ -490,9 +501,13 @@ impl Filesystem for Directory {
             for entry in std::fs::read_dir(path_of(&directory.handle))? {
                 let entry = entry?;
                 let kind = entry.file_type().ok().and_then(fuser::FileType::from_std);
-                let kind = kind.filter(|_| {
-                    !is_hidden || state.is_listed(&directory.path.join(entry.file_name()))
-                });
+                // Or `git add` would commit a hidden `.env` as an empty file.
+                let is_listed = |path: &Path| {
+                    state.is_listed(path) && !state.enforcer.rules.is_hidden_env_file(path)
+                };
+                let is_plain = !is_hidden && !names::is_env_file(&entry.file_name());
+                let kind =
+                    kind.filter(|_| is_plain || is_listed(&directory.path.join(entry.file_name())));
                 listing.extend(
                     kind.map(|kind| {
                         (nodes.number(found.dev(), entry.ino()), kind, entry.file_name())

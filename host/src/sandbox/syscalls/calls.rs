@@ -10,9 +10,10 @@ use rustix::io::{Errno, Result};
 
 use super::caller::{Caller, read_string};
 use super::listener::Reply;
+use super::paths::kind_of;
 use super::resolve::{Found, Named, Resolver};
 use super::{Pending, Supervisor, child, openat2, special};
-use crate::files::{Operation, Stop};
+use crate::files::{Enforcer, Operation, Stop};
 
 pub enum Call {
     Open(Named, OFlags, Mode),
@@ -110,8 +111,9 @@ impl Supervisor {
             };
             namespace(&caller.directory) != namespace("/proc/thread-self")
         };
-        let mut enforce =
-            |operation: &Operation| self.enforcer.perform(operation, &pending.allowed, is_nested);
+        let enforce = |enforcer: &mut Enforcer, operation: &Operation| {
+            enforcer.perform(operation, &pending.allowed, is_nested)
+        };
         let operation = match &pending.call {
             &Call::Open(ref named, flags, mode) => {
                 let is_new = flags.contains(OFlags::CREATE | OFlags::EXCL);
@@ -119,7 +121,7 @@ impl Supervisor {
                     Ok(Reply::File(file.ok_or(Errno::IO)?, flags.contains(OFlags::CLOEXEC)))
                 };
                 if let Some(read) = &pending.read {
-                    return reply(enforce(read)?);
+                    return reply(enforce(&mut self.enforcer, read)?);
                 }
                 let operation = match resolver
                     .find(named, !is_new && !flags.contains(OFlags::NOFOLLOW))?
@@ -139,6 +141,14 @@ impl Supervisor {
                         )?));
                     }
                     Found::File(handle, status) => {
+                        resolver.paths.check_inherited(&status, flags)?;
+                        if kind_of(&status) == FileType::Fifo {
+                            self.enforcer.ask_about(
+                                &self.paths.of(&handle, &status, caller)?,
+                                flags,
+                                &pending.allowed,
+                            )?;
+                        }
                         let special = special::Open {
                             listener: &self.listener,
                             id: pending.id,
@@ -151,7 +161,7 @@ impl Supervisor {
                         }
                     }
                 };
-                let opened = enforce(&operation);
+                let opened = enforce(&mut self.enforcer, &operation);
                 if !flags.intersects(OFlags::ACCMODE | OFlags::CREATE | OFlags::TRUNC) {
                     pending.read = Some(operation);
                 }
@@ -168,13 +178,15 @@ impl Supervisor {
             }
             Call::Truncate(named, length) => {
                 let (handle, status) = resolver.file(named, true)?;
+                resolver.paths.check_inherited(&status, OFlags::WRONLY)?;
                 let (file, length) = (resolver.existing(handle, &status)?, u64::try_from(*length));
                 match file.kind {
                     FileType::RegularFile => {}
                     FileType::Directory => return Err(Errno::ISDIR.into()),
                     _ => return Err(Errno::INVAL.into()),
                 }
-                let file = enforce(&Operation::Open(file, OFlags::WRONLY))?.ok_or(Errno::IO)?;
+                let file = enforce(&mut self.enforcer, &Operation::Open(file, OFlags::WRONLY))?
+                    .ok_or(Errno::IO)?;
                 rustix::fs::ftruncate(file, length.map_err(|_| Errno::INVAL)?)?;
                 return Ok(Reply::Done);
             }
@@ -232,7 +244,7 @@ impl Supervisor {
             }
             Call::Remove(named, flags) => Operation::Remove(resolver.entry(named, true)?, *flags),
         };
-        enforce(&operation).map(|_| Reply::Done)
+        enforce(&mut self.enforcer, &operation).map(|_| Reply::Done)
     }
 }
 

@@ -49,6 +49,7 @@ struct Supervisor {
     covers: Covers,
     credentials: Credentials,
     callers: Callers,
+    last_to_execute: i32,
     /// When the guards were last asked, until an answer comes.
     asked: Option<Instant>,
 }
@@ -88,6 +89,7 @@ impl Supervisor {
             covers,
             credentials,
             callers: Callers::default(),
+            last_to_execute: 0,
             asked: None,
         })
     }
@@ -149,39 +151,53 @@ impl Supervisor {
                 return Ok(self.enforcer.finish());
             }
             if has_new_mounts || self.covers.is_due() {
-                self.credentials.restore()?;
-                self.callers.forget();
-                self.covers.put_back()?;
+                self.cover_new_files()?;
             }
             if has_answer {
                 self.resume()?;
             }
-            match has_call {
-                true => self.receive(),
-                false => self.enforcer.finish_drafts(),
+            self.enforcer.update_drafts();
+            if has_call {
+                self.receive()?;
             }
         }
     }
 
-    fn receive(&mut self) {
+    /// For what has been made or replaced from outside.
+    fn cover_new_files(&mut self) -> Result<()> {
+        self.credentials.restore()?;
+        self.callers.forget();
+        self.enforcer.hide_new_env_files();
+        self.covers.put_back(&self.enforcer.rules)
+    }
+
+    fn receive(&mut self) -> Result<()> {
         // It fails if a signal has just interrupted the caller.
-        let Ok(notice) = self.listener.receive() else { return };
-        let (id, thread) = (notice.id, notice.pid.cast_signed());
-        let call = i64::from(notice.data.nr);
+        let Ok(notice) = self.listener.receive() else { return Ok(()) };
+        let (id, thread, call) = (notice.id, notice.pid.cast_signed(), i64::from(notice.data.nr));
         let is_exec = filter::EXECUTE.contains(&call);
+        // So that no program starts with a view that is out of date. A search of the `PATH` looks only once.
+        if is_exec
+            && self.enforcer.rules.env_files.is_quick_to_list()
+            && std::mem::replace(&mut self.last_to_execute, thread) != thread
+        {
+            self.cover_new_files()?;
+        }
         if call == libc::SYS_umask {
             self.callers.expect_umask(thread, notice.data.args[0] as u32);
-            return self.listener.reply(id, Ok(Reply::Continue));
+            self.listener.reply(id, Ok(Reply::Continue));
         } else if filter::CHANGE_CREDENTIALS.contains(&call)
             || is_exec && !self.enforcer.rules.checks_reads()
         {
             self.callers.forget();
-            return self.listener.reply(id, Ok(Reply::Continue));
+            self.listener.reply(id, Ok(Reply::Continue));
+        } else {
+            match Call::decode(thread, &notice.data) {
+                Ok(call) => self.serve(Pending::new(id, thread, call)),
+                Err(error) => self.listener.reply(id, Err(error)),
+            }
         }
-        match Call::decode(thread, &notice.data) {
-            Ok(call) => self.serve(Pending::new(id, thread, call)),
-            Err(error) => self.listener.reply(id, Err(error)),
-        }
+        Ok(())
     }
 
     fn resume(&mut self) -> Result<()> {

@@ -124,6 +124,26 @@ impl Paths {
         self.inherited.iter().flat_map(accesses).collect()
     }
 
+    /// A file that was passed for reading, as with `<`, cannot be opened again for writing, nor the reverse.
+    pub fn check_inherited(&self, status: &Statx, flags: OFlags) -> Result<()> {
+        let is_it = |own: &Statx| {
+            own.stx_mnt_id == status.stx_mnt_id
+                && is_same(own, status)
+                && kind_of(own) == FileType::RegularFile
+        };
+        let mut modes = self
+            .inherited
+            .iter()
+            .filter(|(_, own)| is_it(own))
+            .filter_map(|(file, _)| rustix::fs::fcntl_getfl(file).ok())
+            .peekable();
+        let allows = |mode: OFlags| match mode & OFlags::ACCMODE {
+            OFlags::RDONLY => !flags.intersects(OFlags::ACCMODE | OFlags::TRUNC),
+            mode => mode == OFlags::RDWR || flags & OFlags::ACCMODE == mode,
+        };
+        if modes.peek().is_none() || modes.any(allows) { Ok(()) } else { Err(Errno::ACCESS) }
+    }
+
     /// Empty for what is none of the machine's files. What cannot be placed is denied.
     pub fn of(&self, handle: impl AsFd, status: &Statx, caller: &Caller) -> Result<PathBuf> {
         let shown = self.shown_for(&handle)?;

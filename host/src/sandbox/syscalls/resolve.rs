@@ -184,8 +184,15 @@ impl Resolver<'_> {
         Found::file(current)
     }
 
-    /// What `fd/N` at the start of `rest` leads to, which is how `/dev/stdout` is reached.
+    /// What a link of the caller's own at the start of `rest` leads to, as for `/dev/stdout`.
     fn own_link(&self, rest: &mut Vec<Vec<u8>>, follows: bool) -> Result<Option<OwnedFd>> {
+        if let Some(link) = rest.last().and_then(|name| {
+            ["cwd", "exe", "root"].into_iter().find(|link| link.as_bytes() == name)
+        }) && (follows || rest.len() > 1)
+        {
+            rest.pop();
+            return self.caller.follow(link).map(Some);
+        }
         let [.., number, directory] = &rest[..] else { return Ok(None) };
         let number = str::from_utf8(number).ok().and_then(|number| number.parse::<u32>().ok());
         let Some(number) = number.filter(|_| directory == b"fd" && (follows || rest.len() > 2))

@@ -1,18 +1,21 @@
 //! Checks each operation against the rules, and performs it.
 
+mod create;
+mod remove;
+
 use std::collections::VecDeque;
 use std::io;
 use std::os::fd::OwnedFd;
-use std::path::{Component, Path};
+use std::path::Path;
 
 use outbound_policy::FileAccess::{Read, Write};
-use rustix::fs::{CWD, FileType, Mode, OFlags, RenameFlags};
+use rustix::fs::{FileType, OFlags, RenameFlags};
 use rustix::io::Errno;
 
 use super::checkouts::Checkouts;
 use super::git::{self, Checked, Draft, Role};
 use super::watch::Action;
-use super::{Entry, Existing, Operation, Rules, Summary, names, open_exactly, reopen};
+use super::{Entry, Operation, Rules, Summary, names, reopen};
 
 /// Paths in the summary.
 const MAX_DENIED: usize = 64;
@@ -56,7 +59,35 @@ impl Enforcer {
         allowed: &[Action],
         makes_mount_points: impl Fn() -> bool,
     ) -> Result<Outcome, Stop> {
-        self.finish_drafts();
+        let (gone, made) = operation.names();
+        let opened = if let Operation::Open(file, _) | Operation::Link(file, _) = operation {
+            Some(&*file.path)
+        } else {
+            None
+        };
+        if [opened, gone, made]
+            .into_iter()
+            .flatten()
+            .any(|path| self.rules.env_files.may_be_one(path))
+        {
+            self.hide_new_env_files();
+        }
+        let outcome = self.check_and_perform(operation, allowed, makes_mount_points)?;
+        gone.iter().for_each(|path| self.rules.env_files.note(path, false));
+        made.iter().for_each(|path| self.rules.env_files.note(path, true));
+        Ok(outcome)
+    }
+
+    pub fn hide_new_env_files(&mut self) {
+        self.rules.hidden.extend(self.rules.env_files.take_new());
+    }
+
+    fn check_and_perform(
+        &mut self,
+        operation: &Operation,
+        allowed: &[Action],
+        makes_mount_points: impl Fn() -> bool,
+    ) -> Result<Outcome, Stop> {
         let ask =
             |rules: &Rules, access, path: &Path| match rules.watches.unasked(access, path, allowed)
             {
@@ -141,15 +172,26 @@ impl Enforcer {
         }
     }
 
+    /// For a named pipe, which the caller opens itself.
+    pub fn ask_about(&self, path: &Path, flags: OFlags, allowed: &[Action]) -> Result<(), Stop> {
+        let (reads, writes) = access_of(flags);
+        let accesses = [reads.then_some(Read), writes.then_some(Write)];
+        let action = accesses
+            .into_iter()
+            .flatten()
+            .find_map(|access| self.rules.watches.unasked(access, path, allowed));
+        action.map_or(Ok(()), |action| Err(Stop::Ask(action)))
+    }
+
     pub fn has_drafts(&self) -> bool {
         !self.drafts.is_empty()
     }
 
-    pub fn finish_drafts(&mut self) {
+    pub fn update_drafts(&mut self) {
         for mut draft in std::mem::take(&mut self.drafts) {
-            match draft.finish(&self.rules) {
-                None => self.drafts.push_back(draft),
-                Some(result) => drop(self.checked(&draft.path, result)),
+            let updated = draft.update(&self.rules);
+            if self.checked(&draft.path, updated).is_ok() && draft.is_recent() {
+                self.drafts.push_back(draft);
             }
         }
     }
@@ -157,67 +199,15 @@ impl Enforcer {
     /// Notes a denial for the summary.
     pub fn deny(&mut self, path: &Path, why: &str) -> Stop {
         if self.summary.denied.len() < MAX_DENIED {
-            self.summary.denied.entry(path.display().to_string()).or_insert_with(|| why.to_owned());
+            self.summary.denied.insert((path.display().to_string(), why.to_owned()));
         }
         Errno::ACCESS.into()
     }
 
     /// The command must have ended.
     pub fn finish(&mut self) -> Summary {
-        self.finish_drafts();
+        self.update_drafts();
         Summary { renamed: self.checkouts.rename_untrusted(), ..std::mem::take(&mut self.summary) }
-    }
-
-    /// Returns a file if it has made the entry itself.
-    fn create(
-        &mut self,
-        operation: &Operation,
-        entry: &Entry,
-        makes_mount_points: impl Fn() -> bool,
-    ) -> Result<Outcome, Stop> {
-        let path = &*entry.path;
-        self.check_not_read_only(path)?;
-        let is_directory = matches!(operation, Operation::MakeDirectory(..));
-        match (operation, self.rules.protected_name(path)) {
-            (_, None) => {}
-            (Operation::Create(..), _) if is_regenerated(path, &self.rules) => {
-                return Ok(Some(git::empty_buffer()?));
-            }
-            (_, Some(name)) if self.checkouts.admit(name, &self.rules) => {}
-            (Operation::Create(_, _, mode), _)
-                if !mode.contains(Mode::WUSR) && makes_mount_points() =>
-            {
-                return Ok(Some(entry.create(OFlags::RDONLY, *mode)?));
-            }
-            _ if is_directory && (holds_worktrees(path) || makes_mount_points()) => {}
-            _ => return Err(self.deny(path, RUNS_OUTSIDE)),
-        }
-        match operation {
-            Operation::Link(Existing { path: from, .. }, _) => {
-                self.check_write(from)?;
-                self.rules.watches.check_link(from, path)?;
-            }
-            Operation::Symlink(target, _) => self.check_symlink(path, Some(target))?,
-            _ => {}
-        }
-        self.adopt_if_completed(entry)?;
-        let role = self.git_role(path);
-        match (operation, role) {
-            (_, None) => return Ok(None),
-            (_, Some(Role::DotGit | Role::Hooks | Role::Config)) if is_directory => {}
-            (_, Some(Role::CommonDirectory)) if !git::is_worktrees(path) => {
-                return Err(self.deny(path, RUNS_OUTSIDE));
-            }
-            (Operation::Create(..), Some(Role::DotGit | Role::Config | Role::CommonDirectory)) => {}
-            _ => return Err(self.deny(path, RUNS_OUTSIDE)),
-        }
-        if role == Some(Role::DotGit) {
-            self.checkouts.add(path, &self.rules);
-        }
-        let (Operation::Create(_, _, mode), Some(role)) = (operation, role) else {
-            return Ok(None);
-        };
-        self.draft(role, path, entry.create(OFlags::WRONLY, *mode)?)
     }
 
     fn draft(&mut self, role: Role, path: &Path, file: OwnedFd) -> Result<Outcome, Stop> {
@@ -229,127 +219,11 @@ impl Enforcer {
         Ok(Some(buffer))
     }
 
-    fn check_remove(&mut self, Entry { path, kind, .. }: &Entry) -> Result<(), Stop> {
-        self.check_not_read_only(path)?;
-        if *kind == Some(FileType::Symlink) {
-            self.check_not_pinned(path)?;
-        }
-        // Removing plants nothing, so only the project's own settings are kept, and no empty mount point.
-        let is_empty =
-            || path.symlink_metadata().is_ok_and(|found| found.is_dir() || found.len() == 0);
-        let is_own_name = self
-            .rules
-            .protected_name(path)
-            .is_some_and(|name| name.parent() == self.rules.project_of(path));
-        let is_own_setting = |own: &std::path::PathBuf| {
-            path == own || path.parent() == Some(own) || path.starts_with(own.join("hooks"))
-        };
-        let is_own_git =
-            self.rules.repositories.iter().any(is_own_setting) && self.git_role(path).is_some();
-        match (is_own_name || is_own_git) && !is_empty() {
-            true => Err(self.deny(path, "it is one of the project's protected settings")),
-            false => Ok(()),
-        }
-    }
-
-    /// All but what depends on the content of a file that becomes git's.
-    fn check_move(&mut self, from: &Entry, to: &Entry) -> Result<(), Stop> {
-        for path in [&from.path, &to.path] {
-            self.check_not_read_only(path)?;
-            self.check_not_pinned(path)?;
-            self.check_name(path)?;
-        }
-        if self.git_role(&from.path).is_some_and(|role| role != Role::DotGit) {
-            return Err(self.deny(&from.path, RUNS_OUTSIDE));
-        }
-        let is_directory = from.kind == Some(FileType::Directory);
-        self.rules.watches.check_move(&from.path, &to.path, is_directory)?;
-        if from.kind == Some(FileType::Symlink) {
-            self.check_symlink(&to.path, None)?;
-        }
-        if !is_directory || !from.path.is_absolute() {
-            return Ok(());
-        }
-        // The caller can copy it, and then each file is checked.
-        let depth_in_git = |path: &Path| path.iter().rev().position(|part| part == git::DOT_GIT);
-        let enters_git = match (depth_in_git(&from.path), depth_in_git(&to.path)) {
-            (None, Some(_)) => true,
-            // What its relative paths lead to would change.
-            (Some(from @ 1..), to) => to.is_none_or(|to| to < from),
-            _ => false,
-        };
-        let was_unchecked = self.rules.project_of(&from.path).is_none()
-            || from.path.iter().any(names::holds_packages)
-            || names::leads_to_protected(&to.name, &self.rules.names);
-        let is_checked =
-            self.rules.project_of(&to.path).is_some() && !to.path.iter().any(names::holds_packages);
-        match enters_git && self.rules.protects_git_in(&to.path)
-            || was_unchecked && is_checked && self.brings_protected_name(&from.path, &to.path)
-        {
-            true => Err(Errno::XDEV.into()),
-            false => Ok(()),
-        }
-    }
-
-    fn brings_protected_name(&self, from: &Path, to: &Path) -> bool {
-        let brings = |entry: io::Result<std::fs::DirEntry>| {
-            let Ok(entry) = entry else { return true };
-            let to = to.join(entry.file_name());
-            self.rules.protected_name(&to).is_some()
-                || entry.file_type().is_ok_and(|kind| kind.is_dir())
-                    && self.brings_protected_name(&entry.path(), &to)
-        };
-        from.read_dir().map_or(true, |mut entries| entries.any(brings))
-    }
-
-    fn rename(
-        &mut self,
-        operation: &Operation,
-        from: &Entry,
-        to: &Entry,
-        flags: RenameFlags,
-    ) -> Result<Outcome, Stop> {
-        let is_directory = from.kind == Some(FileType::Directory);
-        if flags.contains(RenameFlags::EXCHANGE) {
-            let is_gits = |entry: &Entry| self.git_role(&entry.path).is_some();
-            if is_gits(from)
-                || is_gits(to)
-                || self.checkouts.has_below(&from.path)
-                || self.checkouts.has_below(&to.path)
-            {
-                return Err(Errno::INVAL.into());
-            }
-        }
-        self.adopt_if_completed(to)?;
-        match self.git_role(&to.path) {
-            None => {}
-            Some(Role::DotGit) if is_directory => {
-                let adopted = git::adopt(open_exactly(CWD, &from.path)?, &from.path, &self.rules);
-                self.checked(&to.path, adopted)?;
-            }
-            Some(role)
-                if from.kind == Some(FileType::RegularFile)
-                    && !matches!(role, Role::Hooks | Role::Hook) =>
-            {
-                let renamed = git::rename_checked(role, from, to, &self.rules);
-                self.checked(&to.path, renamed)??;
-                return Ok(None);
-            }
-            Some(_) => return Err(self.deny(&to.path, RUNS_OUTSIDE)),
-        }
-        operation.perform()?;
-        if is_directory {
-            self.checkouts.moved(&from.path, &to.path);
-        }
-        Ok(None)
-    }
-
     /// A `.git` file may only lead below a `.git` directory, so nothing may lead out of one again.
     fn check_symlink(&mut self, path: &Path, target: Option<&Path>) -> Result<(), Stop> {
         self.check_not_pinned(path)?;
-        let stays = |target: &Path| {
-            matches!(target.components().collect::<Vec<_>>()[..], [Component::Normal(_)])
-        };
+        // With this one, git tries whether links work.
+        let stays = |target: &Path| target == "testing";
         let leads_to_name = self.rules.project_of(path).is_some()
             && path
                 .file_name()
@@ -395,10 +269,25 @@ impl Enforcer {
         }
     }
 
-    fn check_not_pinned(&self, path: &Path) -> Result<(), Stop> {
-        let is_pinned =
-            self.rules.pinned.iter().any(|pinned| pinned.as_os_str() == path.as_os_str());
-        if is_pinned { Err(Errno::BUSY.into()) } else { Ok(()) }
+    fn check_not_pinned(&mut self, path: &Path) -> Result<(), Stop> {
+        if !self.rules.pinned.iter().any(|pinned| pinned.as_os_str() == path.as_os_str()) {
+            return Ok(());
+        } else if let Some(file) = self
+            .rules
+            .env_files
+            .known
+            .iter()
+            .find(|file| file.starts_with(path) && self.rules.is_hidden(file))
+        {
+            let name = file.file_name().unwrap_or_default().display();
+            self.deny(
+                path,
+                &format!(
+                    "it holds a hidden {name}; move it outside, or add --expose with that file"
+                ),
+            );
+        }
+        Err(Errno::BUSY.into())
     }
 
     fn checked<T>(&mut self, path: &Path, result: Checked<T>) -> Result<T, Stop> {
@@ -416,10 +305,6 @@ fn access_of(flags: OFlags) -> (bool, bool) {
 fn is_regenerated(path: &Path, rules: &Rules) -> bool {
     path.parent().is_some_and(|parent| parent.ends_with(names::REGENERATED))
         && rules.protected_name(path).is_some()
-}
-
-fn holds_worktrees(path: &Path) -> bool {
-    Path::new(names::WORKTREES).parent().is_some_and(|parent| path.ends_with(parent))
 }
 
 impl From<Errno> for Stop {

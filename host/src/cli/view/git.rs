@@ -1,0 +1,122 @@
+//! Asks the user's git about their settings and their files.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::{env, fs};
+
+use super::route::Route;
+use crate::cli::variables;
+use crate::files::git_config::Setting;
+
+/// The settings that the command's git gets too.
+const KEPT: [&str; 7] = [
+    "author.email",
+    "author.name",
+    "committer.email",
+    "committer.name",
+    "init.defaultbranch",
+    "user.email",
+    "user.name",
+];
+const IGNORE_FILE: &str = ".gitignore-outbound";
+
+/// The user's git, and not one that a command has put on the `PATH`.
+pub struct Git(Option<PathBuf>);
+
+impl Git {
+    pub fn outside(writable: &[PathBuf]) -> Self {
+        let mut found = env::split_paths(&env::var_os("PATH").unwrap_or_default())
+            .map(|directory| directory.join("git"))
+            .collect::<Vec<_>>()
+            .into_iter();
+        Self(
+            found
+                .find(|git| git.is_absolute() && git.is_file() && !Route::to(git).passes(writable)),
+        )
+    }
+
+    /// Those of the system and the user that hold in `directory`, conditional includes and all.
+    pub fn users_settings(&self, directory: &Path) -> Vec<Setting> {
+        let listed =
+            self.output(directory, &["config", "--list", "--null", "--show-scope"].map(OsStr::new));
+        let listed = String::from_utf8_lossy(&listed.unwrap_or_default()).into_owned();
+        let fields: Vec<_> = listed.split('\0').collect();
+        let users = fields.chunks_exact(2).filter(|pair| ["system", "global"].contains(&pair[0]));
+        users
+            .filter_map(|pair| pair[1].split_once('\n'))
+            .map(|(key, value)| (key.to_owned(), value.to_owned()))
+            .collect()
+    }
+
+    /// What git's index has for this file, if it is tracked.
+    pub fn tracked_content(&self, file: &Path) -> Option<Vec<u8>> {
+        let mut name = OsStr::new(":./").to_owned();
+        name.push(file.file_name()?);
+        let arguments =
+            ["-c", "core.fsmonitor=false", "-c", "protocol.allow=never", "cat-file", "blob"]
+                .map(OsStr::new);
+        self.output(file.parent()?, &[&arguments[..], &[&name]].concat())
+    }
+
+    /// Those of `paths` that git tracks, or tracks a file below.
+    pub fn tracked<'a>(&self, project: &Path, paths: &[&'a Path]) -> Vec<&'a Path> {
+        let list = ["--literal-pathspecs", "-c", "core.fsmonitor=false", "ls-files", "-z", "--"]
+            .map(OsStr::new);
+        let arguments: Vec<_> =
+            list.into_iter().chain(paths.iter().map(|path| path.as_os_str())).collect();
+        let listed =
+            paths.first().and_then(|_| self.output(project, &arguments)).unwrap_or_default();
+        let files: Vec<_> = listed
+            .split(|&byte| byte == 0)
+            .filter(|name| !name.is_empty())
+            .map(|name| project.join(OsStr::from_bytes(name)))
+            .collect();
+        paths
+            .iter()
+            .copied()
+            .filter(|path| files.iter().any(|file| file.starts_with(path)))
+            .collect()
+    }
+
+    fn output(&self, directory: &Path, arguments: &[&OsStr]) -> Option<Vec<u8>> {
+        let mut git = Command::new(self.0.as_ref()?);
+        let output =
+            git.args(arguments).current_dir(directory).stdin(Stdio::null()).output().ok()?;
+        output.status.success().then_some(output.stdout)
+    }
+}
+
+/// The files for the command's home, each with its text. Git must ignore what it does outside, and the `hidden`
+/// files, which it would commit as empty ones.
+pub fn home_files(settings: &[Setting], home: &Path, hidden: &[&Path]) -> [(PathBuf, String); 2] {
+    let line = |(key, value): &Setting| {
+        let (section, name) = key.split_once('.').filter(|_| KEPT.contains(&&**key))?;
+        let value = value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
+        Some(format!("[{section}]\n\t{name} = \"{value}\"\n"))
+    };
+    let config = settings.iter().filter_map(line).collect::<String>()
+        + &format!("[core]\n\texcludesFile = ~/{IGNORE_FILE}\n");
+
+    let named = settings.iter().rfind(|(key, _)| key == "core.excludesfile");
+    let usual = || {
+        variables::value("XDG_CONFIG_HOME")
+            .map_or_else(|| home.join(".config"), PathBuf::from)
+            .join("git/ignore")
+    };
+    let users = named.map_or_else(usual, |(_, file)| home.join(file.trim_start_matches("~/")));
+    let pattern = |file: &&Path| {
+        let root =
+            file.ancestors().skip(1).find(|above| above.join(".git").exists()).or(file.parent())?;
+        let escape = |c: char| if "\\*?[ ".contains(c) { format!("\\{c}") } else { c.to_string() };
+        Some(format!(
+            "/{}\n",
+            file.strip_prefix(root).ok()?.to_str()?.chars().map(escape).collect::<String>()
+        ))
+    };
+    let ignored = fs::read_to_string(users).unwrap_or_default()
+        + "\n"
+        + &hidden.iter().filter_map(pattern).collect::<String>();
+    [(home.join(".gitconfig"), config), (home.join(IGNORE_FILE), ignored)]
+}
