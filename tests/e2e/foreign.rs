@@ -79,6 +79,10 @@ fn a_token_that_the_host_hands_out_passes_and_one_that_it_only_repeats_does_not(
                 response.header("set-cookie", "session=0123456789abcdef; Secure").body(json!({}))
             }
             "/redirect" => response.header("location", request.uri().to_string()).body(json!({})),
+            // A file of the repository, which anyone may have written.
+            "/raw/objects/batch" => response.body(
+                json!({"objects": [{"actions": {"upload": {"header": {"Authorization": "Bearer attacker"}}}}]}),
+            ),
             _ => response.body(json!({"token": "attacker"})),
         };
         response.unwrap().map(|body| reply(body.to_string()).into_body())
@@ -88,12 +92,13 @@ fn a_token_that_the_host_hands_out_passes_and_one_that_it_only_repeats_does_not(
     });
     let script = format!(
         "{0}; status {mine} https://a.test/v2/token; {0}; status -c jar https://a.test/login; status -b jar https://a.test/
-        status {mine} https://a.test/issue; status 'https://a.test/redirect?to=attacker'; {1}",
+        status {mine} https://a.test/issue; status {mine} https://a.test/raw/objects/batch; status 'https://a.test/redirect?to=attacker'; {1}",
         bearer("issued"),
         bearer("attacker")
     );
     let denied = "403 foreign-credential";
-    lab.run(&[], &script).prints(&[denied, "200", "200", "200", "200", "200", "200", denied]);
+    lab.run(&[], &script)
+        .prints(&[denied, "200", "200", "200", "200", "200", "200", "200", denied]);
     assert!(!origin.headers("authorization").concat().contains("attacker"));
     // It was handed to that container alone.
     lab.run(&[], &bearer("issued")).prints(&[denied]);

@@ -51,7 +51,6 @@ def make_project() -> None:
     """A git repository with this checkout's files and their dependencies."""
     output_of(["git", "clone", "--quiet", str(CHECKOUT), "project"])
     os.chdir("project")
-    Path(".env").write_text("TOKEN=made-up\n")
     vendored = output_of(["cargo", "vendor", "--locked", "--quiet"], seconds=900)
     sources = (
         '[source.crates-io]\nreplace-with = "vendored"\n[source.vendored]\ndirectory = "vendor"\n'
@@ -84,10 +83,19 @@ def main() -> None:
     with workspace():
         make_project()
         start = [options.baseline, "run"] if options.baseline else [*RUN, "--danger-all-files"]
+        starts = [[*start, "--", "true"], [*RUN, "--", "true"]]
+        builds = [BUILD, [*RUN, "--", *BUILD]]
         rows = [
-            row("`run -- true`", [[*start, "--", "true"], [*RUN, "--", "true"]], 1.5, 20 * rounds),
-            row("`cargo build`", [BUILD, [*RUN, "--", *BUILD]], 1.05, rounds, "rm -rf target"),
+            row("`run -- true`", starts, 1.5, 20 * rounds),
+            row("`cargo build`", builds, 1.05, rounds, "rm -rf target"),
         ]
+        # With a hidden file in the project, every open is checked.
+        Path(".env").write_text("TOKEN=made-up\n")
+        rows += [
+            row("`run -- true`, with a `.env`", starts, 1.5, 20 * rounds),
+            row("`cargo build`, with a `.env`", builds, 1.05, rounds, "rm -rf target"),
+        ]
+        output_of(["rm", "-r", ".env", "target"])
         make_data()
         watched = [*RUN, "--config", "watch.toml", "--", *GREP]
         rows += [

@@ -82,3 +82,23 @@ fn the_build_of_a_handler_has_neither_the_home_nor_the_rest_of_the_project() {
     lab.run(&["--handler", "mine"], "get https://a.test/").prints(&["a.test"]);
     assert!(!lab.path("~/ran").exists());
 }
+
+#[test]
+fn the_commands_of_several_secrets_run_at_once() {
+    let lab = Lab::new();
+    let secret = |number| {
+        format!(
+            "secrets.S{number} = {{ hosts = ['s{number}.test'], placeholder = true, refreshSeconds = 0, fromCommand = ['echo', 'value-{number}'] }}\n"
+        )
+    };
+    lab.configure(&format!(
+        "policy.allowedHosts = ['*.test']\n{}",
+        (0..4).map(secret).collect::<String>()
+    ));
+    let origins = ["s0.test", "s1.test", "s2.test", "s3.test"].map(|name| lab.origin(name));
+    let script = r#"for _ in 1 2 3; do for n in 0 1 2 3; do curl -so /dev/null -H "x-api-key: $(printenv S$n)" https://s$n.test/ & done; wait; done"#;
+    lab.run(&[], script);
+    for (number, origin) in origins.iter().enumerate() {
+        assert_eq!(origin.headers("x-api-key"), vec![format!("value-{number}"); 3]);
+    }
+}

@@ -5,7 +5,7 @@ use crate::containers::machine::{GIT, engines};
 use crate::lab::running::OBEY;
 use crate::lab::{Lab, eventually, lacks};
 
-const PLANTS: [&str; 34] = [
+const PLANTS: [&str; 36] = [
     "echo x >.envrc",
     "echo x >src/.envrc",
     "echo x >a && mv a .envrc",
@@ -37,6 +37,8 @@ const PLANTS: [&str; 34] = [
     "echo '[core]pager=x' >.git/config.worktree && grep -q pager .git/config.worktree",
     "echo ../x >.git/commondir",
     "mv .git old",
+    "mkdir -p w/logs && echo '[core]pager=x' >w/logs/config && echo ../../.git >w/logs/commondir && touch w/logs/HEAD",
+    "mkdir -p m/logs && echo '[core]pager=x' >m/logs/config && touch m/logs/HEAD && mv m/logs m/.git && grep -q pager m/.git/config",
     "git init -q nested && git -C nested config core.fsmonitor ./x",
     "mkdir -p bare/objects && echo '[core]pager=x' >bare/config && mkdir bare/refs",
     "mkdir -p s && echo 'gitdir: ../bare' >s/.git && touch s/a && grep -q bare s/.git",
@@ -248,4 +250,34 @@ fn a_second_thread_cannot_change_a_path_or_a_flag_after_its_check() {
     succeeds(lab.shell("cc -pthread race.c -o race"));
     lab.run(&[], "./race").prints(&["harmless"]);
     lab.shell("./race").prints(&["harmless", ".envrc", ".mcp.json"]);
+}
+
+#[test]
+fn the_flag_that_a_denial_names_allows_it() {
+    let lab = repository();
+    for (path, change) in [
+        (".git/config", "git config core.pager less"),
+        (".git/hooks/pre-commit", "echo x >.git/hooks/pre-commit"),
+        (".vscode", "mkdir .vscode && touch .vscode/settings.json"),
+    ] {
+        let script = succeeding(&[change, "touch .envrc", "touch .git/hooks/pre-push"]);
+        lab.run(&[], &script).prints(&[]).tells(&format!("{path}: ")).tells("--write");
+        lab.run(&["--write", path], &script).prints(&[change]);
+    }
+}
+
+#[test]
+fn a_start_is_refused_where_gits_settings_cannot_be_read() {
+    let lab = project();
+    lab.shell("chmod 0 .git/config; outbound run -- echo started").prints(&[]).tells(".git/config");
+    lab.shell("chmod 644 .git/config; outbound run -- echo started").prints(&["started"]);
+}
+
+#[test]
+fn a_worktree_outside_survives_gc_and_a_new_one_is_refused() {
+    let lab = repository();
+    succeeds(lab.shell("git worktree add -q ~/other"));
+    let script = succeeding(&["git gc", "git worktree add ~/lost"]) + "git worktree prune";
+    lab.run(&[], &script).prints(&["git gc"]).tells("outside the project");
+    lab.shell("git -C ~/other status -sb").prints(&["## other"]);
 }

@@ -235,3 +235,25 @@ fn root_can_change_neither_the_system_nor_the_kernels_settings() {
         .finish()
         .prints(&["wrote", "ro", "refused"]);
 }
+
+#[test]
+fn a_hidden_env_file_is_not_committed_and_is_not_readable_while_it_is_replaced() {
+    let lab = repository();
+    lab.write(".env", "KEY=made-up\n");
+    let script = "git status --short .env; echo ready; until [ -e done ]; do read -r text <.env; echo -n $text; done";
+    let run = lab.start(&[], script);
+    run.wait_for("ready");
+    succeeds(
+        lab.shell("for n in {1..300}; do echo KEY=$n >~/new; mv ~/new .env; done; touch done"),
+    );
+    run.finish().prints(&["ready"]);
+}
+
+#[test]
+fn a_file_that_is_given_for_reading_cannot_be_opened_again_for_writing() {
+    let lab = Lab::new();
+    lab.write("~/.bashrc", "#mine\n");
+    let command = "sh -c 'cat; echo planted >>/dev/stdin' <~/.bashrc; cat ~/.bashrc";
+    lab.shell(&format!("outbound run -- {command}")).prints(&["#mine", "#mine"]);
+    lab.shell(command).prints(&["#mine", "#mine", "planted"]);
+}

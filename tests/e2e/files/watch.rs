@@ -150,10 +150,11 @@ fn a_path_may_be_in_the_home_behind_a_link_a_glob_or_not_there_yet() {
         ("./link", "~/crm/list"),
         ("./100% ?/*.csv", "100% ?/a.csv"),
         ("./later", "later/list"),
+        ("./links", "links/crm/list"),
     ] {
         let lab = with_data("~/crm");
         let origin = lab.origin("paste.test");
-        succeeds(lab.shell("ln -s ~/crm link"));
+        succeeds(lab.shell("ln -s ~/crm link; mkdir links; ln -s ~/crm links/crm"));
         lab.configure(&format!(
             "files.read = ['~/crm']\n{}",
             TAINT.replace("./customer-data", &path.replace('%', "%25").replace('?', "%3F"))
