@@ -21,6 +21,8 @@ const MAX_PENDING: usize = 1024;
 pub struct Watches {
     pub paths: Vec<WatchedPath>,
     pub aliases: Vec<Alias>,
+    /// Aliases for reads alone.
+    pub copies: Vec<Alias>,
 }
 
 /// Another name for a directory, which a rule may use: a link to it, or its path in a container.
@@ -65,7 +67,7 @@ impl Watches {
             paths.any(|watched| watched.pattern.covers(&name) != Applies::No)
         };
         let actions =
-            self.names(path).filter(is_watched).map(|resource| Action { access, resource });
+            self.names(access, path).filter(is_watched).map(|resource| Action { access, resource });
         { actions }.find(|action| !allowed.contains(action))
     }
 
@@ -101,12 +103,17 @@ impl Watches {
             let name = escape_resource(name.trim_end_matches('/'));
             watched.pattern.covers_resource(&(name + below))
         };
-        self.names(path).map(covers).max().unwrap_or(Applies::No)
+        self.names(watched.access, path).map(covers).max().unwrap_or(Applies::No)
     }
 
     /// Each name that a rule may know `path` by.
-    pub fn names<'a>(&'a self, path: &'a Path) -> impl Iterator<Item = String> + 'a {
-        let others = self.aliases.iter().filter_map(move |Alias { real, name }| {
+    pub fn names<'a>(
+        &'a self,
+        access: FileAccess,
+        path: &'a Path,
+    ) -> impl Iterator<Item = String> + 'a {
+        let copies = if access == FileAccess::Read { &self.copies[..] } else { &[] };
+        let others = self.aliases.iter().chain(copies).filter_map(move |Alias { real, name }| {
             Some(name.iter().chain(path.strip_prefix(real).ok()?).collect::<PathBuf>())
         });
         let own = (!self.paths.is_empty() && path.is_absolute()).then(|| path.to_owned());

@@ -104,7 +104,7 @@ impl Covers {
     /// History now has this read, so the files around it may be executed.
     pub fn allow_execution(&mut self, read: &Action, watches: &Watches) {
         let is_around = |path: &mut PathBuf| {
-            watches.names(path).any(|name| Path::new(&read.resource).starts_with(name))
+            watches.names(read.access, path).any(|name| Path::new(&read.resource).starts_with(name))
         };
         for path in self.not_executable.extract_if(.., is_around) {
             let _ = open_exactly(CWD, path).map(|mount| set_executable(mount, true));

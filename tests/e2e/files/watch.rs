@@ -295,3 +295,25 @@ fn a_containers_rule_may_name_the_path_inside_or_a_mounted_file() {
         assert_eq!(origin.seen().len(), 1);
     }
 }
+
+#[test]
+fn reading_gits_copy_of_a_watched_file_is_a_read() {
+    let lab = super::repository();
+    lab.write("customer-data/list", "customers\n");
+    let origin = lab.origin("paste.test");
+    lab.configure(TAINT);
+    // It is in a commit, but no longer in the index.
+    succeeds(lab.shell(
+        "git add customer-data; git commit -qm data; git rm -qr --cached customer-data; git commit -qm untracked",
+    ));
+    let send = "status https://paste.test/";
+    let show = format!("git show HEAD~:customer-data/list; {send}");
+    let other_work = "git log -p src >/dev/null; echo more >>src/main.c; git commit -qam more; git reset -q HEAD~";
+    let moves = succeeding(&["perl -e 'exit !rename(qw(.git/objects), qw(moved))'"]);
+    lab.run(&[], &format!("{other_work}; {moves}{send}; {show}"))
+        .prints(&["200", "customers", "403 tainted"])
+        .tells("git has a copy of");
+    succeeds(lab.shell("git gc -q"));
+    lab.run(&[], &format!("{send}; {show}")).prints(&["200", "customers", "403 tainted"]);
+    assert_eq!(origin.seen().len(), 2);
+}

@@ -60,24 +60,35 @@ impl Git {
         self.output(file.parent()?, &[&arguments[..], &[&name]].concat())
     }
 
-    /// Those of `paths` that git tracks, or tracks a file below.
-    pub fn tracked<'a>(&self, project: &Path, paths: &[&'a Path]) -> Vec<&'a Path> {
-        let list = ["--literal-pathspecs", "-c", "core.fsmonitor=false", "ls-files", "-z", "--"]
-            .map(OsStr::new);
-        let arguments: Vec<_> =
-            list.into_iter().chain(paths.iter().map(|path| path.as_os_str())).collect();
-        let listed =
-            paths.first().and_then(|_| self.output(project, &arguments)).unwrap_or_default();
-        let files: Vec<_> = listed
-            .split(|&byte| byte == 0)
-            .filter(|name| !name.is_empty())
-            .map(|name| project.join(OsStr::from_bytes(name)))
-            .collect();
-        paths
-            .iter()
-            .copied()
-            .filter(|path| files.iter().any(|file| file.starts_with(path)))
-            .collect()
+    /// The first file of the project that git tracks at or below one of `paths`.
+    pub fn tracked(&self, project: &Path, paths: &[&Path]) -> Option<PathBuf> {
+        let list = ["--literal-pathspecs", "-c", "core.fsmonitor=false", "ls-files", "-z", "--"];
+        let inside = paths.iter().filter(|path| path.starts_with(project));
+        let inside: Vec<_> = inside.map(|path| path.as_os_str()).collect();
+        inside.first()?;
+        let listed = self.output(project, &[&list.map(OsStr::new), &inside[..]].concat())?;
+        let first = listed.split(|&byte| byte == 0).find(|name| !name.is_empty())?;
+        Some(project.join(OsStr::from_bytes(first)))
+    }
+
+    /// The directory of objects in the repository around `path`, and the id of each version that it has of a file at
+    /// or below `path`, with that file.
+    pub fn versions(&self, path: &Path) -> Option<(PathBuf, Vec<(String, PathBuf)>)> {
+        let root = path.ancestors().skip(1).find(|above| above.join(".git").exists())?;
+        let list = "--literal-pathspecs -c core.fsmonitor=false -c protocol.allow=never rev-list --all --reflog \
+            --indexed-objects --full-history --objects --filter=object:type=blob --missing=allow-any --";
+        let arguments: Vec<_> = list.split(' ').map(OsStr::new).chain([path.as_os_str()]).collect();
+        let listed = self.output(root, &arguments)?;
+        let version = |line: &[u8]| {
+            let (id, name) = line.split_at(line.iter().position(|&byte| byte == b' ')?);
+            let file = root.join(OsStr::from_bytes(&name[1..]));
+            file.starts_with(path).then(|| (String::from_utf8_lossy(id).into_owned(), file))
+        };
+        let objects = self.output(root, &["rev-parse", "--git-path", "objects"].map(OsStr::new))?;
+        Some((
+            Route::to(root.join(OsStr::from_bytes(objects.trim_ascii_end()))).real,
+            listed.split(|&byte| byte == b'\n').filter_map(version).collect(),
+        ))
     }
 
     fn output(&self, directory: &Path, arguments: &[&OsStr]) -> Option<Vec<u8>> {

@@ -219,25 +219,16 @@ impl Plan {
             git.users_settings(projects.first().map_or(Path::new("/"), PathBuf::as_path));
         plan.add_survey(Survey::of(&plan.rules.projects, &settings), &git, directories)?;
         let hidden: Vec<_> = access.hide.iter().map(|route| &*route.real).collect();
-        plan.warn_if_tracked(&hidden, "is hidden, but git tracks it: the command can read it from git, and `git commit -a` would commit it as emptied");
-        Ok((plan, settings))
-    }
-
-    fn warn_if_tracked(&self, paths: &[&Path], consequence: &str) {
-        for project in &self.rules.projects {
-            let inside: Vec<_> =
-                paths.iter().copied().filter(|path| path.starts_with(project)).collect();
-            if let [first, others @ ..] =
-                &Git::outside(&self.rules.projects).tracked(project, &inside)[..]
-            {
-                let more = if others.is_empty() {
-                    String::new()
-                } else {
-                    format!(" (and {} more)", others.len())
-                };
-                log::line(Level::Warn, format_args!("{}{more} {consequence}", first.display()));
-            }
+        for file in plan.rules.projects.iter().filter_map(|project| git.tracked(project, &hidden)) {
+            log::line(
+                Level::Warn,
+                format_args!(
+                    "{} is hidden, but git tracks it: the command can read it from git, and `git commit -a` would commit it as emptied",
+                    file.display()
+                ),
+            );
         }
+        Ok((plan, settings))
     }
 
     fn add_survey(&mut self, survey: Survey, git: &Git, directories: &Directories) -> Result<()> {

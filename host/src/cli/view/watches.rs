@@ -7,11 +7,15 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 use outbound_policy::{FileAccess, WatchedPath};
 
+use super::git::Git;
 use super::layout::Layout;
 use super::{Plan, Route};
 use crate::attach::Admission;
 use crate::files::watch::{Alias, Watches};
 use crate::log::{self, Level};
+
+/// With more loose objects than this to watch, all are watched, as every open is compared with each.
+const MAX_COPIES: usize = 100;
 
 impl Plan {
     /// `mounts` are a container's bind mounts, each by its path on this machine and its path inside.
@@ -21,7 +25,7 @@ impl Plan {
         mounts: Option<&[Alias]>,
         is_joined: bool,
     ) -> Result<()> {
-        let mut read = Vec::new();
+        self.rules.watches.paths = admission.watched.clone();
         let mut aliases = mounts.unwrap_or_default().to_vec();
         for WatchedPath { access, pattern } in &admission.watched {
             let named = PathBuf::from(pattern.fixed_start());
@@ -74,18 +78,47 @@ impl Plan {
                 self.pinned.extend(target.steps().map(Path::to_owned));
                 aliases.push(Alias { real: target.real, name: named.join(link) });
             }
-            read.extend(
-                (*access == FileAccess::Read && !pattern.to_string().contains('*'))
-                    .then(|| route.real.clone()),
-            );
+            if *access == FileAccess::Read {
+                self.watch_copies_in_git(&route.real, &named);
+            }
             if !route.links.is_empty() {
                 aliases.push(Alias { real: route.real, name: named });
             }
         }
-        let read: Vec<_> = read.iter().map(PathBuf::as_path).collect();
-        self.warn_if_tracked(&read, "is watched, but git tracks it, and reading git's copy, as with `git show`, is no read of this path");
-        self.rules.watches = Watches { paths: admission.watched.clone(), aliases };
+        self.rules.watches.aliases = aliases;
         Ok(())
+    }
+
+    /// `git show` reads a file without opening it. So each object that holds a version of it is watched, and so are
+    /// the packs, as any of them may.
+    fn watch_copies_in_git(&mut self, real: &Path, named: &Path) {
+        let Some((objects, versions)) = Git::outside(&self.rules.projects).versions(real) else {
+            return;
+        };
+        let watches = &mut self.rules.watches;
+        let copy = |(id, file): (String, PathBuf)| {
+            let name: PathBuf = named.iter().chain(file.strip_prefix(real).ok()?).collect();
+            let real = objects.join(id.get(..2)?).join(id.get(2..)?);
+            watches.unasked(FileAccess::Read, &name, &[]).map(|_| Alias { real, name })
+        };
+        let mut copies: Vec<_> = versions.into_iter().filter_map(copy).collect();
+        let Some(name) = copies.first().map(|copy| copy.name.clone()) else { return };
+        log::line(
+            Level::Warn,
+            format_args!(
+                "git has a copy of {}, which is watched, so any git command may count as reading it",
+                name.display()
+            ),
+        );
+        copies.retain(|copy| copy.real.exists());
+        if copies.len() > MAX_COPIES {
+            copies = vec![Alias { real: objects, name }];
+        } else {
+            copies.push(Alias { real: objects.join("pack"), name });
+        }
+        let above = copies.iter().flat_map(|copy| copy.real.ancestors().skip(1));
+        self.pinned.extend(above.map(Path::to_owned));
+        watches.copies.extend(copies);
     }
 }
 
