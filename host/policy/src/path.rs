@@ -79,7 +79,7 @@ impl FromStr for PathPattern {
     fn from_str(text: &str) -> Result<Self, String> {
         let absolute = text.strip_prefix(['.', '~']).filter(|rest| rest.starts_with('/'));
         let lenient = lenient_reading(absolute.unwrap_or(text));
-        let mend = if absolute.is_none() && !text.starts_with('/') {
+        let fix = if absolute.is_none() && !text.starts_with('/') {
             "start it with `/`"
         } else if text.contains(['?', '#']) {
             "leave out the query, which is never matched"
@@ -90,7 +90,7 @@ impl FromStr for PathPattern {
         } else {
             return Ok(Self { text: text.to_owned(), strict: strict_reading(text), lenient });
         };
-        Err(format!("{text:?} is not a path pattern: {mend}"))
+        Err(format!("{text:?} is not a path pattern: {fix}"))
     }
 }
 

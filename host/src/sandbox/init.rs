@@ -14,7 +14,7 @@ use nix::unistd::{Pid, getpid, setpgid};
 use rustix::process::{DumpableBehavior, WaitOptions};
 
 use super::syscalls::Supervision;
-use super::{Ended, Network, Order, Program, Report, diagnosis, job, privileges};
+use super::{Content, Ended, Network, Order, Program, Report, diagnosis, job, privileges};
 use crate::capture::{self, Listeners, Role};
 use crate::channel::Channel;
 
@@ -38,8 +38,8 @@ pub fn init_main(descriptor: Option<&OsStr>) -> ExitCode {
 }
 
 fn run(channel: &Arc<Channel>) -> Result<Report> {
-    let (Order::Prepare { view, network }, _) = channel.receive()? else {
-        bail!("the launcher spoke out of turn")
+    let (Order::Isolate(network), _) = channel.receive()? else {
+        bail!("unexpected message from the launcher")
     };
     rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     // Only the host keeps the listeners: they close when it dies.
@@ -52,6 +52,10 @@ fn run(channel: &Arc<Channel>) -> Result<Report> {
             listeners.add(Role::Ports, capture::door::open(None)?);
         }
     }
+    let (Order::Prepare { mut view, files }, contents) = channel.receive()? else {
+        bail!("unexpected message from the launcher")
+    };
+    view.files = files.into_iter().zip(contents.into_iter().map(Content)).collect();
     unshare(CloneFlags::CLONE_NEWNS)
         .map_err(|error| diagnosis::refused(diagnosis::MOUNT, error))?;
     let supervisor = Supervision::prepare(*view, &mut listeners)?;
@@ -59,7 +63,7 @@ fn run(channel: &Arc<Channel>) -> Result<Report> {
     channel.send_with(&Report::Ready(roles), &{ sockets })?;
 
     let (Order::Start { program, own_group }, _) = channel.receive()? else {
-        bail!("the launcher spoke out of turn")
+        bail!("unexpected message from the launcher")
     };
     let supervisor = supervisor.start()?;
     let command = match start(&program, own_group) {
@@ -111,7 +115,7 @@ fn obey(channel: &Channel, command: Pid) {
                 }
                 signal(libc::SIGCONT, true);
             }
-            Order::Prepare { .. } | Order::Start { .. } => {}
+            Order::Isolate(_) | Order::Prepare { .. } | Order::Start { .. } => {}
         }
     }
     kill_all();

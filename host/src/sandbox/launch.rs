@@ -24,8 +24,8 @@ pub struct Sandbox {
 }
 
 impl Sandbox {
-    /// Makes the namespaces, captures their network, and arranges their files as `view` says.
-    pub fn prepare(view: View, network: Network) -> Result<(Self, Listeners)> {
+    /// Starts init, which makes the namespaces and captures their network while the caller goes on.
+    pub fn launch(network: Network) -> Result<Self> {
         let (mut ours, theirs) = UnixStream::pair()?;
         let init = spawn_init(ours.as_raw_fd(), theirs.as_raw_fd())?;
         drop(theirs);
@@ -33,11 +33,19 @@ impl Sandbox {
         map_ids(init).map_err(|error| diagnosis::refused(diagnosis::USER, error))?;
         ours.write_all(&[0])?;
         // If init has failed, its report says more than a broken pipe does.
-        let _ = sandbox.channel.send(&Order::Prepare { view: view.into(), network });
-        match sandbox.channel.receive().context("the sandbox's init ended before it was ready")? {
-            (Report::Ready(roles), sockets) => Ok((sandbox, Listeners { roles, sockets })),
+        let _ = sandbox.channel.send(&Order::Isolate(network));
+        Ok(sandbox)
+    }
+
+    /// Arranges the files as `view` says.
+    pub fn prepare(self, mut view: View) -> Result<(Self, Listeners)> {
+        let (files, contents): (_, Vec<_>) =
+            view.files.drain(..).map(|(name, content)| (name, content.0)).unzip();
+        let _ = self.channel.send_with(&Order::Prepare { view: view.into(), files }, &contents);
+        match self.channel.receive().context("the sandbox's init ended before it was ready")? {
+            (Report::Ready(roles), sockets) => Ok((self, Listeners { roles, sockets })),
             (Report::Failed(why), _) => bail!(why),
-            _ => bail!("the sandbox's init spoke out of turn"),
+            _ => bail!("unexpected message from the sandbox's init"),
         }
     }
 }

@@ -63,10 +63,23 @@ pub enum Network {
 /// From the launcher to init.
 #[derive(Deserialize, Serialize)]
 enum Order {
-    Prepare { view: Box<View>, network: Network },
-    Start { program: Program, own_group: bool },
-    Signal { number: i32, to_group: bool },
-    Resume { foreground: bool },
+    Isolate(Network),
+    /// The contents of the named files come with it.
+    Prepare {
+        view: Box<View>,
+        files: Vec<String>,
+    },
+    Start {
+        program: Program,
+        own_group: bool,
+    },
+    Signal {
+        number: i32,
+        to_group: bool,
+    },
+    Resume {
+        foreground: bool,
+    },
 }
 
 /// From init to the launcher.

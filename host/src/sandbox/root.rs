@@ -5,7 +5,6 @@ use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::io::{self, Write};
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -27,8 +26,8 @@ pub enum Item {
     /// The machine's file or directory of the same path.
     ReadOnly,
     Writable,
-    /// A tmpfs with copies of the programs in the machine's directory.
-    Copy,
+    /// A tmpfs with a link to each file of the machine's directory.
+    Links,
     /// This directory of the machine's, which only sandboxes use. What is in the way of other items
     /// there was left by an earlier command, and is removed.
     Private(OsString),
@@ -43,6 +42,8 @@ pub enum Item {
     Preamble(String),
 }
 
+/// Where the links of [`Item::Links`] lead.
+const LINKED: &str = ".outside";
 const PREAMBLE_END: &str = "# outbound rewrites the lines above at each start.\n";
 
 impl Root {
@@ -52,12 +53,12 @@ impl Root {
             self.items.iter().map(|(path, item)| (Path::new(path), item)).collect();
         let copy = |(path, item): (&&Path, &&Item)| {
             let source = match item {
-                Item::ReadOnly | Item::Writable | Item::Copy => *path,
+                Item::ReadOnly | Item::Writable | Item::Links => *path,
                 Item::Private(source) | Item::Console(source) => Path::new(source),
                 _ => return Ok(None),
             };
             let copy = detached_copy(source).and_then(|copy| {
-                (**item == Item::ReadOnly)
+                matches!(item, Item::ReadOnly | Item::Links)
                     .then(|| make_read_only(&copy, true))
                     .transpose()
                     .map(|_| copy)
@@ -95,14 +96,13 @@ impl Item {
     fn place(&self, path: &Path, copy: Option<OwnedFd>, is_ours: bool) -> io::Result<()> {
         let point = |kind| if is_ours { make(path, kind) } else { Ok(open_exactly(CWD, path)?) };
         match (self, copy) {
-            (Self::Copy, Some(original)) => {
+            (Self::Links, Some(original)) => {
                 new_tmpfs(&path_of(&point(FileType::Directory)?), 0o755)?;
-                let is_program = |entry: &fs::DirEntry| {
-                    entry.metadata().is_ok_and(|found| found.is_file() && found.mode() & 0o111 != 0)
-                };
-                let mut programs = fs::read_dir(path_of(&original))?.flatten().filter(is_program);
-                programs.try_for_each(|program| {
-                    fs::copy(program.path(), path.join(program.file_name())).map(drop)
+                let directory = open_exactly(CWD, path)?;
+                attach(&original, &make(&path.join(LINKED), FileType::Directory)?)?;
+                fs::read_dir(path.join(LINKED))?.try_for_each(|entry| {
+                    let name = entry?.file_name();
+                    Ok(rustix::fs::symlinkat(Path::new(LINKED).join(&name), &directory, name)?)
                 })
             }
             (_, Some(copy)) => {

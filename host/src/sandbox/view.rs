@@ -25,6 +25,7 @@ pub struct View {
     /// A directory that is replaced by one with only `files` in it.
     #[serde(with = "raw_path")]
     pub stage: PathBuf,
+    #[serde(skip)]
     pub files: Vec<(String, Content)>,
     pub covers: Vec<(OsString, Cover)>,
     /// What is watched for reads. Executing a file reads it too, so that waits until a read is allowed.
@@ -47,7 +48,7 @@ impl View {
         new_tmpfs(&self.stage, 0o755).map_err(refused)?;
         fs::write(self.stage.join(EMPTY), "")?;
         for (name, content) in self.files {
-            write_public(&self.stage.join(name), content.0)?;
+            write_public(&self.stage.join(name), content.0.into())?;
         }
         make_read_only(open_exactly(CWD, &self.stage)?, false)?;
 

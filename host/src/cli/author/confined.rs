@@ -78,7 +78,7 @@ fn build(source: &Path) -> Result<Ended> {
     environment.insert("XDG_CACHE_HOME".into(), plan.home.join(".cache/build").into());
     let arguments =
         vec![program.into(), "handler".into(), "build".into(), "--out=-".into(), source.into()];
-    let (sandbox, _) = Sandbox::prepare(plan.into_view(&directories), Network::Shared)?;
+    let (sandbox, _) = Sandbox::launch(Network::Shared)?.prepare(plan.into_view(&directories))?;
     let ended =
         sandbox.run(Program { arguments, environment: environment.into_iter().collect() })?;
     Ok(ended.context("cannot start the build")?.0)

@@ -73,10 +73,8 @@ pub fn trial_main() -> ExitCode {
 }
 
 fn sandbox() -> Result<String> {
-    Sandbox::prepare(
-        View { stage: Directories::prepare(None)?.stage, ..View::default() },
-        Network::Captured { publishes: false },
-    )?;
+    Sandbox::launch(Network::Captured { publishes: false })?
+        .prepare(View { stage: Directories::prepare(None)?.stage, ..View::default() })?;
     let is_restricted = diagnosis::setting(diagnosis::APPARMOR) == Some(1);
     Ok(format!(
         "`outbound run` can make its own{}",

@@ -33,6 +33,7 @@ pub fn run(flags: &Flags) -> Result<ExitCode> {
     start.check(&access)?;
     let directories = Directories::prepare(flags.state_dir.as_deref())?;
     let published = publish::listen(&flags.publish)?;
+    let sandbox = Sandbox::launch(Network::Captured { publishes: !flags.publish.is_empty() });
     let named =
         Some(PathBuf::from(&flags.command[0])).filter(|program| program.components().count() > 1);
     let programs: Vec<_> = named.into_iter().chain(std::env::current_exe()).collect();
@@ -56,9 +57,8 @@ pub fn run(flags: &Flags) -> Result<ExitCode> {
     };
     let (home, mut view) = (plan.home.clone(), plan.into_view(&directories));
     trust.add_to(&mut view, &home);
-    let network = Network::Captured { publishes: !flags.publish.is_empty() };
     let (sandbox, mut listeners) =
-        Sandbox::prepare(view, network).context("the command was not started")?;
+        sandbox.and_then(|sandbox| sandbox.prepare(view)).context("the command was not started")?;
     listeners.append(published);
     if program.arguments != flags.command {
         environment::blank_own_arguments()
@@ -87,7 +87,7 @@ pub fn run(flags: &Flags) -> Result<ExitCode> {
     })
 }
 
-/// Has a host admit the container while `plan` looks at the files, and adds the files that both stand on.
+/// Has a host admit the container while `plan` looks at the files, and adds the files that both depend on.
 pub(super) fn admit(
     flags: &Flags,
     arguments: Vec<OsString>,

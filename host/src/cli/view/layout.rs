@@ -123,9 +123,9 @@ impl Layout {
         }
     }
 
-    pub fn replace_by_copy(&mut self, directory: &Path) {
+    pub fn replace_by_links(&mut self, directory: &Path) {
         self.0.entry(directory.to_owned()).and_modify(|item| {
-            *item = if *item == Item::ReadOnly { Item::Copy } else { item.clone() }
+            *item = if *item == Item::ReadOnly { Item::Links } else { item.clone() }
         });
     }
 

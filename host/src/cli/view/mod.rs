@@ -137,7 +137,7 @@ impl Plan {
         ) {
             layout.add_own(&file, Item::Preamble(text));
         }
-        toolchains.shims.iter().for_each(|shims| layout.replace_by_copy(shims));
+        toolchains.shims.iter().for_each(|shims| layout.replace_by_links(shims));
         // A tool may need a dot directory for itself.
         let is_plain = |above: &&Path| {
             let below =
@@ -295,7 +295,7 @@ impl Plan {
         Ok(())
     }
 
-    /// Keeps the command from the files that `outbound` itself stands on.
+    /// Keeps the command from the files that `outbound` itself depends on.
     pub fn protect(&mut self, footprint: &Footprint) {
         for (path, cover) in &footprint.files {
             let route = Route::to(path);

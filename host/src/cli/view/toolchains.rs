@@ -89,6 +89,7 @@ impl<'a> Toolchains<'a> {
         }
         programs.iter().for_each(|program| all.add_program(program));
         all.hidden.retain(|hidden| !all.read.iter().any(|route| route.real.starts_with(hidden)));
+        all.shims.retain(|shims| !all.hidden.iter().any(|hidden| hidden.starts_with(shims)));
         all
     }
 
