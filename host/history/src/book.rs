@@ -92,12 +92,12 @@ impl Book {
             self.milestones.push_back(entry.clone());
         }
         match entry.kind {
-            Kind::Approval => {}
+            Kind::Approval | Kind::Admin => {}
             Kind::Policy => self.durable = entry.durable,
             Kind::Gap => {
-                // Tags and events are stored at once, so they are lost only with the whole log.
+                // Tags and events are stored at once, so they are lost only with the log's file.
                 if entry.code.as_deref() == Some(LOG_LOST) {
-                    index_gap(&mut self.blank, entry);
+                    self.series.values_mut().chain([&mut self.blank]).for_each(|series| index_gap(series, entry));
                 }
                 for (name, _) in &self.selectors {
                     self.series

@@ -34,7 +34,7 @@ pub struct Entry {
     pub host: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub port: Option<u16>,
-    /// The name of an action or an event.
+    /// The name of an action or an event, or what an `admin` entry did.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub action: Option<String>,
     /// As sent, or the resource of an action or an event. One that was too long ends in `/..`.
@@ -69,10 +69,10 @@ pub struct Entry {
     /// The ID of the approval that it asked for, spent or is about.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub approval: Option<String>,
-    /// Who reported an action or an event, decided an approval, changed the policy, or made an inbound connection.
+    /// Who reported an action or an event, decided an approval, made a change, or made an inbound connection.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub source: Option<String>,
-    /// Of an event, as its source gave them.
+    /// Of an event, as its source gave them; or the details of an `admin` entry.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub attributes: Option<serde_json::Map<String, serde_json::Value>>,
     /// Of a `policy` entry: what was changed, in a few words.
@@ -112,6 +112,8 @@ pub enum Kind {
     Approval,
     /// A change to the container's policy, or to how its log is written.
     Policy,
+    /// A change to handlers, grants, secrets, tokens, containers or the state. Only the audit log has these.
+    Admin,
     /// Entries before this one may have been lost: any if its state is `unknown`, else only denials.
     Gap,
 }
@@ -224,7 +226,7 @@ impl Entry {
 impl Kind {
     /// Whether it is something that was asked for and decided, and no note of the host's.
     pub fn is_operation(self) -> bool {
-        !matches!(self, Self::Approval | Self::Policy | Self::Gap)
+        !matches!(self, Self::Approval | Self::Policy | Self::Admin | Self::Gap)
     }
 
     /// Whether such an operation meets the guards.

@@ -65,6 +65,7 @@ codes! {
     AddressNotPublic "address-not-public" 403 "destination_ip_prohibited",
     Denied "denied" 403 "http_request_denied",
     Revoked "revoked" 403 "http_request_denied",
+    LockedDown "locked-down" 403 "http_request_denied",
     ProxyCredentials "proxy-credentials" 407 "http_request_denied",
     AddressOfHost "address-of-host" 403 "proxy_loop_detected",
     NotGranted "not-granted" 403 "http_request_denied",

@@ -12,7 +12,7 @@ use tokio::sync::Semaphore;
 
 use super::{Answer, Ask, Description, Footprint};
 use crate::capture::{self, Listeners, namespace};
-use crate::container::{Condition, Container};
+use crate::container::{Container, Part};
 use crate::gateway::{Gateway, Rejection, Scope};
 use crate::secrets::{Secret, SecretSpec};
 use crate::{channel, listen};
@@ -208,8 +208,7 @@ async fn rotate(
     spec: SecretSpec,
 ) -> Result<(), Rejection> {
     let secret = Secret::new(&name, spec, &Place::at("secrets").key(&name))?;
-    let change = container.change("local", |old, settings| {
-        if old.condition != Condition::Open || !settings.secrets.contains_key(&name) {
+    let change = container.change("local", Part::Secrets, |_, settings| { if container.is_blocked() || !settings.secrets.contains_key(&name) {
             return Err(Rejection::Precondition);
         }
         settings.put_secret(name, secret.into());

@@ -5,7 +5,7 @@ use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
-use outbound_history::Entry;
+use outbound_history::{Entry, Kind};
 use outbound_policy::config::decode_text;
 use serde_json::Value;
 
@@ -49,7 +49,10 @@ impl Recorded {
                     file.display()
                 )
             })?;
-            entry.time = entry.time.checked_to_offset(time::UtcOffset::UTC).unwrap_or(entry.time);
+            if entry.kind == Kind::Admin {
+return Ok(());
+}
+entry.time = entry.time.checked_to_offset(time::UtcOffset::UTC).unwrap_or(entry.time);
             containers.insert(entry.container.clone());
             if self.id.as_deref().is_none_or(|id| id == &*entry.container) {
                 take(entry);

@@ -21,12 +21,13 @@ use crate::gateway::{Gateway, Options, Precondition, Registration};
 use crate::history::{Hold, Trace};
 
 /// Denials that came of the machine or the moment, and not of the policy.
-const NOT_BY_POLICY: [Code; 9] = [
+const NOT_BY_POLICY: [Code; 10] = [
     Code::AddressDenied,
     Code::AddressNotPublic,
     Code::AddressOfHost,
     Code::HistoryUnwritable,
-    Code::Overloaded,
+    Code::LockedDown,
+Code::Overloaded,
     Code::Revoked,
     Code::SecretNotAllowed,
     Code::StateUnwritable,
@@ -82,7 +83,7 @@ pub fn replay(flags: &Flags) -> Result<ExitCode> {
                 .await?;
             total += log.values().filter(|entry| is_decision(entry)).count();
             findings.extend(replay_log(&container, log).await?);
-            gateway.erase(&container, |_| Ok(())).await?;
+            gateway.erase(&container, "local", |_| Ok(())).await?;
         }
         anyhow::Ok(())
     })?;

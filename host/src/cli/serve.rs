@@ -136,6 +136,7 @@ async fn run(flags: &Flags) -> Result<()> {
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     gateway.join_fleet().await.context("cannot join the fleet")?;
+gateway.audit_start().await;
 
     let mut footprint = Footprint::of(&file.config, flags.config.as_deref());
     footprint.add(Cover::Hidden, [&named, &key_file].into_iter().chain(&flags.tls_key));
@@ -199,9 +200,7 @@ async fn run(flags: &Flags) -> Result<()> {
     () = tokio::time::sleep(Duration::from_secs(flags.drain_seconds)) => log::line(Level::Warn, "ending the requests that are still running"),
     () = told_to_end() => {} }
     gateway.jobs.cancel_all().await;
-    gateway.leave_fleet().await;
-    gateway.journal.close().await;
-    Exporter::finish(&gateway).await;
+    gateway.close().await;
     let own = [attach::SOCKET_FILE, control::SOCKET_FILE].map(|name| directory.join(name));
     for socket in own.iter().chain(&flags.attach_socket) {
         let _ = std::fs::remove_file(socket);

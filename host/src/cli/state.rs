@@ -1,4 +1,4 @@
-//! Where a state is, and `outbound state`: work on one that no host is using.
+//! Where a state is, and `outbound state`: work on all of it at once.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -7,8 +7,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 
 use super::{directories, variables};
+use crate::store::backup::{self, Repaired};
 use crate::store::postgres::URL_VARIABLE;
-use crate::store::{self, State};
+use crate::store::{self, Loss, State};
 
 pub const LEASE: Duration = Duration::from_secs(10);
 
@@ -38,6 +39,27 @@ pub struct Opened {
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    /// Write the state to one file, also while the server runs
+    Backup {
+        /// It must not exist yet
+        file: PathBuf,
+        #[command(flatten)]
+        place: Place,
+    },
+    /// Replace the state of a stopped server by a backup
+    Restore {
+        file: PathBuf,
+        /// Add no gap to the histories, so that a taint or spending since the backup is forgotten
+        #[arg(long)]
+        danger_no_gap: bool,
+        #[command(flatten)]
+        place: Place,
+    },
+    /// Accept that a file of the state is missing, stale or damaged, so that the server starts again
+    Recover {
+        #[command(flatten)]
+        place: Place,
+    },
     /// Seal the state with another key
     RotateKey {
         /// It is made unless it is there
@@ -93,16 +115,24 @@ impl Place {
     }
 
     /// The one in the directory, which must be there.
-    fn open_local(&self, open: fn(&Path, &Path) -> Result<State>) -> Result<(State, File)> {
-        let (directory, key_file) = self.paths()?;
-        ensure!(
-            directory.join(store::DATABASE_FILE).exists(),
-            "there is no state in {}; give its --state-dir",
-            directory.display()
-        );
-        let opened =
-            store::lock(&directory).and_then(|lock| Ok((open(&directory, &key_file)?, lock)));
+    fn open_local<T>(&self, open: fn(&Path, &Path) -> Result<T>) -> Result<(T, File)> {
+        let (directory, key_file) = self.existing_paths()?;
+        let opened = store::lock(&directory).and_then(|lock| Ok((open(&directory, &key_file)?, lock)));
         opened.with_context(|| unusable(&directory))
+    }
+
+    fn existing_paths(&self) -> Result<(PathBuf, PathBuf)> {
+        let (directory, key_file) = self.paths()?;
+        ensure!(directory.join(store::DATABASE_FILE).exists(), "there is no state in {}; give its --state-dir", directory.display());
+        Ok((directory, key_file))
+    }
+
+    fn check_is_local(&self) -> Result<()> {
+        ensure!(
+            self.database_url.is_none() && !self.paths()?.0.join(store::FLEET_FILE).exists(),
+            "a fleet's state is in PostgreSQL; use pg_dump and pg_restore"
+        );
+        Ok(())
     }
 
     fn open_shared(&self) -> Result<State> {
@@ -116,7 +146,7 @@ impl Place {
     /// The directory, and the key's file.
     fn paths(&self) -> Result<(PathBuf, PathBuf)> {
         let directory = directories::state_or_default(self.state_dir.as_deref())?;
-        let key_file = self.key_file.clone().unwrap_or_else(|| directory.join("key"));
+        let key_file = self.key_file.clone().unwrap_or_else(|| directory.join(store::KEY_FILE));
         Ok((directory, key_file))
     }
 }
@@ -124,7 +154,31 @@ impl Place {
 impl Command {
     pub fn run(self) -> Result<()> {
         super::harden_host()?;
+        rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o077));
         match self {
+            Self::Backup { file, place } => {
+                place.check_is_local()?;
+                let (directory, _) = place.existing_paths()?;
+                let has_key = backup::backup(&directory, &file).with_context(|| format!("cannot back up {}", directory.display()))?;
+                let key = match has_key {
+                    true => "It holds the key, so keep it secret.",
+                    false => "It does not hold the key, without which it cannot be restored.",
+                };
+                super::print(format!("Wrote {}. {key}\n", file.display()).as_bytes())
+            }
+            Self::Restore { file, danger_no_gap, place } => {
+                place.check_is_local()?;
+                let named = place.paths()?.0;
+                let directory = directories::make_private(&named).with_context(|| unusable(&named))?;
+                let _lock = store::lock(&directory).with_context(|| unusable(&named))?;
+                let restored = backup::restore(&directory, &file, place.key_file.as_deref(), danger_no_gap);
+                report("Restored the state.", &restored.with_context(|| format!("cannot restore {}", file.display()))?)
+            }
+            Self::Recover { place } => {
+                place.check_is_local()?;
+                let (recovered, _lock) = place.open_local(backup::recover)?;
+                report(if recovered.loss == Loss::Nothing { "The state is intact." } else { "Recovered the state." }, &recovered)
+            }
             Self::RotateKey { new_key_file, place } => {
                 match place.database_url {
                     Some(_) => place.open_shared()?.rotate_key(&new_key_file),
@@ -143,6 +197,20 @@ impl Command {
             }
         }
     }
+}
+
+fn report(done: &str, Repaired { containers, loss, replaced }: &Repaired) -> Result<()> {
+    let mut text = format!("{done} Containers: {containers}\n");
+    if *loss != Loss::Nothing {
+        text += "Each one's history now has a gap, so `taint` denies, and so do budgets until the gap has left their window.\n";
+    }
+    if *loss == Loss::Anything {
+        text += "Each one is locked down. Check its policy, and then run `outbound container unlock ID`.\n";
+    }
+    if let Some(directory) = replaced {
+        text += &format!("The files that were replaced are in {}\n", directory.display());
+    }
+    super::print(text.as_bytes())
 }
 
 fn unusable(directory: &Path) -> String {

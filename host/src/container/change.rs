@@ -8,18 +8,29 @@ use std::sync::Arc;
 
 use outbound_message::{Code, Problem};
 use outbound_policy::{Binding, Policy, Role, Rule, WatchedPath};
+use serde_json::{Value, json};
 
-use super::{Condition, Container, Settings, Snapshot};
+use super::{Condition, Container, Restrictions, Settings, Snapshot};
 use crate::gateway::Rejection;
 use crate::handlers::check_bindings;
+use crate::history::AdminChange;
 use crate::log::{self, Level};
+
+/// What a change sets. If it cannot be stored, the container is blocked until that part or its policy is set:
+/// the change may have been meant to take something away.
+#[derive(Clone, Copy)]
+pub enum Part {
+    Policy,
+    Secrets,
+    /// It neither blocks the container nor unblocks it.
+    Other,
+}
 
 impl Container {
     /// Applies `edit` to a copy of the settings, wholly or not at all. The history says that it was `by` this one.
     pub async fn change(
         &self,
-        by: &str,
-        edit: impl FnOnce(&Snapshot, &mut Settings) -> Result<(), Rejection>,
+        by: &str, part: Part, edit: impl FnOnce(&Snapshot, &mut Settings) -> Result<(), Rejection>,
     ) -> Result<Arc<Snapshot>, Rejection> {
         let gateway = &self.gateway;
         let _handlers = gateway.handlers.stay().await;
@@ -35,15 +46,8 @@ impl Container {
         let new = if (&settings.policy, &settings.overrides)
             == (&old.settings.policy, &old.settings.overrides)
         {
-            let policy = old.policy.clone();
-            Snapshot {
-                settings,
-                policy,
-                condition: Condition::Open,
-                version,
-                policy_version: old.policy_version,
-            }
-        } else {
+            Snapshot { settings, version, ..(*old).clone() }
+} else {
             let new = Snapshot::new(settings, version, &old.settings, gateway)?;
             // What is over a limit that has been lowered can still be locked down, or made smaller.
             if let Err(invalid) = gateway.limits.check(&new.policy)
@@ -62,17 +66,41 @@ impl Container {
             .await?;
             new
         };
+        let (blocks, unblocks) = match part {
+            Part::Policy => (Restrictions::POLICY_NOT_STORED, Restrictions::BLOCKED),
+            Part::Secrets => (Restrictions::SECRET_NOT_STORED, Restrictions::SECRET_NOT_STORED),
+            Part::Other => Default::default(),
+        };
         if let Some(state) = &gateway.state {
-            state.put_container(self, &new).await.inspect_err(|_| self.block(&old))?;
+            state.put_container(self, &new).await.inspect_err(|_| self.block(blocks))?;
         }
         let new = self.publish(new);
+        let unblocked = self.lift(unblocks).await;
         if new.policy_version != old.policy_version {
-            let change = super::summary::of_change(&old.settings, &new.settings);
-            self.history
-                .note_policy(new.policy_version, (change, by), || self.needs_durable_history().0)
-                .await;
+            self.note_change(super::summary::of_change(&old.settings, &new.settings), by).await;
+        } else if matches!(unblocked, Ok(true)) {
+            self.note_change("lifted the block".to_owned(), by).await;
         }
-        Ok(new)
+        self.audit_settings(by, &old.settings, &new.settings).await;
+        unblocked.map(|_| new)
+    }
+
+    pub(super) async fn note_change(&self, change: String, by: &str) {
+        let version = self.current().policy_version;
+        self.history.note_policy(version, (change, by), || self.needs_durable_history().0).await;
+    }
+
+    /// Adds a line to the audit log for each secret that differs, and for the labels.
+    pub async fn audit_settings(&self, by: &str, old: &Settings, new: &Settings) {
+        let is_kept = |name, secret| old.secrets.get(name).is_some_and(|old| Arc::ptr_eq(old, secret));
+        let set = new.secrets.iter().filter(|(name, secret)| !is_kept(*name, secret));
+        let set = set.map(|(name, secret)| ("secret.set", Some(&**name), secret.audited()));
+        let deleted = old.secrets.keys().filter(|name| !new.secrets.contains_key(*name));
+        let deleted = deleted.map(|name| ("secret.delete", Some(&**name), Value::Null));
+        let labels = (old.labels != new.labels).then(|| ("container.label", None, json!({"labels": new.labels})));
+        for (action, name, details) in set.chain(deleted).chain(labels).collect::<Vec<_>>() {
+            self.gateway.journal.audit_and_wait(AdminChange { by, action, container: &self.id, name, details }).await;
+        }
     }
 
     /// Makes `target` the runtime catch-all for `handler`, which knows the policy of version `known`,
@@ -80,10 +108,10 @@ impl Container {
     pub async fn switch(&self, handler: &str, known: u64, target: Binding) -> Result<u64, Problem> {
         let mut was_set = false;
         let by = format!("handler:{handler}");
-        let changed = self.change(&by, |old, settings| {
+        let changed = self.change(&by, Part::Policy, |old, settings| {
             // Requests that race to make the same switch all get what they asked for.
             was_set = settings.overrides.outbound.as_ref() == Some(&target);
-            if was_set || old.policy_version != known || old.condition == Condition::Blocked {
+            if was_set || old.policy_version != known || self.restrictions().check().is_err() {
                 return Err(Rejection::Precondition);
             }
             if settings
@@ -93,7 +121,7 @@ impl Container {
                 .is_some_and(|set| set.exclusive == Some(true) && set.handler != handler)
             {
                 return Err(Rejection::Conflict(
-                    "the container is locked down, which no other handler can undo".to_owned(),
+                    "the container has an exclusive catch-all, which no other handler can replace".to_owned(),
                 ));
             }
             settings.overrides.outbound = Some(target);
@@ -121,7 +149,8 @@ impl Container {
         let old = self.living()?;
         allowed(&old)?;
         if let Some(state) = &self.gateway.state {
-            state.delete_container(&self.id).await.inspect_err(|_| self.block(&old))?;
+            let deleted = state.delete_container(&self.id, &self.identity.incarnation).await;
+deleted.inspect_err(|_| self.block(Restrictions::POLICY_NOT_STORED))?;
         }
         self.publish(Snapshot {
             settings: Settings::default(),
@@ -131,6 +160,7 @@ impl Container {
         self.awaited.abandon();
         self.history.erase().await;
         self.erase_storage();
+let _ = self.note_restrictions(0);
         Ok(())
     }
 
@@ -195,7 +225,7 @@ impl Container {
         }
     }
 
-    fn living(&self) -> Result<Arc<Snapshot>, Rejection> {
+    pub(super) fn living(&self) -> Result<Arc<Snapshot>, Rejection> {
         let snapshot = self.snapshot();
         match snapshot.condition {
             Condition::Deleted => Err(Rejection::missing("container", &self.id)),
@@ -204,12 +234,11 @@ impl Container {
         }
     }
 
-    fn block(&self, old: &Snapshot) {
-        log::line(
-            Level::Error,
-            format_args!("{} is blocked until a change to it can be stored", self.id),
-        );
-        self.publish(Snapshot { condition: Condition::Blocked, ..old.clone() });
+    fn block(&self, cause: Restrictions) {
+        if cause != Restrictions::default() {
+            log::line(Level::Error, format_args!("{} is blocked until the change that failed is repeated", self.id));
+            self.restrict(cause);
+        }
     }
 
     fn publish(&self, snapshot: Snapshot) -> Arc<Snapshot> {

@@ -3,12 +3,14 @@
 mod adjust;
 mod allowances;
 mod change;
+mod restrictions;
 mod snapshot;
 mod storage;
 mod summary;
 
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use arc_swap::{ArcSwap, Guard};
 use outbound_lanes::Lane;
@@ -18,6 +20,9 @@ use time::OffsetDateTime;
 use tokio::sync::{Mutex, Semaphore, watch};
 
 pub use self::adjust::Adjustments;
+pub use self::change::Part;
+use self::restrictions::RestrictionState;
+pub use self::restrictions::Restrictions;
 pub use self::snapshot::{Condition, Settings, Snapshot};
 use crate::ca::Authority;
 use crate::dispatch::actions::Awaited;
@@ -57,6 +62,7 @@ pub struct Container {
     pub tenure: Tenure,
     wallet: Wallet,
     snapshot: ArcSwap<Snapshot>,
+restricted: RestrictionState,
     /// Held from the start of a change until it is in force.
     changing: Mutex<()>,
     changed: watch::Sender<()>,
@@ -97,8 +103,13 @@ impl Container {
         identity: Identity,
         gateway: Arc<Gateway>,
         snapshot: Snapshot,
-        history: History,
-    ) -> Self {
+        history: History, stored: Restrictions) -> Self {
+        let noted = gateway.state.as_ref().map_or(0, |state| state.noted_restrictions(&identity.incarnation));
+        let restrictions = stored | Restrictions(noted);
+        if let Some(state) = gateway.state.as_ref().filter(|_| restrictions.0 != noted) {
+            // So that a restore keeps them.
+            let _ = state.note_restrictions(&identity.incarnation, restrictions.0);
+        }
         let lane = gateway.lanes.lane();
         Self {
             id,
@@ -122,6 +133,7 @@ impl Container {
             tenure: Tenure::default(),
             wallet: Wallet::default(),
             snapshot: ArcSwap::from_pointee(snapshot),
+restricted: RestrictionState::new(stored, restrictions),
             changing: Mutex::new(()),
             changed: watch::Sender::new(()),
             next_request: AtomicU64::new(RequestId::random().0),
@@ -130,23 +142,25 @@ impl Container {
     }
 
     pub fn snapshot(&self) -> Arc<Snapshot> {
-        self.snapshot.load_full()
+        Guard::into_inner(self.current())
     }
 
     /// The snapshot, more cheaply, for a moment's use.
     pub fn current(&self) -> Guard<Arc<Snapshot>> {
+        let snapshot = self.snapshot.load();
+        if snapshot.next_expiry_ms.is_none_or(|end| end > self.allowance_time_ms()) {
+            return snapshot;
+        }
+        self.expire_allowances();
         self.snapshot.load()
     }
 
     /// Whether anything may be let through under `snapshot`, which is one of its own.
     pub fn check_open(&self, snapshot: &Snapshot) -> Result<(), Problem> {
         Err(match snapshot.condition {
-            Condition::Open if self.gateway.has_lease() => return Ok(()),
+            Condition::Open if self.gateway.has_lease() => return self.restrictions().check(),
             Condition::Open => Code::LeaseLapsed
                 .because("this host has lost touch with its fleet; try again shortly"),
-            Condition::Blocked => Code::StateUnwritable.because(
-                "this container is blocked, as a change to its policy could not be stored",
-            ),
             Condition::Finished => Code::Revoked.because("this container's job has ended"),
             Condition::Moved => {
                 Code::Moved.because("this container has moved to another host; connect again")
@@ -175,11 +189,19 @@ impl Container {
     pub async fn until<T>(&self, mut found: impl FnMut(&Snapshot) -> Option<T>) -> T {
         let mut changes = self.changed.subscribe();
         loop {
-            if let Some(found) = found(&self.snapshot()) {
+            let snapshot = self.snapshot();
+            if let Some(found) = found(&snapshot) {
                 return found;
             }
             // The sender is a field of `self`, so it is not dropped.
-            let _ = changes.changed().await;
+            let changed = changes.changed();
+            match snapshot.next_expiry_ms {
+                None => _ = changed.await,
+                Some(end) => {
+                    let left = Duration::from_millis((end - self.allowance_time_ms()).try_into().unwrap_or(0));
+                    let _ = Box::pin(tokio::time::timeout(left, changed)).await;
+                }
+            }
         }
     }
 

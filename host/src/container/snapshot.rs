@@ -1,5 +1,6 @@
 //! A container's settings at one moment.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -33,13 +34,13 @@ pub struct Snapshot {
     pub version: u64,
     /// The version that last changed the policy.
     pub policy_version: u64,
+/// When the first allowance of `policy` ends, by the time of allowances.
+pub next_expiry_ms: Option<i64>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Condition {
     Open,
-    /// A change could not be stored, and it may have been meant to shut something.
-    Blocked,
     /// Its job has ended, and what that did is being listed.
     Finished,
     /// It is no longer this host's. If it comes back, that is as another `Container`.
@@ -71,8 +72,14 @@ impl Snapshot {
             // Where its binding does not say, the reading that shuts more.
             catalog.insert(binding.handler.clone(), true);
         }
-        let policy = Policy::new(settings.spec(gateway), &settings.overrides, &catalog)?.into();
-        Ok(Self { settings, policy, condition: Condition::Open, version, policy_version: version })
+        let (mut overrides, now) = (Cow::Borrowed(&settings.overrides), gateway.journal.clock.unix_ms());
+        let is_over = |end: &Option<i64>| end.is_some_and(|end| end <= now);
+        if overrides.allowances.values().any(is_over) {
+            overrides.to_mut().allowances.retain(|_, end| !is_over(end));
+        }
+        let policy = Policy::new(settings.spec(gateway), &overrides, &catalog)?.into();
+        let next_expiry_ms = overrides.allowances.values().flatten().copied().min();
+        Ok(Self { settings, policy, condition: Condition::Open, version, policy_version: version, next_expiry_ms })
     }
 }
 

@@ -1,7 +1,7 @@
 //! What one handler has stored for one container, within the container's limits.
 
 use std::ops::Range;
-use std::path::Path;
+
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -64,7 +64,7 @@ impl Shelf {
             anyhow::ensure!(!container.has_moved(), "the container has moved to another host");
             let values = match &mut *container.gateway.values.lock() {
                 Some(values) => values.clone(),
-                none => none.insert(Arc::new(SqliteValues::open(Path::new(""))?)).clone(),
+                none => none.insert(Arc::new(SqliteValues::temporary()?)).clone(),
             };
             let done = work(&*values, &owner)?;
             // A write may have overtaken the deletion.

@@ -47,6 +47,9 @@ impl Operation {
         self: Arc<Self>,
         mut request: Box<Request>,
     ) -> Result<Response, Problem> {
+        if let Some(recheck) = &self.recheck {
+            return recheck.note_forward(&request);
+        }
         if let Some(approved) = self.trace.claimed_digest() {
             // A handler may have passed the same bytes on in a body of its own.
             Box::pin(held::hold(&mut request.body, &self.container.held_bodies)).await?;
@@ -56,12 +59,12 @@ impl Operation {
                 );
             }
         }
-        if request.origin.destination != self.first.destination {
+        if request.origin.destination != self.first.origin.destination {
             self.trace.edit(|entry| entry.sent_to = Some(request.origin.to_string()));
         }
         let departure = Departure::new(self.trace.clone(), self, &request, false);
-        departure.check()?;
-        departure.trace.admit(None).await?;
+        departure.allowed().await?;
+departure.trace.admit(None).await?;
         departure.carry_out(request).await
     }
 
@@ -163,7 +166,7 @@ impl Departure {
     /// Nothing of the request is sent, so what a handler did to its headers or body has no effect.
     async fn tunnel(&self, request: Box<Request>) -> Result<Response, Problem> {
         let Operation { container, first, .. } = &*self.operation;
-        if request.method != Method::CONNECT || self.destination != first.destination {
+        if request.method != Method::CONNECT || self.destination != first.origin.destination {
             return Err(Code::NotGranted.because(
                 "a handler can let a tunnel pass or deny it, and cannot change where it goes",
             ));

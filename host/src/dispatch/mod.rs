@@ -6,6 +6,7 @@ pub mod files;
 mod flood;
 mod held;
 mod leave;
+mod recheck;
 mod rehearsal;
 mod revocation;
 mod slots;
@@ -16,15 +17,17 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
-use http::Method;
+use http::{HeaderMap, Method};
+use http_body::Body as _;
 use http::uri::PathAndQuery;
-use outbound_message::{Code, Problem, Request, Response};
+use outbound_message::{Code, Origin, Problem, Request, Response};
 use outbound_policy::{Choice, Destination, Listing, Mode, Pattern};
 use outbound_wasm::Outcome;
 
 pub use self::direct::Arrival;
 pub use self::flood::{Flood, shed};
 pub use self::leave::Switch;
+use self::recheck::{Judgement, Recheck};
 pub use self::rehearsal::Rehearsal;
 use self::slots::Slot;
 pub use self::slots::Slots;
@@ -47,15 +50,20 @@ struct Operation {
     trace: Arc<Trace>,
     /// In a replay, what takes the place of the origin.
     rehearsal: Option<Arc<Rehearsal>>,
+judgement: Judgement,
+recheck: Option<Arc<Recheck>>,
 }
 
 /// What policy knew of a request before any handler changed it.
 #[derive(Clone)]
 struct AsSent {
-    destination: Destination,
+origin: Origin,
     method: Method,
     target: PathAndQuery,
     action: Option<String>,
+headers: HeaderMap,
+websocket: bool,
+has_body: bool,
 }
 
 /// How far along its chain a request is.
@@ -84,16 +92,20 @@ impl Operation {
         rehearsal: Option<Arc<Rehearsal>>,
     ) -> (Arc<Self>, Hold) {
         let first = AsSent {
-            destination: request.origin.destination.clone(),
+            origin: request.origin.clone(),
             method: request.method.clone(),
             target: request.target.clone(),
             action: request.action.clone(),
+headers: request.headers.clone(),
+websocket: request.websocket,
+has_body: !request.body.is_end_stream(),
         };
         let (snapshot, (trace, hold)) =
             (container.snapshot(), Trace::begin(&container, id.to_string(), request, false));
         trace.edit(|entry| entry.policy = snapshot.policy_version);
         let known_version = snapshot.policy_version.into();
-        let credentials = container.secrets().credentials_in(request);
+        let judgement = Judgement::new(&snapshot, container.gateway.handlers.generation());
+let credentials = container.secrets().credentials_in(request);
         (
             Arc::new(Self {
                 container,
@@ -102,9 +114,7 @@ impl Operation {
                 known_version,
                 first,
                 credentials,
-                trace,
-                rehearsal,
-            }),
+                trace, rehearsal, judgement, recheck: None }),
             hold,
         )
     }
@@ -125,7 +135,9 @@ impl Operation {
             credentials: self.credentials.clone(),
             trace,
             rehearsal: self.rehearsal.clone(),
-        };
+judgement: self.judgement.copy(),
+recheck: self.recheck.clone(),
+};
         (again.into(), hold)
     }
 
@@ -134,7 +146,16 @@ impl Operation {
         if request.action.is_none() {
             self.check_lists(&request.origin.destination)?;
         }
-        self.proceed(request, Stage::Guards(0), None).await
+        tokio::select! {
+            biased;
+            result = self.clone().proceed(request, Stage::Guards(0), None) => result,
+            problem = self.container.locked_or_deleted() => Err(problem),
+        }
+    }
+
+    /// Whether the policy is as it knows it.
+    fn is_current(&self, current: &Snapshot) -> bool {
+        current.policy_version == self.known_version.load(Relaxed) && current.next_expiry_ms == self.snapshot.next_expiry_ms
     }
 
     /// `slot` is that of an earlier handler which is waiting for the response.
@@ -155,13 +176,17 @@ impl Operation {
                     Choice::Deny => return Err(not_allowed(&request.origin.destination)),
                 },
             };
-            let held = match slot.take() {
+            if self.skips(rule) {
+stage = next;
+continue;
+}
+let held = match slot.take() {
                 Some(held) => held,
                 None => self.container.slots.take().await?,
             };
             let step = Step::new(&self, rule, next, &request, slot.insert(held).clone())?;
-            let turn =
-                self.trace.edit(|entry| (entry.handlers.len(), entry.handlers.push(step.turn())).0);
+            self.judgement.add_passed(rule, &step.handler);
+let turn = self.trace.edit(|entry| (entry.handlers.len(), entry.handlers.push(step.turn())).0);
             let start = Instant::now();
             let outcome =
                 self.container.instances.call(&step.handler.module, request, step.clone()).await;

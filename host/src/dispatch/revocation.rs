@@ -1,11 +1,11 @@
 //! Stops a request that a later change of policy has overtaken.
 //!
-//! A swap lets running requests finish. A lockdown does not: it stops what has not left yet, and ends
-//! WebSockets and unfinished uploads. Downloads finish either way.
+//! A request that is sent in one piece finishes under the policy that it began with, unless the lists or an
+//! exclusive catch-all stop it before it has left. A flow, which goes on sending, is judged again by every change.
 
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
@@ -28,6 +28,8 @@ pub struct Departure {
     /// The operation's, or a side request's own.
     pub(super) trace: Arc<Trace>,
     pub(super) can_lapse: bool,
+/// Whether it is a WebSocket, a tunnel or an upload, or has waited for an approval.
+is_flow: bool,
 }
 
 impl Departure {
@@ -37,9 +39,9 @@ impl Departure {
         request: &Request,
         is_side: bool,
     ) -> Self {
-        Self {
-            operation,
-            destination: request.origin.destination.clone(),
+        let is_open_ended = request.websocket || request.method == http::Method::CONNECT || !request.body.is_whole();
+        let is_flow = (is_open_ended || trace.claimed_digest().is_some()) && operation.first.action.is_none() && operation.recheck.is_none();
+        Self { is_flow, operation, destination: request.origin.destination.clone(),
             is_side,
             trace,
             can_lapse: true,
@@ -53,12 +55,33 @@ impl Departure {
         }
     }
 
+    /// The same, after judging a flow again if that is due.
+    pub async fn allowed(&self) -> Result<(), Problem> {
+        while self.check().map(|()| self.needs_judging())? {
+            Box::pin(self.operation.judge_again(&self.destination)).await;
+        }
+        Ok(())
+    }
+
     /// Returns when the request is no longer allowed.
     pub async fn revoked(self) -> Problem {
+        let overtaken = async {
+            loop {
+                let is_due = |snapshot: &Snapshot| (self.check_under(snapshot).is_err() || self.needs_judging()).then_some(());
+                self.operation.container.until(is_due).await;
+                if let Err(problem) = self.allowed().await {
+                    return problem;
+                }
+            }
+        };
         tokio::select! {
-            problem = self.operation.container.until(|snapshot| self.check_under(snapshot).err()) => problem,
+            problem = overtaken => problem,
             _ = self.operation.trace.lapse.wait(), if self.can_lapse => lapsed(),
         }
+    }
+
+    fn needs_judging(&self) -> bool {
+        self.is_flow && !self.operation.is_judged()
     }
 
     /// `body`, which fails from then on.
@@ -68,18 +91,20 @@ impl Departure {
             length: 0,
             departure: self.clone(),
             revoked: Some(Box::pin(self.clone().revoked())),
+judging: None,
         })
     }
 
     fn check_under(&self, current: &Snapshot) -> Result<(), Problem> {
         self.operation.container.check_open(current)?;
-        let Operation { snapshot, known_version, first, .. } = &*self.operation;
-        if current.policy_version == known_version.load(Relaxed)
+        let Operation { snapshot, first, judgement, .. } = &*self.operation;
+judgement.check()?;
+if self.operation.is_current(current)
             || first.action.is_some() && !self.is_side
         {
             return Ok(());
         }
-        let (destination, policy) = (&first.destination, &current.policy);
+        let (destination, policy) = (&first.origin.destination, &current.policy);
         let facts = Facts {
             destination,
             method: first.method.as_str(),
@@ -119,6 +144,8 @@ struct Upload {
     departure: Departure,
     /// None once it has returned.
     revoked: Option<Pin<Box<dyn Future<Output = Problem> + Send>>>,
+/// While it is judged again.
+judging: Option<Pin<Box<dyn Future<Output = ()> + Send>>>,
 }
 
 impl http_body::Body for Upload {
@@ -133,11 +160,23 @@ impl http_body::Body for Upload {
             self.revoked = None;
             return Poll::Ready(Some(Err("the upload is no longer allowed".into())));
         }
-        let frame = std::task::ready!(Pin::new(&mut self.body).poll_frame(cx));
-        // Asked after the read, as what was read may have been written after the revocation.
-        if self.departure.check().is_err() {
-            return Poll::Ready(Some(Err("the upload is no longer allowed".into())));
-        }
+        let frame = loop {
+            if let Some(judging) = &mut self.judging {
+                std::task::ready!(judging.as_mut().poll(cx));
+                self.judging = None;
+            }
+            let frame = std::task::ready!(Pin::new(&mut self.body).poll_frame(cx));
+            // Asked after the read, as what was read may have been written after the change.
+            let (needs_judging, allowed) = (self.departure.needs_judging(), self.departure.check());
+            if allowed.is_err() {
+                return Poll::Ready(Some(Err("the upload is no longer allowed".into())));
+            } else if !needs_judging {
+                break frame;
+            }
+            self.body.unread(frame.transpose()?);
+            let departure = self.departure.clone();
+            self.judging = Some(Box::pin(async move { drop(departure.allowed().await) }));
+        };
         self.length += frame
             .iter()
             .flatten()

@@ -57,7 +57,11 @@ impl View for OpenView {
         if !is_own && !self.step.handler.may_tag(series, self.step.name()) {
             return Err(self.step.not_granted("series", format_args!("{series:.100}")));
         }
-        self.step.operation.trace.tag(&mut self.log, series, key, amount)
+        // A flow that is judged again has been counted.
+if self.step.operation.recheck.is_some() {
+return Ok(());
+}
+self.step.operation.trace.tag(&mut self.log, series, key, amount)
     }
 
     fn end_when(&mut self, query: &Query) -> Result<(), Problem> {

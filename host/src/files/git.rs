@@ -153,7 +153,10 @@ pub fn rename_checked(
     rules: &Rules,
 ) -> Checked<io::Result<()>> {
     let old = read(&to.directory, &to.name)?.unwrap_or_default();
-    let new = read(&from.directory, &from.name)?.unwrap_or_default();
+    let mut new = read(&from.directory, &from.name)?.unwrap_or_default();
+    if rules.git_credentials.contains(&to.path) {
+        new = super::git_credentials::restored(&old, &new);
+    }
     check_content(role, &to.path, &old, &new, rules)?;
     Ok(replace(&to.directory, &to.name, &new)
         .and_then(|()| Ok(rustix::fs::unlinkat(&from.directory, &from.name, AtFlags::empty())?)))
@@ -205,6 +208,14 @@ impl Draft {
             .and_then(|()| self.file.set_len(length))
             .map_err(|error| error.to_string())
     }
+}
+
+/// A read-only copy of a configuration.
+pub fn without_credentials(config: OwnedFd) -> io::Result<OwnedFd> {
+    let (mut text, mut copy) = (Vec::new(), File::from(empty_buffer()?));
+    File::from(config).take(MAX_FILE).read_to_end(&mut text)?;
+    copy.write_all(&super::git_credentials::blanked(&text))?;
+    Ok(reopen(&copy, OFlags::RDONLY)?)
 }
 
 pub fn empty_buffer() -> rustix::io::Result<OwnedFd> {

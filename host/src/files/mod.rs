@@ -10,6 +10,7 @@ mod env_files;
 pub mod fuse;
 pub mod git;
 pub mod git_config;
+pub mod git_credentials;
 pub mod names;
 mod operation;
 pub mod raw_path;
@@ -65,7 +66,10 @@ pub struct Rules {
     /// Secrets' files as they were named. Whichever file one leads to at the time is hidden.
     #[serde(with = "raw_path::list")]
     pub secret_files: Vec<PathBuf>,
-    /// Paths that stay visible inside a hidden directory.
+    /// Git's configurations that have credentials, which are [blanked](git_credentials).
+#[serde(with = "raw_path::list")]
+pub git_credentials: Vec<PathBuf>,
+/// Paths that stay visible inside a hidden directory.
     #[serde(with = "raw_path::list")]
     pub exposed: Vec<PathBuf>,
     /// Directories and links that cannot be moved or replaced, because other rules depend on their paths.
@@ -110,7 +114,7 @@ impl Rules {
     pub fn checks_reads(&self) -> bool {
         self.watches.has(FileAccess::Read)
             || self.hides_single_files
-            || !self.secret_files.is_empty()
+            || !self.secret_files.is_empty() || !self.git_credentials.is_empty()
     }
 
     fn is_read_only(&self, path: &Path) -> bool {

@@ -11,7 +11,7 @@ use tokio::sync::{MutexGuard, Semaphore};
 use tokio::time::sleep;
 
 use super::{Delivery, Errand};
-use crate::container::{Condition, Container};
+use crate::container::Container;
 use crate::gateway::{Gateway, Rejection};
 use crate::log::{self, Level};
 use crate::store::postgres::Host;
@@ -40,8 +40,8 @@ pub struct Tenure {
     used: Mutex<Instant>,
     /// Whether traffic has brought it, and not only a call.
     was_fetched: Mutex<bool>,
-    /// Whether it is attached and whether it is blocked, as the database was last told.
-    reported: Mutex<(bool, bool)>,
+    /// Whether it is attached, as the database was last told.
+reported: Mutex<bool>,
 }
 
 impl Default for Tenure {
@@ -137,13 +137,12 @@ impl Gateway {
         let _turn = self.turn(id).await;
         if let Ok(container) = self.container(id) {
             container.save_names().await;
+            let is_saved = container.save_restrictions().await.is_ok();
             container
-                .move_away(|snapshot| match snapshot.condition {
-                    _ if container.attachments.load(SeqCst) > 0 => {
-                        Err("attached there; end its run or sidecar first")
-                    }
-                    Condition::Blocked => Err("blocked there until a change to it can be stored"),
-                    _ => Ok(()),
+                .move_away(|_| match () {
+                    () if container.attachments.load(SeqCst) > 0 => Err("attached there; end its run or sidecar first"),
+                    () if !is_saved || container.is_blocked() => Err("blocked there until a change to it can be stored"),
+                    () => Ok(()),
                 })
                 .await?;
             let start = Instant::now();
@@ -164,16 +163,12 @@ impl Gateway {
     /// Tells the database what has changed about a container that only this host knows.
     pub async fn report(&self, container: &Container) {
         let Some(fleet) = self.fleet.as_ref().filter(|fleet| fleet.has_lease()) else { return };
-        let now @ (is_attached, is_blocked) = (
-            container.attachments.load(SeqCst) > 0,
-            container.current().condition == Condition::Blocked,
-        );
-        if *container.tenure.reported.lock() == now && !is_blocked {
+        let is_attached = container.attachments.load(SeqCst) > 0;
+        if *container.tenure.reported.lock() == is_attached && !container.is_blocked() {
             return;
         }
-        match fleet.database.report(&container.identity.incarnation, is_attached, is_blocked).await
-        {
-            Ok(true) => *container.tenure.reported.lock() = now,
+        match fleet.database.report(&container.identity.incarnation, is_attached).await {
+            Ok(true) => *container.tenure.reported.lock() = is_attached,
             // As after a deletion whose answer was lost.
             Ok(false) => {
                 let _turn = self.turn(&container.id).await;
@@ -262,7 +257,7 @@ impl Gateway {
             };
             *container.tenure.was_fetched.lock() = was_given;
             self.adopt_approvals(approvals);
-            container.end_allowances().await;
+            
             self.insert(container);
             log::about(id, Level::Debug, "it is this host's now");
         }

@@ -12,9 +12,9 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::MutexGuard;
 
 use super::{Gateway, Precondition, Rejection};
-use crate::container::{Adjustments, Condition, Container, Identity, Settings, Snapshot, check_id};
+use crate::container::{Adjustments, Container, Identity, Part, Restrictions, Settings, Snapshot, check_id};
 use crate::handlers::check_bindings;
-use crate::history::History;
+use crate::history::{AdminChange, History, SERVER};
 use crate::jobs::Tie;
 use crate::secrets::{Secret, SecretSpec, Secrets, Wallet};
 use crate::store::StoredContainer;
@@ -83,14 +83,13 @@ impl Gateway {
 
     /// What was stored, with its history. It blocks.
     pub fn revive(self: &Arc<Self>, stored: StoredContainer) -> anyhow::Result<Arc<Container>> {
-        let StoredContainer { id, identity, version, settings, names } = stored;
+        let StoredContainer { id, identity, version, settings, names, restrictions } = stored;
         let snapshot = Snapshot::new(settings.clone(), version, &settings, self);
         let snapshot =
             snapshot.with_context(|| format!("the stored policy of {id} is not valid"))?;
         let history = History::restore(&self.journal, &id, &identity.incarnation);
         let history = history.with_context(|| format!("the history of {id} cannot be read"))?;
-        let container = Container::new(id, identity, self.clone(), snapshot, history);
-        container.names.restore(names);
+        let container = Container::new(id, identity, self.clone(), snapshot, history, restrictions); container.names.restore(names);
         Ok(container.into())
     }
 
@@ -119,12 +118,17 @@ impl Gateway {
                     .check(&container.snapshot().settings, self)
                     .map(|()| (container, false));
             }
+            let part = match () {
+                () if registration.policy.is_some() || registration.adjustments().is_some() => Part::Policy,
+                () if !registration.secrets.is_empty() => Part::Secrets,
+                () => Part::Other,
+            };
             let update = |old: &Snapshot, settings: &mut Settings| {
                 expected.check(Some(&container.etag(old)))?;
                 match &registration.run {
                     // An orchestrator that registers a run's container has taken it over.
                     None => settings.launcher = None,
-                    Some(_) if old.condition == Condition::Blocked => {
+                    Some(_) if container.is_blocked() => {
                         return Err(Rejection::Conflict(format!(
                             "{id} is blocked until its policy is set again"
                         )));
@@ -133,7 +137,7 @@ impl Gateway {
                 }
                 registration.apply(settings, self)
             };
-            container.change(by, update).await?;
+            container.change(by, part, update).await?;
             return Ok((container, false));
         }
         if self.fleet.is_some() && self.incarnation_of(id).await.is_ok() {
@@ -158,19 +162,24 @@ impl Gateway {
             Identity::generate().map_err(|error| Rejection::Unwritable(format!("{error:#}")))?;
         let history = History::new(&self.journal, id, &identity.incarnation);
         let container =
-            Arc::new(Container::new(id.to_owned(), identity, self.clone(), snapshot, history));
-        if let Some(state) = &self.state {
+            Arc::new(Container::new(id.to_owned(), identity, self.clone(), snapshot, history, Restrictions::default())); if let Some(state) = &self.state {
+state.reserve_lockdowns(self.containers.len() + 1)?;
             state.put_container(&container, &container.snapshot()).await?;
         }
         self.insert(container.clone());
+        let snapshot = container.snapshot();
+        let Settings { labels, policy, .. } = &snapshot.settings;
+        let handlers: Vec<_> = snapshot.policy.rules().map(|rule| &rule.binding.handler).collect();
+        let details = serde_json::json!({"labels": labels, "ownPolicy": policy.is_some(), "handlers": handlers});
+        self.journal.audit_and_wait(AdminChange { by, action: "container.create", container: id, name: None, details }).await;
+        container.audit_settings(by, &Settings { labels: labels.clone(), ..Settings::default() }, &snapshot.settings).await;
         Ok((container, true))
     }
 
     /// Erases `container`, if `allowed` agrees.
     pub async fn erase(
         &self,
-        container: &Container,
-        allowed: impl FnOnce(&Snapshot) -> Result<(), Rejection>,
+        container: &Container, by: &str, allowed: impl FnOnce(&Snapshot) -> Result<(), Rejection>,
     ) -> Result<(), Rejection> {
         let turn = self.turn(&container.id).await;
         container.erase(allowed).await?;
@@ -180,7 +189,8 @@ impl Gateway {
             self.forget_approvals(container).await;
         }
         drop(turn);
-        self.forget_tokens_of(container).await;
+self.journal.audit_and_wait(AdminChange { by, action: "container.delete", container: &container.id, ..AdminChange::default() }).await;
+self.forget_tokens_of(container).await;
         Ok(())
     }
 
@@ -192,7 +202,7 @@ impl Gateway {
         };
         // If it cannot be stored now, the upkeep tries again.
         let _ = self
-            .erase(container, |snapshot| {
+            .erase(container, SERVER, |snapshot| {
                 is_abandoned(snapshot).then_some(()).ok_or(Rejection::Precondition)
             })
             .await;

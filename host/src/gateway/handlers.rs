@@ -7,10 +7,12 @@ use bytes::Bytes;
 use outbound_policy::config::{Grants, check_name};
 use outbound_policy::{Binding, Overrides, Place, PolicySpec};
 use outbound_wasm::Module;
+use serde_json::Value;
 
 use super::load::report_missing;
 use super::{Gateway, Precondition, Rejection};
 use crate::handlers::{Handler, Source, check_bindings, no_guard, stock};
+use crate::history::AdminChange;
 use crate::store::StoredHandler;
 
 /// A binding that names a handler.
@@ -27,8 +29,7 @@ impl Gateway {
         self: &Arc<Self>,
         name: &str,
         wasm: Bytes,
-        exclusive: Option<bool>,
-        expected: &Precondition,
+        exclusive: Option<bool>, expected: &Precondition, by: &str,
     ) -> Result<(Arc<Handler>, bool), Rejection> {
         self.check_changeable(name)?;
         let module = self.compile(wasm.clone()).await?;
@@ -39,7 +40,7 @@ impl Gateway {
         let exclusive = exclusive.or(old.as_ref().map(|old| old.exclusive)).unwrap_or(false);
         let grants = old.as_ref().map(|old| old.grants.clone()).unwrap_or_default();
         let handler = Handler::new(module, Source::Api, exclusive, grants);
-        Ok((self.commit_handler(name, handler, Some(wasm)).await?, old.is_none()))
+        Ok((self.commit_handler(name, handler, Some(wasm), by).await?, old.is_none()))
     }
 
     /// Replaces the code of a handler of the configuration.
@@ -52,22 +53,16 @@ impl Gateway {
         let _alone = self.handlers.alone().await;
         self.check_uses(name, &module).await?;
         let declared = &self.handlers.declared[name];
-        Ok(self.handlers.register(
-            name,
-            Handler::new(
-                module,
-                Source::Configuration,
-                declared.exclusive,
-                declared.grants.clone(),
-            ),
-        ))
+        let handler = Handler::new(module, Source::Configuration, declared.exclusive, declared.grants.clone());
+        let handler = self.replace_handler(name, handler);
+        self.audit_handler("file", "handler.put", name, handler.audited()).await;
+        Ok(handler)
     }
 
     pub async fn set_grants(
         &self,
         name: &str,
-        grants: Grants,
-        expected: &Precondition,
+        grants: Grants, expected: &Precondition, by: &str,
     ) -> Result<Arc<Handler>, Rejection> {
         let _alone = self.handlers.alone().await;
         let old = self.changeable(name, expected)?;
@@ -78,16 +73,12 @@ impl Gateway {
         .await?;
         self.commit_handler(
             name,
-            Handler::new(old.module.clone(), Source::Api, old.exclusive, grants),
-            None,
+            Handler::new(old.module.clone(), Source::Api, old.exclusive, grants), None, by,
         )
         .await
     }
 
-    pub async fn delete_handler(
-        &self,
-        name: &str,
-        expected: &Precondition,
+    pub async fn delete_handler(&self, name: &str, expected: &Precondition, by: &str,
     ) -> Result<(), Rejection> {
         let _alone = self.handlers.alone().await;
         self.changeable(name, expected)?;
@@ -102,7 +93,8 @@ impl Gateway {
             state.delete_handler(name).await?;
         }
         self.handlers.remove(name);
-        Ok(())
+self.audit_handler(by, "handler.delete", name, Value::Null).await;
+Ok(())
     }
 
     /// Puts in force what is stored. If that `is_whole`, any other that came through the API goes.
@@ -143,8 +135,11 @@ impl Gateway {
             let _alone = self.handlers.alone().await;
             match handler {
                 Some(handler) if known.is_some_and(|known| known.etag() == handler.etag()) => {}
-                Some(handler) => drop(self.handlers.register(&name, handler)),
-                None => self.handlers.remove(&name),
+                Some(handler) => drop(self.replace_handler(&name, handler)),
+                None => {
+self.handlers.remove(&name);
+self.containers.iter().for_each(|container| container.wake());
+}
             }
         }
     }
@@ -154,11 +149,26 @@ impl Gateway {
         name: &str,
         handler: Handler,
         wasm: Option<Bytes>,
+        by: &str,
     ) -> Result<Arc<Handler>, Rejection> {
+        let action = if wasm.is_some() { "handler.put" } else { "handler.grant" };
         if let Some(state) = &self.state {
             state.put_handler(name, &handler, wasm).await?;
         }
-        Ok(self.handlers.register(name, handler))
+        let handler = self.replace_handler(name, handler);
+        self.audit_handler(by, action, name, handler.audited()).await;
+        Ok(handler)
+    }
+
+    /// Open flows are then judged by the new version.
+    fn replace_handler(&self, name: &str, handler: Handler) -> Arc<Handler> {
+        let handler = self.handlers.register(name, handler);
+        self.containers.iter().for_each(|container| container.wake());
+        handler
+    }
+
+    async fn audit_handler(&self, by: &str, action: &str, name: &str, details: Value) {
+        self.journal.audit_and_wait(AdminChange { by, action, container: "", name: Some(name), details }).await;
     }
 
     /// On a thread of its own and under no lock, as it can take seconds.
@@ -178,7 +188,7 @@ impl Gateway {
             return Err(Rejection::Conflict(no_guard(name)));
         }
         let with_params =
-            |found: Use| (serde_json::Value::Object(found.binding.params).to_string(), found.user);
+            |found: Use| (Value::Object(found.binding.params).to_string(), found.user);
         let mut uses: Vec<_> = uses.into_iter().map(with_params).collect();
         uses.sort();
         uses.dedup_by(|a, b| a.0 == b.0);

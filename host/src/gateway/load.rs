@@ -1,7 +1,7 @@
 //! Makes a gateway from a configuration and from what was stored, and finds every mistake on the way.
 
 use std::collections::HashSet;
-use std::fs::File;
+
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use super::Gateway;
 use crate::approvals::{Approvals, Webhook};
 use crate::fleet::{Fleet, Membership};
 use crate::handlers::{Handler, Registry, Source, check_bindings, stock};
-use crate::history::{Clock, History, Journal, Keeping};
+use crate::history::{Clock, History, Journal, Keeping, RecordFile};
 use crate::jobs::Jobs;
 use crate::log::{self, Level};
 use crate::secrets::{Issuer, Secret, SecretSet};
@@ -40,7 +40,7 @@ pub struct Options {
     /// Where this host listens, which no workload may reach.
     pub own_addresses: Vec<SocketAddr>,
     /// Where a private host writes its audit log.
-    pub record: Option<File>,
+    pub record: Option<RecordFile>,
     /// Whether a private host has a console.
     pub has_console: bool,
     /// Whether it only replays, on a clock that is set for it and without its secrets.
@@ -141,6 +141,7 @@ impl Gateway {
             handlers,
             upstream,
             limits: config.limits,
+keep_mb: [config.audit.keep_mb, config.history.keep_mb],
             default_policy,
             secrets: ArcSwap::from_pointee(stored.secrets),
             configured_secrets,
@@ -164,16 +165,11 @@ impl Gateway {
             turns: (0..TURNS).map(|_| tokio::sync::Mutex::default()).collect(),
             changing: tokio::sync::Mutex::default(),
         });
+        let _ = gateway.state.as_ref().map(|state| state.reserve_lockdowns(stored.containers.len()));
         for stored in stored.containers {
-            let container = gateway.revive(stored)?;
-            container.end_allowances().await;
-            gateway.insert(container);
+            gateway.insert(gateway.revive(stored)?);
         }
-        gateway
-            .journal
-            .establish()
-            .await
-            .map_err(|problem| anyhow::anyhow!(problem.message.clone()))?;
+        gateway.journal.establish().await;
         Ok(gateway)
     }
 }

@@ -6,6 +6,7 @@ mod containers;
 mod drain;
 mod handlers;
 mod identity;
+mod lifecycle;
 mod load;
 mod rejection;
 mod secrets;
@@ -41,6 +42,8 @@ pub struct Gateway {
     pub handlers: Registry,
     pub upstream: Upstream,
     pub limits: Limits,
+/// The budgets of the audit log, and of all containers' logs.
+keep_mb: [std::num::NonZeroU32; 2],
     /// For a container without one of its own.
     pub default_policy: PolicySpec,
     /// The secrets of all containers.

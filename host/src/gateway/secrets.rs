@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{Gateway, Precondition, Rejection};
+use crate::history::AdminChange;
 use crate::secrets::{Secret, SecretSet};
 
 impl Gateway {
@@ -12,7 +13,7 @@ impl Gateway {
         &self,
         name: &str,
         secret: Option<Arc<Secret>>,
-        expected: &Precondition,
+        expected: &Precondition, by: &str,
     ) -> Result<(), Rejection> {
         let _turn = self.changing.lock().await;
         let mut secrets = (*self.secrets.load_full()).clone();
@@ -28,8 +29,10 @@ impl Gateway {
         if let Some(state) = &self.state {
             state.set_secret(name, secret.as_deref()).await?;
         }
+        let (action, details) = secret.as_ref().map_or(("secret.delete", serde_json::Value::Null), |secret| ("secret.set", secret.audited()));
         self.put_secret(&mut secrets, name, secret);
         self.secrets.store(secrets.into());
+        self.journal.audit_and_wait(AdminChange { by, action, container: "", name: Some(name), details }).await;
         Ok(())
     }
 

@@ -7,10 +7,12 @@ use outbound_policy::Place;
 use outbound_policy::config::check_name;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 use time::OffsetDateTime;
 
 use super::{Gateway, Rejection};
 use crate::container::Container;
+use crate::history::{AdminChange, SERVER};
 use crate::{clock, crypto, random};
 
 /// What a token may do.
@@ -113,7 +115,7 @@ impl Gateway {
     }
 
     /// Returns the token's text, which is never known again.
-    pub async fn create_token(&self, spec: &TokenSpec) -> Result<(Token, String), Rejection> {
+    pub async fn create_token(&self, spec: &TokenSpec, by: &str) -> Result<(Token, String), Rejection> {
         let (TokenSpec { name, container, tenant, .. }, scope) = (spec, spec.scope);
         check_name(name).map_err(|why| Place::at("name").invalid(why))?;
         if container.is_some() && !matches!(scope, Scope::Attach | Scope::Events) {
@@ -140,11 +142,10 @@ impl Gateway {
             tenant: tenant.clone(),
             sha256: crypto::sha256(&text),
         };
-        self.set_token(name, Some(token.clone())).await.map(|()| (token, text))
+        self.set_token(name, Some(token.clone()), by).await.map(|()| (token, text))
     }
 
-    pub async fn revoke_token(&self, name: &str) -> Result<(), Rejection> {
-        self.set_token(name, None).await
+    pub async fn revoke_token(&self, name: &str, by: &str) -> Result<(), Rejection> { self.set_token(name, None, by).await
     }
 
     /// Puts in force what is stored. If that `is_whole`, any other goes.
@@ -169,7 +170,7 @@ impl Gateway {
         for (name, _) in
             self.tokens().iter().filter(|(_, token)| is_its(token) || self.has_lapsed(token))
         {
-            let _ = self.revoke_token(name).await;
+            let _ = self.revoke_token(name, SERVER).await;
         }
     }
 
@@ -181,7 +182,7 @@ impl Gateway {
         })
     }
 
-    async fn set_token(&self, name: &str, token: Option<Token>) -> Result<(), Rejection> {
+    async fn set_token(&self, name: &str, token: Option<Token>, by: &str) -> Result<(), Rejection> {
         let _turn = self.changing.lock().await;
         let mut tokens = (*self.tokens()).clone();
         match (tokens.remove(name), &token) {
@@ -196,8 +197,15 @@ impl Gateway {
         if let Some(state) = &self.state {
             state.set_token(name, token.as_ref()).await?;
         }
+        let (action, details) = match &token {
+            Some(Token { scope, container, tenant, .. }) => {
+                ("token.create", json!({"scope": scope, "container": container.as_ref().map(|(id, _)| id), "tenant": tenant}))
+            }
+            None => ("token.revoke", Value::Null),
+        };
         tokens.extend(token.map(|token| (name.to_owned(), token)));
         self.tokens.store(tokens.into());
+        self.journal.audit_and_wait(AdminChange { by, action, container: "", name: Some(name), details }).await;
         Ok(())
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 use nix::unistd::Pid;
@@ -10,6 +10,7 @@ use tokio::time::sleep;
 
 use super::Gateway;
 use crate::fingerprint::Fingerprint;
+use crate::history::retention::STEPS;
 use crate::log::{self, Level};
 
 /// An instance or a connection is dropped after it has been idle for one to two of these.
@@ -18,12 +19,15 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(20);
 const STATE_INTERVAL: Duration = Duration::from_secs(1);
 /// How long after a restart a launcher that seems to live has to come back. It may be suspended.
 const RETURN_WITHIN: Duration = Duration::from_secs(3600);
+/// How often a quiet server looks for lines of the audit log that are too old.
+const RETENTION_INTERVAL: Duration = Duration::from_secs(3600);
 /// Files are polled, which works on every file system and however a file is replaced.
 const FILE_INTERVAL: Duration = Duration::from_millis(200);
 
 impl Gateway {
     /// Frees what has been idle, for as long as it is polled.
     pub async fn keep_tidy(self: Arc<Self>) {
+tokio::spawn(self.clone().keep_logs_within_budget());
         loop {
             sleep(SWEEP_INTERVAL).await;
             self.containers().iter().for_each(|container| container.sweep());
@@ -31,12 +35,44 @@ impl Gateway {
         }
     }
 
-    /// Ends allowances, stores names, and erases the containers of launchers that ended while the host was down.
+    async fn keep_logs_within_budget(self: Arc<Self>) {
+        let [audit, history] = self.keep_mb.map(|mb| u64::from(mb.get()) << 20);
+        // Each time when it was last done, and how much had been written then.
+        let mut last: [Option<(Instant, u64)>; 2] = [None; 2];
+        loop {
+            sleep(STATE_INTERVAL).await;
+            let written = self.journal.written();
+            let mut is_due = |index: usize, budget: u64| {
+                let is_due = last[index].is_none_or(|(time, then)| time.elapsed() > RETENTION_INTERVAL || written - then > budget / STEPS);
+                is_due.then(|| last[index] = Some((Instant::now(), written))).is_some()
+            };
+            let trimming = async {
+                if is_due(0, audit) {
+                    self.journal.trim_audit().await?;
+                }
+                if is_due(1, history) {
+                    let oversized = self.journal.oversized_logs(history).await?;
+                    for container in self.containers() {
+                        if let Some(keep) = oversized.get(&container.identity.incarnation) {
+                            container.history.prune(*keep).await;
+                        }
+                    }
+                }
+                anyhow::Ok(())
+            };
+            if let Err(error) = trimming.await {
+                log::line(Level::Warn, format_args!("cannot drop old history: {error:#}"));
+            }
+        }
+    }
+
+    /// Stores lockdowns, names and the ends of allowances, and erases the containers of launchers that ended while the host was down.
     pub async fn keep_state(self: Arc<Self>) {
         let mut work = self.drain.work();
         while work.unless_stopped(sleep(STATE_INTERVAL)).await.is_some() {
             for container in self.containers() {
-                container.end_allowances().await;
+                let _ = container.save_restrictions().await;
+container.forget_expired_allowances().await;
                 container.save_names().await;
                 self.report(&container).await;
                 self.end_abandoned_job(&container).await;

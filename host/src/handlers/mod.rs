@@ -195,6 +195,13 @@ impl Handler {
         format!("\"{:.16}\"", crypto::sha256(whole.to_string()))
     }
 
+    /// What the audit log says of it. Params are left out, as they may be confidential.
+    pub fn audited(&self) -> serde_json::Value {
+        let mut all = serde_json::json!({"version": self.module.version(), "exclusive": self.exclusive, "grants": self.grants});
+        all["grants"]["switchTo"] = self.grants.switch_to.iter().map(|target| &*target.handler).collect();
+        all
+    }
+
     /// A stock handler has the series of its own `name`.
     pub fn may_tag(&self, series: &str, name: &str) -> bool {
         self.grants.series.iter().any(|granted| granted == series)

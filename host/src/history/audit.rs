@@ -4,9 +4,13 @@
 //! ```text
 //! {"sequence":7,"previous":"…","entry":{…},"hash":"…"}
 //! ```
+//!
+//! Before lines are evicted from the middle, a new line lists their [`Span`]s. So the last hash still vouches
+//! for all that is left.
 
 use std::io::Write;
 
+use outbound_history::{Entry, Kind};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -15,6 +19,8 @@ use crate::store::archive::AuditRow;
 
 /// Bytes after which a row is full. Rows are read and pruned whole.
 pub(super) const ROW: usize = 64 * 1024;
+/// The action of the `admin` entry whose attribute `spans` lists what is evicted.
+pub(super) const EVICT: &str = "audit.evict";
 const HASH_KEY: &str = r#","hash":""#;
 
 /// The last line of a chain.
@@ -23,6 +29,26 @@ const HASH_KEY: &str = r#","hash":""#;
 pub struct Link {
     pub sequence: u64,
     pub hash: String,
+}
+
+/// Consecutive lines.
+#[derive(Debug, Deserialize, Serialize)]
+pub struct Span {
+    pub first: u64,
+    pub last: u64,
+    /// The hash of the line before the first.
+    pub previous: String,
+    /// That of the last.
+    pub hash: String,
+}
+
+/// Checks a log, line by line.
+#[derive(Default)]
+pub struct Verifier {
+    pub first: u64,
+    pub last: Option<Link>,
+    missing: Vec<Span>,
+    evicted: Vec<Span>,
 }
 
 impl Link {
@@ -39,45 +65,144 @@ impl Link {
             lines.extend_from_slice(part.as_bytes());
         }
     }
+}
 
-    /// Checks `line` by itself and against the one `before` it. The error completes "the line ...".
-    pub fn verify(line: &str, before: Option<&Self>) -> Result<Self, String> {
+impl Span {
+    /// Checks one line by itself. The error completes "the line ...".
+    pub fn of_line(line: &str) -> Result<Self, &'static str> {
         #[derive(Deserialize)]
         struct Line {
             sequence: u64,
             previous: String,
             hash: String,
         }
-        let Line { sequence, previous, hash } =
-            serde_json::from_str(line).map_err(|_| "is not one of an audit log")?;
-        let hashed = line.strip_suffix(&format!(r#"{HASH_KEY}{hash}"}}"#));
-        match before {
-            _ if hashed.is_none_or(|hashed| crypto::sha256(hashed) != hash) => {
-                Err("has been changed".into())
+        let Line { sequence, previous, hash } = serde_json::from_str(line).map_err(|_| "is not one of an audit log")?;
+        match line.strip_suffix(&format!(r#"{HASH_KEY}{hash}"}}"#)) {
+            Some(hashed) if crypto::sha256(hashed) == hash => Ok(Self { first: sequence, last: sequence, previous, hash }),
+            _ => Err("has been changed"),
+        }
+    }
+
+    pub fn end(self) -> Link {
+        Link { sequence: self.last, hash: self.hash }
+    }
+}
+
+impl Verifier {
+    /// The error completes "the line ...".
+    pub fn add(&mut self, line: &str) -> Result<&Link, String> {
+        let own = Span::of_line(line)?;
+        match self.last.take() {
+            None => self.first = own.first,
+            Some(before) if own.first <= before.sequence => {
+                return Err(format!("has sequence {} after {}, so lines are out of order", own.first, before.sequence));
             }
-            Some(before) if sequence != before.sequence + 1 => Err(format!(
-                "has sequence {sequence} after {}, so lines are missing or out of order",
-                before.sequence
-            )),
-            Some(before) if previous != before.hash => {
-                Err("does not follow from the one before, which has been replaced".into())
+            Some(Link { sequence, hash }) if own.first > sequence + 1 => {
+                self.missing.push(Span { first: sequence + 1, last: own.first - 1, previous: hash, hash: own.previous.clone() });
             }
-            _ => Ok(Self { sequence, hash }),
+            Some(before) if own.previous != before.hash => {
+                return Err("does not follow from the one before, which has been replaced".into());
+            }
+            Some(_) => {}
+        }
+        if line.contains(EVICT) {
+            self.evicted.extend(evicted_by(line).unwrap_or_default());
+        }
+        Ok(self.last.insert(own.end()))
+    }
+
+    /// After the last line: checks that the log lists every missing line as evicted, and counts those.
+    pub fn finish(&mut self) -> Result<u64, String> {
+        self.evicted.sort_by_key(|span| span.first);
+        let is_listed = |gap: &Span| {
+            let from = self.evicted.partition_point(|span| span.first < gap.first);
+            let within = self.evicted[from..].iter().take_while(|span| span.first <= gap.last);
+            // The servers of a fleet may evict spans that overlap.
+            let covered = within.clone().fold(gap.first, |next, span| {
+                if span.first <= next { next.max(span.last.saturating_add(1)) } else { next }
+            });
+            covered > gap.last
+                && within.clone().any(|span| (span.first, &span.previous) == (gap.first, &gap.previous))
+                && within.clone().any(|span| (span.last, &span.hash) == (gap.last, &gap.hash))
+        };
+        match self.missing.iter().find(|gap| !is_listed(gap)) {
+            Some(gap) => Err(format!("lines {} to {} are missing, and no later line lists them as evicted", gap.first, gap.last)),
+            None => Ok(self.missing.iter().map(|gap| gap.last - gap.first + 1).sum()),
         }
     }
 }
 
-/// Adds the line of an entry to the chain, whose last line and length in bytes these are.
-pub fn add_to_rows(
-    rows: &mut Vec<AuditRow>,
-    (link, bytes): (&mut Link, &mut u64),
-    clock_ms: u64,
-    entry: &[u8],
-) {
-    let mut lines =
-        rows.pop_if(|row| row.lines.len() < ROW).map(|row| row.lines).unwrap_or_default();
-    let before = lines.len();
-    link.extend(entry, &mut lines);
-    *bytes += (lines.len() - before) as u64;
-    rows.push(AuditRow { sequence: link.sequence, clock_ms, bytes: *bytes, lines });
+fn evicted_by(line: &str) -> Option<Vec<Span>> {
+    #[derive(Deserialize)]
+    struct Line {
+        entry: Entry,
+    }
+    let Line { entry } = serde_json::from_str(line).ok()?;
+    let is_eviction = entry.kind == Kind::Admin && entry.action.as_deref() == Some(EVICT);
+    serde_json::from_value(entry.attributes.filter(|_| is_eviction)?.remove("spans")?).ok()
+}
+
+/// Adds lines to the chain, whose last line and length in bytes these are. Each of `entries` is the owner of
+/// its row, its JSON and a line end.
+pub fn add_to_rows(rows: &mut Vec<AuditRow>, (link, bytes): (&mut Link, &mut u64), clock_ms: u64, entries: &[u8]) {
+    let mut start = 0;
+    for end in memchr::memchr_iter(b'\n', entries) {
+        let line = &entries[std::mem::replace(&mut start, end + 1)..end];
+        let (owner, entry) = line.split_at(memchr::memchr(b'{', line).unwrap_or_default());
+        let mut row = rows.pop_if(|row| row.lines.len() < ROW && row.owner.as_bytes() == owner).unwrap_or_else(|| {
+            let owner = String::from_utf8_lossy(owner).into_owned();
+            AuditRow { sequence: 0, first: link.sequence + 1, clock_ms, bytes: 0, owner, lines: Vec::new() }
+        });
+        let before = row.lines.len();
+        link.extend(entry, &mut row.lines);
+        *bytes += (row.lines.len() - before) as u64;
+        rows.push(AuditRow { sequence: link.sequence, bytes: *bytes, ..row });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    /// Six lines, and one of `kind` that lists the third and the fourth as evicted.
+    fn log(kind: Kind) -> Vec<String> {
+        let (mut link, mut text) = (Link::default(), Vec::new());
+        let mut add = |entry: &[u8]| (link.extend(entry, &mut text), link.hash.clone()).1;
+        let hashes = [b"{}"; 6].map(|entry| add(entry));
+        let spans = json!({"spans": [
+            {"first": 3, "last": 3, "previous": hashes[1], "hash": hashes[2]},
+            {"first": 4, "last": 4, "previous": hashes[2], "hash": hashes[3]},
+        ]});
+        let entry = Entry { action: Some(EVICT.into()), attributes: spans.as_object().cloned(), ..Entry::new("".into(), String::new(), kind) };
+        add(&serde_json::to_vec(&entry).unwrap());
+        String::from_utf8(text).unwrap().lines().map(str::to_owned).collect()
+    }
+
+    fn verify(lines: &[String], without: &[usize]) -> Result<u64, String> {
+        let mut verifier = Verifier::default();
+        for (_, line) in (1..).zip(lines).filter(|(number, _)| !without.contains(number)) {
+            verifier.add(line)?;
+        }
+        verifier.finish()
+    }
+
+    #[test]
+    fn only_lines_that_the_server_listed_may_be_missing() {
+        let lines = log(Kind::Admin);
+        assert_eq!([&[][..], &[3], &[3, 4], &[1, 2, 3]].map(|without| verify(&lines, without).unwrap()), [0, 1, 2, 0]);
+        for without in [&[2][..], &[2, 3], &[3, 4, 5], &[3, 7]] {
+            assert!(verify(&lines, without).unwrap_err().contains("are missing"), "{without:?}");
+        }
+        assert!(verify(&log(Kind::Event), &[3]).is_err());
+    }
+
+    #[test]
+    fn lines_before_an_eviction_cannot_be_written_anew() {
+        let (mut lines, mut link, mut forged) = (log(Kind::Admin), Link::default(), Vec::new());
+        (0..2).for_each(|_| link.extend(br#"{"forged":true}"#, &mut forged));
+        lines.splice(..2, String::from_utf8(forged).unwrap().lines().map(str::to_owned));
+        assert!(verify(&lines, &[3, 4]).is_err());
+    }
 }

@@ -92,7 +92,11 @@ impl Clock {
         self.time_of(self.now_ms())
     }
 
-    pub fn save(&self) -> SavedClock {
+    pub fn unix_ms(&self) -> i64 {
+(self.time().unix_timestamp_nanos() / 1_000_000) as i64
+}
+
+pub fn save(&self) -> SavedClock {
         SavedClock {
             boot: self.boot.clone(),
             offset_ms: self.offset_ms.load(Relaxed),

@@ -3,14 +3,14 @@
 //! All that has gathered while one commit was on its way goes into the next. What could not be written
 //! is kept, and tried again.
 
-use std::fs::File;
+
 use std::num::NonZeroU32;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use outbound_history::{Book, Entry, Moment, State};
+use outbound_history::{Book, Entry, Kind, Moment, State};
 use outbound_message::{Code, Problem};
 use outbound_policy::Config;
 use outbound_policy::config::AuditConfig;
@@ -19,6 +19,7 @@ use tokio::sync::watch;
 
 use super::audit::Link;
 use super::clock::Clock;
+use super::record::RecordFile;
 use super::writer::{Head, Writer};
 use crate::log::{self, Level};
 use crate::store::archive::{Archive, Committed};
@@ -29,8 +30,6 @@ const BEHIND: Duration = Duration::from_millis(100);
 /// Or until there are this many bytes of them.
 const ENOUGH: usize = 1 << 20;
 const RETRY: Duration = Duration::from_millis(250);
-/// How often an idle host looks for lines of the audit log that are too old.
-const IDLE: Duration = Duration::from_secs(3600);
 /// Items that are not yet stored. Past this, those that can be dropped are.
 const CAPACITY: u64 = 50_000;
 /// Entries of a log between two checkpoints, which a start has to read.
@@ -43,11 +42,13 @@ pub struct Journal {
     /// None where nothing would ever read it.
     pub(super) archive: Option<Arc<dyn Archive>>,
     /// Whether the archive outlives the host, which makes it worth waiting for.
-    is_lasting: bool,
+    pub(super) is_lasting: bool,
+/// None where the archive has no audit log.
+pub(super) audit: Option<AuditConfig>,
     /// Whether the host before this one stored all that it had.
     pub(super) was_closed: bool,
-    /// Whether no host has used the archive before.
-    pub(super) is_new: bool,
+    /// Whether the archive is new, restored or recovered, and so may lack what containers have done.
+pub(super) has_gap: bool,
     pub(super) checkpoint_after: u32,
     queue: Mutex<Queue>,
     wake: Condvar,
@@ -58,26 +59,33 @@ pub enum Keeping {
     Nothing,
     Lasting(Arc<dyn Archive>),
     /// With a file for the audit log's lines, if they are wanted; and whether the archive is to have them.
-    Temporary(Arc<dyn Archive>, Option<File>, bool),
+    Temporary(Arc<dyn Archive>, Option<RecordFile>, bool),
 }
 
 pub(super) enum Item {
-    /// With its log, unless that has been erased. Its outcome mostly comes in time to take its place.
-    Pending(Option<Arc<str>>, Arc<Entry>),
+    /// Its outcome mostly comes in time to take its place.
+Pending(Line, Arc<Entry>),
     /// As JSON, which is cheaper to make at once than the entry is to free from another thread.
     Settled(Line, Range<usize>),
-    Checkpoint(Arc<str>, Box<Book>),
+    /// With the most entries that the log may keep from before it.
+Checkpoint(Arc<str>, Box<Book>, u32),
     Erase(Arc<str>),
     /// Nothing but what every commit stores.
     Head,
-    /// Nothing more is admitted.
+    /// Every log has been restored.
+Started,
+/// Nothing more is admitted.
     Close,
 }
 
 /// What the writer needs to know of an entry.
 pub(super) struct Line {
-    pub log: Option<Arc<str>>,
-    pub is_denial: bool,
+    /// Unless that has been erased.
+pub log: Option<Arc<str>>,
+pub container: Arc<str>,
+/// Whether it says what a person or an orchestrator did, which no flood of the container's may evict.
+pub is_administration: bool,
+pub is_denial: bool,
     pub at: Moment,
 }
 
@@ -103,6 +111,8 @@ struct Queue {
     last: Ticket,
     is_urgent: bool,
     is_closed: bool,
+/// The bytes of all outcomes so far.
+written: u64,
 }
 
 #[derive(Default)]
@@ -131,16 +141,17 @@ impl Journal {
         let head = archive.as_ref().map(|archive| archive.head()).transpose()?.flatten();
         let is_new = head.is_none() && !archive.as_ref().is_some_and(|archive| archive.is_shared());
         let head = head.map(|head| serde_json::from_slice(&head)).transpose();
-        let head: Head = head
-            .context("the head of the history is damaged; restore a backup")?
-            .unwrap_or_default();
+        let mut head: Head = head.context("the head of the history is damaged; restore a backup")?.unwrap_or_default();
+        head.has_gap |= is_new;
+        let file = file.map(|RecordFile { file, last }| (head.audit = last, file).1);
         let journal = Arc::new(Self {
             clock: clock.unwrap_or_else(|| Clock::resume(&head.clock)),
             counts: Counts::default(),
             archive: archive.clone(),
             is_lasting,
-            was_closed: head.is_closed,
-            is_new,
+audit,
+was_closed: head.is_closed,
+has_gap: head.has_gap,
             checkpoint_after: CHECKPOINT_AFTER.min(config.history.keep_entries.get()),
             queue: Mutex::default(),
             wake: Condvar::new(),
@@ -151,7 +162,7 @@ impl Journal {
         });
         if let Some(archive) = archive {
             let (journal, writer) =
-                (journal.clone(), Writer::new(archive, head, config.history, audit, file));
+                (journal.clone(), Writer::new(archive, head, config.history, audit.is_some(), file));
             std::thread::Builder::new()
                 .name("journal".into())
                 .spawn(move || journal.write(writer))?;
@@ -174,7 +185,7 @@ impl Journal {
         admission: Ticket,
     ) -> Ticket {
         if entry.state == State::Pending || self.archive.is_none() {
-            return self.push(Item::Pending(log, entry));
+            return self.push(Item::Pending(Line::of(log, &entry), entry));
         }
         let queue = &mut *self.queue.lock();
         let Gathered { items, json } = &mut queue.gathered;
@@ -184,7 +195,8 @@ impl Journal {
         }
         let start = json.len();
         serde_json::to_writer(&mut *json, &entry).expect("an entry is plain data");
-        let item = Item::Settled(Line::of(log, &entry), start..json.len());
+        queue.written += (json.len() - start) as u64;
+let item = Item::Settled(Line::of(log, &entry), start..json.len());
         self.add(queue, item)
     }
 
@@ -209,7 +221,12 @@ impl Journal {
         last.0.saturating_sub(self.progress.borrow().stored.0)
     }
 
-    pub fn is_failing(&self) -> bool {
+    /// Roughly how many bytes the logs have grown by since the start.
+pub fn written(&self) -> u64 {
+self.queue.lock().written
+}
+
+pub fn is_failing(&self) -> bool {
         let progress = self.progress.borrow();
         progress.failed > progress.stored
     }
@@ -217,7 +234,7 @@ impl Journal {
     /// Refuses, before anything is counted, what could not be stored as `must_be_stored` asks.
     pub(super) fn check_open(&self, must_be_stored: bool) -> Result<(), Problem> {
         let is_closed = self.queue.lock().is_closed;
-        if is_closed || must_be_stored && self.is_lasting && self.is_failing() {
+        if is_closed || must_be_stored && self.is_failing() && (self.is_lasting || self.is_full()) {
             Err(unwritable())
         } else {
             Ok(())
@@ -243,12 +260,16 @@ impl Journal {
         self.stored(last).await
     }
 
-    /// Marks a new archive as used, so that the next host can tell it from one that replaced a lost one.
-    pub async fn establish(&self) -> Result<(), Problem> {
-        match self.is_new && self.is_lasting {
-            true => self.stored(self.push(Item::Head)).await,
-            false => Ok(()),
+    /// For when every log has been restored. Until this is stored, each start gives them their gaps again.
+    pub async fn establish(&self) {
+        if self.has_gap && self.is_lasting {
+            let _ = self.stored(self.push(Item::Started)).await;
         }
+    }
+
+    /// For a command that has restored no log: stores all, and hides no crash from the next start.
+    pub async fn close_as_found(&self) -> Result<(), Problem> {
+        self.stored(self.push(if self.was_closed { Item::Close } else { Item::Head })).await
     }
 
     pub async fn close(&self) {
@@ -274,7 +295,7 @@ impl Journal {
         Ok(self.progress.borrow().audit.clone())
     }
 
-    async fn stored(&self, ticket: Ticket) -> Result<(), Problem> {
+    pub(super) async fn stored(&self, ticket: Ticket) -> Result<(), Problem> {
         if self.progress.borrow().stored >= ticket {
             return Ok(());
         }
@@ -298,7 +319,7 @@ impl Journal {
         loop {
             if !is_failing {
                 let mut queue = self.queue.lock();
-                self.wake.wait_while_for(&mut queue, |queue| queue.gathered.items.is_empty(), IDLE);
+                self.wake.wait_while(&mut queue, |queue| queue.gathered.items.is_empty());
                 self.wake.wait_while_for(&mut queue, |queue| !queue.is_urgent, BEHIND);
                 if !queue.gathered.items.is_empty() {
                     taken = std::mem::replace(&mut queue.gathered, std::mem::take(&mut spare));
@@ -338,7 +359,14 @@ impl Journal {
 
 impl Line {
     pub fn of(log: Option<Arc<str>>, entry: &Entry) -> Self {
-        Self { log, is_denial: entry.state == State::Denied, at: entry.moment() }
+        let is_by_handler = entry.source.as_ref().is_some_and(|source| source.starts_with("handler:"));
+        Self {
+            log,
+            container: entry.container.clone(),
+            is_administration: matches!(entry.kind, Kind::Admin | Kind::Approval) || entry.change.is_some() && !is_by_handler,
+            is_denial: entry.state == State::Denied,
+            at: entry.moment(),
+        }
     }
 }
 

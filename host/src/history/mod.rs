@@ -3,6 +3,7 @@
 //! Each entry is added to the log's [`Book`] and handed to the [`Journal`] under one lock. A handler's
 //! view holds that lock, which is what makes a decision atomic.
 
+mod admin;
 pub mod audit;
 mod clock;
 mod describe;
@@ -10,7 +11,9 @@ mod journal;
 mod notes;
 mod pages;
 mod read;
+mod record;
 mod refusals;
+pub mod retention;
 mod trace;
 mod writer;
 
@@ -23,6 +26,8 @@ use outbound_message::{Code, Problem};
 use outbound_wasm::Selection;
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
+pub use self::admin::{AdminChange, SERVER};
+pub use self::record::RecordFile;
 pub use self::clock::{Clock, uptime_ms};
 use self::journal::{Item, Ticket};
 pub use self::journal::{Journal, Keeping};
@@ -77,10 +82,10 @@ impl History {
             log.since_checkpoint += 1;
         }
         log.last_position = log.book.now().position;
-        if journal.is_new {
+        if journal.has_gap {
             log::line(
                 Level::Warn,
-                format_args!("the history of {container} is missing, so rules that need it deny"),
+                format_args!("the history of {container} is incomplete, so rules that need it deny"),
             );
             log.append(
                 Entry { code: Some(LOG_LOST.into()), ..log.note(Kind::Gap, State::Unknown) },
@@ -140,7 +145,7 @@ impl History {
         (log.key, log.is_sealed) = (None, true);
     }
 
-    /// Notes a change of policy. Where the log is durable from now on, so is all before.
+    /// Notes a change of policy, and waits until that and all before it is stored.
     pub async fn note_policy(
         &self,
         version: u64,
@@ -163,9 +168,12 @@ impl History {
         }
         drop(log);
         // If that fails, the first request that depends on it is denied.
-        if (before, durable) == (Some(false), Some(true)) {
-            let _ = journal.durable(ticket).await;
-        }
+        let _ = journal.durable(ticket).await;
+    }
+
+    /// Drops all but about so many of its newest entries. What has been counted stays counted.
+    pub async fn prune(&self, keep: u32) {
+        self.lock().await.checkpoint(keep);
     }
 
     /// Adds an entry that is about no operation, and waits until it is stored.
@@ -294,13 +302,17 @@ impl Log {
         }
         let ticket = self.journal.push_entry(self.key.clone(), entry, admission);
         (self.last_position, self.since_checkpoint) = (now.position, self.since_checkpoint + 1);
-        if let Some(key) =
-            self.key.as_ref().filter(|_| self.since_checkpoint >= self.journal.checkpoint_after)
-        {
-            self.journal.push(Item::Checkpoint(key.clone(), self.book.clone().into()));
-            self.since_checkpoint = 0;
+        if self.since_checkpoint >= self.journal.checkpoint_after {
+            self.checkpoint(u32::MAX);
         }
         if self.is_sealed { Ticket::LOST } else { ticket }
+    }
+
+    fn checkpoint(&mut self, keep: u32) {
+        if let Some(key) = &self.key {
+            self.journal.push(Item::Checkpoint(key.clone(), self.book.clone().into(), keep));
+            self.since_checkpoint = 0;
+        }
     }
 }
 

@@ -308,6 +308,13 @@ impl Hold {
         self.finish().await.and(result)
     }
 
+    /// Leaves no entry. The operation must have been neither admitted nor tagged.
+    pub fn discard(mut self) {
+        if let Some(trace) = self.0.take() {
+            trace.progress.lock().entry = None;
+        }
+    }
+
     pub async fn finish(mut self) -> Result<(), Problem> {
         let Some(trace) = self.0.clone().filter(|trace| trace.let_go()) else {
             self.0 = None;

@@ -1,5 +1,6 @@
 //! Turns what the journal has gathered into one commit.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::Write;
@@ -7,15 +8,16 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use outbound_history::Moment;
-use outbound_policy::config::{AuditConfig, HistoryConfig};
+use outbound_policy::config::HistoryConfig;
 use serde::{Deserialize, Serialize};
 
 use super::audit::{Link, ROW, add_to_rows};
 use super::clock::{Clock, SavedClock};
-use super::journal::{Gathered, Item};
+use super::journal::{Gathered, Item, Line};
 use crate::store::archive::{Archive, Batch, Committed, Lane, Row};
 
-const PRUNE_AUDIT_AFTER_MS: u64 = 1000;
+/// A commit with more lines than this has them in the audit log by container, so that its rows are few.
+const GROUPED_FROM: usize = 256;
 
 /// What the next host goes on from.
 #[derive(Clone, Default, Deserialize, Serialize)]
@@ -25,16 +27,18 @@ pub(super) struct Head {
     pub audit: Link,
     pub audit_bytes: u64,
     pub is_closed: bool,
+/// Whether every log is yet to get a gap, as the archive is new, restored or recovered.
+#[serde(default)]
+pub has_gap: bool,
 }
 
 pub(super) struct Writer {
     archive: Arc<dyn Archive>,
     head: Head,
     history: HistoryConfig,
-    /// None where the archive has no audit log.
-    audit: Option<AuditConfig>,
-    file: Option<File>,
-    pruned_audit_ms: u64,
+    /// Whether the archive has an audit log.
+has_audit: bool,
+file: Option<File>,
     /// Of the last batch that was stored.
     serial: u64,
 }
@@ -44,74 +48,51 @@ impl Writer {
         archive: Arc<dyn Archive>,
         head: Head,
         history: HistoryConfig,
-        audit: Option<AuditConfig>,
+        has_audit: bool,
         file: Option<File>,
     ) -> Self {
         let head = Head { is_closed: false, ..head };
-        Self { archive, head, history, audit, file, pruned_audit_ms: 0, serial: 0 }
+        Self { archive, head, history, has_audit, file, serial: 0 }
     }
 
     /// Returns the audit log's last line.
-    pub fn commit<'a>(&mut self, taken: &'a Gathered, clock: &Clock) -> Result<(Link, Committed)> {
+    pub fn commit(&mut self, taken: &Gathered, clock: &Clock) -> Result<(Link, Committed)> {
         let is_shared = self.archive.is_shared();
         let (mut head, mut batch) =
             (Head { clock: clock.save(), ..self.head.clone() }, Batch::default());
-        let (mut open_rows, is_audited) =
-            (HashMap::new(), self.audit.is_some() || self.file.is_some());
+        let (mut open_rows, mut lines) = (HashMap::new(), Vec::new());
         for item in &taken.items {
-            let mut add = |log: &'a Option<Arc<str>>, denials, at: Moment, json: &[u8]| {
-                if let Some(log) = log {
-                    add_to_log(&mut batch.rows, &mut open_rows, Lane { log, denials }, at, json);
-                }
-                if is_shared {
-                    batch.unchained.extend_from_slice(json);
-                    batch.unchained.push(b'\n');
-                } else if is_audited {
-                    add_to_rows(
-                        &mut batch.audit,
-                        (&mut head.audit, &mut head.audit_bytes),
-                        at.clock_ms,
-                        json,
-                    );
-                }
-            };
             match item {
-                Item::Pending(log, entry) => {
-                    add(log, false, entry.moment(), &serde_json::to_vec(entry)?)
-                }
-                Item::Settled(line, json) => {
-                    add(&line.log, line.is_denial, line.at, &taken.json[json.clone()])
-                }
-                Item::Checkpoint(log, book) => {
+                Item::Pending(line, entry) => lines.push((line, Cow::from(serde_json::to_vec(entry)?))),
+                Item::Settled(line, json) => lines.push((line, Cow::from(&taken.json[json.clone()]))),
+                Item::Checkpoint(log, book, most) => {
                     batch.checkpoints.push((log, serde_json::to_vec(book)?));
-                    let keeping = [
-                        (false, self.history.keep_entries.get()),
-                        (true, self.history.keep_denials),
-                    ];
-                    batch.pruned.extend(
-                        keeping.map(|(denials, keep)| {
-                            (Lane { log, denials }, book.now().position, keep)
-                        }),
-                    );
+                    let keeping = [(false, self.history.keep_entries.get()), (true, self.history.keep_denials)];
+                    batch.pruned.extend(keeping.map(|(denials, keep)| (Lane { log, denials }, book.now().position, keep.min(*most))));
                 }
                 Item::Erase(log) => batch.erased.push(log),
                 Item::Head => {}
+                Item::Started => head.has_gap = false,
                 Item::Close => head.is_closed = true,
             }
         }
-        let for_file =
-            if self.audit.is_none() { std::mem::take(&mut batch.audit) } else { Vec::new() };
-        let now = clock.now_ms();
-        if let Some(audit) =
-            self.audit.filter(|_| now >= self.pruned_audit_ms + PRUNE_AUDIT_AFTER_MS)
-        {
-            let (age, bytes) = (
-                u64::from(audit.keep_days.get()) * 86_400_000,
-                u64::from(audit.keep_mb.get()) << 20,
-            );
-            batch.audit_kept = Some((now.saturating_sub(age), bytes));
-            self.pruned_audit_ms = now;
+        if lines.len() > GROUPED_FROM {
+            lines.sort_by_key(|(line, _)| &*line.container);
         }
+        for (Line { log, container, is_administration, is_denial, at }, json) in lines {
+            if let Some(log) = log {
+                add_to_log(&mut batch.rows, &mut open_rows, Lane { log, denials: *is_denial }, *at, &json);
+            }
+            if self.has_audit || self.file.is_some() {
+                let owner = if *is_administration { "" } else { container };
+                [owner.as_bytes(), &json, b"\n"].iter().for_each(|part| batch.unchained.extend_from_slice(part));
+            }
+        }
+        let now = clock.now_ms();
+        if !is_shared {
+            add_to_rows(&mut batch.audit, (&mut head.audit, &mut head.audit_bytes), now, &std::mem::take(&mut batch.unchained));
+        }
+        let for_file = if self.has_audit { Vec::new() } else { std::mem::take(&mut batch.audit) };
         batch.head = serde_json::to_vec(&head)?;
         (batch.serial, batch.clock_ms) = (self.serial + 1, now);
         let committed = self.archive.commit(&batch)?;

@@ -118,7 +118,13 @@ impl<S: AsyncRead + AsyncWrite + Send + Unpin + 'static> Peer<S> {
             && !self.work.is_told_to_stop()
             && !inbound.container.has_moved();
         keep_in_step().await;
-        match (self.server.respond(response, may_keep).await, switch) {
+        let is_download = !response.body().is_whole();
+        let after = tokio::select! {
+            biased;
+            _ = inbound.container.locked_or_deleted(), if is_download => After::Broken,
+            after = self.server.respond(response, may_keep) => after,
+        };
+        match (after, switch) {
             (After::Kept | After::Ended, Some(switch)) => Next::WebSocket(switch),
             (after, _) => Next::Http(after),
         }

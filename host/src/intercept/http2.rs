@@ -102,8 +102,14 @@ async fn answer(
     if is_whole {
         return;
     }
+    let is_download = !body.is_whole();
     let mut sending = Sending::new(stream, body);
-    if let Err(error) = (&mut sending).await {
+    let sent = tokio::select! {
+        biased;
+        _ = inbound.container.locked_or_deleted(), if is_download => return sending.stream.send_reset(Reason::CANCEL),
+        sent = &mut sending => sent,
+    };
+    if let Err(error) = sent {
         sleep(BEFORE_RESET).await;
         sending.stream.send_reset(http2::reason_for(&error, Reason::INTERNAL_ERROR));
     }

@@ -20,7 +20,7 @@ pub(super) async fn relay(
             (from_client.await.map_err(Some)?, Vec::with_capacity(16 * 1024));
         while from_client.read_buf(&mut chunk).await.map_err(|_| None)? > 0 {
             // Asked after the read, as what was read may have been written after the revocation.
-            departure.check().map_err(Some)?;
+            departure.allowed().await.map_err(Some)?;
             to_origin.write_all(&chunk).await.and(to_origin.flush().await).map_err(|_| None)?;
             chunk.clear();
         }

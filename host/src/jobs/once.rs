@@ -177,7 +177,7 @@ impl Gateway {
             };
             record = Some(self.conclude(key, begun, &container, Outcome::failed(failure)).await?.0);
         }
-        self.erase(&container, |_| Ok(())).await.map(|()| record)
+        self.erase(&container, "job", |_| Ok(())).await.map(|()| record)
     }
 
     async fn conclude(

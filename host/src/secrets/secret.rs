@@ -211,6 +211,11 @@ impl Secret {
         })
     }
 
+    /// What the audit log says of it.
+    pub fn audited(&self) -> serde_json::Value {
+        serde_json::json!({"hosts": self.spec.hosts, "placeholder": self.spec.placeholder})
+    }
+
     pub fn etag(&self) -> String {
         format!("\"{}\"", self.revision)
     }

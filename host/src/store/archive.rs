@@ -1,13 +1,15 @@
 //! Where containers' logs and the audit log are kept: rows of JSON Lines, many lines to a row.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::Result;
 use parking_lot::Mutex;
-use rusqlite::{Connection, OptionalExtension, params};
+use rusqlite::{Connection, Transaction, params};
 
 use super::packed::{pack, unpack};
-use super::sqlite::{self, signed, unsigned};
+use super::sqlite::{signed, unsigned};
+use super::sqlite_file::{SqliteFile, add_stamp, connect};
 use crate::history::audit::Link;
 
 /// A file of its own, so that no change of policy waits for a flood of entries.
@@ -23,7 +25,12 @@ const MIGRATIONS: &[&str] = &["
     CREATE UNIQUE INDEX entries_in_order ON entries (log, denials, position);
     CREATE TABLE audit (
         sequence INTEGER PRIMARY KEY, clock_ms INTEGER NOT NULL, bytes INTEGER NOT NULL, lines BLOB NOT NULL);
-"];
+", concat!("
+    CREATE TABLE audit_index (
+        sequence INTEGER PRIMARY KEY, first INTEGER NOT NULL, clock_ms INTEGER NOT NULL, size INTEGER NOT NULL, owner TEXT NOT NULL);
+    INSERT INTO audit_index SELECT sequence, lag(sequence, 1, 0) OVER earlier + 1, clock_ms,
+        bytes - lag(bytes, 1, bytes) OVER earlier, '' FROM audit WINDOW earlier AS (ORDER BY sequence);
+", add_stamp!())];
 
 /// The seam that a database fills. Calls block.
 pub trait Archive: Send + Sync {
@@ -46,6 +53,11 @@ pub trait Archive: Send + Sync {
     fn rows(&self, lane: Lane<'_>, position: u64) -> Result<Vec<(u64, u64, Vec<u8>)>>;
     /// The first few rows that have a line after `sequence`, each with its last sequence.
     fn audit(&self, sequence: u64) -> Result<Vec<(u64, Vec<u8>)>>;
+    /// The same for more rows at once, without their lines.
+    fn audit_index(&self, sequence: u64) -> Result<Vec<AuditIndexRow>>;
+    /// Removes the rows that end with these sequences.
+    fn drop_audit(&self, sequences: &[u64]) -> Result<()>;
+    fn log_sizes(&self) -> Result<Vec<LogSize>>;
 }
 
 /// Denials are kept apart from a log's other entries, so that a flood of them evicts nothing.
@@ -67,7 +79,7 @@ pub struct Batch<'a> {
     /// It grows from batch to batch. One that failed is tried again as it was, as it may have been made.
     pub serial: u64,
     pub clock_ms: u64,
-    /// For a shared archive, in place of `audit`: entries, each with a line end.
+    /// For a shared archive, in place of `audit`: entries, as `add_to_rows` takes them.
     pub unchained: Vec<u8>,
     pub head: Vec<u8>,
     pub rows: Vec<Row<'a>>,
@@ -75,8 +87,6 @@ pub struct Batch<'a> {
     pub checkpoints: Vec<(&'a str, Vec<u8>)>,
     /// Rows go that are up to this position, and not among so many of the lane's newest entries.
     pub pruned: Vec<(Lane<'a>, u64, u32)>,
-    /// Rows of the audit log go that are older than this time, or not among so many of its last bytes.
-    pub audit_kept: Option<(u64, u64)>,
     pub erased: Vec<&'a str>,
 }
 
@@ -91,13 +101,33 @@ pub struct Row<'a> {
 /// All as of its last line. `bytes` counts all lines that there have ever been.
 pub struct AuditRow {
     pub sequence: u64,
+    /// The sequence of its first line.
+    pub first: u64,
     pub clock_ms: u64,
     pub bytes: u64,
+    /// The container whose share its lines count against. Empty for administration.
+    pub owner: String,
     pub lines: Vec<u8>,
 }
 
+/// An [`AuditRow`], with the size of its lines in their place.
+pub struct AuditIndexRow {
+    pub sequence: u64,
+    pub first: u64,
+    pub clock_ms: u64,
+    pub size: u64,
+    pub owner: String,
+}
+
+pub struct LogSize {
+    pub log: String,
+    pub entries: u64,
+    /// As they are stored.
+    pub bytes: u64,
+}
+
 pub struct SqliteArchive {
-    writer: Mutex<Connection>,
+    pub(super) file: Arc<SqliteFile>,
     /// So that a long read holds up no write.
     reader: Option<Mutex<Connection>>,
 }
@@ -106,16 +136,22 @@ pub struct SqliteArchive {
 const LANE_LENGTH: &str = "coalesce((SELECT before + count FROM entries WHERE log = ?1 AND denials = ?2 ORDER BY position DESC LIMIT 1), 0)";
 
 impl SqliteArchive {
-    pub fn open(path: &Path) -> Result<Self> {
-        let writer = sqlite::connect(path, MIGRATIONS)?;
+    pub(super) fn open(path: &Path) -> Result<Self> {
+        let file = SqliteFile::open(path, MIGRATIONS)?;
         // Every commit rewrites the same few pages, which a longer log copies into the file less often.
-        writer.execute_batch("PRAGMA secure_delete = OFF; PRAGMA wal_autocheckpoint = 4000")?;
-        Ok(Self { writer: writer.into(), reader: Some(Connection::open(path)?.into()) })
+        file.read(|connection| Ok(connection.execute_batch("PRAGMA secure_delete = OFF; PRAGMA wal_autocheckpoint = 4000")?))?;
+        Ok(Self { file: file.into(), reader: Some(connect(path)?.into()) })
     }
 
     /// One that goes with the process.
     pub fn temporary() -> Result<Self> {
-        Ok(Self { writer: sqlite::connect(Path::new(""), MIGRATIONS)?.into(), reader: None })
+        Ok(Self { file: SqliteFile::open(Path::new(""), MIGRATIONS)?.into(), reader: None })
+    }
+
+    /// Has the next start add a gap to every container's log.
+    pub(super) fn mark_gap(&self) -> Result<()> {
+        let sql = "UPDATE head SET value = json_set(CAST(value AS TEXT), '$.hasGap', json('true'))";
+        self.file.write(|transaction| Ok(transaction.execute_batch(sql)?))
     }
 
     fn read<T>(
@@ -124,15 +160,16 @@ impl SqliteArchive {
         values: impl rusqlite::Params,
         row: fn(&rusqlite::Row) -> rusqlite::Result<T>,
     ) -> Result<Vec<T>> {
-        let connection = self.reader.as_ref().unwrap_or(&self.writer).lock();
-        Ok(connection.prepare_cached(sql)?.query_map(values, row)?.collect::<Result<_, _>>()?)
+        let select = |connection: &Connection| {
+            Ok(connection.prepare_cached(sql)?.query_map(values, row)?.collect::<Result<_, _>>()?)
+        };
+        match &self.reader {
+            Some(reader) => self.file.check_readable().and_then(|()| select(&reader.lock())),
+            None => self.file.read(select),
+        }
     }
-}
 
-impl Archive for SqliteArchive {
-    fn commit(&self, batch: &Batch) -> Result<Committed> {
-        let mut connection = self.writer.lock();
-        let transaction = connection.transaction()?;
+    fn write_batch(transaction: &Transaction<'_>, batch: &Batch) -> Result<Committed> {
         let run = |sql: &str, values: &[&dyn rusqlite::ToSql]| {
             transaction.prepare_cached(sql)?.execute(values)
         };
@@ -142,7 +179,9 @@ impl Archive for SqliteArchive {
         for Row { lane, position, count, lines } in &batch.rows {
             run(&insert, params![lane.log, lane.denials, signed(*position), count, pack(lines)])?;
         }
-        for AuditRow { sequence, clock_ms, bytes, lines } in &batch.audit {
+        for AuditRow { sequence, first, clock_ms, bytes, owner, lines } in &batch.audit {
+            let indexed = params![signed(*sequence), signed(*first), signed(*clock_ms), signed(lines.len() as u64), owner];
+            run("INSERT OR REPLACE INTO audit_index VALUES (?, ?, ?, ?, ?)", indexed)?;
             run(
                 "INSERT OR REPLACE INTO audit VALUES (?, ?, ?, ?)",
                 params![signed(*sequence), signed(*clock_ms), signed(*bytes), pack(lines)],
@@ -159,20 +198,17 @@ impl Archive for SqliteArchive {
             );
             run(&prune, params![lane.log, lane.denials, signed(*position), keep.max(&1)])?;
         }
-        if let Some((clock_ms, bytes)) = batch.audit_kept {
-            let sql = "SELECT sequence FROM audit WHERE clock_ms >= ?
-                AND bytes > (SELECT bytes FROM audit ORDER BY sequence DESC LIMIT 1) - ? ORDER BY sequence LIMIT 1";
-            let kept = transaction
-                .query_row(sql, [signed(clock_ms), signed(bytes)], |row| row.get(0))
-                .optional()?;
-            run("DELETE FROM audit WHERE sequence < ?", params![kept.unwrap_or(i64::MAX)])?;
-        }
         for log in &batch.erased {
             run("DELETE FROM entries WHERE log = ?", params![log])?;
             run("DELETE FROM checkpoints WHERE log = ?", params![log])?;
         }
-        transaction.commit()?;
         Ok(Committed::Whole)
+    }
+}
+
+impl Archive for SqliteArchive {
+    fn commit(&self, batch: &Batch) -> Result<Committed> {
+        self.file.write(|transaction| Self::write_batch(transaction, batch))
     }
 
     fn head(&self) -> Result<Option<Vec<u8>>> {
@@ -205,5 +241,29 @@ impl Archive for SqliteArchive {
         let rows =
             self.read(sql, [signed(sequence)], |row| Ok((unsigned(row, 0)?, row.get(1)?)))?;
         rows.into_iter().map(|(last, lines)| Ok((last, unpack(lines)?))).collect()
+    }
+
+    fn audit_index(&self, sequence: u64) -> Result<Vec<AuditIndexRow>> {
+        let sql = "SELECT sequence, first, clock_ms, size, owner FROM audit_index WHERE sequence > ? ORDER BY sequence LIMIT 1024";
+        self.read(sql, [signed(sequence)], |row| {
+            let [sequence, first, clock_ms, size] = [0, 1, 2, 3].map(|column| unsigned(row, column));
+            Ok(AuditIndexRow { sequence: sequence?, first: first?, clock_ms: clock_ms?, size: size?, owner: row.get(4)? })
+        })
+    }
+
+    fn drop_audit(&self, sequences: &[u64]) -> Result<()> {
+        self.file.write(|transaction| {
+            for sql in ["DELETE FROM audit WHERE sequence = ?", "DELETE FROM audit_index WHERE sequence = ?"] {
+                let mut delete = transaction.prepare_cached(sql)?;
+                sequences.iter().try_for_each(|sequence| delete.execute([signed(*sequence)]).map(drop))?;
+            }
+            Ok(())
+        })
+    }
+
+    fn log_sizes(&self) -> Result<Vec<LogSize>> {
+        self.read("SELECT log, sum(count), sum(length(lines)) FROM entries GROUP BY log", [], |row| {
+            Ok(LogSize { log: row.get(0)?, entries: unsigned(row, 1)?, bytes: unsigned(row, 2)? })
+        })
     }
 }

@@ -12,6 +12,7 @@ use super::postgres::{Database, Listed};
 use super::records::{SHARED, parse};
 use super::{Outline, State, StoredContainer, StoredHandler, Table};
 use crate::approvals::Record;
+use crate::container::Restrictions;
 use crate::gateway::Token;
 use crate::secrets::Secret;
 
@@ -70,7 +71,8 @@ impl State {
         let Some(claimed) = self.shared()?.claim(id).await? else { return Ok(None) };
         let names = parse_any(id, claimed.names)?.unwrap_or_default();
         let container = self.restore(names, id.to_owned(), parse(id, &claimed.record)?)?;
-        Ok(Some((container, self.unseal_approvals(claimed.approvals)?)))
+        let container = StoredContainer { restrictions: Restrictions::parse(claimed.restrictions.as_deref())?, ..container };
+Ok(Some((container, self.unseal_approvals(claimed.approvals)?)))
     }
 
     pub fn proxy_password(&self, listed: &Listed) -> Result<String> {
@@ -100,7 +102,11 @@ impl State {
 impl Listed {
     pub fn outline(&self) -> Result<Outline> {
         parse(&self.id, &self.record)
-    }
+}
+
+pub fn restrictions(&self) -> Result<Restrictions> {
+Restrictions::parse(self.restrictions.as_deref())
+}
 }
 
 fn parse_any<T: DeserializeOwned>(key: &str, value: Option<Vec<u8>>) -> Result<Option<T>> {

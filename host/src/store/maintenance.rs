@@ -11,12 +11,24 @@ use super::open::{MOVED, make_key, read_key_file};
 use super::postgres::{Standing, wait};
 use super::records::{ContainerRecord, SHARED, SecretRecord, json, purpose};
 use super::{Fence, State, Table, Write};
-use crate::history::{Clock, History, Journal, Keeping};
+use crate::history::{AdminChange, Clock, History, Journal, Keeping};
 
 impl State {
     /// Seals it with another key, in one transaction. `key_file` is made unless it is there.
     pub fn rotate_key(&self, key_file: &Path) -> Result<()> {
-        self.alone(|| self.reseal(key_file))
+        self.alone(|| {
+            self.reseal(key_file)?;
+            self.audit_command("state.rotate-key", serde_json::Value::Null)
+        })?;
+        self.close()
+    }
+
+    /// Adds a line to the audit log for the command that is running.
+    pub(super) fn audit_command(&self, action: &str, details: serde_json::Value) -> Result<()> {
+        let clock = self.database.as_ref().map(|database| wait(database.clock())).transpose()?.map(Clock::shared);
+        let journal = Journal::start(Keeping::Lasting(self.archive.clone()), &Default::default(), clock)?;
+        journal.audit(AdminChange { by: &AdminChange::this_user(), action, details, ..AdminChange::default() });
+        Ok(wait(journal.close_as_found())?)
     }
 
     /// Moves this state, of `directory`, into the empty one of a fleet. Returns how many containers it had.
@@ -26,16 +38,19 @@ impl State {
         // As a start does, so that each log says by itself what a crash may have lost.
         let mut config = outbound_policy::Config::default();
         (config.history.keep_entries, config.history.keep_denials) = (NonZeroU32::MAX, u32::MAX);
-        (config.audit.keep_days, config.audit.keep_mb) = (NonZeroU32::MAX, NonZeroU32::MAX);
+        
         let journal = Journal::start(Keeping::Lasting(self.archive.clone()), &config, None)?;
         let living: HashSet<_> =
             stored.containers.iter().map(|stored| &*stored.identity.incarnation).collect();
         for container in &stored.containers {
-            History::restore(&journal, &container.id, &container.identity.incarnation)?;
+            let incarnation = &container.identity.incarnation;
+            History::restore(&journal, &container.id, incarnation)?;
+            self.restrict(incarnation, self.noted_restrictions(incarnation))?;
         }
         History::erase_all_but(&journal, &living)?;
         self.values.keep_only(&|container| living.contains(container))?;
-        let (audit, audit_bytes) = wait(journal.hand_over())?;
+        journal.audit(AdminChange { by: &AdminChange::this_user(), action: "state.move", ..AdminChange::default() });
+let (audit, audit_bytes) = wait(journal.hand_over())?;
 
         let mut writes = Vec::new();
         for table in Table::ALL.into_iter().filter(|table| *table != Table::Approvals) {
@@ -54,7 +69,11 @@ impl State {
             let write = Write::new(Table::Approvals, &record.shown.id, Some(sealed.into()));
             writes.push(write.behind(Fence::Container(record.shown.container)));
         }
-        writes.retain(|write| write.table != Table::Meta || write.key != MOVED);
+        writes.retain(|write| match write.table {
+            Table::Meta => write.key != MOVED,
+            Table::Restrictions => living.contains(&*write.key),
+            _ => true,
+        });
         // First, or after an interruption what is spent in one could be spent again in the other.
         let mark = || {
             self.store.commit(&[Write::new(Table::Meta, MOVED, Some(Bytes::new()))])?;

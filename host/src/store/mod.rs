@@ -4,14 +4,19 @@
 //! durable batches. [`State`] says what the bytes are, and seals those that are secret.
 
 pub mod archive;
+pub mod backup;
+mod consistency;
+mod control;
 mod fleet;
 mod jobs;
+mod local;
 mod maintenance;
 mod open;
 mod packed;
 pub mod postgres;
 mod records;
 mod sqlite;
+mod sqlite_file;
 #[cfg(test)]
 mod suite;
 pub mod values;
@@ -23,7 +28,7 @@ use anyhow::Result;
 use bytes::Bytes;
 
 pub use self::open::{
-    DATABASE_FILE, FLEET_FILE, InUse, KEY_VARIABLE, is_a_hosts, is_live, lock, open, open_shared,
+    DATABASE_FILE, FLEET_FILE, INPUTS_DIRECTORY, InUse, KEY_FILE, KEY_VARIABLE, Loss, is_a_hosts, is_live, lock, open, open_shared,
     open_to_move,
 };
 pub use self::records::{Outline, Stored, StoredContainer, StoredHandler};
@@ -51,6 +56,8 @@ pub enum Table {
     Containers,
     /// The DNS map of each container.
     Names,
+    /// Whether each container is locked down or blocked, by its incarnation.
+    Restrictions,
     Secrets,
     Handlers,
     /// The `.wasm` of each handler.
@@ -92,16 +99,16 @@ pub struct State {
     pub values: Arc<dyn values::Values>,
     /// All three of those, in a fleet.
     pub database: Option<Arc<postgres::Database>>,
-    vault: Vault,
-}
+    /// Otherwise, their files.
+local: Option<local::Local>,
+vault: Vault, }
 
 impl Table {
     /// Each after those that it depends on.
-    const ALL: [Self; 10] = [
+    const ALL: [Self; 11] = [
         Self::Meta,
         Self::Containers,
-        Self::Names,
-        Self::Secrets,
+        Self::Names, Self::Restrictions, Self::Secrets,
         Self::Handlers,
         Self::Code,
         Self::Tokens,
@@ -115,6 +122,7 @@ impl Table {
             Self::Meta => "meta",
             Self::Containers => "containers",
             Self::Names => "names",
+Self::Restrictions => "restrictions",
             Self::Secrets => "secrets",
             Self::Handlers => "handlers",
             Self::Code => "code",

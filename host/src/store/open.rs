@@ -11,23 +11,44 @@ use anyhow::{Context, Result, anyhow, bail};
 use outbound_policy::config::decode_text;
 
 use super::archive::{ARCHIVE_FILE, SqliteArchive};
+use super::consistency::Findings;
+use super::control::{Contents, ControlFile};
+use super::local::Local;
 use super::postgres::{Address, Database};
+use super::records::{Outline, parse};
 use super::sqlite::Sqlite;
 use super::values::{SqliteValues, VALUES_FILE};
 use super::{State, Store, Table, Vault, Write};
+use crate::container::Restrictions;
 
 pub const DATABASE_FILE: &str = "state.db";
 /// In the directory of a fleet's host, so that no empty state is made there by mistake.
 pub const FLEET_FILE: &str = "fleet";
+/// In the directory, unless another is named.
+pub const KEY_FILE: &str = "key";
+/// Where tenants have the inputs of their jobs, unless another place is configured.
+pub const INPUTS_DIRECTORY: &str = "inputs";
 pub const KEY_VARIABLE: &str = "OUTBOUND_KEY";
 /// An entry of `meta` that is sealed with the key, to tell a wrong one from damage.
 pub(super) const KEY_CHECK: &str = "key-check";
+/// An entry of `meta`: the key of handlers' values, sealed. A rotation seals only this anew, and not the values.
+pub(super) const VALUES_KEY: &str = "values-key";
 /// An entry of `meta` in a state that has been moved into PostgreSQL.
 pub(super) const MOVED: &str = "moved";
 
 #[derive(Debug, thiserror::Error)]
 #[error("another host is using it; stop that one, or choose another --state-dir")]
 pub struct InUse;
+
+/// What a state that is restored or recovered may have lost.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Loss {
+    Nothing,
+    /// Each container's history gets a gap. Approvals are dropped, as they may have been spent.
+    History,
+    /// Each container is locked down as well.
+    Anything,
+}
 
 /// Keeps other hosts away from a state directory, until it is dropped.
 pub fn lock(directory: &Path) -> Result<File> {
@@ -59,44 +80,67 @@ pub fn open_to_move(directory: &Path, key_file: &Path) -> Result<State> {
 }
 
 fn open_sqlite(directory: &Path, key_file: &Path, may_be_moved: bool) -> Result<State> {
-    let (path, given) = (directory.join(DATABASE_FILE), read_key(key_file)?);
-    let check = |meta: Vec<(String, Vec<u8>)>| match (
-        meta.iter().find(|(key, _)| key == KEY_CHECK),
-        &given,
-    ) {
-        _ if !may_be_moved && meta.iter().any(|(key, _)| key == MOVED) => {
-            Err(anyhow!("it has been moved into PostgreSQL; give --database-url"))
-        }
-        (None, _) => Ok(false),
-        (Some((_, sealed)), Some((vault, _))) if vault.unseal(KEY_CHECK, sealed).is_ok() => {
-            Ok(true)
-        }
-        (Some(_), Some((_, source))) => Err(wrong_key(source)),
-        (Some(_), None) => Err(anyhow!(
-            "its key is missing; set {KEY_VARIABLE}, or restore {}",
-            key_file.display()
-        )),
-    };
-    check(Sqlite::peek(&path).context(DATABASE_FILE)?)?;
+    check_key(directory, key_file, may_be_moved)?;
+    let found = Findings::of(directory)?;
+    found.check()?;
+    open_checked(directory, key_file, found.control, Loss::Nothing)
+}
 
-    let store = Sqlite::open(&path).context(DATABASE_FILE)?;
-    let has_key = check(store.read(Table::Meta)?)?;
-    let vault = match given {
-        Some((vault, _)) => vault,
+/// Without touching any file.
+pub(super) fn check_key(directory: &Path, key_file: &Path, may_be_moved: bool) -> Result<()> {
+    let meta = Sqlite::peek(&directory.join(DATABASE_FILE)).context(DATABASE_FILE)?;
+    if !may_be_moved && meta.iter().any(|(key, _)| key == MOVED) {
+        bail!("it has been moved into PostgreSQL; give --database-url");
+    }
+    key_for(meta.iter().find(|(key, _)| key == KEY_CHECK).map(|(_, sealed)| &**sealed), key_file).map(drop)
+}
+
+/// `check` is the state's [`KEY_CHECK`]. None if the state is new and no key is given.
+fn key_for(check: Option<&[u8]>, key_file: &Path) -> Result<Option<Vault>> {
+    match (check, read_key(key_file)?) {
+        (Some(sealed), Some((vault, source))) if vault.unseal(KEY_CHECK, sealed).is_err() => Err(wrong_key(&source)),
+        (Some(_), None) => bail!("its key is missing; set {KEY_VARIABLE}, or restore {}", key_file.display()),
+        (_, given) => Ok(given.map(|(vault, _)| vault)),
+    }
+}
+
+/// Opens the files as they are. `loss` is recorded before the control file accepts them, so no crash skips it.
+pub(super) fn open_checked(directory: &Path, key_file: &Path, control: Contents, loss: Loss) -> Result<State> {
+    let store = Sqlite::open(&directory.join(DATABASE_FILE)).context(DATABASE_FILE)?;
+    let vault = match key_for(store.get(Table::Meta, KEY_CHECK)?.as_deref(), key_file)? {
+        Some(vault) => vault,
         None => make_key(key_file)?,
     };
-    if !has_key {
-        store.commit(&[Write::new(
-            Table::Meta,
-            KEY_CHECK,
-            Some(vault.seal(KEY_CHECK, b"").into()),
-        )])?;
+    for (key, plain) in [(KEY_CHECK, String::new()), (VALUES_KEY, Vault::new_key())] {
+        if store.get(Table::Meta, key)?.is_none() {
+            store.commit(&[Write::new(Table::Meta, key, Some(vault.seal(key, plain.as_bytes()).into()))])?;
+        }
     }
-    store.flush()?;
-    let archive =
-        Arc::new(SqliteArchive::open(&directory.join(ARCHIVE_FILE)).context(ARCHIVE_FILE)?);
-    let values = Arc::new(SqliteValues::open(&directory.join(VALUES_FILE)).context(VALUES_FILE)?);
-    Ok(State { store: Arc::new(store), archive, values, database: None, vault })
+    let values_key = vault.unseal_key(VALUES_KEY, &store.get(Table::Meta, VALUES_KEY)?.unwrap_or_default())?;
+    let archive = Arc::new(SqliteArchive::open(&directory.join(ARCHIVE_FILE)).context(ARCHIVE_FILE)?);
+    let values = Arc::new(SqliteValues::open(&directory.join(VALUES_FILE), values_key).context(VALUES_FILE)?);
+    if loss != Loss::Nothing {
+        archive.mark_gap()?;
+        let approvals = store.read(Table::Approvals)?;
+        let mut writes: Vec<_> = approvals.iter().map(|(id, _)| Write::new(Table::Approvals, id, None)).collect();
+        for (id, record) in store.read(Table::Containers)?.into_iter().filter(|_| loss == Loss::Anything) {
+            let incarnation = parse::<Outline>(&id, &record)?.incarnation;
+            let old = Restrictions::parse(store.get(Table::Restrictions, &incarnation)?.as_deref())?;
+            writes.push(Write::new(Table::Restrictions, &incarnation, (old | Restrictions::LOCKED).to_record()));
+        }
+        store.commit(&writes)?;
+    }
+
+    // The server must start on a full disk too, so what follows may fail.
+    let files = [store.0.clone(), archive.file.clone(), values.file.clone()];
+    files.iter().for_each(|file| _ = file.flush());
+    let control = Arc::new(ControlFile::new(directory, control, files.each_ref().map(|file| file.progress())));
+    files.iter().enumerate().for_each(|(index, file)| file.attach(&control, index));
+    let _ = control.ensure_written();
+    let local = Some(Local { directory: directory.to_owned(), files, control });
+    let state = State { store: Arc::new(store), archive, values, database: None, local, vault };
+    let _ = state.remove_revoked();
+    Ok(state)
 }
 
 /// That of a fleet. Its key is never made here, as each host would make another.
@@ -109,11 +153,10 @@ pub fn open_shared(url: &str, key_file: &Path, lease: Duration) -> Result<State>
         )
     };
     let place = format!("cannot use the database at {address}");
-    let opened = Database::open(address, lease, vault.seal(KEY_CHECK, b"").as_bytes());
-    let (database, check) = opened.map_err(with_mend).context(place.clone())?;
-    vault.unseal(KEY_CHECK, &check).map_err(|_| wrong_key(&source)).context(place)?;
+    let database = Database::open(address, lease, &vault).map_err(with_mend).context(place.clone())?;
+    let database = database.ok_or_else(|| wrong_key(&source)).context(place)?;
     let (store, archive, values) = (database.clone(), database.clone(), database.clone());
-    Ok(State { store, archive, values, database: Some(database), vault })
+    Ok(State { store, archive, values, database: Some(database), local: None, vault })
 }
 
 fn with_mend(error: anyhow::Error) -> anyhow::Error {

@@ -13,9 +13,9 @@ use serde::{Deserialize, Serialize};
 use time::OffsetDateTime;
 
 use super::{Fence, State, Table, Write};
-use crate::approvals::Record;
+use crate::approvals::{ApprovalState, Record};
 use crate::ca::{Authority, AuthorityKeys};
-use crate::container::{Container, Identity, Settings, Snapshot};
+use crate::container::{Container, Identity, Restrictions, Settings, Snapshot};
 use crate::dns::SavedNames;
 use crate::gateway::{Rejection, Token};
 use crate::handlers::Handler;
@@ -38,6 +38,8 @@ pub struct StoredContainer {
     pub version: u64,
     pub settings: Settings,
     pub names: SavedNames,
+/// As the database has them. The control file may have more.
+pub restrictions: Restrictions,
 }
 
 #[derive(Deserialize, Serialize)]
@@ -178,8 +180,10 @@ impl State {
             return Ok(shared);
         }
         let mut names: BTreeMap<String, SavedNames> = self.read(Table::Names)?;
-        let container = |(id, record): (String, _)| {
-            self.restore(names.remove(&id).unwrap_or_default(), id, record)
+        let restrictions: BTreeMap<String, Restrictions> = self.read(Table::Restrictions)?;
+        let container = |(id, record): (String, ContainerRecord)| {
+            let restrictions = restrictions.get(&record.incarnation).copied().unwrap_or_default();
+            Ok(StoredContainer { restrictions, ..self.restore(names.remove(&id).unwrap_or_default(), id, record)? })
         };
         Ok(Stored {
             containers: self
@@ -187,7 +191,7 @@ impl State {
                 .into_iter()
                 .map(container)
                 .collect::<Result<_>>()?,
-            approvals: self.unseal_approvals(self.store.read(Table::Approvals)?)?,
+            approvals: self.unseal_approvals(self.read_unrevoked(Table::Approvals)?)?,
             ..shared
         })
     }
@@ -224,12 +228,23 @@ impl State {
             .await
     }
 
-    pub async fn delete_container(&self, id: &str) -> Result<(), Rejection> {
+    pub async fn delete_container(&self, id: &str, incarnation: &str) -> Result<(), Rejection> {
         self.commit(vec![
+            Write::new(Table::Restrictions, incarnation, None),
             Write::new(Table::Containers, id, None),
             Write::new(Table::Names, id, None),
         ])
         .await
+    }
+
+    pub async fn put_restrictions(&self, incarnation: &str, restrictions: Restrictions) -> Result<(), Rejection> {
+        self.commit(vec![Write::new(Table::Restrictions, incarnation, restrictions.to_record())]).await
+    }
+
+    /// Adds to those of a container, in a state that no server is using.
+    pub(super) fn restrict(&self, incarnation: &str, flags: u8) -> Result<()> {
+        let old = Restrictions::parse(self.store.get(Table::Restrictions, incarnation)?.as_deref())?;
+        self.store.commit(&[Write::new(Table::Restrictions, incarnation, (old | Restrictions(flags)).to_record())])
     }
 
     pub async fn put_names(&self, id: &str, names: &SavedNames) -> Result<(), Rejection> {
@@ -265,7 +280,11 @@ impl State {
         let dropped = dropped.iter().map(|id| Write::new(Table::Approvals, id, None));
         let write = Write::new(Table::Approvals, id, Some(sealed.into()));
         let fence = Fence::Container(record.shown.container.clone());
-        self.commit(dropped.chain([write.behind(fence)]).collect()).await
+        let writes = dropped.chain([write.behind(fence)]).collect();
+        match record.shown.state {
+            ApprovalState::Denied | ApprovalState::Revoked => self.commit_revocation(writes).await,
+            _ => self.commit(writes).await,
+        }
     }
 
     pub async fn set_token(&self, name: &str, token: Option<&Token>) -> Result<(), Rejection> {
@@ -309,13 +328,14 @@ impl State {
         key: &str,
         record: Option<&impl Serialize>,
     ) -> Result<(), Rejection> {
-        self.commit(vec![Write::new(table, key, record.map(json).transpose()?)]).await
+        let writes = vec![Write::new(table, key, record.map(json).transpose()?)];
+        if record.is_some() { self.commit(writes).await } else { self.commit_revocation(writes).await }
     }
 
     fn read<T: DeserializeOwned>(&self, table: Table) -> Result<BTreeMap<String, T>> {
         let parse =
             |(key, value): (String, Vec<u8>)| parse(&key, &value).map(|record| (key, record));
-        self.store.read(table)?.into_iter().map(parse).collect()
+        self.read_unrevoked(table)?.into_iter().map(parse).collect()
     }
 
     pub(super) fn unseal_approvals(&self, all: Vec<(String, Vec<u8>)>) -> Result<Vec<Record>> {
@@ -351,7 +371,7 @@ impl State {
             launcher: record.launcher,
             job: record.job.map(Arc::new),
         };
-        Ok(StoredContainer { id, identity, version: record.version, settings, names })
+        Ok(StoredContainer { id, identity, version: record.version, settings, names, restrictions: Restrictions::default() })
     }
 
     fn seal_secret(&self, owner: &str, name: &str, secret: &Secret) -> SecretRecord {

@@ -2,16 +2,14 @@
 
 use std::path::Path;
 
-use anyhow::Result;
-use parking_lot::Mutex;
-use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
-use rusqlite::config::DbConfig;
-use rusqlite::{Connection, OpenFlags, OptionalExtension};
+use std::sync::Arc;
 
+use anyhow::Result;
+use rusqlite::OptionalExtension;
+
+use super::sqlite_file::{SqliteFile, add_stamp, connect_without_log, version};
 use super::{Store, Table, Write};
 
-/// Each takes the format from its position to the next. A released one never changes. The format's
-/// version is SQLite's `user_version`.
 const MIGRATIONS: &[&str] = &[
     "
     CREATE TABLE meta (key TEXT PRIMARY KEY, value BLOB NOT NULL);
@@ -29,9 +27,10 @@ const MIGRATIONS: &[&str] = &[
     CREATE TABLE jobs (key TEXT PRIMARY KEY, value BLOB NOT NULL);
     CREATE TABLE results (key TEXT PRIMARY KEY, value BLOB NOT NULL);
 ",
+    concat!("CREATE TABLE restrictions (key TEXT PRIMARY KEY, value BLOB NOT NULL);", add_stamp!()),
 ];
 
-pub(super) struct Sqlite(Mutex<Connection>);
+pub(super) struct Sqlite(pub Arc<SqliteFile>);
 
 impl Sqlite {
     /// The table `meta` of a file, read without touching it or its log. [`flush`](Self::flush) puts
@@ -40,21 +39,15 @@ impl Sqlite {
         if !path.exists() {
             return Ok(Vec::new());
         }
-        let uri = format!(
-            "file:{}?immutable=1",
-            percent_encode(path.as_os_str().as_encoded_bytes(), NON_ALPHANUMERIC)
-        );
-        let connection = Connection::open_with_flags(
-            uri,
-            OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI,
-        )?;
+        let connection = connect_without_log(path)?;
         // After a crash in a checkpoint, only the log makes the file whole.
         let is_torn = |error: &anyhow::Error| {
             error.downcast_ref().and_then(rusqlite::Error::sqlite_error_code)
                 == Some(rusqlite::ErrorCode::DatabaseCorrupt)
         };
-        let meta = version(&connection, MIGRATIONS).and_then(|version| {
-            if version == 0 { Ok(Vec::new()) } else { Self(connection.into()).read(Table::Meta) }
+        let meta = version(&connection).map_err(Into::into).and_then(|version| {
+            super::check_format(version, MIGRATIONS.len())?;
+            if version == 0 { Ok(Vec::new()) } else { read_table(&connection, Table::Meta) }
         });
         meta.or_else(|error| if is_torn(&error) { Ok(Vec::new()) } else { Err(error) })
     }
@@ -64,29 +57,8 @@ impl Sqlite {
     }
 
     fn open_with(path: &Path, migrations: &[&str]) -> Result<Self> {
-        Ok(Self(connect(path, migrations)?.into()))
+        Ok(Self(SqliteFile::open(path, migrations)?.into()))
     }
-}
-
-/// Opens a file for durable writes, and brings it to the last of `migrations`.
-pub(super) fn connect(path: &Path, migrations: &[&str]) -> Result<Connection> {
-    let mut connection = Connection::open(path)?;
-    let version = version(&connection, migrations)?;
-    // Otherwise a statement is planned anew for each set of values.
-    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
-    // With `secure_delete` a secret's old ciphertext does not linger in free pages.
-    connection.execute_batch(
-        "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON",
-    )?;
-    if version < migrations.len() {
-        let transaction = connection.transaction()?;
-        migrations[version..]
-            .iter()
-            .try_for_each(|migration| transaction.execute_batch(migration))?;
-        transaction.pragma_update(None, "user_version", migrations.len() as i64)?;
-        transaction.commit()?;
-    }
-    Ok(connection)
 }
 
 pub(super) fn signed(number: u64) -> i64 {
@@ -97,53 +69,49 @@ pub(super) fn unsigned(row: &rusqlite::Row, column: usize) -> rusqlite::Result<u
     row.get(column).map(i64::cast_unsigned)
 }
 
-fn version(connection: &Connection, migrations: &[&str]) -> Result<usize> {
-    let found = connection.pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0))?;
-    super::check_format(found as usize, migrations.len()).map(|()| found as usize)
+fn read_table(connection: &rusqlite::Connection, table: Table) -> Result<Vec<(String, Vec<u8>)>> {
+    let mut select = connection.prepare(&format!("SELECT key, CAST(value AS BLOB) FROM {}", table.name()))?;
+    Ok(select.query_map([], |row| Ok((row.get(0)?, row.get(1)?)))?.collect::<Result<_, _>>()?)
 }
 
 impl Store for Sqlite {
     fn read(&self, table: Table) -> Result<Vec<(String, Vec<u8>)>> {
-        let connection = self.0.lock();
-        let mut select = connection
-            .prepare(&format!("SELECT key, CAST(value AS BLOB) FROM {}", table.name()))?;
-        Ok(select.query_map([], |row| Ok((row.get(0)?, row.get(1)?)))?.collect::<Result<_, _>>()?)
+        self.0.read(|connection| read_table(connection, table))
     }
 
     fn get(&self, table: Table, key: &str) -> Result<Option<Vec<u8>>> {
         let sql = format!("SELECT CAST(value AS BLOB) FROM {} WHERE key = ?", table.name());
-        Ok(self.0.lock().query_row(&sql, [key], |row| row.get(0)).optional()?)
+        self.0.read(|connection| Ok(connection.query_row(&sql, [key], |row| row.get(0)).optional()?))
     }
 
     fn results_size(&self, tenant: &str) -> Result<u64> {
-        let sql =
-            "SELECT coalesce(sum(length(value)), 0) FROM results WHERE instr(key, '/' || ? || '/')";
-        Ok(self.0.lock().query_row(sql, [tenant], |row| unsigned(row, 0))?)
+        let sql = "SELECT coalesce(sum(length(value)), 0) FROM results WHERE instr(key, '/' || ? || '/')";
+        self.0.read(|connection| Ok(connection.query_row(sql, [tenant], |row| unsigned(row, 0))?))
     }
 
     fn drop_results_before(&self, key: &str) -> Result<()> {
-        let dropped = self.0.lock().execute("DELETE FROM results WHERE key < ?", [key])?;
+        let sql = "DELETE FROM results WHERE key < ?";
+        let dropped = self.0.write_unstamped(|connection| Ok(connection.execute(sql, [key])?))?;
         if dropped > 0 { self.flush() } else { Ok(()) }
     }
 
     fn commit(&self, writes: &[Write]) -> Result<()> {
-        let mut connection = self.0.lock();
-        let transaction = connection.transaction()?;
-        for Write { table, key, value, .. } in writes {
-            match value {
-                Some(value) => transaction.execute(
-                    &format!("INSERT OR REPLACE INTO {} VALUES (?1, ?2)", table.name()),
-                    (key, &**value),
-                )?,
-                None => transaction
-                    .execute(&format!("DELETE FROM {} WHERE key = ?1", table.name()), [key])?,
-            };
-        }
-        Ok(transaction.commit()?)
+        self.0.write(|transaction| {
+            for Write { table, key, value, .. } in writes {
+                match value {
+                    Some(value) => transaction.execute(
+                        &format!("INSERT OR REPLACE INTO {} VALUES (?1, ?2)", table.name()),
+                        (key, &**value),
+                    )?,
+                    None => transaction.execute(&format!("DELETE FROM {} WHERE key = ?1", table.name()), [key])?,
+                };
+            }
+            Ok(())
+        })
     }
 
     fn flush(&self) -> Result<()> {
-        Ok(self.0.lock().execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")?)
+        self.0.flush()
     }
 }
 

@@ -1,13 +1,18 @@
-//! Where handlers' values are kept: each in chunks, so that none has to be in memory whole.
+//! Where handlers' values are kept: each in chunks, so that none has to be in memory whole. The chunks and the
+//! metadata are encrypted. The keys are not, as they are listed in order.
 
 use std::path::Path;
 
-use anyhow::Result;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
 use outbound_wasm::Item;
-use parking_lot::Mutex;
+use rusqlite::functions::FunctionFlags;
 use rusqlite::{Connection, OptionalExtension, Row, Transaction, params};
 
-use super::sqlite::{self, signed, unsigned};
+use super::sqlite::{signed, unsigned};
+use super::sqlite_file::{SqliteFile, add_stamp, connect};
+use super::vault::Vault;
 
 pub const VALUES_FILE: &str = "values.db";
 
@@ -23,7 +28,10 @@ const MIGRATIONS: &[&str] = &["
     CREATE TABLE usage (
         container TEXT NOT NULL, handler TEXT NOT NULL, keys INTEGER NOT NULL, bytes INTEGER NOT NULL,
         PRIMARY KEY (container, handler)) WITHOUT ROWID;
-"];
+", concat!("
+    UPDATE chunks SET bytes = encrypt(container || '/' || version || '/' || start, bytes);
+    UPDATE items SET metadata = encrypt(container || '/' || version, CAST(metadata AS BLOB));
+", add_stamp!())];
 const ITEMS: &str = "SELECT key, version, size, written_ms, metadata FROM items WHERE container = ?1 AND handler = ?2";
 const IS_STAGED: &str = "NOT EXISTS (SELECT 1 FROM items WHERE items.container = chunks.container AND items.version = chunks.version)";
 
@@ -79,76 +87,80 @@ impl Change<'_> {
     }
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("the change was refused")]
 pub enum Refusal {
     Version,
     /// By its place in `bounds`.
     Bound(usize),
 }
 
-pub struct SqliteValues(Mutex<Connection>);
-
-impl SqliteValues {
-    /// With an empty path, it goes with the process.
-    pub fn open(path: &Path) -> Result<Self> {
-        let connection = sqlite::connect(path, MIGRATIONS)?;
-        connection.execute_batch("PRAGMA secure_delete = FAST")?;
-        Ok(Self(connection.into()))
-    }
+/// What the metadata of a value is encrypted for.
+pub(super) fn item_purpose(container: &str, version: u64) -> String {
+    format!("{container}/{version}")
 }
 
-impl Values for SqliteValues {
-    fn find(&self, owner: &Owner, key: &str) -> Result<Option<Item>> {
-        find(&self.0.lock(), owner, key)
+pub(super) fn chunk_purpose(container: &str, version: u64, start: u64) -> String {
+    format!("{container}/{version}/{start}")
+}
+
+pub struct SqliteValues {
+    pub(super) file: Arc<SqliteFile>,
+    vault: Vault,
+}
+
+impl SqliteValues {
+    /// One that goes with the process.
+    pub fn temporary() -> Result<Self> {
+        Self::open(Path::new(""), Vault::new(&Vault::new_key()).context("the new key is not usable")?)
     }
 
-    fn scan(&self, owner: &Owner, prefix: &str, after: &str, limit: u32) -> Result<Vec<Item>> {
-        let connection = self.0.lock();
-        let mut select = connection.prepare_cached(&format!(
-            "{ITEMS} AND key >= ?3 AND key != ?4 ORDER BY key LIMIT ?5"
-        ))?;
-        let found = select.query_map(
-            params![owner.container, owner.handler, prefix.max(after), after, limit],
-            item,
-        )?;
-        let is_wanted = |item: &rusqlite::Result<Item>| {
-            !item.as_ref().is_ok_and(|item| !item.key.starts_with(prefix))
-        };
-        Ok(found.take_while(is_wanted).collect::<Result<_, _>>()?)
+    pub(super) fn open(path: &Path, vault: Vault) -> Result<Self> {
+        let (connection, for_migration) = (connect(path)?, vault.clone());
+        connection.create_scalar_function("encrypt", 2, FunctionFlags::SQLITE_UTF8, move |call| {
+            Ok(for_migration.encrypt(&call.get::<String>(0)?, &call.get::<Vec<u8>>(1)?))
+        })?;
+        let file = SqliteFile::migrate(path, connection, MIGRATIONS)?;
+        // The free pages of an older format hold deleted values in the clear. Without room, this has to wait.
+        if file.progress().serial == 0 {
+            let _ = file.write_unstamped(|connection| Ok(connection.execute_batch("VACUUM")?));
+        }
+        file.read(|connection| Ok(connection.execute_batch("PRAGMA secure_delete = FAST")?))?;
+        Ok(Self { file: file.into(), vault })
     }
 
-    fn read(&self, owner: &Owner, version: u64, offset: u64) -> Result<Option<Vec<u8>>> {
-        let sql = "SELECT substr(bytes, ?3 - start + 1) FROM chunks WHERE container = ?1 AND version = ?2 AND start <= ?3 ORDER BY start DESC LIMIT 1";
-        Ok(self
-            .0
-            .lock()
-            .prepare_cached(sql)?
-            .query_row(params![owner.container, signed(version), signed(offset)], |row| row.get(0))
-            .optional()?)
+    fn find_in(&self, connection: &Connection, owner: &Owner, key: &str) -> Result<Option<Item>> {
+        let mut select = connection.prepare_cached(&format!("{ITEMS} AND key = ?3"))?;
+        let mut rows = select.query([&owner.container, &owner.handler, key])?;
+        rows.next()?.map(|row| self.item(owner, row)).transpose()
     }
 
-    fn stage(&self, owner: &Owner, version: u64, start: u64, bytes: &[u8]) -> Result<()> {
-        let connection = self.0.lock();
-        connection.execute_batch("PRAGMA synchronous = NORMAL")?;
-        let added = add_chunk(&connection, owner, version, start, bytes);
-        connection.execute_batch("PRAGMA synchronous = FULL")?;
-        added
+    fn item(&self, owner: &Owner, row: &Row<'_>) -> Result<Item> {
+        let version = unsigned(row, 1)?;
+        let metadata = self.vault.decrypt(&item_purpose(&owner.container, version), row.get(4)?)?;
+        Ok(Item {
+            key: row.get(0)?,
+            version,
+            size: unsigned(row, 2)?,
+            written_ms: unsigned(row, 3)?,
+            metadata: metadata.try_into()?,
+        })
     }
 
-    fn discard(&self, owner: &Owner, version: u64) -> Result<()> {
-        let sql = format!("DELETE FROM chunks WHERE container = ? AND version = ? AND {IS_STAGED}");
-        self.0.lock().execute(&sql, params![owner.container, signed(version)])?;
+    fn add_chunk(&self, connection: &Connection, owner: &Owner, version: u64, start: u64, bytes: &[u8]) -> Result<()> {
+        let sealed = self.vault.encrypt(&chunk_purpose(&owner.container, version, start), bytes);
+        let values = params![owner.container, signed(version), signed(start), sealed];
+        connection.prepare_cached("INSERT INTO chunks VALUES (?, ?, ?, ?)")?.execute(values)?;
         Ok(())
     }
 
-    fn change(&self, owner: &Owner, change: &Change<'_>) -> Result<Result<bool, Refusal>> {
-        let mut connection = self.0.lock();
-        let transaction = connection.transaction()?;
-        let old = find(&transaction, owner, change.key)?;
+    /// A [`Refusal`] is an error here, so that it rolls the transaction back.
+    fn replace(&self, transaction: &Transaction<'_>, owner: &Owner, change: &Change<'_>) -> Result<bool> {
+        let old = self.find_in(transaction, owner, change.key)?;
         if !change.expects(old.as_ref()) {
-            return Ok(Err(Refusal::Version));
-        } else if let Some(bound) = account(&transaction, owner, old.as_ref(), change)? {
-            return Ok(Err(Refusal::Bound(bound)));
+            return Err(Refusal::Version.into());
+        } else if let Some(bound) = account(transaction, owner, old.as_ref(), change)? {
+            return Err(Refusal::Bound(bound).into());
         }
         let Owner { container, handler } = owner;
         if let Some(old) = &old {
@@ -156,56 +168,91 @@ impl Values for SqliteValues {
                 .prepare_cached("DELETE FROM chunks WHERE container = ? AND version = ?")?
                 .execute(params![container, signed(old.version)])?;
             transaction
-                .prepare_cached(
-                    "DELETE FROM items WHERE container = ? AND handler = ? AND key = ?",
-                )?
+                .prepare_cached("DELETE FROM items WHERE container = ? AND handler = ? AND key = ?")?
                 .execute([container, handler, &old.key])?;
         }
         if let Some((Item { key, version, size, written_ms, metadata }, last)) = change.new {
             if !last.is_empty() {
-                add_chunk(&transaction, owner, *version, size - last.len() as u64, last)?;
+                self.add_chunk(transaction, owner, *version, size - last.len() as u64, last)?;
             }
-            let values = params![
-                container,
-                handler,
-                key,
-                signed(*version),
-                signed(*size),
-                signed(*written_ms),
-                metadata
-            ];
-            transaction
-                .prepare_cached("INSERT INTO items VALUES (?, ?, ?, ?, ?, ?, ?)")?
-                .execute(values)?;
+            let metadata = self.vault.encrypt(&item_purpose(container, *version), metadata.as_bytes());
+            let values = params![container, handler, key, signed(*version), signed(*size), signed(*written_ms), metadata];
+            transaction.prepare_cached("INSERT INTO items VALUES (?, ?, ?, ?, ?, ?, ?)")?.execute(values)?;
         }
-        transaction.commit()?;
-        Ok(Ok(old.is_some()))
+        Ok(old.is_some())
+    }
+}
+
+impl Values for SqliteValues {
+    fn find(&self, owner: &Owner, key: &str) -> Result<Option<Item>> {
+        self.file.read(|connection| self.find_in(connection, owner, key))
+    }
+
+    fn scan(&self, owner: &Owner, prefix: &str, after: &str, limit: u32) -> Result<Vec<Item>> {
+        self.file.read(|connection| {
+            let mut select = connection.prepare_cached(&format!("{ITEMS} AND key >= ?3 AND key != ?4 ORDER BY key LIMIT ?5"))?;
+            let values = params![owner.container, owner.handler, prefix.max(after), after, limit];
+            let is_wanted = |item: &Result<Item>| !item.as_ref().is_ok_and(|item| !item.key.starts_with(prefix));
+            select.query_and_then(values, |row| self.item(owner, row))?.take_while(is_wanted).collect()
+        })
+    }
+
+    fn read(&self, owner: &Owner, version: u64, offset: u64) -> Result<Option<Vec<u8>>> {
+        let sql = "SELECT start, bytes FROM chunks WHERE container = ? AND version = ? AND start <= ? ORDER BY start DESC LIMIT 1";
+        let values = params![owner.container, signed(version), signed(offset)];
+        let chunk = self.file.read(|connection| {
+            Ok(connection.prepare_cached(sql)?.query_row(values, |row| Ok((unsigned(row, 0)?, row.get(1)?))).optional()?)
+        })?;
+        chunk.map(|chunk| rest_of_chunk(&self.vault, owner, version, offset, chunk)).transpose()
+    }
+
+    fn stage(&self, owner: &Owner, version: u64, start: u64, bytes: &[u8]) -> Result<()> {
+        self.file.write_unstamped(|connection| {
+            connection.execute_batch("PRAGMA synchronous = NORMAL")?;
+            let added = self.add_chunk(connection, owner, version, start, bytes);
+            connection.execute_batch("PRAGMA synchronous = FULL")?;
+            added
+        })
+    }
+
+    fn discard(&self, owner: &Owner, version: u64) -> Result<()> {
+        let sql = format!("DELETE FROM chunks WHERE container = ? AND version = ? AND {IS_STAGED}");
+        self.file.write_unstamped(|connection| Ok(connection.execute(&sql, params![owner.container, signed(version)])?)).map(drop)
+    }
+
+    fn change(&self, owner: &Owner, change: &Change<'_>) -> Result<Result<bool, Refusal>> {
+        match self.file.write(|transaction| self.replace(transaction, owner, change)) {
+            Ok(had_value) => Ok(Ok(had_value)),
+            Err(error) => error.downcast().map(Err),
+        }
     }
 
     fn erase(&self, container: &str) -> Result<()> {
-        let mut connection = self.0.lock();
-        let transaction = connection.transaction()?;
-        for table in ["chunks", "items", "usage"] {
-            transaction
-                .execute(&format!("DELETE FROM {table} WHERE container = ?"), [container])?;
-        }
-        Ok(transaction.commit()?)
+        // `usage` is last, so that the next start finishes what a crash has interrupted.
+        self.file.write_unstamped(|connection| {
+            for table in ["items", "chunks", "usage"] {
+                connection.execute(&format!("DELETE FROM {table} WHERE container = ?"), [container])?;
+            }
+            Ok(())
+        })
     }
 
     fn keep_only(&self, is_kept: &dyn Fn(&str) -> bool) -> Result<()> {
-        let containers: Vec<String> = self
-            .0
-            .lock()
-            .prepare("SELECT DISTINCT container FROM usage")?
-            .query_map([], |row| row.get(0))?
-            .collect::<Result<_, _>>()?;
-        containers
-            .iter()
-            .filter(|container| !is_kept(container))
-            .try_for_each(|container| self.erase(container))?;
-        self.0.lock().execute(&format!("DELETE FROM chunks WHERE {IS_STAGED}"), [])?;
-        Ok(())
+        let containers: Vec<String> = self.file.read(|connection| {
+            let mut select = connection.prepare("SELECT DISTINCT container FROM usage")?;
+            Ok(select.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?)
+        })?;
+        containers.iter().filter(|container| !is_kept(container)).try_for_each(|container| self.erase(container))?;
+        let sql = format!("DELETE FROM chunks WHERE {IS_STAGED}");
+        self.file.write_unstamped(|connection| Ok(connection.execute(&sql, [])?)).map(drop)
     }
+}
+
+/// Decrypts a chunk, which comes with its start, and returns it from `offset` of the value on.
+pub(super) fn rest_of_chunk(vault: &Vault, owner: &Owner, version: u64, offset: u64, (start, sealed): (u64, Vec<u8>)) -> Result<Vec<u8>> {
+    let mut chunk = vault.decrypt(&chunk_purpose(&owner.container, version, start), sealed)?;
+    chunk.drain(..chunk.len().min((offset - start).try_into()?));
+    Ok(chunk)
 }
 
 /// Counts a change, and returns the first of its bounds that it grows past.
@@ -233,35 +280,3 @@ fn account(
     Ok(change.passed_bound(growth, used))
 }
 
-fn find(connection: &Connection, owner: &Owner, key: &str) -> Result<Option<Item>> {
-    Ok(connection
-        .prepare_cached(&format!("{ITEMS} AND key = ?3"))?
-        .query_row([&owner.container, &owner.handler, key], item)
-        .optional()?)
-}
-
-fn add_chunk(
-    connection: &Connection,
-    owner: &Owner,
-    version: u64,
-    start: u64,
-    bytes: &[u8],
-) -> Result<()> {
-    connection.prepare_cached("INSERT INTO chunks VALUES (?, ?, ?, ?)")?.execute(params![
-        owner.container,
-        signed(version),
-        signed(start),
-        bytes
-    ])?;
-    Ok(())
-}
-
-fn item(row: &Row<'_>) -> rusqlite::Result<Item> {
-    Ok(Item {
-        key: row.get(0)?,
-        version: unsigned(row, 1)?,
-        size: unsigned(row, 2)?,
-        written_ms: unsigned(row, 3)?,
-        metadata: row.get(4)?,
-    })
-}

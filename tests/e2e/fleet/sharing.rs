@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use serde_json::{Value, json};
 
 use super::{Fleet, GET, approval, names};
-use crate::lab::host::{address_after, connect};
+use crate::lab::host::{Host, address_after, connect};
 use crate::policies::scene::registration;
 
 #[test]
@@ -145,4 +145,25 @@ fn a_run_keeps_its_container_and_is_steered_from_anywhere() {
     assert!(refused.status == 503 && refused.body.contains("attached there"), "{refused:?}");
     b.call("PUT /containers/agent/outbound-handler", json!({"handler": "noHttp"}));
     assert_eq!((&*run.ask("status http://a.test/"), scene.arrived()), ("403 no-http", 1));
+}
+
+#[test]
+fn a_lockdown_holds_on_every_server_and_after_its_owner_has_gone() {
+    let Some(fleet) = Fleet::new(&[]) else { return };
+    let get = |host: &Host| host.connect_as("box").get("http://a.test/").outcome();
+    fleet.b.call("PUT /containers/box/lockdown", Value::Null);
+    assert_eq!(fleet.c.get("/containers")["items"][0]["locked"], true);
+    assert_eq!([&fleet.scene.host, &fleet.c, &fleet.b].map(get), ["403 locked-down"; 3]);
+    drop(fleet.b);
+    assert_eq!(get(&fleet.c), "403 locked-down");
+    fleet.scene.host.call("DELETE /containers/box/lockdown", Value::Null);
+    assert_eq!(get(&fleet.scene.host), "200");
+}
+
+#[test]
+fn a_flood_evicts_only_its_own_lines_from_the_fleets_audit_log() {
+    let Some(lab) = super::lab() else { return };
+    let postgres = super::Postgres::new(&lab, "");
+    let host = lab.export("OUTBOUND_DATABASE_URL", &postgres.url()).configure("audit.keepMb = 1").serve();
+    crate::history::audit::flood_beside_a_neighbour(&lab, &host);
 }

@@ -36,7 +36,7 @@ fn hosts_that_start_together_make_one_schema() {
     });
     let hosts = started.map(|(name, process)| lab.await_host(name, process));
     assert_eq!(names(&hosts[0], "hosts", "name"), ["a", "b", "c"]);
-    assert_eq!(postgres.query(&lab, "SELECT version FROM outbound.format"), "1");
+    assert_eq!(postgres.query(&lab, "SELECT version FROM outbound.format"), "2");
 }
 
 #[test]

@@ -26,7 +26,11 @@ fn the_first_state_in_sqlite_opens_whole() {
     let state = rusqlite::Connection::open(lab.path("state/state.db")).unwrap();
     state.execute("INSERT INTO code VALUES ('probe', ?1)", [PROBE]).unwrap();
     drop(state);
+    let values = rusqlite::Connection::open(lab.path("state/values.db")).unwrap();
+    values.execute_batch("INSERT INTO chunks VALUES ('', 1, 0, printf('%.9000c', '!') || 'deleted'); DELETE FROM chunks WHERE version = 1").unwrap();
+    drop(values);
     check(&lab);
+    lab.shell("cat state/values.db* | grep -c -e kept -e urlencoded -e deleted").prints(&["0"]);
 }
 
 #[test]
@@ -41,6 +45,7 @@ fn the_first_state_in_postgresql_opens_whole() {
     assert_eq!(lab.shell(&format!("psql {} -f dump.sql", postgres.url())).stderr, "");
     postgres.query(&lab, "UPDATE outbound.records SET value = pg_read_binary_file('../probe.wasm') WHERE kind = 'code'");
     check(lab.export("OUTBOUND_DATABASE_URL", &postgres.url()));
+    assert_eq!(postgres.query(&lab, "SELECT position('kept' IN sealed) FROM outbound.chunks"), "0");
 }
 
 fn check(lab: &Lab) {

@@ -3,7 +3,8 @@
 use serde_json::{Value, json};
 
 use super::{guarded, json_lines, rate_limit, summary};
-use crate::lab::Lab;
+use crate::lab::host::{Host, address_after, connect};
+use crate::lab::{Lab, eventually};
 
 /// It looks different in a path and in JSON.
 const SECRET: &str = r#"hush "se\cret"#;
@@ -103,6 +104,108 @@ fn it_keeps_what_the_working_history_has_dropped() {
         (0..500).for_each(|_| assert_eq!(wire.get("http://a.test/").status, 403));
         assert!((100..=round * 500).contains(&kept()));
     }
-    crate::lab::eventually(|| kept() < 3000, || "old denials to be dropped".into());
+    eventually(|| kept() < 3000, || "old denials to be dropped".into());
     lab.shell("outbound audit export --state-dir state | grep -c a.test").prints(&["3000"]);
+}
+
+#[test]
+fn each_change_by_an_administrator_has_one_line_that_says_who_made_it() {
+    let lab = Lab::with_probe();
+    let host = lab.serve_with(&["--listen", "127.0.0.1:0"]);
+    let token = host.call("POST /tokens", json!({"name": "ops", "scope": "admin"}))["token"].take();
+    let bearer = format!("Authorization: Bearer {}\r\n", token.as_str().unwrap());
+    let mut api = connect(address_after(&host.greeting, "API on http://"), bearer);
+    let secret = json!({"value": SECRET, "hosts": ["a.test"]}).to_string();
+    for (line, body) in [
+        ("PUT /v1/handlers/mine", std::fs::read(lab.path("probe.wasm")).unwrap()),
+        ("PUT /v1/handlers/mine/grants", br#"{"reveal": ["SHARED"]}"#.into()),
+        ("DELETE /v1/handlers/mine", Vec::new()),
+        ("PUT /v1/secrets/SHARED", secret.clone().into()),
+        ("DELETE /v1/secrets/SHARED", Vec::new()),
+        ("PUT /v1/containers/box", Vec::new()),
+        ("PUT /v1/containers/box", br#"{"labels": {"team": "a"}}"#.into()),
+        ("PUT /v1/containers/box/secrets/OWN", secret.into()),
+        ("DELETE /v1/containers/box/secrets/OWN", Vec::new()),
+        ("DELETE /v1/containers/box", Vec::new()),
+        ("DELETE /v1/tokens/ops", Vec::new()),
+    ] {
+        assert!(api.exchange(line, "", &body).unwrap().status < 300, "{line}");
+    }
+    drop(host);
+
+    let _host = lab.serve();
+    let export = lab.shell("outbound audit export --state-dir state").stdout;
+    assert!(!export.contains("hush") && !export.contains(token.as_str().unwrap()), "{export}");
+    let mut entries: Vec<_> = json_lines(&export).iter().map(|line| line["entry"].clone()).collect();
+    assert_eq!(entries.iter().filter(|entry| entry["action"] == "server.start").count(), 2);
+    entries.retain(|entry| entry["action"] != "server.start");
+    let lines: Vec<_> = entries.iter().map(|entry| summary(entry, &["source", "action", "path", "container"]).trim().to_owned()).collect();
+    assert_eq!(
+        lines,
+        [
+            "local token.create ops",
+            "token:ops handler.put mine",
+            "token:ops handler.grant mine",
+            "token:ops handler.delete mine",
+            "token:ops secret.set SHARED",
+            "token:ops secret.delete SHARED",
+            "token:ops container.create box",
+            "token:ops container.label box",
+            "token:ops secret.set OWN box",
+            "token:ops secret.delete OWN box",
+            "token:ops container.delete box",
+            "token:ops token.revoke ops",
+        ]
+    );
+    assert_eq!(entries[2]["attributes"]["grants"]["reveal"], json!(["SHARED"]));
+}
+
+/// Floods the log of a server with `audit.keepMb = 1`, beside a neighbour.
+pub fn flood_beside_a_neighbour(lab: &Lab, host: &Host) {
+    let [mut loud, mut quiet] = ["loud", "quiet"].map(|id| host.register(id, Value::Null));
+    let long = format!("http://a.test/{}", "x".repeat(1000));
+    for round in 0..20 {
+        assert_eq!(quiet.get(&format!("http://a.test/quiet-{round}")).status, 403);
+        (0..100).for_each(|_| assert_eq!(loud.get(&long).status, 403));
+    }
+    let export = || lab.shell("outbound audit export --state-dir state >log; outbound audit verify log");
+    eventually(|| export().status.success() && lab.read("log").len() <= 1 << 20, || "the eviction".into());
+    assert!(export().stdout.contains("that the server evicted"));
+    lab.shell("grep -c quiet- log; grep -c container.create log").prints(&["20", "2"]);
+    lab.shell("grep -v quiet-3 log | outbound audit verify -").tells("are missing");
+}
+
+#[test]
+fn a_flood_evicts_only_its_own_lines_and_the_chain_still_verifies() {
+    let lab = Lab::new();
+    let host = lab.configure("audit.keepMb = 1").serve();
+    flood_beside_a_neighbour(&lab, &host);
+}
+
+#[test]
+fn the_largest_history_is_pruned_to_keep_all_within_their_budget() {
+    let lab = Lab::new();
+    let host = lab.configure("history.keepMb = 1").serve();
+    let [mut loud, mut quiet] = ["loud", "quiet"].map(|id| host.register(id, Value::Null));
+    assert_eq!(quiet.get("http://a.test/").status, 403);
+    let mut random = fastrand::Rng::with_seed(1);
+    for _ in 0..1500 {
+        let path: String = (0..1000).map(|_| random.alphanumeric()).collect();
+        assert_eq!(loud.get(&format!("http://a.test/{path}")).status, 403);
+    }
+    let kept = |id: &str| lab.shell(&format!("outbound history {id} --state-dir state --state denied --json")).stdout.lines().count();
+    eventually(|| kept("loud") < 1200, || "the pruning".into());
+    assert!(kept("loud") > 100 && kept("quiet") == 1);
+}
+
+#[test]
+fn a_record_continues_the_log_in_its_file_and_overwrites_nothing_else() {
+    let lab = Lab::new();
+    for path in ["first", "second"] {
+        lab.run(&["--record", "log"], &format!("status http://a.test/{path}")).prints(&["403 host-not-allowed"]);
+    }
+    lab.shell("outbound audit verify log >&2 && grep -c -e /first -e /second log").prints(&["2"]);
+    lab.write("notes", "mine\n");
+    lab.run(&["--record", "notes"], "echo ran").prints(&[]).tells("does not end with a line of an audit log");
+    assert_eq!(lab.read("notes"), "mine\n");
 }

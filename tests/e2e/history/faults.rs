@@ -1,33 +1,29 @@
 //! A full disk, a clock that steps, and a handler that sits on a view.
 
-use nix::mount::{MntFlags, MsFlags, mount, umount2};
+use crate::lab::disk::SmallDisk;
 use serde_json::json;
 
 use super::{guarded, rate_limit};
 use crate::handlers::{FUNCTIONS, PROBE};
-use crate::lab::{Lab, eventually, hand_over, lacks};
+use crate::lab::{Lab, eventually, lacks};
 
 #[test]
 fn a_full_disk_denies_what_must_be_stored_and_recovers_by_itself() {
     let lab = Lab::new();
     let origin = lab.origin("a.test");
-    let state = lab.path("state");
-    std::fs::create_dir(&state).unwrap();
-    mount(Some("small"), &state, Some("tmpfs"), MsFlags::empty(), Some("size=16m,mode=700"))
-        .unwrap();
-    hand_over(&state);
-    let host = lab.serve();
+    let disk = SmallDisk::new(&lab);
+let host = lab.serve();
     let mut wire = host
         .register("box", guarded(json!([rate_limit(json!({"limit": 3, "count": "successes"}))])));
     assert_eq!(wire.get("http://a.test/before").status, 200);
 
-    lab.shell("cat /dev/zero >state/filler");
+    disk.fill();
     for _ in 0..5 {
         assert_eq!(wire.get("http://a.test/during").outcome(), "503 history-unwritable");
     }
     assert_eq!(host.try_call("POST /containers/box/events", json!({"name": "note"})).status, 503);
 
-    lab.shell("rm state/filler");
+    disk.free();
     eventually(|| wire.get("http://a.test/after").status == 200, || "recovery".into());
     drop(host);
     let host = lab.serve();
@@ -35,8 +31,7 @@ fn a_full_disk_denies_what_must_be_stored_and_recovers_by_itself() {
     assert_eq!([1, 2].map(|_| wire.get("http://a.test/last").status), [200, 429]);
     assert_eq!(origin.targets(), ["/before", "/after", "/last"]);
     assert!(lab.shell("outbound audit verify --state-dir state").status.success());
-    umount2(&state, MntFlags::MNT_DETACH).unwrap();
-}
+    }
 
 #[test]
 fn a_clock_that_steps_moves_no_window_and_no_approval() {
@@ -122,7 +117,7 @@ fn a_lost_archive_lifts_no_rule() {
             .map(|index| host.connect_as(&format!("box{index}")).get("http://a.test/1").outcome())
     };
     assert_eq!(outcomes(), ["200"; 3]);
-    lab.shell("rm state/history.db*");
+    lab.shell("rm state/history.db*; outbound state recover --state-dir state");
     for _ in 0..2 {
         assert_eq!(outcomes(), ["403 tainted", "403 incomplete", "403 incomplete"]);
     }

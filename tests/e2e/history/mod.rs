@@ -2,7 +2,7 @@
 
 mod actions;
 mod adapters;
-mod audit;
+pub mod audit;
 mod evasion;
 mod faults;
 mod log;

@@ -67,11 +67,15 @@ impl Flows {
     }
 
     #[track_caller]
-    pub fn assert_ended(mut self, uploaded: &Mutex<String>) {
+    pub fn assert_ended(self, uploaded: &Mutex<String>) {
+        self.assert_ended_as("403 revoked", uploaded);
+    }
+
+    #[track_caller]
+    pub fn assert_ended_as(mut self, outcome: &str, uploaded: &Mutex<String>) {
         let _ = (self.upload.send(b"after"), self.socket.send(b"frame\n"));
-        assert_eq!(self.upload.receive().unwrap().outcome(), "403 revoked");
-        assert!(self.socket.line().is_err());
-        assert_ne!(self.idle.get(&self.url).status, 200);
+        assert_eq!(self.upload.receive().unwrap().outcome(), outcome); assert!(self.socket.line().is_err());
+        assert_ne!(self.idle.exchange(&format!("POST {}", self.url), "", b"").unwrap().status, 200);
         assert_eq!(*uploaded.lock(), "before");
     }
 }

@@ -1,5 +1,6 @@
 //! What a scenario is set in: a directory, origins, a configuration, and a user who is not root.
 
+pub mod disk;
 pub mod flows;
 pub mod git;
 pub mod host;

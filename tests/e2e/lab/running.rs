@@ -75,6 +75,13 @@ impl Running {
         told
     }
 
+    /// Waits for `text` on standard error or for the end of that, and says whether `text` came.
+    #[track_caller]
+    pub fn is_told(&self, text: &str) -> bool {
+        eventually(|| self.stderr.has_ended() || self.stderr.text().contains(text), || format!("{text:?} in {:?}", self.stderr.text()));
+        self.stderr.text().contains(text)
+    }
+
     /// Has a script that runs [`OBEY`] run one command, and returns its line of output.
     #[track_caller]
     pub fn ask(&mut self, command: &str) -> String {

@@ -2,8 +2,11 @@
 
 mod access;
 mod api;
+mod backup;
 mod code;
 mod commands;
+mod fault_matrix;
+mod flows;
 mod joining;
 mod lockdown;
 mod proxy;

@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use nix::mount::{MsFlags, mount, umount2};
+use crate::lab::disk::SmallDisk;
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use super::{open_policy, respond};
 use crate::lab::host::Host;
 use crate::lab::origin::Gate;
-use crate::lab::{BOTH, Lab, Running, eventually, hand_over};
+use crate::lab::{BOTH, Lab, Running, eventually};
 
 const KEY: &str = "AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA=";
 
@@ -252,17 +252,13 @@ fn the_first_format_opens_whole() {
 fn a_change_that_cannot_be_stored_blocks_its_container_until_one_can() {
     let lab = Lab::new();
     let [origin, _other] = ["a.test", "b.test"].map(|host| lab.origin(host));
-    let state = lab.path("state");
-    std::fs::create_dir(&state).unwrap();
-    mount(Some("small"), &state, Some("tmpfs"), MsFlags::empty(), Some("size=16m,mode=700"))
-        .unwrap();
-    hand_over(&state);
-    let host = lab.serve();
+    let disk = SmallDisk::new(&lab);
+let host = lab.serve();
     let [mut wire, mut neighbour] = ["box", "neighbour"].map(|id| host.register(id, open_policy()));
 
     assert_eq!(neighbour.get("http://b.test/").status, 200);
 
-    lab.shell("cat /dev/zero >state/filler");
+    disk.fill();
     assert_eq!(
         host.try_call("PUT /containers/box/outbound-handler", json!({"handler": "noHttp"}))
             .outcome(),
@@ -275,7 +271,7 @@ fn a_change_that_cannot_be_stored_blocks_its_container_until_one_can() {
     );
     assert_eq!(neighbour.get("http://a.test/").status, 200);
 
-    lab.shell("rm state/filler");
+    disk.free();
     // Only a change that is meant for it opens it again.
     assert_eq!(lab.join("box", &[]).ask("status http://a.test/"), "503 state-unwritable");
     lab.shell("outbound run --state-dir state --id box --allow a.test true")
@@ -284,8 +280,7 @@ fn a_change_that_cannot_be_stored_blocks_its_container_until_one_can() {
     host.call("PUT /containers/box/outbound-handler", json!({"handler": "readOnly"}));
     assert_eq!(wire.get("http://a.test/").status, 200);
     assert_eq!(host.try_call("GET /containers/new", Value::Null).status, 404);
-    umount2(&state, nix::mount::MntFlags::MNT_DETACH).unwrap();
-}
+    }
 
 #[test]
 fn a_host_that_has_containers_starts_without_a_handler_or_a_secret_that_has_broken() {

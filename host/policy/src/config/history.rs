@@ -14,6 +14,8 @@ pub struct HistoryConfig {
     /// The newest entries of each container that stay readable, denials apart.
     pub keep_entries: NonZeroU32,
     pub keep_denials: u32,
+/// For all containers together. Past this the largest logs lose their oldest entries.
+pub keep_mb: NonZeroU32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -25,7 +27,7 @@ pub struct HistoryConfig {
 )]
 pub struct AuditConfig {
     pub keep_days: NonZeroU32,
-    /// Past this the oldest lines go, whatever their age, so that no workload can fill the disk.
+    /// Past this the containers with the most lines lose their oldest, so that no workload can fill the disk.
     pub keep_mb: NonZeroU32,
 }
 
@@ -42,7 +44,7 @@ pub(super) const fn whole(number: u32) -> NonZeroU32 {
 
 impl Default for HistoryConfig {
     fn default() -> Self {
-        Self { keep_entries: whole(1_000_000), keep_denials: 10_000 }
+        Self { keep_entries: whole(1_000_000), keep_denials: 10_000, keep_mb: whole(10 * 1024) }
     }
 }
 

@@ -8,7 +8,7 @@ use serde_json::json;
 use super::client::Client;
 use super::output::Output;
 use crate::cli::{print_while_read, recorded};
-use crate::history::audit::Link;
+use crate::history::audit::{Link, Verifier};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -31,8 +31,7 @@ pub enum Command {
 /// A chain as far as it has been checked.
 #[derive(Default)]
 struct Checked {
-    first: u64,
-    last: Option<Link>,
+    chain: Verifier,
     /// Hashes that have yet to turn up.
     awaited: Vec<String>,
 }
@@ -78,11 +77,11 @@ fn verify(client: &Client, file: Option<&Path>, head: Option<String>) -> Result<
             checked.add(line).map_err(|why| anyhow!("{}:{number}: the line {why}", file.display()))
         })?,
         None => read(client, 0, |lines, head| {
-            if checked.last.is_none() && !lines.is_empty() {
+            if checked.chain.last.is_none() && !lines.is_empty() {
                 checked.awaited.push(head.hash);
             }
             for line in &lines {
-                let before = checked.last.as_ref().map_or(0, |last| last.sequence);
+                let before = checked.chain.last.as_ref().map_or(0, |last| last.sequence);
                 checked
                     .add(line)
                     .map_err(|why| anyhow!("the line after sequence {before} {why}"))?;
@@ -90,29 +89,25 @@ fn verify(client: &Client, file: Option<&Path>, head: Option<String>) -> Result<
             Ok(true)
         })?,
     }
-    if let (Some(file), None) = (file, &checked.last) {
+    let evicted = checked.chain.finish().map_err(|why| anyhow!(why))?;
+    let Verifier { first, last, .. } = &checked.chain;
+    if let (Some(file), None) = (file, last) {
         bail!("{} has no lines", file.display());
     } else if let Some(hash) = checked.awaited.first() {
         bail!("no line has the hash {hash}, so the log has been cut short or written anew");
     }
-    let text = match &checked.last {
-        Some(last) => format!(
-            "Lines {} to {} are whole. The hash of the last is {}\n",
-            checked.first, last.sequence, last.hash
-        ),
+    let but = if evicted > 0 { format!(", except for {evicted} that the server evicted") } else { String::new() };
+    let text = match last {
+        Some(last) => format!("Lines {first} to {} are intact{but}. The hash of the last is {}\n", last.sequence, last.hash),
         None => "There are no lines.\n".to_owned(),
     };
-    Ok(Output { text, json: json!({"first": checked.first, "last": checked.last}) })
+    Ok(Output { text, json: json!({"first": first, "last": last, "evicted": evicted}) })
 }
 
 impl Checked {
     fn add(&mut self, line: &str) -> Result<(), String> {
-        let link = Link::verify(line, self.last.as_ref())?;
-        if self.last.is_none() {
-            self.first = link.sequence;
-        }
+        let link = self.chain.add(line)?;
         self.awaited.retain(|hash| *hash != link.hash);
-        self.last = Some(link);
         Ok(())
     }
 }

@@ -32,7 +32,11 @@ pub enum Command {
     Ca { id: String },
     /// Delete a container, with its CA and secrets
     Delete { id: String },
-    /// Set the catch-all, or with --host a rule by host
+    /// End and deny all of a container's traffic and actions, until it is unlocked
+Lock { id: String },
+/// Lift a lockdown. The policy is as it was last set
+Unlock { id: String },
+/// Set the catch-all, or with --host a rule by host
     SetHandler {
         id: String,
         handler: String,
@@ -91,7 +95,8 @@ impl Command {
             let state = client.call(method, &path(&["containers", id, part]), body)?;
             Ok(Output { text: policy(&state), json: state })
         };
-        let edit = |part, list: ListEdit| {
+        let lockdown = |method, id: &str| client.call(method, &path(&["containers", id, "lockdown"]), None).map(Output::silent);
+let edit = |part, list: ListEdit| {
             change(
                 Method::PATCH,
                 &list.id,
@@ -106,6 +111,7 @@ impl Command {
                 let columns = [
                     ("ID", "/id"),
                     ("ATTACHED", "/attached"),
+("LOCKED", "/locked"),
                     ("CREATED", "/createdAt"),
                     ("LABELS", "/labels"),
                 ];
@@ -120,6 +126,8 @@ impl Command {
                 Ok(Output { text: json.as_str().unwrap_or_default().to_owned(), json })
             }
             Self::Delete { id } => whole(Method::DELETE, &id, None).map(Output::silent),
+            Self::Lock { id } => lockdown(Method::PUT, &id),
+            Self::Unlock { id } => lockdown(Method::DELETE, &id),
             Self::SetHandler { id, handler, params, host, exclusive } => {
                 let binding = json!({"handler": handler, "params": json_object("--params", params.as_deref())?, "exclusive": exclusive});
                 match host {
@@ -170,7 +178,8 @@ fn describe(container: Value) -> Output {
         ("ID", "/id"),
         ("Created", "/createdAt"),
         ("Attached", "/attached"),
-        ("Blocked", "/blocked"),
+        ("Locked down", "/locked"),
+("Blocked", "/blocked"),
         ("Labels", "/labels"),
         ("Proxy URL", "/proxyUrl"),
         ("Environment", "/env"),

@@ -225,7 +225,7 @@ impl<'a> Bench<'a> {
     /// A new container, with nothing of the last scenario's.
     async fn register(&self, scenario: &Scenario) -> Result<Arc<Container>, Rejection> {
         if let Ok(last) = self.gateway.container(CONTAINER) {
-            self.gateway.erase(&last, |_| Ok(())).await?;
+            self.gateway.erase(&last, "local", |_| Ok(())).await?;
         }
         let binding = Binding {
             params: scenario.params.as_ref().unwrap_or(&self.file.params).clone(),

@@ -112,7 +112,7 @@ fn prepare(
     } else {
         Vec::new()
     };
-    summary::tell_withheld(&withheld, &plan.env_files);
+    summary::tell_withheld(&withheld, &plan.env_files, &plan.rules.git_credentials);
     let mut rules = plan.into_view(directories).rules;
     rules.hidden.push(directories.stage.clone());
     let served = binds.iter().filter_map(|bind| {

@@ -31,7 +31,7 @@ impl Host {
             let config = &mut file.config;
             (config.history.keep_entries, config.history.keep_denials) =
                 (NonZeroU32::MAX, u32::MAX);
-            (config.audit.keep_days, config.audit.keep_mb) = (NonZeroU32::MAX, NonZeroU32::MAX);
+            
         }
         let Opened { directory, state, lock, .. } =
             Place::of_directory(directory, flags.key_file.clone()).open_for_host(LEASE)?;
@@ -70,8 +70,7 @@ impl Host {
                 Ask::Log(key) => to_value(gateway.job(&key).await?.into_log()?)?,
             })
         });
-        self.runtime.block_on(gateway.journal.close());
-        self.runtime.block_on(Exporter::finish(gateway));
+        self.runtime.block_on(gateway.close());
         self.runtime.shutdown_background();
         answer
     }

@@ -16,7 +16,7 @@ use crate::cli::directories::Directories;
 use crate::container::{Adjustments, Container};
 use crate::control::{self, Api};
 use crate::gateway::{Gateway, Options, Registration, Rejection, Scope};
-use crate::history::Refusals;
+use crate::history::{RecordFile, Refusals};
 use crate::log::{self, Level};
 use crate::sandbox::Program;
 use crate::store;
@@ -91,9 +91,8 @@ pub fn admit(
         );
     }
     let record = flags.record.as_ref().map(|path| {
-        std::fs::File::create(path)
-            .with_context(|| format!("--record: cannot write {}", path.display()))
-    });
+        RecordFile::open(path).with_context(|| format!("--record: {}", path.display()))
+});
     embed(
         application,
         settings,
@@ -180,8 +179,7 @@ impl Serving {
         match self {
             Self::Private(runtime, container, served) => {
                 drop(served);
-                runtime.block_on(container.gateway.journal.close());
-                runtime.block_on(Exporter::finish(&container.gateway));
+                runtime.block_on(container.gateway.close());
                 // A look-up that hangs must not hold up the exit.
                 runtime.shutdown_background();
                 container.refusals.list()

@@ -47,7 +47,7 @@ pub fn run(flags: &Flags) -> Result<ExitCode> {
         .context("cannot make the stores of trust")?;
     let mut environment = environment::without_the_hosts(&admission, &settings);
     let withheld = environment::withhold_credentials(&mut environment, &flags.env);
-    summary::tell_withheld(&withheld, &plan.env_files);
+    summary::tell_withheld(&withheld, &plan.env_files, &plan.rules.git_credentials);
     plan.export(&mut environment);
     trust.export(&mut environment);
     git::add_credential_helper(&mut environment);

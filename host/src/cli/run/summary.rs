@@ -55,8 +55,9 @@ pub fn describe(refusals: &Refusals, admission: &Admission, id: &str) -> String 
 }
 
 /// One line at the start, if anything was withheld.
-pub fn tell_withheld(variables: &[String], files: &[PathBuf]) {
-    let files: Vec<_> = files.iter().map(|file| shown(file)).collect();
+pub fn tell_withheld(variables: &[String], files: &[PathBuf], git_configs: &[PathBuf]) {
+    let in_git = git_configs.iter().map(|file| format!("the credentials in {}", shown(file)));
+    let files: Vec<_> = files.iter().map(|file| shown(file)).chain(in_git).collect();
     let kinds = [
         (variables, "pass one with --secret NAME@HOST or --env NAME"),
         (&files[..], "show one with --expose PATH"),

@@ -12,7 +12,7 @@ use nix::unistd::{AccessFlags, access};
 use super::route::Route;
 use crate::files::git::{DOT_GIT, pointer};
 use crate::files::git_config::{self, Setting};
-use crate::files::{is_within, names};
+use crate::files::{git_credentials, is_within, names};
 use crate::log::{self, Level};
 
 /// Of one project, nearest first.
@@ -36,7 +36,9 @@ pub struct Survey {
     pub unreadable: Vec<PathBuf>,
     /// The same among git's settings, which say what else to protect.
     pub unreadable_settings: Vec<PathBuf>,
-    pub remotes: Vec<String>,
+    /// Git's configurations that have credentials.
+pub git_credentials: BTreeSet<PathBuf>,
+pub remotes: Vec<String>,
     pub other_worktrees: Vec<PathBuf>,
 }
 
@@ -189,6 +191,8 @@ impl Survey {
                 .flatten()
                 .map(|hook| hook.path());
             let configs = ["config", "config.worktree"].map(|name| directory.join(name));
+            let has_credentials = |file: &&PathBuf| file.is_file() && fs::read(file).is_ok_and(|text| git_credentials::blanked(&text) != text);
+            self.git_credentials.extend(configs.iter().filter(has_credentials).map(|file| Route::to(file).real));
             let all = hooks.chain(configs.clone()).chain([directory.join("hooks")]);
             self.read_only.extend(all.filter(|path| path.is_symlink()).map(Route::to));
             configs

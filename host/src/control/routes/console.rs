@@ -9,6 +9,7 @@ use crate::control::console::Link;
 use crate::control::error::ApiError;
 use crate::control::route::{Access, Route};
 use crate::gateway::Scope;
+use crate::history::AdminChange;
 
 pub fn routes() -> Vec<Route> {
     [
@@ -78,12 +79,10 @@ async fn link(call: Call, asked: Option<Json<ConsoleLinkRequest>>) -> Answer<Lin
     if matches!(scope, Scope::Attach | Scope::Events | Scope::Jobs) {
         return Err(ApiError::invalid("scope: the console is for admin, approver and read"));
     }
-    Reply::ok(
-        call.api
-            .link(scope, call.asked.by.token, call.asked.reached_at)
-            .await
-            .map_err(ApiError::internal)?,
-    )
+    let link = call.api.link(scope, call.by.token.clone(), call.reached_at.clone()).await.map_err(ApiError::internal)?;
+    let details = serde_json::json!({"scope": scope});
+    call.gateway().journal.audit_and_wait(AdminChange { by: &call.by.name, action: "console.link", details, ..AdminChange::default() }).await;
+    Reply::ok(link)
 }
 
 async fn sign_in(

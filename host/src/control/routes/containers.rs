@@ -7,7 +7,7 @@ use time::OffsetDateTime;
 
 use super::policy::Rules;
 use super::secrets::SecretDescription;
-use crate::container::{Condition, Container, Snapshot, etag};
+use crate::container::{Container, Restrictions, Snapshot, etag};
 use crate::control::call::{Answer, Call, Json, Page, Reply};
 use crate::control::error::ApiError;
 use crate::control::route::{Access, Route};
@@ -32,8 +32,9 @@ pub fn routes() -> Vec<Route> {
             "DELETE /v1/containers/{id}",
             "deleteContainer",
             "Deletes a container, with its CA and secrets",
-            delete,
-        ),
+            delete, ),
+        Route::new("PUT /v1/containers/{id}/lockdown", "lockContainer", "Ends and denies all of a container's traffic and actions, whatever its policy", lock).unconditional(),
+        Route::new("DELETE /v1/containers/{id}/lockdown", "unlockContainer", "Lifts a lockdown", unlock).unconditional(),
     ]
 }
 
@@ -47,7 +48,9 @@ struct ContainerSummary {
     created_at: OffsetDateTime,
     /// Whether a launcher holds a network namespace for it.
     attached: bool,
-    /// Whether all its requests are denied, as a change to it could not be stored.
+    /// Whether it is locked down.
+locked: bool,
+/// Whether all its requests are denied, as a change to it could not be stored.
     blocked: bool,
     /// In a fleet, the name of the host that has it, if one has.
     host: Option<String>,
@@ -114,9 +117,21 @@ async fn get(call: Call, (): ()) -> Answer<Description> {
 async fn delete(call: Call, (): ()) -> Answer<()> {
     let container = call.container()?;
     call.gateway()
-        .erase(&container, |snapshot| call.expected.check(Some(&container.etag(snapshot))))
+        .erase(&container, &call.by.name, |snapshot| call.expected.check(Some(&container.etag(snapshot))))
         .await?;
     Reply::empty()
+}
+
+async fn lock(call: Call, (): ()) -> Answer<ContainerSummary> {
+    let container = call.container()?;
+    container.lock(&call.by.name).await?;
+    Reply::ok(summarise(&container, &container.current()))
+}
+
+async fn unlock(call: Call, (): ()) -> Answer<ContainerSummary> {
+    let container = call.container()?;
+    container.unlock(&call.by.name).await?;
+    Reply::ok(summarise(&container, &container.current()))
 }
 
 fn summarise(container: &Container, snapshot: &Snapshot) -> ContainerSummary {
@@ -125,20 +140,22 @@ fn summarise(container: &Container, snapshot: &Snapshot) -> ContainerSummary {
         labels: snapshot.settings.labels.clone(),
         created_at: container.identity.created_at,
         attached: container.attachments.load(SeqCst) > 0,
-        blocked: snapshot.condition == Condition::Blocked,
+        locked: container.restrictions().has_any(Restrictions::LOCKED),
+blocked: container.is_blocked(),
         host: container.gateway.fleet.as_ref().map(|fleet| fleet.membership.name.clone()),
         etag: container.etag(snapshot),
     }
 }
 
 fn summarise_stored(listed: Listed) -> anyhow::Result<ContainerSummary> {
-    let outline = listed.outline()?;
+    let (outline, restrictions) = (listed.outline()?, listed.restrictions()?);
     Ok(ContainerSummary {
         id: listed.id,
         labels: outline.labels,
         created_at: outline.created_at,
         attached: listed.is_attached,
-        blocked: listed.is_blocked,
+        locked: restrictions.has_any(Restrictions::LOCKED),
+blocked: restrictions.has_any(Restrictions::BLOCKED),
         host: listed.host.map(|host| host.name),
         etag: etag(&outline.incarnation, outline.version),
     })

@@ -7,7 +7,7 @@ use outbound_policy::{Applies, Binding, Choice, Facts, Listing, Mode, Policy, Ro
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::container::Condition;
+
 use crate::control::call::{Answer, Call, Reply};
 use crate::control::error::ApiError;
 use crate::control::route::Route;
@@ -52,7 +52,8 @@ struct Step {
 struct Steps(Vec<Step>);
 
 async fn explain(call: Call, (): ()) -> Answer<Explanation> {
-    let snapshot = call.container()?.snapshot();
+    let container = call.container()?;
+let snapshot = container.snapshot();
     let url = call
         .all_of("url")
         .last()
@@ -64,15 +65,9 @@ async fn explain(call: Call, (): ()) -> Answer<Explanation> {
         (request.method, request.target) = (Method::CONNECT, PathAndQuery::from_static("/"));
     }
     let mut steps = Steps::default();
-    let outcome = match snapshot.condition {
-        Condition::Open => steps.walk(&snapshot.policy, request.facts()),
-        Condition::Blocked => steps.end(
-            "container",
-            None,
-            "it is blocked until a change to it can be stored",
-            Outcome::Denied,
-        ),
-        _ => steps.end("container", None, "it has ended", Outcome::Denied),
+    let outcome = match container.check_open(&snapshot) {
+        Ok(()) => steps.walk(&snapshot.policy, request.facts()),
+        Err(problem) => steps.end("container", None, &problem.message, Outcome::Denied),
     };
     Reply::ok(Explanation { outcome, steps: steps.0 })
 }

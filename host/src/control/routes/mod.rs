@@ -19,13 +19,14 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::call::{Answer, Call, Page, Reply};
+use super::error::ApiError;
 use super::route::{Access, Route};
 use crate::gateway::Rejection;
 use crate::store::postgres::Member;
 
 pub fn all() -> Vec<Route> {
     let mut routes = vec![
-        Route::new("GET /v1/health", "getHealth", "Says that the host is serving", health)
+        Route::new("GET /v1/health", "getHealth", "Says whether the server can do its job", health)
             .open_to(Access::Anyone),
         Route::new("GET /v1/openapi.json", "getOpenApi", "This document", openapi)
             .open_to(Access::EVERY_TOKEN),
@@ -59,7 +60,9 @@ struct Health {
     version: &'static str,
 }
 
-async fn health(_: Call, (): ()) -> Answer<Health> {
+async fn health(call: Call, (): ()) -> Answer<Health> {
+    let unhealthy = |error| ApiError::new(http::StatusCode::SERVICE_UNAVAILABLE, "unhealthy", format_args!("{error:#}"));
+    call.gateway().check_health().await.map_err(unhealthy)?;
     Reply::ok(Health { status: "ok", version: env!("CARGO_PKG_VERSION") })
 }
 

@@ -10,6 +10,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use time::OffsetDateTime;
 
+use crate::container::Part;
 use crate::control::call::{Answer, Call, Json, Reply};
 use crate::control::route::Route;
 use crate::gateway::Rejection;
@@ -314,7 +315,7 @@ async fn change(
     edit: impl FnOnce(&Policy, &mut Overrides) -> Result<(), Invalid>,
 ) -> Answer<PolicyState> {
     let container = call.container()?;
-    let changing = container.change(&call.by.name, |old, settings| {
+    let changing = container.change(&call.by.name, Part::Policy, |old, settings| {
         call.expected.check(Some(&container.etag(old)))?;
         Ok(edit(&old.policy, &mut settings.overrides)?)
     });

@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use time::OffsetDateTime;
 
+use crate::container::Part;
 use crate::control::call::{Answer, Call, Json, Page, Reply};
 use crate::control::error::ApiError;
 use crate::control::route::Route;
@@ -107,14 +108,14 @@ async fn list(call: Call, (): ()) -> Answer<Page<SecretDescription>> {
 async fn put_shared(call: Call, Json(spec): Json<SecretSpec>) -> Answer<SecretDescription> {
     let secret = Arc::new(Secret::new(&call.name, spec, &Place::default())?);
     call.gateway()
-        .everywhere(|| call.gateway().set_secret(&call.name, Some(secret.clone()), &call.expected))
+        .everywhere(|| call.gateway().set_secret(&call.name, Some(secret.clone()), &call.expected, &call.by.name))
         .await?;
     Reply::tagged(secret.etag(), false, SecretDescription::new(&call.name, &secret, secret.etag()))
 }
 
 async fn delete_shared(call: Call, (): ()) -> Answer<()> {
     call.gateway()
-        .everywhere(|| call.gateway().set_secret(&call.name, None, &call.expected))
+        .everywhere(|| call.gateway().set_secret(&call.name, None, &call.expected, &call.by.name))
         .await?;
     Reply::empty()
 }
@@ -133,7 +134,7 @@ async fn delete_own(call: Call, (): ()) -> Answer<()> {
 /// Returns the container's new etag.
 async fn set_own(call: &Call, secret: Option<Arc<Secret>>) -> Result<String, ApiError> {
     let container = call.container()?;
-    let changing = container.change(&call.by.name, |old, settings| {
+    let changing = container.change(&call.by.name, Part::Secrets, |old, settings| {
         call.expected.check(Some(&container.etag(old)))?;
         match secret {
             Some(secret) => settings.put_secret(call.name.clone(), secret),

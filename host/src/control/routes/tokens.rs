@@ -49,7 +49,7 @@ async fn list(call: Call, (): ()) -> Answer<Page<TokenDescription>> {
 }
 
 async fn create(call: Call, Json(spec): Json<TokenSpec>) -> Answer<NewToken> {
-    let (made, token) = call.gateway().everywhere(|| call.gateway().create_token(&spec)).await?;
+    let (made, token) = call.gateway().everywhere(|| call.gateway().create_token(&spec, &call.by.name)).await?;
     Ok(Reply {
         status: StatusCode::CREATED,
         etag: None,
@@ -58,7 +58,7 @@ async fn create(call: Call, Json(spec): Json<TokenSpec>) -> Answer<NewToken> {
 }
 
 async fn revoke(call: Call, (): ()) -> Answer<()> {
-    call.gateway().everywhere(|| call.gateway().revoke_token(&call.name)).await?;
+    call.gateway().everywhere(|| call.gateway().revoke_token(&call.name, &call.by.name)).await?;
     Reply::empty()
 }
 

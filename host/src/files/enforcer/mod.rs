@@ -118,6 +118,9 @@ impl Enforcer {
                         return Ok(Some(reopen(git::empty_buffer()?, OFlags::RDONLY)?));
                     }
                     ask(&self.rules, Read, &file.path)?;
+                    if self.rules.git_credentials.contains(&file.path) {
+                        return Ok(Some(git::without_credentials(reopen(&file.handle, OFlags::RDONLY)?)?));
+                    }
                 }
             }
             Operation::Rename(from, to, flags) => {

@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use super::pool::Line;
 use super::{Database, unsigned, wait};
 use crate::history::audit::{Link, add_to_rows};
-use crate::store::archive::{Archive, Batch, Committed, Lane};
+use crate::store::archive::{Archive, AuditIndexRow, Batch, Committed, Lane, LogSize};
 use crate::store::packed::{pack, unpack};
 use crate::store::sqlite::signed;
 
@@ -78,6 +78,27 @@ impl Archive for Database {
             "SELECT sequence, lines FROM audit WHERE sequence > $1 ORDER BY sequence LIMIT 64";
         let rows = wait(self.bulk.query(sql, &[&signed(sequence)]))?;
         rows.iter().map(|row| Ok((unsigned(row, 0), unpack(row.get(1))?))).collect()
+    }
+
+    fn audit_index(&self, sequence: u64) -> Result<Vec<AuditIndexRow>> {
+        let sql = "SELECT sequence, first, clock_ms, size, owner FROM audit_index WHERE sequence > $1 ORDER BY sequence LIMIT 1024";
+        let parse = |row| {
+            let [sequence, first, clock_ms, size] = [0, 1, 2, 3].map(|column| unsigned(&row, column));
+            AuditIndexRow { sequence, first, clock_ms, size, owner: row.get(4) }
+        };
+        Ok(wait(self.bulk.query(sql, &[&signed(sequence)]))?.into_iter().map(parse).collect())
+    }
+
+    fn drop_audit(&self, sequences: &[u64]) -> Result<()> {
+        let sql = "WITH lines AS (DELETE FROM audit WHERE sequence = ANY ($1)) DELETE FROM audit_index WHERE sequence = ANY ($1)";
+        let sequences: Vec<_> = sequences.iter().copied().map(signed).collect();
+        wait(self.bulk.query(sql, &[&sequences])).map(drop)
+    }
+
+    fn log_sizes(&self) -> Result<Vec<LogSize>> {
+        let sql = "SELECT log, sum(count)::bigint, sum(octet_length(lines)) FROM entries GROUP BY log";
+        let parse = |row| LogSize { entries: unsigned(&row, 1), bytes: unsigned(&row, 2), log: row.get(0) };
+        Ok(wait(self.bulk.query(sql, &[]))?.into_iter().map(parse).collect())
     }
 }
 
@@ -183,28 +204,22 @@ async fn chain(line: &mut Line<'_>, head: &'static str, batch: &Batch<'_>) -> Re
         (Link { sequence: unsigned(&head, 0), hash: head.get(1) }, unsigned(&head, 3));
     let (clock_ms, mut rows) = (unsigned(&head, 2).max(batch.clock_ms), Vec::new());
     for lines in inbox.iter().chain(is_next.then_some(&batch.unchained)) {
-        let mut start = 0;
-        for end in memchr::memchr_iter(b'\n', lines) {
-            add_to_rows(&mut rows, (&mut link, &mut bytes), clock_ms, &lines[start..end]);
-            start = end + 1;
-        }
+        add_to_rows(&mut rows, (&mut link, &mut bytes), clock_ms, lines);
     }
     if !rows.is_empty() {
         let sequences: Vec<_> = rows.iter().map(|row| signed(row.sequence)).collect();
         let ends: Vec<_> = rows.iter().map(|row| signed(row.bytes)).collect();
         let lines: Vec<_> = rows.iter().map(|row| pack(&row.lines)).collect();
-        let sql = "WITH head AS (UPDATE audit_head SET sequence = $1, hash = $2, clock_ms = $3, bytes = $4)
+        let firsts: Vec<_> = rows.iter().map(|row| signed(row.first)).collect();
+        let sizes: Vec<_> = rows.iter().map(|row| signed(row.lines.len() as u64)).collect();
+        let owners: Vec<_> = rows.iter().map(|row| &row.owner).collect();
+        let sql = "WITH head AS (UPDATE audit_head SET sequence = $1, hash = $2, clock_ms = $3, bytes = $4),
+            indexed AS (INSERT INTO audit_index SELECT sequence, first, $3, size, owner
+                FROM unnest($5::bigint[], $8::bigint[], $9::bigint[], $10::text[]) AS new (sequence, first, size, owner))
             INSERT INTO audit SELECT sequence, $3, bytes, lines
-            FROM unnest($5::bigint[], $6::bigint[], $7::bytea[]) AS new (sequence, bytes, lines)";
+                FROM unnest($5::bigint[], $6::bigint[], $7::bytea[]) AS new (sequence, bytes, lines)";
         let head = [signed(link.sequence), signed(clock_ms), signed(bytes)];
-        line.query(sql, &[&head[0], &link.hash, &head[1], &head[2], &sequences, &ends, &lines])
-            .await?;
-    }
-    if let Some((from_ms, kept_bytes)) = batch.audit_kept {
-        // A bounded step, for when the retention has been cut.
-        let sql = "DELETE FROM audit WHERE sequence < least((SELECT min(sequence) + 1000000 FROM audit),
-            (SELECT sequence FROM audit WHERE clock_ms >= $1 AND bytes > $2 ORDER BY sequence LIMIT 1))";
-        line.query(sql, &[&signed(from_ms), &signed(bytes.saturating_sub(kept_bytes))]).await?;
+        line.query(sql, &[&head[0], &link.hash, &head[1], &head[2], &sequences, &ends, &lines, &firsts, &sizes, &owners]).await?;
     }
     Ok(())
 }

@@ -12,20 +12,21 @@ pub struct Listed {
     pub incarnation: String,
     pub host: Option<Host>,
     pub is_attached: bool,
-    pub is_blocked: bool,
-    pub(in crate::store) record: Vec<u8>,
+    pub(in crate::store) restrictions: Option<Vec<u8>>,
+pub(in crate::store) record: Vec<u8>,
 }
 
 pub(in crate::store) struct Claimed {
     pub record: Vec<u8>,
     pub names: Option<Vec<u8>>,
+pub restrictions: Option<Vec<u8>>,
     pub approvals: Vec<(String, Vec<u8>)>,
 }
 
 macro_rules! listed {
     ($rest:literal) => {
         concat!(
-            "SELECT id, incarnation, host, name, is_attached, is_blocked, record FROM containers
+            "SELECT id, incarnation, host, name, is_attached, restrictions, record FROM containers
             LEFT JOIN hosts ON session = host ",
             $rest
         )
@@ -69,8 +70,8 @@ impl Database {
 
     /// None if there is no such container, or it is another host's.
     pub(in crate::store) async fn claim(&self, id: &str) -> Result<Option<Claimed>> {
-        let sql = "UPDATE containers SET host = $2, is_attached = false, is_blocked = false
-            WHERE id = $1 AND (host IS NULL OR host = $2) RETURNING record, names, incarnation";
+        let sql = "UPDATE containers SET host = $2, is_attached = false
+            WHERE id = $1 AND (host IS NULL OR host = $2) RETURNING record, names, incarnation, restrictions";
         let Some(row) = self.control.one(sql, &[&id, &self.session()]).await? else {
             return Ok(None);
         };
@@ -82,6 +83,7 @@ impl Database {
         Ok(Some(Claimed {
             record: row.get(0),
             names: row.get(1),
+restrictions: row.get(3),
             approvals: approvals.iter().map(pair).collect(),
         }))
     }
@@ -100,13 +102,11 @@ impl Database {
     pub async fn report(
         &self,
         incarnation: &str,
-        is_attached: bool,
-        is_blocked: bool,
-    ) -> Result<bool> {
-        let sql = "UPDATE containers SET is_attached = $3, is_blocked = $4 WHERE incarnation = $1 AND host = $2 RETURNING true";
+        is_attached: bool) -> Result<bool> {
+        let sql = "UPDATE containers SET is_attached = $3 WHERE incarnation = $1 AND host = $2 RETURNING true";
         Ok(self
             .control
-            .one(sql, &[&incarnation, &self.session(), &is_attached, &is_blocked])
+            .one(sql, &[&incarnation, &self.session(), &is_attached])
             .await?
             .is_some())
     }
@@ -149,7 +149,7 @@ fn listed(row: &Row) -> Listed {
         id: row.get(0),
         incarnation: row.get(1),
         is_attached: host.is_some() && row.get(4),
-        is_blocked: host.is_some() && row.get(5),
+        restrictions: row.get(5),
         host,
         record: row.get(6),
     }

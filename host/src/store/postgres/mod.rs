@@ -29,6 +29,7 @@ pub use self::hosts::{Host, Member, News};
 pub use self::pool::RUNTIME;
 use self::pool::{Pool, Server};
 pub(super) use self::transfer::Standing;
+use super::vault::Vault;
 use crate::random;
 
 pub struct Database {
@@ -42,27 +43,25 @@ pub struct Database {
     session: AtomicI64,
     /// The generation up to which the shared records are in force here.
     applied: AtomicI64,
+values_key: Vault,
 }
 
 impl Database {
-    /// Migrates the schema. `key_check` is stored if the database is new, and the one that it has is returned.
-    pub(super) fn open(
-        address: Address,
-        lease: Duration,
-        key_check: &[u8],
-    ) -> Result<(Arc<Self>, Vec<u8>)> {
+    /// Migrates the schema. None if `vault` is the wrong key.
+    pub(super) fn open(address: Address, lease: Duration, vault: &Vault) -> Result<Option<Arc<Self>>> {
         let server = Arc::new(Server::new(address, lease));
-        let database = Self {
+        let control = Pool::new(&server, 4);
+        let Some(values_key) = wait(schema::migrate(&control, vault))? else { return Ok(None) };
+        Ok(Some(Arc::new(Self {
             lease: Pool::listening(&server),
-            control: Pool::new(&server, 4),
+            control,
             journal: Pool::new(&server, 1),
             bulk: Pool::new(&server, 3),
             server,
             session: 0.into(),
             applied: 0.into(),
-        };
-        let stored = wait(schema::migrate(&database.control, key_check))?;
-        Ok((database.into(), stored))
+            values_key,
+        })))
     }
 
     pub fn session(&self) -> i64 {

@@ -16,7 +16,8 @@ impl Store for Database {
             let sql = match table {
                 Table::Containers => "SELECT id, record FROM containers",
                 Table::Names => "SELECT id, names FROM containers WHERE names IS NOT NULL",
-                Table::Approvals => "SELECT id, value FROM approvals",
+                Table::Restrictions => "SELECT incarnation, restrictions FROM containers WHERE restrictions IS NOT NULL",
+Table::Approvals => "SELECT id, value FROM approvals",
                 _ => {
                     let sql =
                         "SELECT key, value FROM records WHERE kind = $1 AND value IS NOT NULL";
@@ -33,7 +34,8 @@ impl Store for Database {
             let sql = match table {
                 Table::Containers => "SELECT record FROM containers WHERE id = $1",
                 Table::Names => "SELECT names FROM containers WHERE id = $1",
-                Table::Approvals => "SELECT value FROM approvals WHERE id = $1",
+                Table::Restrictions => "SELECT restrictions FROM containers WHERE incarnation = $1",
+Table::Approvals => "SELECT value FROM approvals WHERE id = $1",
                 _ => {
                     let sql = "SELECT value FROM records WHERE kind = $1 AND key = $2";
                     return self.bulk.one(sql, &[&table.name(), &key]).await;
@@ -126,6 +128,10 @@ impl Database {
                 let sql =
                     "UPDATE containers SET names = $3 WHERE id = $1 AND host = $2 RETURNING true";
                 return Ok(line.one(sql, &[key, &me, &value]).await?.is_some() || value.is_none());
+            }
+            (Table::Restrictions, _) => {
+                let sql = "UPDATE containers SET restrictions = $3 WHERE incarnation = $1 AND host = $2 RETURNING true";
+                line.one(sql, &[key, &me, &value]).await?
             }
             (Table::Approvals, Some(value)) => match container {
                 Some(container) => {

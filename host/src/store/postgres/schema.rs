@@ -4,6 +4,8 @@ use anyhow::{Context, Result};
 
 use super::pool::{Line, Pool};
 use crate::store::check_format;
+use crate::store::open::{KEY_CHECK, VALUES_KEY};
+use crate::store::vault::Vault;
 
 /// Each takes the format from its position to the next. A released one never changes.
 ///
@@ -69,6 +71,15 @@ const MIGRATIONS: &[&str] = &[r#"
     CREATE TABLE usage (
         container text REFERENCES containers (incarnation) ON DELETE CASCADE, handler text,
         keys bigint NOT NULL, bytes bigint NOT NULL, PRIMARY KEY (container, handler));
+"#, r#"
+    ALTER TABLE containers DROP is_blocked, ADD restrictions bytea;
+    -- `migrate` encrypts these. The new names keep a server of the older release from using them.
+    ALTER TABLE chunks RENAME bytes TO sealed;
+    ALTER TABLE items RENAME metadata TO sealed_metadata;
+    CREATE TABLE audit_index (
+        sequence bigint PRIMARY KEY, first bigint NOT NULL, clock_ms bigint NOT NULL, size bigint NOT NULL, owner text NOT NULL);
+    INSERT INTO audit_index SELECT sequence, lag(sequence, 1, 0::bigint) OVER earlier + 1, clock_ms,
+        bytes - lag(bytes, 1, bytes) OVER earlier, '' FROM audit WINDOW earlier AS (ORDER BY sequence);
 "#];
 
 pub(super) const FORMAT: i32 = MIGRATIONS.len() as i32;
@@ -80,8 +91,8 @@ pub(super) async fn version(line: &mut Line<'_>) -> Result<usize> {
     check_format(version, MIGRATIONS.len()).map(|()| version)
 }
 
-/// Hosts that start together take turns. Returns the check of the key, which is `key_check` in a new database.
-pub(super) async fn migrate(pool: &Pool, key_check: &[u8]) -> Result<Vec<u8>> {
+/// Hosts that start together take turns. Returns the key of handlers' values, or nothing if `vault` is the wrong key.
+pub(super) async fn migrate(pool: &Pool, vault: &Vault) -> Result<Option<Vault>> {
     let mut line = pool.begin().await?;
     line.script("SELECT pg_advisory_xact_lock(hashtext('outbound schema'))").await?;
     let finding = "SELECT EXISTS (SELECT FROM pg_namespace WHERE nspname = 'outbound'),
@@ -102,14 +113,20 @@ pub(super) async fn migrate(pool: &Pool, key_check: &[u8]) -> Result<Vec<u8>> {
         line.script(migration).await?;
         line.script("UPDATE format SET version = version + 1").await?;
     }
-    line.query(
-        "INSERT INTO records VALUES ('meta', 'key-check', $1, 0) ON CONFLICT DO NOTHING",
-        &[&key_check],
-    )
-    .await?;
-    let stored = line
-        .one("SELECT value FROM records WHERE kind = 'meta' AND key = 'key-check'", &[])
-        .await?;
-    line.commit().await?;
+    if vault.unseal(KEY_CHECK, &meta(&mut line, KEY_CHECK, vault.seal(KEY_CHECK, b"")).await?).is_err() {
+        return line.roll_back().await.map(|()| None);
+    }
+    let new = vault.seal(VALUES_KEY, Vault::new_key().as_bytes());
+    let values_key = vault.unseal_key(VALUES_KEY, &meta(&mut line, VALUES_KEY, new).await?)?;
+    if version == 1 {
+        super::values::encrypt_all(&mut line, &values_key).await?;
+    }
+    line.commit().await.map(|()| Some(values_key))
+}
+
+/// An entry of `meta`, which is set to `new` if it has no value yet.
+async fn meta(line: &mut Line<'_>, key: &str, new: String) -> Result<Vec<u8>> {
+    line.query("INSERT INTO records VALUES ('meta', $1, $2, 0) ON CONFLICT DO NOTHING", &[&key, &new.as_bytes()]).await?;
+    let stored = line.one("SELECT value FROM records WHERE kind = 'meta' AND key = $1", &[&key]).await?;
     Ok(stored.and_then(|row| row.get(0)).unwrap_or_default())
 }

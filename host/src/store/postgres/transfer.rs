@@ -15,13 +15,15 @@ use crate::history::audit::Link;
 use crate::store::Write;
 use crate::store::archive::ARCHIVE_FILE;
 use crate::store::sqlite::signed;
+use crate::store::sqlite_file::connect;
 use crate::store::values::VALUES_FILE;
 
 /// Each has the same columns in both, in the same order.
-const TABLES: [(&str, &str); 6] = [
+const TABLES: [(&str, &str); 7] = [
     (ARCHIVE_FILE, "checkpoints"),
     (ARCHIVE_FILE, "entries"),
     (ARCHIVE_FILE, "audit"),
+(ARCHIVE_FILE, "audit_index"),
     (VALUES_FILE, "items"),
     (VALUES_FILE, "chunks"),
     (VALUES_FILE, "usage"),
@@ -57,7 +59,7 @@ impl Database {
             "a host has started on the database; stop it first"
         );
         for (file, table) in TABLES {
-            copy(&Connection::open(directory.join(file))?, table, &line).await?;
+            copy(&connect(&directory.join(file))?, table, &line).await?;
         }
         let [sequence, clock_ms, bytes] =
             [standing.audit.sequence, standing.clock_ms, standing.audit_bytes].map(signed);

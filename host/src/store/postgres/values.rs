@@ -7,38 +7,40 @@ use tokio_postgres::Row;
 use super::pool::Line;
 use super::{Database, unsigned, wait};
 use crate::store::sqlite::signed;
-use crate::store::values::{Change, Owner, Refusal, Values};
+use crate::store::values::{Change, Owner, Refusal, Values, chunk_purpose, item_purpose, rest_of_chunk};
+use crate::store::vault::{OVERHEAD, Vault};
 
-const FIND: &str = "SELECT key, version, size, written_ms, metadata FROM items WHERE container = $1 AND handler = $2 AND key = $3";
+const FIND: &str = "SELECT key, version, size, written_ms, sealed_metadata FROM items WHERE container = $1 AND handler = $2 AND key = $3";
 const ADD_CHUNK: &str = "INSERT INTO chunks VALUES ($1, $2, $3, $4)";
 
 impl Values for Database {
     fn find(&self, owner: &Owner, key: &str) -> Result<Option<Item>> {
-        Ok(wait(self.bulk.one(FIND, &[&owner.container, &owner.handler, &key.as_bytes()]))?
-            .as_ref()
-            .map(item))
+        let row = wait(self.bulk.one(FIND, &[&owner.container, &owner.handler, &key.as_bytes()]))?;
+        row.map(|row| item(&self.values_key, owner, &row)).transpose()
     }
 
     fn scan(&self, owner: &Owner, prefix: &str, after: &str, limit: u32) -> Result<Vec<Item>> {
-        let sql = "SELECT key, version, size, written_ms, metadata FROM items
+        let sql = "SELECT key, version, size, written_ms, sealed_metadata FROM items
             WHERE container = $1 AND handler = $2 AND key >= $3 AND key <> $4 ORDER BY key LIMIT $5";
         let (from, after) = (prefix.max(after).as_bytes(), after.as_bytes());
         let rows = wait(
             self.bulk
                 .query(sql, &[&owner.container, &owner.handler, &from, &after, &i64::from(limit)]),
         )?;
-        Ok(rows.iter().map(item).take_while(|item| item.key.starts_with(prefix)).collect())
+        let wanted = rows.iter().take_while(|row| row.get::<_, &[u8]>(0).starts_with(prefix.as_bytes()));
+        wanted.map(|row| item(&self.values_key, owner, row)).collect()
     }
 
     fn read(&self, owner: &Owner, version: u64, offset: u64) -> Result<Option<Vec<u8>>> {
-        let sql = "SELECT substr(bytes, ($3 - start + 1)::integer) FROM chunks
+        let sql = "SELECT start, sealed FROM chunks
             WHERE container = $1 AND version = $2 AND start <= $3 ORDER BY start DESC LIMIT 1";
         let row = wait(self.bulk.one(sql, &[&owner.container, &signed(version), &signed(offset)]))?;
-        Ok(row.map(|row| row.get(0)))
+        row.map(|row| rest_of_chunk(&self.values_key, owner, version, offset, (unsigned(&row, 0), row.get(1)))).transpose()
     }
 
     fn stage(&self, owner: &Owner, version: u64, start: u64, bytes: &[u8]) -> Result<()> {
-        wait(
+let bytes = self.values_key.encrypt(&chunk_purpose(&owner.container, version, start), bytes);
+wait(
             self.bulk
                 .query(ADD_CHUNK, &[&owner.container, &signed(version), &signed(start), &bytes]),
         )
@@ -59,7 +61,7 @@ impl Values for Database {
     fn change(&self, owner: &Owner, change: &Change<'_>) -> Result<Result<bool, Refusal>> {
         wait(async {
             let mut line = self.own(owner).await?;
-            match replace(&mut line, owner, change).await? {
+            match replace(&mut line, &self.values_key, owner, change).await? {
                 Ok(had_value) => line.commit().await.map(|()| Ok(had_value)),
                 refused => line.roll_back().await.map(|()| refused),
             }
@@ -87,12 +89,11 @@ impl Database {
 }
 
 async fn replace(
-    line: &mut Line<'_>,
-    owner: &Owner,
+    line: &mut Line<'_>, vault: &Vault, owner: &Owner,
     change: &Change<'_>,
 ) -> Result<Result<bool, Refusal>> {
     let (Owner { container, handler }, key) = (owner, change.key.as_bytes());
-    let old = line.one(FIND, &[container, handler, &key]).await?.as_ref().map(item);
+    let old = line.one(FIND, &[container, handler, &key]).await?.map(|row| item(vault, owner, &row)).transpose()?;
     if !change.expects(old.as_ref()) {
         return Ok(Err(Refusal::Version));
     }
@@ -115,19 +116,18 @@ async fn replace(
     if let Some((new, last)) = change.new {
         let [version, size, written_ms] = [new.version, new.size, new.written_ms].map(signed);
         if !last.is_empty() {
-            line.query(
-                ADD_CHUNK,
-                &[container, &version, &signed(new.size - last.len() as u64), &last],
-            )
-            .await?;
+            let start = new.size - last.len() as u64;
+            let sealed = vault.encrypt(&chunk_purpose(container, new.version, start), last);
+            line.query(ADD_CHUNK, &[container, &version, &signed(start), &sealed]).await?;
         }
+        let metadata = vault.encrypt(&item_purpose(container, new.version), new.metadata.as_bytes());
         // What was staged is gone if the container has been away meanwhile.
         let sql = "INSERT INTO items SELECT $1, $2, $3, $4, $5, $6, $7
-            WHERE $5::bigint = (SELECT coalesce(sum(length(bytes)), 0) FROM chunks WHERE container = $1::text AND version = $4::bigint) RETURNING true";
+            WHERE $5::bigint = (SELECT coalesce(sum(length(sealed) - $8), 0) FROM chunks WHERE container = $1::text AND version = $4::bigint) RETURNING true";
         let added = line
             .one(
                 sql,
-                &[container, handler, &key, &version, &size, &written_ms, &new.metadata.as_bytes()],
+                &[container, handler, &key, &version, &size, &written_ms, &metadata, &(OVERHEAD as i32)],
             )
             .await?;
         ensure!(added.is_some(), "the container moved while a value was written");
@@ -135,13 +135,36 @@ async fn replace(
     Ok(Ok(old.is_some()))
 }
 
-fn item(row: &Row) -> Item {
-    let text = |column| String::from_utf8_lossy(row.get(column)).into_owned();
-    Item {
-        key: text(0_usize),
-        version: unsigned(row, 1),
+fn item(vault: &Vault, owner: &Owner, row: &Row) -> Result<Item> {
+    let version = unsigned(row, 1);
+    Ok(Item {
+        key: String::from_utf8(row.get(0))?,
+        version,
         size: unsigned(row, 2),
         written_ms: unsigned(row, 3),
-        metadata: text(4),
+        metadata: vault.decrypt(&item_purpose(&owner.container, version), row.get(4))?.try_into()?,
+    })
+}
+
+/// Encrypts the values of format 1, in the transaction that migrates it.
+pub(super) async fn encrypt_all(line: &mut Line<'_>, vault: &Vault) -> Result<()> {
+    // A cursor does not see the updates that are made after it was declared.
+    line.script(
+        "DECLARE plain NO SCROLL CURSOR FOR SELECT container, version, start, sealed FROM chunks
+            UNION ALL SELECT container, version, NULL, sealed_metadata FROM items",
+    )
+    .await?;
+    while let Some(row) = line.one("FETCH plain", &[]).await? {
+        let (container, version): (&str, i64) = (row.get(0), row.get(1));
+        if let Some(start) = row.get::<_, Option<i64>>(2) {
+            let sealed = vault.encrypt(&chunk_purpose(container, unsigned(&row, 1), unsigned(&row, 2)), row.get(3));
+            let sql = "UPDATE chunks SET sealed = $4 WHERE container = $1 AND version = $2 AND start = $3";
+            line.query(sql, &[&container, &version, &start, &sealed]).await?;
+        } else {
+            let sealed = vault.encrypt(&item_purpose(container, unsigned(&row, 1)), row.get(3));
+            let sql = "UPDATE items SET sealed_metadata = $3 WHERE container = $1 AND version = $2";
+            line.query(sql, &[&container, &version, &sealed]).await?;
+        }
     }
+    line.script("CLOSE plain").await
 }
