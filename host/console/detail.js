@@ -23,7 +23,13 @@ const STATES = {
 };
 
 /** @type {Record<string, string>} */
-const TITLES = { policy: "Policy change", gap: "Gap", approval: "Decision", event: "Event" };
+const TITLES = {
+  policy: "Policy change",
+  gap: "Gap",
+  admin: "Administration",
+  approval: "Decision",
+  event: "Event",
+};
 
 /**
  * @param {Entry} first
@@ -125,7 +131,7 @@ function timings({ decided, inViews, stored, ended }) {
 /** @param {Entry} entry */
 const particulars = (entry) =>
   facts({
-    Container: containerLink(entry.container),
+    Container: entry.container && containerLink(entry.container),
     Time: dateAndTime(entry.time),
     ID: entry.id && code(entry.id),
     Method: entry.kind !== "request" && entry.method,
@@ -141,7 +147,7 @@ const particulars = (entry) =>
     Approval: entry.approval && code(entry.approval),
     Source: entry.source,
     Attributes: entry.attributes && code(JSON.stringify(entry.attributes)),
-    "Policy version": `${entry.policy}`,
+    "Policy version": entry.kind !== "admin" && `${entry.policy}`,
   });
 
 /**

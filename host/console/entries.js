@@ -38,6 +38,9 @@ export function subjectOf(entry) {
   if (entry.kind === "policy") return [entry.change?.replace(/^./, (first) => first.toUpperCase())];
   if (entry.kind === "gap") return ["Earlier entries may be lost"];
   if (entry.kind === "approval") return [`Approval ${entry.code} `, muted(entry.approval)];
+  if (entry.kind === "admin") {
+    return [[entry.action, entry.path].filter(Boolean).join(" "), muted(` by ${entry.source}`)];
+  }
   const rest = `${entry.action ? " " : ""}${entry.path ?? ""}${entry.hasQuery ? "?…" : ""}`;
   const first = entry.action ?? (authority(entry) || entry.source);
   return [h("span", { class: "target" }, first, muted(rest))];
@@ -46,6 +49,7 @@ export function subjectOf(entry) {
 /** @param {Entry} entry */
 export function outcomeOf({ kind, state, status, code, handlers }) {
   if (kind === "policy") return badge("info", "changed");
+  if (kind === "admin") return badge("info", "done");
   if (kind === "gap") return badge("warn", "gap");
   if (kind === "approval") return badge("info", code ?? state);
   if (state === "denied") return badge("bad", code ?? state);

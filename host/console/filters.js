@@ -23,6 +23,7 @@ const KINDS = {
   Events: "event",
   Approvals: "approval",
   "Policy changes": "policy",
+  Administration: "admin",
   Gaps: "gap",
 };
 

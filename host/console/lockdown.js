@@ -2,45 +2,25 @@
 
 import { call, path } from "./api.js";
 import { ask } from "./dialog.js";
-import { h } from "./dom.js";
 import { hint } from "./widgets.js";
 
-/** @import { Container } from "./types.js" */
-
 /**
- * The rule that denies all of its requests, if there is one.
- * @param {Container} container
- */
-export const lockOf = ({ rules }) =>
-  rules.find(
-    ({ role, binding: { handler, match, except, exclusive } }) =>
-      role === "catchAll" && handler === "noHttp" && !match && !except && exclusive !== false,
-  );
-
-/**
- * @param {Container} container
+ * @param {string} id
  * @param {() => unknown} done
  */
-export function askToLock({ id, rules }, done) {
-  const replaced = rules.find(({ role, tier }) => role === "catchAll" && tier === "runtime");
+export function askToLock(id, done) {
   ask({
     title: `Lock down ${id}`,
     verb: "Lock down",
     isDrastic: true,
     body: [
       hint(
-        "Every request is denied from now on, and WebSockets, tunnels and uploads end. ",
-        "Actions, such as tool calls, still meet only the guards.",
+        "All of its traffic ends now. Every request and action is denied until the lockdown is ",
+        "lifted, whatever its policy says. The policy is not changed.",
       ),
-      replaced &&
-        h(
-          "p",
-          { class: "caution" },
-          `This replaces the catch-all ${replaced.binding.handler}, which lifting does not bring back.`,
-        ),
     ],
     async act() {
-      await call("PUT", path`/containers/${id}/outbound-handler`, { body: { handler: "noHttp" } });
+      await call("PUT", path`/containers/${id}/lockdown`);
       return `${id} is locked down.`;
     },
     done,
@@ -48,17 +28,16 @@ export function askToLock({ id, rules }, done) {
 }
 
 /**
- * @param {Container} container
+ * @param {string} id
  * @param {() => unknown} done
  */
-export function askToLift({ id, etag }, done) {
+export function askToLift(id, done) {
   ask({
     title: `Lift the lockdown of ${id}`,
     verb: "Lift",
-    body: [hint("Its rules by host and its configured catch-all apply again.")],
+    body: [hint("Its policy applies again, with any changes made during the lockdown.")],
     async act() {
-      const headers = { "if-match": etag };
-      await call("DELETE", path`/containers/${id}/outbound-handler`, { headers });
+      await call("DELETE", path`/containers/${id}/lockdown`);
       return `The lockdown of ${id} is lifted.`;
     },
     done,

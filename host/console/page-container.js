@@ -5,7 +5,7 @@ import { call, hasStatus, path } from "./api.js";
 import { hostChart, trafficChart } from "./charts.js";
 import { openDetail } from "./detail.js";
 import { h, redraw } from "./dom.js";
-import { askToLift, askToLock, lockOf } from "./lockdown.js";
+import { askToLift, askToLock } from "./lockdown.js";
 import { conditionOf, labelsOf } from "./page-containers.js";
 import { policyOf } from "./policy.js";
 import { poll } from "./poll.js";
@@ -42,46 +42,49 @@ export function containerPage(visit, id) {
     card("Policy", policy),
     card("History", streamPanel(visit, `${route}/history`)),
   );
+  let isTainted = false;
 
   /** @param {AbortSignal} signal */
   async function load(signal) {
     /** @type {[Promise<Container>, Promise<Overview>]} */
     const calls = [call("GET", route, { signal }), call("GET", `${route}/overview`, { signal })];
-    // The lockdown is on offer even if the history cannot be read.
-    const [container, overview] = await Promise.all([calls[0].then(drawPolicy), calls[1]]);
+    // A lockdown is shown and offered even if the history cannot be read.
+    const [container, overview] = await Promise.all([calls[0].then(drawContainer), calls[1]]);
+    isTainted = overview.taints.some((taint) => taint.cause || taint.incomplete);
+    drawMarks(container);
     drawOverview(container, overview);
   }
 
   /** @param {Container} container */
-  function drawPolicy(container) {
-    const lock = lockOf(container);
-    const shown = [container.createdAt, container.etag, container.allowances];
-    redraw(policy, shown, () => policyOf(container, isAdmin, refresh));
-    redraw(controls, shown, () => {
-      if (!isAdmin || lock?.tier === "configured") return null;
+  function drawContainer(container) {
+    const { createdAt, etag, allowances, locked } = container;
+    drawMarks(container);
+    redraw(policy, [createdAt, etag, allowances], () => policyOf(container, isAdmin, refresh));
+    redraw(controls, locked, () => {
+      if (!isAdmin) return null;
       const key = { "data-key": "lockdown" };
-      return lock
-        ? button("Lift the lockdown…", () => askToLift(container, refresh), key)
-        : button("Lock down…", () => askToLock(container, refresh), { ...key, class: "drastic" });
+      return locked
+        ? button("Lift the lockdown…", () => askToLift(id, refresh), key)
+        : button("Lock down…", () => askToLock(id, refresh), { ...key, class: "drastic" });
     });
     return container;
+  }
+
+  /** @param {Container} container */
+  function drawMarks(container) {
+    const { locked, blocked, attached, labels } = container;
+    redraw(marks, [locked, blocked, attached, isTainted, labels], () => [
+      ...conditionOf(container),
+      isTainted && badge("warn", "tainted"),
+      labelsOf(container),
+    ]);
   }
 
   /**
    * @param {Container} container
    * @param {Overview} overview
    */
-  function drawOverview(container, overview) {
-    const isLocked = !!lockOf(container);
-    const isTainted = overview.taints.some((taint) => taint.cause || taint.incomplete);
-    const { attached, blocked, labels, createdAt } = container;
-    redraw(marks, [isLocked, isTainted, attached, blocked, labels], () => [
-      conditionOf(container),
-      isLocked && badge("bad", "locked down"),
-      isTainted && badge("warn", "tainted"),
-      labelsOf(container),
-    ]);
-
+  function drawOverview({ createdAt }, overview) {
     const busiest = overview.traffic.hosts;
     const denied = busiest
       .filter((counts) => counts.denied > 0)

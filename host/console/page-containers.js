@@ -12,8 +12,10 @@ import { pageHead, problem, table } from "./widgets.js";
 /** @import { Listed, Page, Visit } from "./types.js" */
 
 /** @param {Listed} container */
-export const conditionOf = ({ blocked, attached }) =>
-  blocked ? badge("bad", "blocked") : !!attached && badge("good", "attached");
+export const conditionOf = ({ locked, blocked, attached }) => [
+  locked && badge("bad", "locked down"),
+  blocked ? badge("bad", "blocked") : attached && badge("good", "attached"),
+];
 
 /** @param {Listed} container */
 export const labelsOf = ({ labels }) =>
@@ -74,7 +76,7 @@ function listing(containers, isFiltered) {
       : empty("No containers", "Make one with ", code("outbound container create ID"), ".");
   }
   const rows = containers.map((container) => [
-    [containerLink(container.id), " ", conditionOf(container)],
+    h("div", { class: "marks" }, containerLink(container.id), conditionOf(container)),
     labelsOf(container),
     when(container.createdAt),
   ]);

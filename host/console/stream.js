@@ -105,7 +105,10 @@ export function streamPanel({ signal, query, isAdmin }, route) {
     const isFiltered = Object.values(feed.filters).some(Boolean);
     // Some of a full page may have been entries that are not shown.
     older.hidden = isOfAll || (shown < KEPT / 2 && !isPaused) || shown === 0;
-    redraw(blank, [shown > 0, state, isFiltered], () => shown === 0 && nothing(state, isFiltered));
+    // A new server has `admin` entries before it has any request.
+    const isNew = shown < KEPT / 2 && rows.entries.every(({ kind }) => kind === "admin");
+    const isBlank = shown === 0 || (isNew && !isFiltered && state === "live");
+    redraw(blank, [isBlank, state, isFiltered], () => isBlank && nothing(state, isFiltered));
     redraw(status, [state, isPaused, waiting, skipped, shown], () => [
       stateBadge(state, isPaused, waiting),
       muted(`${number(shown)} shown`),

@@ -3,7 +3,6 @@
 import { call, hasStatus, listAll, path } from "./api.js";
 import { ask } from "./dialog.js";
 import { h } from "./dom.js";
-import { lockOf } from "./lockdown.js";
 import { visibleJson } from "./text.js";
 import { field, hint, input, messageOf, select, toast } from "./widgets.js";
 
@@ -42,9 +41,6 @@ export async function askToSwap(container, rule, done) {
         "It holds from the next request on.",
         !!(old?.match || old?.except || old?.mode) && " The rule keeps its match, except and mode.",
       ),
-      lockOf(container) &&
-        (!rule || rule.role === "catchAll") &&
-        h("p", { class: "caution" }, "Another catch-all ends the lockdown."),
     ],
     async act() {
       const binding = {

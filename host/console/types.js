@@ -39,7 +39,7 @@
 
 /** @typedef {{handler: string, params?: unknown, match?: unknown, except?: unknown, mode?: string, exclusive?: boolean}} Binding */
 /** @typedef {{role: "guard" | "byHost" | "catchAll", tier: string, pattern: string | null, binding: Binding}} Rule */
-/** @typedef {{id: string, labels: Record<string, string>, createdAt: string, attached: boolean, blocked: boolean, etag: string}} Listed */
+/** @typedef {{id: string, labels: Record<string, string>, createdAt: string, attached: boolean, locked: boolean, blocked: boolean, etag: string}} Listed */
 
 /**
  * @typedef {object} Policy

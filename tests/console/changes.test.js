@@ -5,6 +5,7 @@ import { createHash } from "node:crypto";
 import { readFile } from "node:fs/promises";
 import { test } from "node:test";
 
+import { go } from "./browser.js";
 import { guest } from "./host.js";
 import { button, confirm, needsApproval, openConsole, prompt, region, row } from "./rig.js";
 import { says, shows, startHost } from "./rig.js";
@@ -94,9 +95,15 @@ test("a denied host is allowed for a while or for good, and withdrawn", async (t
   await box.passes("GET api.d.test/");
 });
 
-test("a lockdown stops every request until it is lifted", async (t) => {
+const allowOnly = (name) => ({ handler: "allowHosts", params: { allowedHostnames: [name] } });
+const badges = (page) => page.locator(".page-head .badge");
+
+test("a lockdown stops every request, and lifting it leaves the policy from before", async (t) => {
   const host = await startHost(t);
-  const [box, other] = [await host.launch("box"), await host.launch("other")];
+  const box = await host.launch("box", { enableInternet: true });
+  const other = await host.launch("other");
+  await host.api("PUT", "/containers/box/outbound-handler", allowOnly("a.test"));
+  const before = await host.api("GET", "/containers/box");
   const page = await openConsole(t, host, "containers/box");
   await button(page, "Lock down…").click();
   await button(page, "Close").click();
@@ -104,14 +111,60 @@ test("a lockdown stops every request until it is lifted", async (t) => {
 
   await button(page, "Lock down…").click();
   await confirm(page, "Lock down");
-  await box.isRefused("GET a.test/", "no-http");
+  await box.isRefused("GET a.test/", "locked-down");
   await other.passes("GET a.test/");
-  await says(page.locator(".page-head"), "locked down");
-  await says(region(page, "Timeline"), "noHttp");
+  await shows(badges(page), ["locked down"]);
+  await says(region(page, "Timeline"), "Locked the container down");
 
   await button(page, "Lift the lockdown…").click();
   await confirm(page, "Lift");
   await box.passes("GET a.test/");
+  await box.isRefused("GET b.test/", "host-not-allowed");
+  assert.deepEqual(await host.api("GET", "/containers/box"), before);
+  await shows(badges(page), []);
+  await says(region(page, "Timeline"), "Lifted the lockdown");
+});
+
+test("a handler that is swapped during a lockdown applies only once that is lifted", async (t) => {
+  const host = await startHost(t);
+  const box = await host.launch("box", { outbound: allowOnly("a.test") });
+  await host.api("PUT", "/containers/box/lockdown");
+  const page = await openConsole(t, host, "containers/box");
+
+  await button(page, "Swap catch-all").click();
+  await page.getByLabel("Params").fill(JSON.stringify(allowOnly("b.test").params));
+  assert.doesNotMatch(await prompt(page).textContent(), /ends the lockdown/);
+  await confirm(page, "Swap");
+  await says(region(page, "Policy"), "b.test");
+  await shows(badges(page), ["locked down"]);
+  await box.isRefused("GET b.test/", "locked-down");
+
+  await button(page, "Lift the lockdown…").click();
+  await confirm(page, "Lift");
+  await box.passes("GET b.test/");
+  await box.isRefused("GET a.test/", "host-not-allowed");
+});
+
+test("only a locked container has the badge, even if its history cannot be read", async (t) => {
+  const host = await startHost(t);
+  const box = await host.launch("box", { outbound: { handler: "noHttp" } });
+  const narrow = { ...allowOnly("a.test"), match: { hosts: ["a.test"] } };
+  await host.api("PUT", "/containers/box/outbound-handler", narrow);
+  await box.passes("GET a.test/");
+  await host.launch("other");
+  await host.api("PUT", "/containers/other/lockdown");
+  const page = await openConsole(t, host, "containers");
+  await says(page.locator("tbody"), "other locked down");
+  await shows(page.locator("tbody .badge"), ["locked down"]);
+
+  await page.route("**/overview", (route) => route.fulfill({ status: 500 }));
+  await go(page, "containers/box");
+  await button(page, "Lock down…").waitFor();
+  await shows(badges(page), []);
+  await host.api("PUT", "/containers/box/lockdown");
+  await shows(badges(page), ["locked down"]);
+  await button(page, "Lift the lockdown…").waitFor();
+  await box.isRefused("GET a.test/", "locked-down");
 });
 
 test("handlers are set and swapped, but not over another's change", async (t) => {

@@ -87,6 +87,6 @@ test("an approval is granted and a container locked down", async (t) => {
   await activate(page, /^Lock down…$/, "Shift+Tab");
   await activate(page, /^Lock down$/);
   await closed(prompt(page));
-  await box.isRefused("GET a.test/", "no-http");
+  await box.isRefused("GET a.test/", "locked-down");
   await hasFocus(page, /^Lift the lockdown/);
 });

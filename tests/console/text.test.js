@@ -55,6 +55,7 @@ test("hostile text is shown as text, on every page and in the export", async (t)
   await opens("/denies", ["Decision", MARKUP]);
   await opens("/raw/", ["Decision", MARKUP]);
   await opens("note", ["Entry", "<U+202E>txt.exe<U+200B><U+009B>2J<U+E0041>"]);
+  await opens("container.create", ["Entry", "<U+202E>"]);
   // A name that looks like another stays in Punycode.
   await opens("xn--80ak6aa92e.test", ["Decision", "xn--80ak6aa92e.test"]);
 
@@ -62,7 +63,8 @@ test("hostile text is shown as text, on every page and in the export", async (t)
   await button(page, "Export").click();
   const exported = await readFile(await (await download).path(), "utf8");
   assert.doesNotMatch(exported, UNSEEN);
-  const operations = (entries) => entries.filter(({ kind }) => kind !== "policy");
+  const operations = (entries) =>
+    entries.filter(({ kind }) => kind !== "policy" && kind !== "admin");
   const entries = exported.trimEnd().split("\n");
   const { items } = await host.api("GET", "/containers/box/history");
   assert.equal(operations(items).length, 6);

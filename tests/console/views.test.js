@@ -7,9 +7,9 @@ import { test } from "node:test";
 import { go } from "./browser.js";
 import { guest } from "./host.js";
 import { button, drawer, eventually, needsApproval, openConsole, region, row } from "./rig.js";
-import { says, shows, startHost } from "./rig.js";
+import { says, shows, startHost, subjects } from "./rig.js";
 
-/** Of the rows that are no change of policy. */
+/** Of the rows that are no change of policy and no administration. */
 const targets = (page) => page.locator(".rows .target");
 
 test("the stream is live, filters, pauses, and settles what was pending", async (t) => {
@@ -66,6 +66,33 @@ test("the stream is live, filters, pauses, and settles what was pending", async 
   await says(drawer(page), "and succeeded");
   await shows(row(page, "/held").locator(".outcome"), ["200"]);
   await shows(targets(waiting), []);
+});
+
+test("administration is shown with who did it, and links only to a container", async (t) => {
+  const host = await startHost(t);
+  const page = await openConsole(t, host, "activity");
+  await says(subjects(page).last(), /^server.start by uid:\d+$/);
+  await says(page.locator("main"), "No requests yet");
+  const box = await host.launch("box");
+  const secret = { value: "a-secret-value", hosts: ["b.test"] };
+  await host.api("PUT", "/secrets/SHARED", secret);
+  await host.api("PUT", "/containers/box/secrets/OWN", secret);
+  await box.passes("GET a.test/");
+  await shows(targets(page), ["a.test/"]);
+  assert.doesNotMatch(await page.locator("main").textContent(), /No requests yet/);
+
+  await page.getByLabel("Kind").selectOption("Administration");
+  await says(
+    subjects(page),
+    /^secret.set OWN by local secret.set SHARED by local container.create by local console.link/,
+  );
+  await row(page, "SHARED").click();
+  await says(drawer(page), /^Administration .* Source local Attributes .*b\.test/);
+  assert.doesNotMatch(await drawer(page).textContent(), /Container|Policy version|a-secret-value/);
+  await shows(drawer(page).getByRole("link"), []);
+  await button(page, "Close").click();
+  await row(page, "OWN").click();
+  await shows(drawer(page).getByRole("link"), ["box"]);
 });
 
 test("the rows are bounded, and a container's older ones can be had", async (t) => {

@@ -34,6 +34,24 @@ def test_the_activity_of_all_containers_is_filtered_followed_and_resumed(rig):
     assert (last["action"], names(a.history, before=last["position"])) == ("three", ["one"])
 
 
+def test_the_activity_says_who_changed_secrets_tokens_and_containers(rig):
+    after = rig.outbound.audit_head()["sequence"]
+    token = rig.outbound.create_token("ops", "admin")["token"]
+    box = Outbound(rig.url, token=token).container("box")
+    box.put()
+    box.set_secret("KEY", {"value": "a-secret-value", "hosts": ["a.test"]})
+    assert list(box.history(kind="admin")) == []
+    box.delete()
+
+    entries = rig.outbound.activity(kind="admin", after=after)
+    assert [(e["action"], e["container"], e.get("path"), e["source"]) for e in entries] == [
+        ("token.create", "", "ops", "local"),
+        ("container.create", "box", None, "token:ops"),
+        ("secret.set", "box", "KEY", "token:ops"),
+        ("container.delete", "box", None, "token:ops"),
+    ]
+
+
 class Skipping(BaseHTTPRequestHandler):
     """A real host skips only for a follower that is 20,000 lines behind."""
 

@@ -111,3 +111,10 @@ def test_a_token_for_one_container_is_good_for_no_other_and_ends_with_it(rig):
     assert [token["name"] for token in outbound.list_tokens()] == ["free"]
     with fails(401, "unauthorized"):
         get(bound, "box")
+
+
+def test_a_server_that_has_lost_a_database_is_unhealthy_and_says_why(rig):
+    assert rig.outbound.health()["status"] == "ok"
+    (rig.state_dir / "state.db").unlink()
+    with fails(503, "unhealthy", r"state\.db"):
+        rig.outbound.health()

@@ -57,6 +57,8 @@ def call_everything(outbound):
 
     box = outbound.container("it")
     box.put()
+    box.lock()
+    box.unlock()
     box.explain("https://a.test/")
     box.record_event("it")
     box.ask_action("it", id="it")

@@ -1,5 +1,7 @@
 from rig import fails
 
+from outbound_client import Outbound
+
 OPEN = {"enableInternet": True}
 
 
@@ -7,7 +9,7 @@ def patterns(state):
     return sorted(rule["pattern"] for rule in state["rules"])
 
 
-def test_a_container_installs_from_allowed_hosts_and_is_then_locked_down(rig):
+def test_a_container_installs_from_allowed_hosts_and_is_then_denied_all_by_no_http(rig):
     box, workload = rig.launch(policy=OPEN)
 
     box.set_outbound_handler("allowHosts", {"allowedHostnames": ["a.test"]})
@@ -21,6 +23,33 @@ def test_a_container_installs_from_allowed_hosts_and_is_then_locked_down(rig):
     box.reset_outbound_handler()
     workload.passes("a.test")
     workload.passes("b.test")
+
+
+def test_a_lockdown_outlasts_changes_of_policy_and_leaves_the_policy_as_it_was_last_set(rig):
+    box, workload = rig.launch(policy=OPEN)
+    etag = box.set_outbound_handler("allowHosts", {"allowedHostnames": ["a.test"]})["etag"]
+    [summary] = rig.outbound.list_containers()
+    assert (summary["locked"], summary["etag"]) == (False, etag)
+
+    assert box.lock() == box.lock() == {**summary, "locked": True}
+    assert [listed["locked"] for listed in rig.outbound.list_containers()] == [True]
+    workload.is_refused("a.test", "locked-down")
+    verdict = box.ask_action("shell:exec")
+    assert (verdict["allowed"], verdict["code"]) == (False, "locked-down")
+
+    box.set_outbound_handler("allowHosts", {"allowedHostnames": ["b.test"]}, if_match=etag)
+    token = rig.outbound.create_token("reader", "read")["token"]
+    with fails(403, "forbidden"):
+        Outbound(rig.url, token=token).container(box.id).unlock()
+    assert box.get()["locked"]
+    workload.is_refused("b.test", "locked-down")
+
+    assert [box.unlock()["locked"], box.unlock()["locked"]] == [False, False]
+    workload.passes("b.test")
+    workload.is_refused("a.test", "host-not-allowed")
+    assert box.ask_action("shell:exec")["allowed"]
+    with fails(404, "not-found"):
+        rig.outbound.container("other").lock()
 
 
 def test_a_catch_all_can_be_narrowed_and_made_to_yield_to_rules_by_host(rig):

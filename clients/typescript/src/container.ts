@@ -26,6 +26,7 @@ import type {
   AllowanceOptions,
   ContainerInfo,
   ContainerSpec,
+  ContainerSummary,
   Explanation,
   PolicyState,
   Secret,
@@ -74,6 +75,19 @@ export class Container {
 
   delete(options?: ChangeOptions): Promise<void> {
     return this.#call("DELETE", "", options);
+  }
+
+  /**
+   * Ends all of its traffic, and denies every request and action with `locked-down` until `unlock`.
+   * The policy and the `etag` stay as they are, and no change of policy lifts it.
+   */
+  lock(options?: CallOptions): Promise<ContainerSummary> {
+    return this.#call("PUT", "/lockdown", options);
+  }
+
+  /** Lifts a lockdown. The policy applies again, as it was last set. */
+  unlock(options?: CallOptions): Promise<ContainerSummary> {
+    return this.#call("DELETE", "/lockdown", options);
   }
 
   /** Which rules and handlers a request would meet, and why. It runs no handler. */

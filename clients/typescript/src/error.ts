@@ -14,6 +14,7 @@ export type ErrorCode =
   | "state-unwritable"
   | "too-many"
   | "unavailable"
+  | "unhealthy"
   | "connection-failed"
   | "timeout"
   | "aborted"

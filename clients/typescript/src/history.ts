@@ -18,15 +18,17 @@ export type EntryKind =
   | "event"
   | "approval"
   | "policy"
+  | "admin"
   | "gap";
 
 /** An operation at one moment. One that was pending has a second entry, with its outcome. */
 export interface Entry {
-  /** Its place in the container's log. Positions grow, and some are skipped. */
+  /** Its place in the container's log. Positions grow, and some are skipped. 0 if `admin`. */
   position: number;
   time: string;
   /** By the host's steady clock, which windows are measured with. */
   clockMs: number;
+  /** Empty in an `admin` entry that is about no container. */
   container: string;
   id: string;
   kind: EntryKind;
@@ -38,9 +40,9 @@ export interface Entry {
   scheme?: string;
   host?: string;
   port?: number;
-  /** The name of an action or an event. */
+  /** The name of an action or an event, or what an `admin` entry did, as `secret.set`. */
   action?: string;
-  /** As sent, or the resource of an action or an event. */
+  /** As sent; the resource of an action or an event; or the name of what an `admin` entry changed. */
   path?: string;
   hasQuery?: boolean;
   /** With spaces between. */
@@ -60,7 +62,7 @@ export interface Entry {
   tags?: { series: string; key?: string; amount: number }[];
   /** The ID of the approval that it asked for, spent or is about. */
   approval?: string;
-  /** Who reported an action or an event, decided an approval, changed the policy, or connected. */
+  /** Who reported an action or an event, decided an approval, made a change, or connected. */
   source?: string;
   attributes?: Record<string, unknown>;
   /** Of a `policy` entry: what was changed, in words for people. */
@@ -206,7 +208,7 @@ export interface Action extends Reported {
 export interface Verdict {
   id: string;
   allowed: boolean;
-  /** Of the denial. */
+  /** Of the denial, as `locked-down`. */
   code: string | null;
   message: string | null;
 }

@@ -40,6 +40,7 @@ export class Outbound {
     this.#transport = new Transport(findEndpoint(options), options.timeoutMs);
   }
 
+  /** Fails with `unhealthy` and the cause if the server cannot do its job. */
   health(options?: CallOptions): Promise<Health> {
     return this.#transport.call("GET", "/v1/health", { ...options });
   }
@@ -213,7 +214,7 @@ export class Outbound {
     return this.#decide(id, "revoke", options);
   }
 
-  /** The entries of all containers so far, oldest first, from the audit log. */
+  /** The entries of all containers and the `admin` entries so far, oldest first. */
   activity(
     options: ActivityOptions & RangeOptions & Pick<ListOptions, "pageSize"> = {},
   ): AsyncIterable<Entry> {
@@ -230,7 +231,10 @@ export class Outbound {
     return this.#transport.follow("/v1/activity", query, options.signal, readActivity);
   }
 
-  /** The audit log, `after` a sequence. Lines are text, since their hashes are of their bytes. */
+  /**
+   * The audit log, `after` a sequence. Lines are text, since their hashes are of their bytes.
+   * Sequences have holes where lines were evicted.
+   */
   auditLines(options: ListOptions<number> = {}): AsyncIterable<string> {
     return this.#transport.list("/v1/audit", options);
   }

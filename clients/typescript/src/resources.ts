@@ -19,6 +19,8 @@ export interface ContainerSummary {
   labels: Record<string, string>;
   createdAt: string;
   attached: boolean;
+  /** Whether it is locked down. */
+  locked: boolean;
   /** Whether all its requests are denied, as a change to it could not be stored. */
   blocked: boolean;
   /** In a fleet, the name of the host that has it, if one has. */

@@ -33,6 +33,28 @@ test("the activity of all containers is filtered, followed and resumed", async (
   assert.deepEqual([last.action, earlier], ["three", ["one"]]);
 });
 
+test("the activity says who changed secrets, tokens and containers", async (t) => {
+  const { outbound, url } = await startRig(t);
+  const after = (await outbound.auditHead()).sequence;
+  const { token } = await outbound.createToken("ops", "admin");
+  const box = new Outbound({ url, token }).container("box");
+  await box.put();
+  await box.setSecret("KEY", { value: "a-secret-value", hosts: ["a.test"] });
+  assert.deepEqual(await collect(box.history({ kind: "admin" })), []);
+  await box.delete();
+
+  const entries = await collect(outbound.activity({ kind: "admin", after }));
+  assert.deepEqual(
+    entries.map(({ action, container, path, source }) => [action, container, path, source]),
+    [
+      ["token.create", "", "ops", "local"],
+      ["container.create", "box", undefined, "token:ops"],
+      ["secret.set", "box", "KEY", "token:ops"],
+      ["container.delete", "box", undefined, "token:ops"],
+    ],
+  );
+});
+
 // A real host skips only for a follower that is 20,000 lines behind.
 test("what was skipped is told, and is not taken for an entry", async (t) => {
   const server = createServer((_, response) => {

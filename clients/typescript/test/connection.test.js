@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { mkdir, symlink } from "node:fs/promises";
+import { mkdir, rm, symlink } from "node:fs/promises";
 import { join } from "node:path";
 import { test } from "node:test";
 import { inspect } from "node:util";
@@ -112,4 +112,11 @@ test("a host that is silent, gone or something else is an error", async (t) => {
   await rig.stopHost();
   const { message } = await fails(rig.outbound.health(), null, "connection-failed");
   assert.ok(message.includes(join(rig.stateDir, "control.sock")));
+});
+
+test("a server that has lost a database is unhealthy, and says why", async (t) => {
+  const { outbound, stateDir } = await startRig(t);
+  assert.equal((await outbound.health()).status, "ok");
+  await rm(join(stateDir, "state.db"));
+  assert.match((await fails(outbound.health(), 503, "unhealthy")).message, /state\.db/);
 });

@@ -54,6 +54,8 @@ async function callEverything(outbound) {
 
   const box = outbound.container("it");
   await box.put();
+  await box.lock();
+  await box.unlock();
   await box.explain("https://a.test/");
   await box.recordEvent({ name: "it" });
   await box.askAction({ name: "it", id: "it" });

@@ -1,11 +1,13 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 
+import { Outbound } from "outbound-client";
+
 import { collect, fails, startRig } from "./rig.js";
 
 const open = { policy: { enableInternet: true } };
 
-test("a container installs from allowed hosts, and is then locked down", async (t) => {
+test("a container installs from allowed hosts, and is then denied all by noHttp", async (t) => {
   const [box, workload] = await (await startRig(t)).launch(open);
 
   await box.setOutboundHandler("allowHosts", { allowedHostnames: ["a.test"] });
@@ -22,6 +24,35 @@ test("a container installs from allowed hosts, and is then locked down", async (
   await box.resetOutboundHandler();
   await workload.passes("a.test");
   await workload.passes("b.test");
+});
+
+test("a lockdown outlasts changes of policy, and leaves the policy as it was last set", async (t) => {
+  const rig = await startRig(t);
+  const [box, workload] = await rig.launch(open);
+  const { etag } = await box.setOutboundHandler("allowHosts", { allowedHostnames: ["a.test"] });
+  const [summary] = await collect(rig.outbound.listContainers());
+  assert.deepEqual([summary.locked, summary.etag], [false, etag]);
+  const ask = () => box.askAction({ name: "shell:exec" });
+
+  for (const reply of [await box.lock(), await box.lock()]) {
+    assert.deepEqual(reply, { ...summary, locked: true });
+  }
+  assert.deepEqual(await collect(rig.outbound.listContainers(), "locked"), [true]);
+  await workload.isRefused("a.test", "locked-down");
+  const { allowed, code } = await ask();
+  assert.deepEqual([allowed, code], [false, "locked-down"]);
+
+  await box.setOutboundHandler("allowHosts", { allowedHostnames: ["b.test"] }, { ifMatch: etag });
+  const { token } = await rig.outbound.createToken("reader", "read");
+  await fails(new Outbound({ url: rig.url, token }).container(box.id).unlock(), 403, "forbidden");
+  assert.equal((await box.get()).locked, true);
+  await workload.isRefused("b.test", "locked-down");
+
+  for (const reply of [await box.unlock(), await box.unlock()]) assert.equal(reply.locked, false);
+  await workload.passes("b.test");
+  await workload.isRefused("a.test", "host-not-allowed");
+  assert.equal((await ask()).allowed, true);
+  await fails(rig.outbound.container("other").lock(), 404, "not-found");
 });
 
 test("a catch-all can be narrowed, and made to yield to rules by host", async (t) => {

@@ -9,7 +9,7 @@ from ._entries import read_entry
 from ._transport import Transport, segment
 from .history import Entry, EntryKind, EntryState, Notes, Outcome, Overview, RecordedEvent, Verdict
 from .policy import Binding, Filters, Params, Policy
-from .resources import ContainerInfo, Explanation, PolicyState, Secret, SecretInfo
+from .resources import ContainerInfo, ContainerSummary, Explanation, PolicyState, Secret, SecretInfo
 
 
 class Container:
@@ -50,6 +50,17 @@ class Container:
 
     def delete(self, *, if_match: str | None = None) -> None:
         self._call(object, "DELETE", self._path, if_match=if_match)
+
+    def lock(self) -> ContainerSummary:
+        """Ends all of its traffic, and denies requests and actions with `locked-down`.
+
+        The policy and the `etag` stay as they are. Only `unlock` lifts it.
+        """
+        return self._call(ContainerSummary, "PUT", f"{self._path}/lockdown")
+
+    def unlock(self) -> ContainerSummary:
+        """Lifts a lockdown. The policy applies again, as it was last set."""
+        return self._call(ContainerSummary, "DELETE", f"{self._path}/lockdown")
 
     def explain(self, url: str, *, method: str = "GET") -> Explanation:
         """Which rules and handlers a request would meet, and why. It runs no handler."""

@@ -62,6 +62,7 @@ class Outbound:
         return f"<Outbound {self._transport.endpoint.address}>"
 
     def health(self) -> Health:
+        """Fails with `unhealthy` and the cause if the server cannot do its job."""
         return self._call(Health, "GET", "/v1/health")
 
     def open_api(self) -> dict[str, Any]:
@@ -246,7 +247,10 @@ class Outbound:
         last: int | None = None,
         page_size: int | None = None,
     ) -> Iterator[Entry]:
-        """As `Container.history`, of all containers. Its places are the audit log's sequences."""
+        """As `Container.history`, of all containers and with the `admin` entries.
+
+        Its places are the audit log's sequences.
+        """
         filters = given(
             state=state, kind=kind, method=method, action=action, host=host, since=since
         )
@@ -279,7 +283,10 @@ class Outbound:
     def audit_lines(
         self, *, after: int | None = None, page_size: int | None = None
     ) -> Iterator[str]:
-        """The audit log, `after` a sequence. Lines are text, as their hashes are of their bytes."""
+        """The audit log, `after` a sequence. Lines are text, as their hashes are of their bytes.
+
+        Sequences have holes where lines were evicted.
+        """
         return self._pages(str, "/v1/audit", after, page_size)
 
     def audit_head(self) -> AuditLink:

@@ -15,6 +15,7 @@ EntryKind = Literal[
     "event",
     "approval",
     "policy",
+    "admin",
     "gap",
 ]
 
@@ -87,7 +88,11 @@ class _EntryOptions(TypedDict, total=False):
 
 
 class Entry(_EntryOptions):
-    """An operation at one moment. One that was pending has a second entry, with its outcome."""
+    """An operation at one moment. One that was pending has a second entry, with its outcome.
+
+    An `admin` entry says who (`source`) did what (`action`) to which name (`path`). Its `position`
+    is 0, and its `container` is empty if it is about none.
+    """
 
     position: int
     time: str

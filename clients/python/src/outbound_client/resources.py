@@ -92,6 +92,7 @@ class ContainerSummary(TypedDict):
     labels: dict[str, str]
     createdAt: str
     attached: bool
+    locked: bool
     blocked: bool
     host: str | None
     etag: str
