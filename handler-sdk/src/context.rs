@@ -16,6 +16,11 @@ impl Context {
         self.0.request_id()
     }
 
+    /// Whether this is a guard whose denials are only recorded.
+    pub fn observing(&self) -> bool {
+        self.0.observing()
+    }
+
     /// The value of a secret in the `reveal` grant. To send a secret, inject it instead: see
     /// [`Request::inject_header`](crate::Request::inject_header).
     pub fn reveal(&self, secret: &str) -> Result<Vec<u8>> {

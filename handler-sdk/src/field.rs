@@ -5,6 +5,7 @@ use std::fmt;
 use serde::de::{DeserializeSeed, Error as _, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use crate::{Prefix, Request, Response, Result};
 
@@ -138,9 +139,15 @@ fn in_json(pointer: &[String], body: &Prefix) -> Option<String> {
         .deserialize(&mut json)
         .ok()
         .filter(|_| body.complete && json.end().is_ok())??;
-    match found {
+    let text = found.get();
+    match serde_json::from_str(text).ok()? {
         Value::String(text) => Some(text),
-        Value::Bool(_) | Value::Number(_) => Some(found.to_string()),
+        // From its digits, as a float cannot tell long numbers apart.
+        Value::Number(_) if !text.contains(['e', 'E']) => Some(match text.split_once('.') {
+            Some((whole, fraction)) => format!("{whole}.{:0<1}", fraction.trim_end_matches('0')),
+            None => text.to_owned(),
+        }),
+        value @ (Value::Bool(_) | Value::Number(_)) => Some(value.to_string()),
         _ => None,
     }
 }
@@ -149,11 +156,11 @@ fn in_json(pointer: &[String], body: &Prefix) -> Option<String> {
 struct Pointer<'a>(&'a [String]);
 
 impl<'de> DeserializeSeed<'de> for Pointer<'_> {
-    type Value = Option<Value>;
+    type Value = Option<&'de RawValue>;
 
     fn deserialize<D: Deserializer<'de>>(self, json: D) -> Result<Self::Value, D::Error> {
         if self.0.is_empty() {
-            Value::deserialize(json).map(Some)
+            Deserialize::deserialize(json).map(Some)
         } else {
             json.deserialize_any(self)
         }
@@ -161,7 +168,7 @@ impl<'de> DeserializeSeed<'de> for Pointer<'_> {
 }
 
 impl<'de> Visitor<'de> for Pointer<'_> {
-    type Value = Option<Value>;
+    type Value = Option<&'de RawValue>;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("an object or a list")

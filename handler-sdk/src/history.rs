@@ -67,6 +67,18 @@ pub fn settle(outcome: Outcome) {
     history::settle(outcome);
 }
 
+/// Keeps a request that its origin has answered pending, until this handler calls [`report`] with the same
+/// ID, in any call for this container. After an hour the outcome is unknown. An empty ID stands for the
+/// current request, and lasts until this call ends.
+pub fn defer(id: &str) -> Result<()> {
+    history::defer(id)
+}
+
+/// Settles the request that was deferred under `id`, if there is one, and waits until that is stored.
+pub fn report(id: &str, outcome: Outcome) -> Result<()> {
+    history::report(id, outcome)
+}
+
 impl Query {
     /// `series` is a tag, `event:NAME`, or what [`select`] returned.
     pub fn new(series: &str, states: States) -> Self {

@@ -28,6 +28,7 @@ mod history;
 mod hop;
 mod intercept;
 mod jobs;
+mod json;
 mod listen;
 mod log;
 mod pass_writes;

@@ -95,6 +95,35 @@ fn a_push_goes_only_to_the_named_branches_and_wholly_or_not_at_all() {
 }
 
 #[test]
+fn a_push_carries_only_the_options_that_are_listed() {
+    if lacks(&["git"]) {
+        return;
+    }
+    let (lab, _origin) = lab();
+    lab.shell(
+        "cd server/project.git; git config receive.advertisePushOptions true; mkdir -p hooks
+        printf '#!/bin/sh\necho $GIT_PUSH_OPTION_0 $GIT_PUSH_OPTION_1 >>../../options' >hooks/pre-receive; chmod +x hooks/pre-receive",
+    );
+    let script = "ok git push -o merge_request.auto_merge origin main:agent/a
+        ok git push -o ci.skip -o ci.variable=KEY=hidden origin main:agent/b
+        ok git push -o ci.skip -o merge_request.title=$(printf %06000d 0) -o merge_request.auto_merge origin :agent/old
+        ok git push origin main:refs/for/main%submit
+        ok git push -o ci.skip -o 'merge_request.title=a b' origin main:agent/c; ok git push origin main:agent/d";
+    let params = "push = ['agent/*', 'refs/for/*'], delete = true";
+    run(&lab, &format!("params = {{ {params} }}"), script)
+        .prints(&["no", "no", "no", "no", "no", "yes"])
+        .tells("(outbound: this container may not use the push option merge_request.auto_merge; it may use none)");
+    assert_eq!(refs(&lab), "agent/d two,agent/old one,main one");
+    let listed =
+        format!("params = {{ {params}, pushOptions = ['ci.skip', 'merge_request.title=*'] }}");
+    run(&lab, &listed, script)
+        .prints(&["no", "no", "no", "no", "yes", "yes"])
+        .tells("push option ci.variable;");
+    assert_eq!(refs(&lab), "agent/c two,agent/d two,agent/old one,main one");
+    assert_eq!(lab.read("options"), "\nci.skip merge_request.title=a b\n");
+}
+
+#[test]
 fn what_a_server_could_read_in_another_way_is_refused() {
     let lab = Lab::new();
     let origin = lab.origin("git.test");

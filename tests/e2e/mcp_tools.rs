@@ -2,8 +2,9 @@
 
 use bytes::Bytes;
 use http_body_util::{BodyExt, Channel};
+use serde_json::{Value, json};
 
-use crate::lab::{BOTH, Lab};
+use crate::lab::{BOTH, Lab, Request, eventually, reply};
 
 const DENY: [&str; 4] = ["--handler", "mcpTools", "--params", r#"{"deny": ["send*"]}"#];
 
@@ -74,4 +75,159 @@ fn as_a_guard_it_has_the_same_say_over_stdio_servers() {
     let lab = Lab::new();
     lab.configure("policy.guards = [{ handler = 'mcpTools', params = { allow = ['list'] } }]");
     lab.run(&[], script).prints(&[r#""allowed":true"#, r#""allowed":false"#, r#""allowed":false"#]);
+}
+
+/// Ways for the task `t` to go: the response to its call, a later method and its response, and the outcome.
+pub fn tasks() -> [(Value, &'static str, Value, &'static str); 9] {
+    let new = || json!({"result": {"resultType": "task", "taskId": "t", "status": "working"}});
+    let old = || json!({"result": {"task": {"taskId": "t", "status": "working"}}});
+    let task = |status, result| json!({"taskId": "t", "status": status, "result": result});
+    let (error, fine) = (|| json!({"isError": true}), || json!({"content": []}));
+    [
+        (new(), "tasks/get", json!({"result": task("failed", Value::Null)}), "failed"),
+        (new(), "tasks/get", json!({"result": task("completed", fine())}), "succeeded"),
+        (new(), "tasks/get", json!({"result": task("completed", error())}), "failed"),
+        (new(), "tasks/get", json!({"result": task("cancelled", Value::Null)}), "unknown"),
+        (
+            new(),
+            "subscriptions/listen",
+            json!({"method": "notifications/tasks", "params": task("completed", fine())}),
+            "succeeded",
+        ),
+        (old(), "tasks/result", json!({"result": error()}), "failed"),
+        (old(), "tasks/result", json!({"result": fine()}), "succeeded"),
+        (old(), "tasks/result", json!({"error": {"code": -32603}}), "failed"),
+        (old(), "tasks/result", json!({"error": {"code": -32602}}), "unknown"),
+    ]
+}
+
+/// The check is a call at `/check`, and the server answers with the `reply` in the request.
+#[test]
+fn a_call_has_the_outcome_of_its_result_or_its_task_in_json_and_in_a_stream() {
+    let lab = Lab::new();
+    let _origin = lab.origin_with("mcp.test", BOTH, |request: Request| async {
+        let is_stream = request.uri().query() == Some("events");
+        let body = request.into_body().collect().await.unwrap().to_bytes();
+        let message = &serde_json::from_slice::<Value>(&body).unwrap_or_default()["reply"];
+        let (kind, text) = match is_stream {
+            true => (
+                "text/event-stream",
+                format!("data: {{\"method\":\"notifications/progress\"}}\n\ndata: {message}\n\n"),
+            ),
+            false => ("application/json", message.to_string()),
+        };
+        let mut response = reply(text);
+        response.headers_mut().insert("content-type", kind.parse().unwrap());
+        response
+    });
+    let host = lab.serve();
+    let check = json!({"checks": {"hosts": ["mcp.test"], "paths": ["/check"], "methods": ["POST"]}, "publishes": {"methods": ["PUT"]}});
+    let tools = json!({"handler": "mcpTools"});
+    // Polls are no checks.
+    let check =
+        json!({"handler": "requireCheck", "params": check, "except": {"methods": ["PATCH"]}});
+    for (query, guards) in
+        [("json", [&check, &tools]), ("events", [&check, &tools]), ("events", [&tools, &check])]
+    {
+        let id = format!("{query}-{}", guards[0]["handler"].as_str().unwrap());
+        host.register(&id, json!({"policy": {"enableInternet": true, "guards": guards}}));
+        let send = |line: &str, body: &[u8]| host.connect_as(&id).exchange(line, "", body).unwrap();
+        let ask = |method: &str, reply: Value| {
+            let params =
+                json!({"name": "test", "taskId": "t", "notifications": {"taskIds": ["t"]}});
+            let message = json!({"id": 1, "method": method, "params": params, "reply": reply});
+            let verb = if method == "tools/call" { "POST" } else { "PATCH" };
+            let received = send(
+                &format!("{verb} http://mcp.test/check?{query}"),
+                message.to_string().as_bytes(),
+            );
+            assert!(received.body.contains(&reply.to_string()), "{:.300}", received.body);
+        };
+        let last = || {
+            let page = host.get(&format!("/containers/{id}/history?limit=1000&method=POST"));
+            page["items"].as_array().unwrap().last().unwrap()["state"].clone()
+        };
+        let has = |state: &str| {
+            eventually(|| last() == state, || format!("{state} in {id}, not {}", last()));
+            assert_eq!(
+                send("PUT http://mcp.test/", b"").status == 200,
+                state == "succeeded",
+                "{id} {state}"
+            );
+        };
+        let long = json!({"content": "x".repeat(200_000), "isError": true});
+        for (reply, state) in [
+            (json!({"result": {"isError": true}}), "failed"),
+            (json!({"result": {}}), "succeeded"),
+            (json!({"result": long}), "failed"),
+            (json!({"result": {"resultType": "input_required"}}), "unknown"),
+            (json!({"error": {"code": 1}}), "failed"),
+            (json!({"method": "notifications/message"}), "unknown"),
+        ] {
+            ask("tools/call", reply);
+            has(state);
+        }
+        for (created, method, end, state) in tasks() {
+            ask("tools/call", created);
+            ask("tasks/get", json!({"result": {"taskId": "t", "status": "working"}}));
+            has("pending");
+            ask(method, end);
+            has(state);
+        }
+    }
+}
+
+#[test]
+fn a_call_whose_client_leaves_its_stream_is_unknown() {
+    let lab = Lab::new();
+    let _origin = lab.origin_with("mcp.test", BOTH, |_| {
+        let (mut events, body) = Channel::new(1);
+        tokio::spawn(async move {
+            events.send_data(Bytes::from(": started\n\n")).await.unwrap();
+            std::future::pending::<()>().await;
+        });
+        async {
+            http::Response::builder()
+                .header("content-type", "text/event-stream")
+                .body(body.boxed())
+                .unwrap()
+        }
+    });
+    let host = lab.serve();
+    let mut wire = host.register(
+        "box",
+        json!({"policy": {"enableInternet": true, "guards": [{"handler": "mcpTools"}]}}),
+    );
+    let call = r#"{"id":1,"method":"tools/call","params":{"name":"test"}}"#;
+    wire.send_head("POST http://mcp.test/", &format!("Content-Length: {}\r\n", call.len()))
+        .unwrap();
+    wire.send(call.as_bytes()).unwrap();
+    assert!(wire.line().unwrap().contains("200"));
+    let state = || {
+        host.get("/containers/box/history?method=POST")["items"].as_array().unwrap().last().unwrap()
+            ["state"]
+            .clone()
+    };
+    assert_eq!(state(), "pending");
+    drop(wire);
+    eventually(|| state() == "unknown", || state().to_string());
+}
+
+#[test]
+fn numbers_keep_their_digits_and_a_guard_that_observes_hides_no_tool() {
+    let lab = Lab::new();
+    let kept = r#"{"name":"pay","maximum":25000000000000000001,"default":0.9856906946328695}"#;
+    let list = move |more| format!(r#"{{"result":{{"tools":[{kept}{more}]}},"id":1}}"#);
+    let _origin = lab.origin_with("mcp.test", BOTH, move |_| async move {
+        let mut response = reply(list(r#",{"name":"send"}"#));
+        response.headers_mut().insert("content-type", "application/json".parse().unwrap());
+        response
+    });
+    let script = r#"get -d '{"id":1,"method":"tools/list"}' https://mcp.test/ | tr -d '\n'; echo
+        get -d '{"id":25000000000000000001,"method":"tools/call","params":{"name":"send"}}' https://mcp.test/ | grep -o '"id":[0-9]*'"#;
+    lab.run(&DENY, script).prints(&[&list(""), r#""id":25000000000000000001"#]);
+    lab.configure(
+        "policy.guards = [{ handler = 'mcpTools', params.deny = ['send'], mode = 'observe' }]",
+    );
+    lab.run(&["--allow", "mcp.test"], script).prints(&[&list(r#",{"name":"send"}"#), r#""id":1"#]);
 }

@@ -10,7 +10,7 @@ use self::endpoint::Endpoint;
 use self::push::{Command, Push};
 
 #[derive(serde::Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
 struct GitScope {
     /// Without it, all.
     repositories: Option<Vec<String>>,
@@ -19,6 +19,9 @@ struct GitScope {
     push: Vec<String>,
     #[serde(default)]
     delete: bool,
+    /// Patterns of what `git push -o` may send.
+    #[serde(default)]
+    push_options: Vec<String>,
 }
 
 impl Handler for GitScope {
@@ -62,22 +65,8 @@ impl Handler for GitScope {
             Endpoint::Push => match Push::read(&mut request)? {
                 Err(why) => return refuse("git-malformed", why),
                 Ok(push) => {
-                    let reasons: Vec<_> =
-                        push.commands.iter().map(|command| self.objection(command)).collect();
-                    if let Some((command, reason)) = push
-                        .commands
-                        .iter()
-                        .zip(&reasons)
-                        .find_map(|(command, reason)| Some((command, reason.as_ref()?)))
-                    {
-                        let denial = Denial::new("git-ref", format!("{}: {reason}", command.name));
-                        return Ok(push
-                            .report(&reasons)
-                            .into_iter()
-                            .try_fold(denial, |denial, report| {
-                                denial.with_reply(200, push::RESULT_TYPE, report)
-                            })?
-                            .into());
+                    if let Some(denial) = self.refusal(&push)? {
+                        return Ok(denial.into());
                     }
                 }
             },
@@ -100,12 +89,46 @@ impl Handler for GitScope {
             ));
         } else if self.delete && self.push.is_empty() {
             return Err("delete: it is about the branches in `push`, and there are none".to_owned());
+        } else if !self.push_options.is_empty() && self.push.is_empty() {
+            return Err("pushOptions: also list the branches in `push`".to_owned());
         }
         Ok(())
     }
 }
 
 impl GitScope {
+    /// None if the push may go on.
+    fn refusal(&self, push: &Push) -> Result<Option<Denial>> {
+        let mut reasons: Vec<_> =
+            push.commands.iter().map(|command| self.objection(command)).collect();
+        let refused =
+            push.commands.iter().zip(&reasons).find_map(|(command, reason)| {
+                Some(format!("{}: {}", command.name, reason.as_ref()?))
+            });
+        let is_listed = |option: &&String| {
+            !option.contains(char::is_control)
+                && self.push_options.iter().any(|pattern| WildMatch::new(pattern).matches(option))
+        };
+        let denial = match (refused, push.options.iter().find(|option| !is_listed(option))) {
+            (Some(message), _) => Denial::new("git-ref", message),
+            (None, Some(option)) => {
+                // Without its value, which may be a credential.
+                let name = option.split('=').next().unwrap_or_default().escape_debug().to_string();
+                let message = format!(
+                    "this container may not use the push option {name:.100}; it may use {}",
+                    list(&self.push_options)
+                );
+                reasons.fill(Some(message.clone()));
+                Denial::new("git-push-option", message)
+            }
+            (None, None) => return Ok(None),
+        };
+        Ok(Some(match push.report(&reasons) {
+            Some(report) => denial.with_reply(200, push::RESULT_TYPE, report)?,
+            None => denial,
+        }))
+    }
+
     fn objection(&self, command: &Command) -> Option<String> {
         let whole = |pattern: &String| {
             if pattern.starts_with("refs/") {

@@ -1,4 +1,4 @@
-//! The commands at the start of a push, and the report that git expects for them. The pack that follows
+//! The commands and options at the start of a push, and the report that git expects for them. The pack that follows
 //! never enters Wasm.
 
 use outbound_sdk::{Request, Result};
@@ -13,6 +13,8 @@ const MALFORMED: &str = "the commands of this push cannot be read";
 #[derive(Default)]
 pub struct Push {
     pub commands: Vec<Command>,
+    /// Those of `git push -o`, with which a server may merge a branch or skip its checks.
+    pub options: Vec<String>,
     capabilities: Vec<String>,
 }
 
@@ -26,11 +28,11 @@ impl Push {
         let mut limit = FIRST_LOOK;
         loop {
             let start = request.peek(limit)?;
-            match Self::parse(&start.bytes).transpose() {
+            match Self::parse(&start.bytes, start.complete).transpose() {
                 Some(parsed) => return Ok(parsed),
                 None if start.complete => return Ok(Err(MALFORMED)),
                 None if limit >= MAX_COMMANDS => {
-                    return Ok(Err("this push names too many refs; push fewer at a time"));
+                    return Ok(Err("this push has too many refs or options; push fewer at a time"));
                 }
                 None => limit *= 4,
             }
@@ -62,29 +64,24 @@ impl Push {
         has("report-status").then(|| if has("side-band") { in_band() } else { report.clone() })
     }
 
-    /// None where the commands go on past `bytes`.
-    fn parse(mut bytes: &[u8]) -> Result<Option<Self>, &'static str> {
+    /// None where the commands or options go on past `bytes`.
+    fn parse(mut bytes: &[u8], is_complete: bool) -> Result<Option<Self>, &'static str> {
         let mut push = Self::default();
-        while let Some(digits) = bytes.get(..4) {
-            let digits = str::from_utf8(digits)
-                .ok()
-                .filter(|digits| digits.bytes().all(|digit| digit.is_ascii_hexdigit()));
-            let length = match digits.and_then(|digits| usize::from_str_radix(digits, 16).ok()) {
-                // Before a large push, git probes with this alone.
-                Some(0) if push.commands.is_empty() && bytes != FLUSH => return Err(MALFORMED),
-                Some(0) => return Ok(Some(push)),
-                Some(length @ 5..) => length,
-                _ => return Err(MALFORMED),
-            };
-            let Some((line, rest)) = bytes.split_at_checked(length) else { break };
-            push.add(str::from_utf8(&line[4..]).map_err(|_| MALFORMED)?)?;
-            bytes = rest;
+        let Some(commands) = lines(&mut bytes)? else { return Ok(None) };
+        commands.into_iter().try_for_each(|line| push.add(line))?;
+        // Before a large push, git probes with a flush alone.
+        if push.commands.is_empty() && !bytes.is_empty() {
+            return Err(MALFORMED);
         }
-        Ok(None)
+        // Whatever its capabilities say, all that comes before the pack is taken for options.
+        if !(bytes.starts_with(b"PACK") || bytes.is_empty() && is_complete) {
+            let Some(options) = lines(&mut bytes)? else { return Ok(None) };
+            push.options.extend(options.into_iter().map(str::to_owned));
+        }
+        Ok(Some(push))
     }
 
     fn add(&mut self, line: &str) -> Result<(), &'static str> {
-        let line = line.strip_suffix('\n').unwrap_or(line);
         let (command, capabilities) = line.split_once('\0').unwrap_or((line, ""));
         if capabilities.contains(['\0', '\n']) {
             return Err(MALFORMED);
@@ -99,6 +96,12 @@ impl Push {
             [old, new, name]
                 if is_id(old) && is_id(new) && name.starts_with("refs/") && is_ref_name(name) =>
             {
+                // Gerrit also takes them in the name, as in `refs/for/main%submit`.
+                if let Some((_, options)) =
+                    name.split_once('%').filter(|_| name.starts_with("refs/for/"))
+                {
+                    self.options.extend(options.split(',').map(str::to_owned));
+                }
                 self.commands.push(Command {
                     name: name.to_owned(),
                     deletes: new.bytes().all(|digit| digit == b'0'),
@@ -108,6 +111,29 @@ impl Push {
         }
         Ok(())
     }
+}
+
+/// Takes the packets up to a flush from the start of `bytes`. None if no flush has come yet.
+fn lines<'a>(bytes: &mut &'a [u8]) -> Result<Option<Vec<&'a str>>, &'static str> {
+    let mut lines = Vec::new();
+    while let Some((digits, rest)) = bytes.split_at_checked(4) {
+        let digits = str::from_utf8(digits)
+            .ok()
+            .filter(|digits| digits.bytes().all(|digit| digit.is_ascii_hexdigit()));
+        let length = match digits.and_then(|digits| usize::from_str_radix(digits, 16).ok()) {
+            Some(0) => {
+                *bytes = rest;
+                return Ok(Some(lines));
+            }
+            Some(length @ 4..) => length - 4,
+            _ => return Err(MALFORMED),
+        };
+        let Some((line, rest)) = rest.split_at_checked(length) else { break };
+        let line = str::from_utf8(line).map_err(|_| MALFORMED)?;
+        lines.push(line.strip_suffix('\n').unwrap_or(line));
+        *bytes = rest;
+    }
+    Ok(None)
 }
 
 /// Strict enough that no server finds another ref in it.

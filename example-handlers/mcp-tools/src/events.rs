@@ -10,24 +10,28 @@ struct Splitter {
     was_return: bool,
 }
 
-/// `edit` is given each event's data, and returns what is to take its place, if anything is.
+/// `edit` is given each event's data, and returns what is to take its place, if anything is. An event that
+/// passes `limit` ends the stream if `must_edit`, and otherwise goes on unread.
 pub fn rewrite(
     mut response: Response,
     limit: usize,
-    edit: impl Fn(&[u8]) -> Option<Vec<u8>>,
+    must_edit: bool,
+    mut edit: impl FnMut(&[u8]) -> Result<Option<String>>,
 ) -> Result<Action> {
     let Some(mut body) = response.take_body() else { return Ok(response.into()) };
     let (mut writer, mut splitter) = (response.stream(), Splitter::default());
     while let Some(chunk) = body.read()? {
-        let events = chunk.into_iter().filter_map(|byte| splitter.push(byte));
-        writer.write(
-            events.flat_map(|event| edited(&event, &edit).unwrap_or(event)).collect::<Vec<_>>(),
-        )?;
+        for event in chunk.into_iter().filter_map(|byte| splitter.push(byte)) {
+            writer.write(edited(event, &mut edit)?)?;
+        }
         if splitter.event.len() > limit {
-            return Err(Error::new("body-too-large", "an event is too long"));
+            if must_edit {
+                return Err(Error::new("body-too-large", "an event is too long"));
+            }
+            writer.write(std::mem::take(&mut splitter.event))?;
         }
     }
-    writer.write(edited(&splitter.event, &edit).unwrap_or(splitter.event))?;
+    writer.write(edited(splitter.event, &mut edit)?)?;
     writer.finish().map(|()| Action::Done)
 }
 
@@ -50,20 +54,22 @@ impl Splitter {
     }
 }
 
-fn edited(event: &[u8], edit: impl Fn(&[u8]) -> Option<Vec<u8>>) -> Option<Vec<u8>> {
+fn edited(
+    event: Vec<u8>,
+    mut edit: impl FnMut(&[u8]) -> Result<Option<String>>,
+) -> Result<Vec<u8>> {
     let lines = event.split(|byte| matches!(byte, b'\r' | b'\n')).filter(|line| !line.is_empty());
     let (data, others): (Vec<_>, Vec<_>) = lines.partition(|line| line.starts_with(b"data:"));
     let data =
         edit(&data.iter().map(|line| &line["data:".len()..]).collect::<Vec<_>>().join(&b'\n'))?;
+    let Some(data) = data else { return Ok(event) };
     // It ends as it did, as an LF may be yet to come.
     let end: &[u8] = if event.ends_with(b"\r") { b"\r\n\r" } else { b"\n\n" };
-    Some(
-        [
-            others.into_iter().flat_map(|line| [line, b"\n"]).collect::<Vec<_>>().concat(),
-            b"data: ".into(),
-            data,
-            end.into(),
-        ]
-        .concat(),
-    )
+    Ok([
+        others.into_iter().flat_map(|line| [line, b"\n"]).collect::<Vec<_>>().concat(),
+        b"data: ".into(),
+        data.trim().replace('\n', "").into(),
+        end.into(),
+    ]
+    .concat())
 }

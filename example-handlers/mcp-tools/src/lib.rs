@@ -2,22 +2,29 @@
 
 mod events;
 mod message;
+mod outcomes;
+#[expect(dead_code, reason = "`outbound mcp` needs more of it")]
+mod reply;
 
-use outbound_sdk::history::{self, Outcome, View};
-use outbound_sdk::{Action, Context, Denial, Handler, Request, Response, Result};
-use serde_json::{Value, json};
+use std::collections::BTreeMap;
+
+use outbound_sdk::history::View;
+use outbound_sdk::{Action, Context, Denial, Error, Handler, Request, Response, Result};
+use serde::Deserialize;
+use serde_json::json;
+use serde_json::value::RawValue;
 use wildmatch::WildMatch;
 
 use self::message::Message;
+use self::outcomes::Outcomes;
+use self::reply::read;
 
 /// The key of a call is its tool.
 const SERIES: &str = "mcpTools";
 const MAX_MESSAGE: u32 = 16 << 20;
-/// A longer result is not waited for to see whether it is an error.
-const MAX_INSPECTED: u32 = 64 << 10;
 const INVALID_PARAMS: i32 = -32602;
 
-#[derive(serde::Deserialize)]
+#[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct McpTools {
     /// Without it, all.
@@ -27,7 +34,7 @@ struct McpTools {
 }
 
 impl Handler for McpTools {
-    fn handle(&self, mut request: Request, _: &Context) -> Result<Action> {
+    fn handle(&self, mut request: Request, context: &Context) -> Result<Action> {
         if let Some(action) = request.action() {
             return self.handle_action(request, &action);
         }
@@ -36,43 +43,48 @@ impl Handler for McpTools {
             Err(why) => return Ok(Denial::new("mcp-malformed", why).with_status(400)?.into()),
         };
         let tools: Vec<_> = messages.iter().filter_map(|message| message.tool.as_deref()).collect();
-        if let Some(denial) = self.file(&tools)? {
+        if let Some(denial) = self.file(&tools, str::to_owned)? {
             return refuse(denial, &messages);
         }
         // A stream that a GET opens may carry the answer to any earlier request.
-        if request.method() == "GET" || messages.iter().any(|message| message.lists_tools) {
-            return self.filter(request.forward()?);
-        } else if tools.is_empty() {
+        let is_stream = request.method() == "GET";
+        let hides = !context.observing()
+            && (is_stream || messages.iter().any(|message| message.lists_tools));
+        let is_about_calls = |message: &Message| {
+            message.tool.is_some() || message.poll.is_some() || message.follows_tasks
+        };
+        if !(is_stream || hides || messages.iter().any(is_about_calls)) {
             return Ok(Action::Forward(request));
         }
-        let mut response = request.forward()?;
-        if has_type(&response, "application/json") {
-            let reply: Value =
-                serde_json::from_slice(&response.peek(MAX_INSPECTED)?.bytes).unwrap_or_default();
-            if !reply["error"].is_null() || reply["result"]["isError"] == true {
-                history::settle(Outcome::Failed);
-            }
+        let (url, response) = (request.url(), request.forward()?);
+        match response.status() {
+            ..400 => self.read_response(response, Outcomes::expect(url, &messages)?, hides),
+            _ => Ok(response.into()),
         }
-        Ok(response.into())
     }
 }
 
 impl McpTools {
-    fn allows(&self, tool: &str) -> bool {
+    /// `spelling` is what may have happened to a name on its way here.
+    fn allows(&self, tool: &str, spelling: fn(&str) -> String) -> bool {
         let allows = |pattern: &String| WildMatch::new(pattern).matches(tool);
         // A server may ignore case.
-        let denies = |pattern: &String| WildMatch::new_case_insensitive(pattern).matches(tool);
+        let denies = |pattern: &String| {
+            [pattern, &spelling(pattern)]
+                .iter()
+                .any(|pattern| WildMatch::new_case_insensitive(pattern).matches(tool))
+        };
         self.allow.as_ref().is_none_or(|allow| allow.iter().any(allows))
             && !self.deny.iter().any(denies)
     }
 
     /// Puts the calls into history, and says why they are refused, if they are.
-    fn file(&self, tools: &[&str]) -> Result<Option<String>> {
+    fn file(&self, tools: &[&str], spelling: fn(&str) -> String) -> Result<Option<String>> {
         if !tools.is_empty() {
             let mut view = View::open()?;
             tools.iter().try_for_each(|tool| view.tag(SERIES, tool, 1))?;
         }
-        Ok(tools.iter().find(|tool| !self.allows(tool)).map(|tool| {
+        Ok(tools.iter().find(|tool| !self.allows(tool, spelling)).map(|tool| {
             format!("this container may not use the tool {tool}; ask for it to be allowed")
         }))
     }
@@ -87,61 +99,100 @@ impl McpTools {
                 Denial::new("mcp-malformed", message::BAD_NAME).into()
             }
             "mcp:call" => self
-                .file(&[tool])?
+                .file(&[tool], sanitized)?
                 .map_or(Action::Forward(request), |why| Denial::new("mcp-tool", why).into()),
             _ => Action::Forward(request),
         })
     }
 
-    fn filter(&self, mut response: Response) -> Result<Action> {
+    /// Notes the outcomes that it tells of, and leaves denied tools out of it if `hides`.
+    fn read_response(
+        &self,
+        mut response: Response,
+        mut outcomes: Outcomes<'_>,
+        hides: bool,
+    ) -> Result<Action> {
+        let mut edit = |json: &[u8]| {
+            let json = String::from_utf8_lossy(json);
+            let replies: Vec<&RawValue> = serde_json::from_str(&json)
+                .unwrap_or_else(|_| serde_json::from_str(&json).into_iter().collect());
+            replies.iter().try_for_each(|reply| outcomes.note(reply))?;
+            Ok(hides.then(|| self.without_denied(&json, &replies)).flatten())
+        };
         if has_type(&response, "text/event-stream") {
-            return events::rewrite(response, MAX_MESSAGE as usize, |data| {
-                self.without_denied(data)
-            });
-        } else if has_type(&response, "application/json")
-            && let Some(mut body) = response.take_body()
-        {
-            let json = body.read_to_end(MAX_MESSAGE as usize)?;
-            response.set_body(self.without_denied(&json).unwrap_or(json));
+            return events::rewrite(response, MAX_MESSAGE as usize, hides, edit);
+        } else if has_type(&response, "application/json") {
+            let body = response.peek(MAX_MESSAGE)?;
+            if hides && !body.complete {
+                return Err(Error::new("body-too-large", "the list of tools is too long"));
+            } else if let Some(json) = edit(&body.bytes)? {
+                drop(response.take_body());
+                response.set_body(json);
+            }
         }
         Ok(response.into())
     }
 
-    /// None where nothing is to be left out.
-    fn without_denied(&self, json: &[u8]) -> Option<Vec<u8>> {
-        let (mut whole, mut has_changed) = (serde_json::from_slice::<Value>(json).ok()?, false);
-        let replies = match &mut whole {
-            Value::Array(batch) => &mut batch[..],
-            reply => std::slice::from_mut(reply),
+    /// None where nothing is to be left out. `replies` are parts of `json`, and all else keeps its bytes.
+    fn without_denied(&self, json: &str, replies: &[&RawValue]) -> Option<String> {
+        let is_allowed = |tool: &&RawValue| {
+            read::<String>(member(tool, "name"))
+                .is_some_and(|name| self.allows(&name, str::to_owned))
         };
-        for tools in replies
-            .iter_mut()
-            .filter_map(|reply| reply.pointer_mut("/result/tools")?.as_array_mut())
+        let mut edited = json.to_owned();
+        for list in
+            replies.iter().rev().filter_map(|reply| member(member(reply, "result")?, "tools"))
         {
-            let before = tools.len();
-            tools.retain(|tool| tool["name"].as_str().is_some_and(|name| self.allows(name)));
-            has_changed |= tools.len() < before;
+            let tools: Vec<&RawValue> = read(Some(list)).unwrap_or_default();
+            let kept: Vec<_> =
+                tools.iter().copied().filter(is_allowed).map(RawValue::get).collect();
+            if kept.len() < tools.len() {
+                let start = list.get().as_ptr().addr() - json.as_ptr().addr();
+                edited.replace_range(
+                    start..start + list.get().len(),
+                    &format!("[{}]", kept.join(",")),
+                );
+            }
         }
-        has_changed.then(|| whole.to_string().into())
+        (edited != json).then_some(edited)
     }
+}
+
+fn member<'a>(object: &'a RawValue, key: &str) -> Option<&'a RawValue> {
+    read::<BTreeMap<String, &RawValue>>(Some(object))?.remove(key)
+}
+
+/// Claude Code tells its hooks of `admin.delete` as `admin_delete`.
+fn sanitized(pattern: &str) -> String {
+    let kept = |byte: &u8| byte.is_ascii_alphanumeric() || b"-*?".contains(byte);
+    pattern
+        .encode_utf16()
+        .map(|unit| u8::try_from(unit).ok().filter(kept).map_or('_', char::from))
+        .collect()
 }
 
 /// As the tool's own error, which a client shows to its model and which ends no session.
 fn refuse(why: String, messages: &[Message]) -> Result<Action> {
     let text = format!("outbound: {why}");
-    let answer = |message: &Message| match message.tool {
-        Some(_) => {
-            json!({"jsonrpc": "2.0", "id": message.id, "result": {"content": [{"type": "text", "text": text}], "isError": true, "resultType": "complete"}})
-        }
-        None => {
-            json!({"jsonrpc": "2.0", "id": message.id, "error": {"code": INVALID_PARAMS, "message": text}})
-        }
+    let answer = |message: &Message| {
+        let (key, value) = match message.tool {
+            Some(_) => (
+                "result",
+                json!({"content": [{"type": "text", "text": text}], "isError": true, "resultType": "complete"}),
+            ),
+            None => ("error", json!({"code": INVALID_PARAMS, "message": text})),
+        };
+        let id = message.id.as_deref().unwrap_or(RawValue::NULL);
+        format!(r#"{{"jsonrpc":"2.0","id":{id},"{key}":{value}}}"#)
     };
     let reply = match messages {
         [message] if !message.is_in_batch => answer(message),
-        batch => batch.iter().filter(|message| message.id.is_some()).map(answer).collect(),
+        batch => {
+            let answers = batch.iter().filter(|message| message.id.is_some()).map(answer);
+            format!("[{}]", answers.collect::<Vec<_>>().join(","))
+        }
     };
-    Ok(Denial::new("mcp-tool", &why).with_reply(200, "application/json", reply.to_string())?.into())
+    Ok(Denial::new("mcp-tool", &why).with_reply(200, "application/json", reply)?.into())
 }
 
 fn has_type(response: &Response, wanted: &str) -> bool {

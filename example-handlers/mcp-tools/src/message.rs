@@ -5,22 +5,30 @@ use serde::de::{
     Deserialize, DeserializeOwned, Deserializer, Error, IgnoredAny, MapAccess, Visitor,
 };
 use serde_json::Value;
+use serde_json::value::RawValue;
+
+use crate::reply::Poll;
 
 pub const BAD_NAME: &str = "a call names its tool in 1 to 256 visible ASCII characters";
 /// A request takes no more tags than this.
 const MAX_BATCH: usize = 16;
 
 pub struct Message {
-    pub id: Option<Value>,
+    pub id: Option<Box<RawValue>>,
     /// Of a call.
     pub tool: Option<String>,
     pub lists_tools: bool,
+    pub poll: Option<Poll>,
+    /// Whether it asks for notifications about tasks.
+    pub follows_tasks: bool,
     pub is_in_batch: bool,
 }
 
-/// An object's `id`, `method` and `name`, and its `params` as a `P`. The rest is skipped.
+/// What is needed of a message or its params, with its own `params` as a `P`. The rest is skipped.
 struct Fields<P> {
-    id: Option<Value>,
+    id: Option<Box<RawValue>>,
+    task_id: Option<Box<RawValue>>,
+    notifications: Option<Value>,
     method: Option<Value>,
     name: Option<Value>,
     params: Option<P>,
@@ -68,18 +76,36 @@ fn open(envelope: Envelope, is_in_batch: bool) -> Result<Message, String> {
         Some(Value::String(method)) => method.trim().to_ascii_lowercase(),
         Some(_) => return Err("a method is a string".to_owned()),
     };
+    let params = envelope.params.as_ref();
+    let poll = Poll::of(&method, params.and_then(|params| params.task_id.as_deref()));
+    let follows_tasks =
+        params.and_then(|params| params.notifications.as_ref()?.get("taskIds")).is_some();
     let name = envelope
         .params
         .and_then(|params| Some(params.name?.as_str()?.to_owned()))
         .filter(|name| is_tool_name(name));
     let tool = (method == "tools/call").then(|| name.ok_or(BAD_NAME)).transpose()?;
-    Ok(Message { id: envelope.id, tool, lists_tools: method == "tools/list", is_in_batch })
+    Ok(Message {
+        id: envelope.id,
+        tool,
+        lists_tools: method == "tools/list",
+        poll,
+        follows_tasks,
+        is_in_batch,
+    })
 }
 
 /// Parsers differ on which of two equal keys counts, and on whether `Name` is `name`.
 impl<'de, P: Deserialize<'de>> Deserialize<'de> for Fields<P> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Self { id: None, method: None, name: None, params: None })
+        deserializer.deserialize_map(Self {
+            id: None,
+            task_id: None,
+            notifications: None,
+            method: None,
+            name: None,
+            params: None,
+        })
     }
 }
 
@@ -100,6 +126,8 @@ impl<'de, P: Deserialize<'de>> Visitor<'de> for Fields<P> {
             }
             match &*folded {
                 "id" => self.id = map.next_value()?,
+                "taskid" => self.task_id = map.next_value()?,
+                "notifications" => self.notifications = map.next_value()?,
                 "method" => self.method = map.next_value()?,
                 "name" => self.name = map.next_value()?,
                 "params" => self.params = map.next_value()?,

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use outbound_sdk::history::{self, Query, States, View};
 use outbound_sdk::{Action, Context, Denial, Filter, Handler, Request, Result};
+use serde_json::Value;
 
 use crate::vouched::Vouched;
 
@@ -15,7 +16,7 @@ const HAS_READ: &str = "this container has read sensitive data";
 #[derive(serde::Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 struct Taint {
-    sources: Filter,
+    sources: Sources,
     /// What may always go on.
     except: Option<Filter>,
     vouched: Option<Vouched>,
@@ -23,6 +24,14 @@ struct Taint {
     then: Then,
     wait_seconds: Option<u32>,
     valid_seconds: Option<NonZeroU32>,
+}
+
+#[derive(serde::Deserialize)]
+#[serde(try_from = "Value")]
+struct Sources {
+    all: Filter,
+    /// Those that name their hosts or actions. Reads of the others could go to any host, and carry data there.
+    readable: Option<Filter>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, serde::Deserialize)]
@@ -80,12 +89,12 @@ impl Taint {
         self.except.as_ref().is_some_and(|except| except.matches(request))
             // Files do not leave, and what reads them to send them is a request of its own.
             || request.action().is_some_and(|action| action.starts_with("fs:"))
-            || (self.then != Then::Deny || self.sources.matches(request)) && request.what_writes().is_none()
+            || (self.then != Then::Deny || self.sources.readable.iter().any(|source| source.matches(request))) && request.what_writes().is_none()
     }
 
     /// If it is not, the request is revoked should that change while it is still sending.
     fn why_tainted(&self) -> Result<Option<&'static str>> {
-        let reads = Query::new(&history::select(&self.sources)?, States::maybe_sent());
+        let reads = Query::new(&history::select(&self.sources.all)?, States::maybe_sent());
         let mut view = View::open()?;
         match view.last(&reads) {
             Ok(Some(_)) => Ok(Some(HAS_READ)),
@@ -95,6 +104,21 @@ impl Taint {
             )),
             Err(error) => Err(error),
         }
+    }
+}
+
+impl TryFrom<Value> for Sources {
+    type Error = String;
+
+    fn try_from(json: Value) -> Result<Self, String> {
+        let parse = |json: &Value| Filter::parse(&json.to_string()).map_err(|error| error.message);
+        let each = json.as_array().map_or(std::slice::from_ref(&json), |list| list).iter();
+        let named: Vec<_> = each
+            .filter(|source| source["hosts"].is_array() || source["actions"].is_array())
+            .cloned()
+            .collect();
+        let all = parse(&json)?;
+        Ok(Self { all, readable: (!named.is_empty()).then(|| parse(&named.into())).transpose()? })
     }
 }
 

@@ -37,9 +37,48 @@ impl Selector {
             path: entry.path.as_deref().unwrap_or("/"),
             action: entry.action.as_deref(),
         };
+        let has = |facts| {
+            Filter::narrow(&[], &self.except, facts) != Applies::No
+                && self.all_of.iter().all(|list| Filter::any(list, facts) != Some(Applies::No))
+        };
+        // Where a handler sent it instead. The path there is not recorded, and every pattern may match `/..`.
+        let sent_to = entry.sent_to.as_ref().filter(|_| !self.is_bound).and_then(|origin| {
+            let (scheme, authority) = origin.split_once("://")?;
+            Destination::parse(authority, if scheme == "https" { 443 } else { 80 }).ok()
+        });
+        let is_named = |destination| {
+            let facts = Facts { destination, path: "/..", ..facts };
+            let names = |filter: &Filter| {
+                filter.hosts.is_some()
+                    && Filter::any(std::slice::from_ref(filter), facts) != Some(Applies::No)
+            };
+            self.all_of.iter().all(|list| list.iter().any(names))
+        };
         (entry.kind.is_guarded()
             || !self.is_bound && matches!(entry.kind, Kind::Fetch | Kind::Peer | Kind::Event))
-            && Filter::narrow(&[], &self.except, facts) != Applies::No
-            && self.all_of.iter().all(|list| Filter::any(list, facts) != Some(Applies::No))
+            && (has(facts) || sent_to.as_ref().is_some_and(is_named))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_request_is_also_selected_by_the_host_that_a_handler_sent_it_to() {
+        let filters =
+            Filter::parse_all(r#"{"hosts": ["crm.test"], "paths": ["/customers"]}"#).unwrap();
+        let has = |sent_to: Option<&str>| {
+            let entry = Entry {
+                sent_to: sent_to.map(Into::into),
+                ..Entry::new("box".into(), "1".into(), Kind::Request)
+            };
+            Selector::new(Some(&filters), None)
+                .has(&entry, &Destination::parse("data.internal", 80).unwrap())
+        };
+        assert_eq!(
+            [None, Some("https://web.test"), Some("https://crm.test")].map(has),
+            [false, false, true]
+        );
     }
 }

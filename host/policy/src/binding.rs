@@ -163,10 +163,10 @@ impl Filter {
             return Applies::No;
         }
         let paths = self.paths.iter().flatten();
-        let covers = if request.action.is_some() {
-            PathPattern::covers_resource
-        } else {
-            PathPattern::covers
+        let covers = match request.action {
+            Some("mcp:call" | "mcp:read") => PathPattern::covers_tool,
+            Some(_) => PathPattern::covers_resource,
+            None => PathPattern::covers,
         };
         paths.map(|path| covers(path, request.path)).max().unwrap_or(Applies::Yes)
     }

@@ -19,7 +19,7 @@ pub use binding::{Applies, Binding, Facts, Filter, Mode, is_action_name};
 pub use config::Config;
 pub use host::{Destination, Host, HostError};
 pub use invalid::{Invalid, Place, Step, suggestion};
-pub use path::PathPattern;
+pub use path::{PathPattern, sanitize_tool_name};
 pub use pattern::{Pattern, PatternError};
 pub use pattern_map::{PatternMap, PatternSet};
 pub use policy::{

@@ -49,6 +49,21 @@ impl PathPattern {
             applies => applies,
         }
     }
+
+    /// For the `/SERVER/TOOL` of an MCP call. An agent may have [sanitized](sanitize_tool_name) those names, so
+    /// this is [`Applies::Unsure`] where the pattern covers it once both are sanitized.
+    pub fn covers_tool(&self, resource: &str) -> Applies {
+        let sanitized = |path: &str| {
+            let path = percent_encoding::percent_decode_str(path).decode_utf8_lossy();
+            path.splitn(3, '/').map(sanitize_tool_name).collect::<Vec<_>>().join("/").into_bytes()
+        };
+        match self.covers_resource(resource) {
+            Applies::No if is_below(&sanitized(&self.text), &sanitized(resource)) => {
+                Applies::Unsure
+            }
+            applies => applies,
+        }
+    }
 }
 
 impl PathPattern {
@@ -120,6 +135,15 @@ impl<'de> Deserialize<'de> for PathPattern {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         crate::config::from_text(deserializer)
     }
+}
+
+/// The name of an MCP server or tool as Claude Code passes it on, with `_` for each UTF-16 unit that a
+/// model's API does not take. A `*` stays, for patterns.
+pub fn sanitize_tool_name(name: &str) -> String {
+    let kept = |byte: &u8| byte.is_ascii_alphanumeric() || b"-*".contains(byte);
+    name.encode_utf16()
+        .map(|unit| u8::try_from(unit).ok().filter(kept).map_or('_', char::from))
+        .collect()
 }
 
 fn segments(path: &[u8]) -> impl Iterator<Item = &[u8]> {
@@ -233,6 +257,22 @@ mod tests {
                     assert_eq!(parsed.covers(path), expected, "{pattern} on {path}");
                 }
             }
+        }
+    }
+
+    #[test]
+    fn a_tool_may_be_covered_under_the_name_that_an_agent_gives_it() {
+        for (pattern, resource, expected) in [
+            ("/mail/admin.*", "/mail/admin.delete", Applies::Yes),
+            ("/mail/admin.*", "/mail/admin_delete", Applies::Unsure),
+            ("/mail/admin.*", "/mail/administer", Applies::No),
+            ("/mail/admin/delete", "/mail/admin_delete", Applies::Unsure),
+            ("/mail/a%20é😀", "/mail/a____", Applies::Unsure),
+            ("/my_mail", "/my.mail/send", Applies::Unsure),
+            ("/mail/send", "/mail/send_draft", Applies::No),
+        ] {
+            let parsed: PathPattern = pattern.parse().unwrap();
+            assert_eq!(parsed.covers_tool(resource), expected, "{pattern} on {resource}");
         }
     }
 

@@ -5,6 +5,7 @@
 
 mod ask;
 mod record;
+mod signature;
 mod webhook;
 
 use std::collections::BTreeMap;

@@ -1,5 +1,6 @@
 //! Tells a URL of each request for an approval. No request waits for that.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,21 +12,42 @@ use serde_json::json;
 use tokio::time::{sleep, timeout};
 
 use super::Approval;
+use super::signature::Signer;
 use crate::gateway::Gateway;
 use crate::log::{self, Level};
 
+/// In the state directory.
+const SECRET_FILE: &str = "webhook-secret";
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// The seconds before each attempt. The approval's ID tells a repeat.
 const PAUSES: [u64; 4] = [0, 1, 10, 60];
 
-pub struct Webhook(Arc<str>);
+#[derive(Clone)]
+pub struct Webhook {
+    url: Arc<str>,
+    signer: Arc<Signer>,
+}
 
 impl Webhook {
-    pub fn new(config: &ApprovalsConfig) -> Result<Option<Self>, Invalid> {
+    /// `directory` is that of the state. Without approvers nothing is ever announced.
+    pub fn new(
+        config: &ApprovalsConfig,
+        directory: Option<&Path>,
+        has_approvers: bool,
+    ) -> Result<Option<Self>, Invalid> {
+        let place = Place::at("approvals");
         let Some(url) = &config.webhook else { return Ok(None) };
         Request::new(http::Method::POST, url)
-            .map_err(|problem| Place::at("approvals").key("webhook").invalid(&problem.message))?;
-        Ok(Some(Self(url.as_str().into())))
+            .map_err(|problem| place.key("webhook").invalid(&problem.message))?;
+        let signer = match (&config.webhook_secret_file, directory) {
+            _ if !has_approvers => return Ok(None),
+            (Some(file), _) => Signer::read(file),
+            (None, Some(directory)) => Signer::read_or_create(&directory.join(SECRET_FILE)),
+            (None, None) => Ok(Signer::random()),
+        };
+        let signer = signer
+            .map_err(|why| place.key("webhookSecretFile").invalid(format_args!("{why:#}")))?;
+        Ok(Some(Self { url: url.as_str().into(), signer: signer.into() }))
     }
 
     /// It gets neither the query nor the body. `text` is what chat services show.
@@ -37,22 +59,25 @@ impl Webhook {
         text: &str,
     ) {
         let Approval { id, container, reason, method, digest, body_length, .. } = approval;
-        let expires_at = &json!(approval)["expiresAt"];
+        let shown = json!(approval);
+        let expires_at = &shown["expiresAt"];
         let body = json!({
             "type": "approval.requested",
+            "timestamp": shown["askedAt"],
             // Such services take angle brackets for links and mentions.
             "text": text.replace(['<', '>'], ""),
             "approval": {"id": id, "container": container, "reason": reason, "method": method, "url": url, "bodyLength": body_length, "digest": digest, "expiresAt": expires_at},
         });
-        let (target, body, id) = (self.0.clone(), Bytes::from(body.to_string()), id.clone());
+        let (webhook, body, id) = (self.clone(), Bytes::from(body.to_string()), id.clone());
         tokio::spawn(async move {
             for pause in PAUSES {
                 sleep(Duration::from_secs(pause)).await;
                 let posting = async {
-                    gateway
-                        .upstream
-                        .send_own(Request::post(&target, "application/json", body.clone())?)
-                        .await
+                    let mut request =
+                        Request::post(&webhook.url, "application/json", body.clone())?;
+                    let now = time::OffsetDateTime::now_utc().unix_timestamp();
+                    request.headers.extend(webhook.signer.headers(&id, now, &body));
+                    gateway.upstream.send_own(request).await
                 };
                 let why = match timeout(TIMEOUT, posting).await {
                     Ok(Ok(response)) if response.status().is_success() => return,

@@ -145,6 +145,7 @@ impl Footprint {
         );
         footprint.add(Cover::ReadOnly, &config.upstream.ca_files);
         footprint.add(Cover::Hidden, &config.identity.key_file);
+        footprint.add(Cover::Hidden, &config.approvals.webhook_secret_file);
         footprint.add(Cover::ReadOnly, config.handlers.values().map(|handler| &handler.file));
         let programs =
             commands().map(|(program, _)| program).filter(|program| program.contains('/'));

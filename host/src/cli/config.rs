@@ -122,6 +122,7 @@ fn anchor_paths(config: &mut Config, directory: &Path) {
         .chain(handlers)
         .chain(secrets)
         .chain(&mut config.identity.key_file)
+        .chain(&mut config.approvals.webhook_secret_file)
         .chain(&mut config.jobs.inputs)
     {
         *path = anchored(path);

@@ -71,7 +71,7 @@ enum Command {
     /// Propose a policy from recorded history
     Learn(recorded::Recorded),
     /// As a coding agent's tool hook: ask the guards before a tool runs, and report how it went
-    Hook(agent::Container),
+    Hook(agent::hook::Flags),
     /// Run a stdio MCP server, and ask the guards before each call reaches it
     Mcp(agent::mcp::Flags),
     /// Print completions for a shell
@@ -115,8 +115,7 @@ pub fn main() -> ExitCode {
         Command::State(command) => (command.run().map(done), ExitCode::FAILURE),
         Command::Replay(flags) => (replay::replay(&flags), ExitCode::from(2)),
         Command::Learn(recorded) => (learn::learn(&recorded).map(done), ExitCode::FAILURE),
-        // Any other status would let the tool run.
-        Command::Hook(container) => (agent::hook::hook(&container).map(done), ExitCode::from(2)),
+        Command::Hook(flags) => (agent::hook::hook(&flags).map(done), agent::hook::BLOCK.into()),
         Command::Mcp(flags) => (agent::mcp::wrap(flags), RUN_FAILURE.into()),
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -13,6 +13,7 @@ use outbound_policy::{Destination, Invalid, Place, escape_resource, is_action_na
 use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Map, Value};
 use tokio::sync::oneshot;
 
@@ -23,9 +24,11 @@ use crate::history::{Hold, Trace};
 
 /// The source of what the workload says of itself.
 pub const WORKLOAD: &str = "workload";
-/// Of one container, from the workload and from trusted sources each.
+/// With a handler's name after it, the source of the outcomes that it has deferred.
+pub(super) const HANDLER: &str = "handler:";
+/// Of one container: from the workload, from handlers and from trusted sources each.
 const MAX_AWAITED: usize = 1024;
-const DEFAULT_TIMEOUT_SECONDS: u32 = 3600;
+pub(super) const DEFAULT_TIMEOUT_SECONDS: u32 = 3600;
 const MAX_ATTRIBUTES: usize = 4096;
 
 #[derive(Deserialize, JsonSchema)]
@@ -37,7 +40,8 @@ pub struct Action {
     #[serde(default)]
     pub resource: String,
     /// Guards see it as the body, and an approval is bound to it. It is not logged.
-    pub input: Option<Value>,
+    #[schemars(with = "Option<Value>")]
+    pub input: Option<Box<RawValue>>,
     /// Whether it only reads. By default, whether its name ends in `:read`.
     pub reads: Option<bool>,
     /// To report its outcome by, in place of the one that the host makes.
@@ -111,7 +115,7 @@ impl Container {
         let mut request = as_request(&action.name, &self.redact(&action.resource), action.reads)?;
         if let Some(input) = action.input {
             request.headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-            request.body = Bytes::from(self.redact_json(input).to_string()).into();
+            request.body = Bytes::from(self.redact_json(&input, "input")?).into();
         }
         let own_id = self.next_request_id();
         let id = action.id.unwrap_or_else(|| own_id.to_string());
@@ -170,8 +174,9 @@ impl Container {
         if event.key.len() > 256 {
             return Err(Place::at("key").invalid("a key has at most 256 bytes").into());
         }
+        let attributes = event.attributes.and_then(|attributes| to_raw_value(&attributes).ok());
         let attributes =
-            event.attributes.map(|attributes| self.redact_json(attributes.into()).to_string());
+            attributes.map(|json| self.redact_json(&json, "attributes")).transpose()?;
         if attributes.as_ref().is_some_and(|text| text.len() > MAX_ATTRIBUTES) {
             return Err(Place::at("attributes").invalid("they have at most 4 KiB as JSON").into());
         }
@@ -216,20 +221,9 @@ impl Container {
     }
 
     /// Each text by itself, as a secret is not found once it has been escaped.
-    fn redact_json(&self, json: Value) -> Value {
-        match json {
-            Value::String(text) => self.redact(&text).into(),
-            Value::Number(number) => match self.redact(&number.to_string()) {
-                text if text == number.to_string() => number.into(),
-                text => text.into(),
-            },
-            Value::Array(items) => items.into_iter().map(|item| self.redact_json(item)).collect(),
-            Value::Object(map) => map
-                .into_iter()
-                .map(|(key, item)| (self.redact(&key), self.redact_json(item)))
-                .collect(),
-            Value::Null | Value::Bool(_) => json,
-        }
+    fn redact_json(&self, json: &RawValue, key: &str) -> Result<String, Invalid> {
+        crate::json::canonical(json, |text| self.redact(text))
+            .map_err(|why| Place::at(key).invalid(why))
     }
 
     /// For a replay: adds a recorded event, whose hold settles it.
@@ -245,16 +239,20 @@ impl Awaited {
         self.0.lock().clear();
     }
 
-    fn expect(&self, source: &str, id: &str) -> Result<oneshot::Receiver<Report>, Rejection> {
+    pub(super) fn expect(
+        &self,
+        source: &str,
+        id: &str,
+    ) -> Result<oneshot::Receiver<Report>, Rejection> {
         check_id(id)?;
-        let (mut awaited, is_workload) = (self.0.lock(), source == WORKLOAD);
+        let mut awaited = self.0.lock();
+        let share = |source: &str| (source == WORKLOAD, source.starts_with(HANDLER));
         awaited.retain(|_, report| !report.is_closed());
         if awaited.contains_key(&(source.to_owned(), id.to_owned())) {
             return Err(Rejection::Conflict(format!(
                 "{id} is still pending; report its outcome, or choose another ID"
             )));
-        } else if awaited.keys().filter(|key| (key.0 == WORKLOAD) == is_workload).count()
-            >= MAX_AWAITED
+        } else if awaited.keys().filter(|key| share(&key.0) == share(source)).count() >= MAX_AWAITED
         {
             return Err(Rejection::Conflict(format!(
                 "{MAX_AWAITED} actions and events are pending; report their outcomes"

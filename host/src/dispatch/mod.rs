@@ -6,6 +6,7 @@ pub mod files;
 mod flood;
 mod held;
 mod leave;
+mod outcome;
 mod recheck;
 mod rehearsal;
 mod revocation;

@@ -12,6 +12,7 @@ use super::view::OpenView;
 use super::{Operation, Slot, Stage, denied, held};
 use crate::approvals::digest_of;
 use crate::handlers::{Handler, no_guard};
+use crate::history::Hold;
 use crate::log;
 
 /// Of one message of a handler's.
@@ -19,13 +20,15 @@ const MAX_LINES: usize = 64;
 
 pub(super) struct Step {
     pub(super) operation: Arc<Operation>,
-    rule: Arc<Rule>,
+    pub(super) rule: Arc<Rule>,
     pub(super) handler: Arc<Handler>,
     /// Where a forwarded request goes on.
     next: Stage,
     /// Where the request was bound when this handler got it.
     origin: Origin,
     slot: Slot,
+    /// Keeps the request pending until the handler reports its outcome, or ends.
+    pub(super) deferred: parking_lot::Mutex<Option<Hold>>,
 }
 
 impl Step {
@@ -51,6 +54,7 @@ impl Step {
             next,
             origin: request.origin.clone(),
             slot,
+            deferred: None.into(),
         }))
     }
 
@@ -158,10 +162,15 @@ impl Caller for Step {
     }
 
     fn settle(&self, outcome: State) {
-        // The outcome of an action is for whoever carries it out to say.
-        if self.operation.first.action.is_none() {
-            self.operation.trace.set_verdict(outcome);
-        }
+        self.correct_outcome(outcome);
+    }
+
+    fn defer(&self, id: &str) -> Result<(), Problem> {
+        self.defer_outcome(id)
+    }
+
+    fn report<'a>(&'a self, id: &'a str, outcome: State) -> Task<'a, ()> {
+        Box::pin(self.report_outcome(id, outcome))
     }
 
     fn measure<'a>(&'a self, request: &'a mut Request) -> Task<'a, u64> {

@@ -93,7 +93,7 @@ impl Gateway {
         let has_key = options.state.is_some() || issuer.key.initialized();
         let configured_secrets =
             if options.is_replay { SecretSet::new() } else { check_secrets(config, has_key)? };
-        let webhook = Webhook::new(&config.approvals)?;
+        let webhook = Webhook::new(&config.approvals, options.directory.as_deref(), has_approvers)?;
         // Last, so that nobody unlocks a password manager only to be told of a typo.
         read_sources(&configured_secrets, &mut stored.secrets, may_be_missing)?;
         let mut default_policy = config.policy.clone();

@@ -38,6 +38,8 @@ struct Progress {
     ending: Option<Result<StatusCode, bool>>,
     /// What a handler, or whoever carried it out, says of the outcome.
     verdict: Option<State>,
+    /// The last word of each handler that has said what the outcome is, oldest first.
+    corrections: Vec<(usize, State)>,
     claim: Option<Claim>,
 }
 
@@ -84,6 +86,7 @@ impl Trace {
             holds: 1,
             ending: None,
             verdict: None,
+            corrections: Vec::new(),
             claim: None,
         };
         let trace = Arc::new(Self {
@@ -146,6 +149,19 @@ impl Trace {
 
     pub fn set_verdict(&self, state: State) {
         self.progress.lock().verdict = Some(state);
+    }
+
+    /// A handler may change its own mind, but its `Succeeded` does not hide what another has found.
+    pub fn correct(&self, handler: usize, state: State) {
+        let progress = &mut *self.progress.lock();
+        progress.corrections.retain(|(by, _)| *by != handler);
+        progress.corrections.push((handler, state));
+        let mut states = progress.corrections.iter().map(|(_, state)| *state);
+        progress.verdict = states.rfind(|state| *state != State::Succeeded).or(Some(state));
+    }
+
+    pub fn is_answered(&self) -> bool {
+        matches!(self.progress.lock().stage, Stage::Answered(_))
     }
 
     pub fn claimed_digest(&self) -> Option<String> {

@@ -16,6 +16,7 @@ wasmtime::component::bindgen!({
         "outbound:handler/http.[method]request.measure": async | trappable,
         "outbound:handler/history.[static]view.open": async | trappable,
         "outbound:handler/history.select": async | trappable,
+        "outbound:handler/history.report": async | trappable,
         "outbound:handler/approvals.require": async | trappable,
         "outbound:handler/secrets.reveal": async | trappable,
         "outbound:handler/policy.set-outbound-handler": async | trappable,

@@ -34,6 +34,9 @@ pub trait Caller: Send + Sync {
     fn select<'a>(&'a self, selection: &'a Selection) -> Task<'a, ()>;
     fn open_view(self: Arc<Self>) -> Task<'static, Box<dyn View>>;
     fn settle(&self, outcome: State);
+    /// Keeps the request pending until `report` is called with this ID. An empty ID is the current call's.
+    fn defer(&self, id: &str) -> Result<(), Problem>;
+    fn report<'a>(&'a self, id: &'a str, outcome: State) -> Task<'a, ()>;
     /// Takes in all of the body, unless its length is known.
     fn measure<'a>(&'a self, request: &'a mut Request) -> Task<'a, u64>;
     fn require_approval<'a>(&'a self, request: &'a mut Request, ask: Ask) -> Task<'a, ()>;

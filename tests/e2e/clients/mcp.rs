@@ -5,8 +5,7 @@ use serde_json::Value;
 use super::{PYTHON, lab};
 use crate::lab::{Running, lacks};
 
-/// `failure` is what history says of a tool that fails.
-fn holds(transport: &str, mode: &str, failure: &str) {
+fn holds(transport: &str, mode: &str) {
     if lacks(&[PYTHON]) {
         return;
     }
@@ -36,10 +35,7 @@ fn holds(transport: &str, mode: &str, failure: &str) {
     let calls = entries.iter().filter(|entry| entry["state"] != "pending").filter_map(|entry| {
         Some(format!("{} {}", entry["tags"][0]["key"].as_str()?, entry["state"].as_str()?))
     });
-    assert_eq!(
-        calls.collect::<Vec<_>>(),
-        ["search succeeded", "send denied", &format!("broken {failure}")]
-    );
+    assert_eq!(calls.collect::<Vec<_>>(), ["search succeeded", "send denied", "broken failed"]);
 
     run("{}").prints(&["broken search send", "False found it", "False sent", "True"]);
     assert_eq!(lab.read("sent"), "x");
@@ -47,10 +43,10 @@ fn holds(transport: &str, mode: &str, failure: &str) {
 
 #[test]
 fn tools_are_held_in_json() {
-    holds("json", "auto", "failed");
+    holds("json", "auto");
 }
 
 #[test]
 fn tools_are_held_in_event_streams_of_a_session() {
-    holds("events", "legacy", "succeeded");
+    holds("events", "legacy");
 }

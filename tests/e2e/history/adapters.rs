@@ -1,5 +1,6 @@
 //! `outbound hook` and `outbound mcp`.
 
+use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use super::{guarded, json_lines, logged, summary};
@@ -47,6 +48,8 @@ fn a_read_that_the_hook_reports_taints_however_the_file_is_named() {
         r#"Read '{"file_path":"docs/link/customers"}'"#,
         r#"Read '{"file_path":"docs/link/../private/customers"}'"#,
         r#"Grep '{"pattern":"@"}'"#,
+        r#"Grep '{"path":"private "}'"#,
+        r#"Grep '{"path":"docs/link/../../private"}'"#,
     ];
     for read in reads {
         let script = format!(
@@ -57,7 +60,7 @@ fn a_read_that_the_hook_reports_taints_however_the_file_is_named() {
             .prints(&["0", "0", "0", "0", "200", "0", "403 tainted", "2"])
             .tells("has read sensitive data");
     }
-    assert_eq!(origin.targets(), ["/before"; 4]);
+    assert_eq!(origin.targets(), ["/before"; 6]);
 }
 
 #[test]
@@ -80,6 +83,120 @@ fn the_hook_reports_outcomes_and_stops_the_tool_when_it_cannot_ask() {
         logged(&host, "kind=action", &["action", "path", "state"]),
         ["fs:write /new succeeded", "mcp:call /mail/send failed"]
     );
+}
+
+/// The hook of the container `box`, as a trusted source. Returns its status.
+fn hook(lab: &Lab, call: Value) -> Option<i32> {
+    lab.write("call", call.to_string());
+    lab.shell("outbound hook --id box --state-dir state <call").status.code()
+}
+
+fn before(id: &str, tool: &str, input: Value) -> Value {
+    json!({"hook_event_name": "PreToolUse", "tool_use_id": id, "tool_name": tool, "tool_input": input, "cwd": "/usr"})
+}
+
+/// The inputs are those that Claude Code 2.1.358 gives its hooks.
+#[test]
+fn each_tool_is_asked_about_as_what_it_does() {
+    let lab = Lab::new();
+    let host = lab.serve();
+    let calls = [
+        ("Glob", json!({"pattern": "/etc/pass*", "path": "bin"})),
+        ("Monitor", json!({"command": "id", "description": "d"})),
+        ("PowerShell", json!({"command": "id"})),
+        ("WebSearch", json!({"query": "q"})),
+        ("Artifact", json!({"file_path": "/etc/passwd"})),
+        ("ReadMcpResourceTool", json!({"server": "my.mail", "uri": "x://y"})),
+        ("mcp__mail__admin_delete", json!({})),
+        ("mcp__my__mail__admin_delete", json!({})),
+        ("mcp__mail__files_remove", json!({})),
+    ];
+    let statuses = |round: &str| {
+        let each = calls.iter().enumerate().map(|(index, (tool, input))| {
+            let mut call = before(&format!("{round}{index}"), tool, input.clone());
+            if tool.contains("my__mail") {
+                call["mcp_server"] = json!({"name": "my.:mail"});
+            }
+            hook(&lab, call).unwrap()
+        });
+        each.collect::<Vec<_>>()
+    };
+    host.register(
+        "box",
+        guarded(json!([
+            {"handler": "mcpTools", "params": {"deny": ["admin.*"]}},
+            {"handler": "noHttp", "match": [
+                {"actions": ["fs:*"], "paths": ["/etc"]},
+                {"actions": ["shell:exec"]},
+                {"actions": ["tool:call"], "paths": ["/WebSearch"]},
+                {"actions": ["mcp:*"], "paths": ["/my_mail", "/mail/files.*"]},
+            ]},
+        ])),
+    );
+    assert_eq!(statuses("a"), [2; 9]);
+    assert_eq!(
+        logged(&host, "kind=action", &["action", "path"]),
+        [
+            "fs:list /etc/**",
+            "shell:exec /",
+            "shell:exec /",
+            "tool:call /WebSearch",
+            "fs:read /etc/passwd",
+            "mcp:read /my.mail",
+            "mcp:call /mail/admin_delete",
+            "mcp:call /my.:mail/admin_delete",
+            "mcp:call /mail/files_remove",
+        ]
+    );
+    assert_eq!(hook(&lab, before("c", "mcp__mail__administer", json!({}))), Some(0));
+    host.call("PUT /containers/box/guards", json!([]));
+    assert_eq!(statuses("b"), [0; 9]);
+}
+
+#[test]
+fn the_manual_gives_every_tool_to_the_hook_and_blocks_it_if_the_hook_fails() {
+    let manual = include_str!("../../../docs/agents.md");
+    let (settings, _) = manual.split_once("```json").unwrap().1.split_once("```").unwrap();
+    let hooks = serde_json::from_str::<Value>(settings).unwrap()["hooks"].take();
+    assert_eq!(hooks["PreToolUse"][0]["matcher"], "*");
+    assert_eq!(hooks["PreToolUse"][0]["hooks"][0]["onFailure"], "block");
+}
+
+#[test]
+fn only_a_tool_that_has_ended_well_has_succeeded() {
+    let lab = Lab::new();
+    let host = lab.serve();
+    host.register("box", guarded(json!([])));
+    let ends = [
+        json!({"hook_event_name": "PostToolUse", "tool_response": {"interrupted": false}}),
+        json!({"hook_event_name": "PostToolUse", "tool_response": {"backgroundTaskId": "b1"}}),
+        json!({"hook_event_name": "PostToolUse", "tool_response": {"returnCodeInterpretation": "Files differ"}}),
+        json!({"hook_event_name": "PostToolUseFailure", "is_interrupt": true}),
+        json!({"hook_event_name": "PostToolBatch", "tool_calls": [{"tool_use_id": "0"}, {"tool_use_id": "4"}]}),
+    ];
+    for (index, mut end) in ends.into_iter().enumerate() {
+        let id = index.to_string();
+        assert_eq!(hook(&lab, before(&id, "Bash", json!({"command": "make"}))), Some(0));
+        end["tool_use_id"] = id.into();
+        assert_eq!(hook(&lab, end), Some(0));
+    }
+    assert_eq!(
+        logged(&host, "kind=action&state=succeeded,failed,unknown", &["state"]),
+        ["succeeded", "unknown", "failed", "unknown", "unknown"]
+    );
+}
+
+#[test]
+fn the_hook_blocks_the_tool_when_the_server_hangs() {
+    let lab = Lab::new();
+    let host = lab.serve();
+    host.register("box", guarded(json!([])));
+    let script = format!("{HOOK}hook PreToolUse Bash '{{}}' --id box --state-dir state");
+    lab.shell(&script).prints(&["0"]);
+    host.process.signal(Signal::SIGSTOP);
+    let output = lab.shell(&format!("{script} --timeout 1"));
+    host.process.signal(Signal::SIGCONT);
+    output.prints(&["2"]).tells("no answer within 1 s");
 }
 
 fn call(id: u32, tool: &str) -> Value {
@@ -198,4 +315,72 @@ fn an_mcp_call_that_waits_ends_with_its_client() {
     let wrapper = "outbound mcp --id box --state-dir state --name mail -- sh -c 'cat >received'";
     lab.shell(&format!("echo '{}' | {wrapper} | true; wc -c <received", call(1, "send")))
         .prints(&["0"]);
+}
+
+#[test]
+fn numbers_reach_the_approver_and_the_mcp_server_as_they_were_written() {
+    let lab = Lab::new();
+    let host = lab.serve();
+    host.register("box", guarded(json!([{"handler": "requireApproval"}])));
+    let arguments = r#"{"a":0.9856906946328695,"b":25000000000000000001,"c":1E400}"#;
+    let line = format!(
+        r#"{{"method": "tools/call", "id": 25000000000000000003, "jsonrpc": "2.0", "params": {{"name": "pay", "arguments": {arguments}}}}}"#
+    );
+    let send = |line: &str| {
+        lab.write("message", line);
+        lab.shell("outbound mcp --id box --state-dir state --name bank -- sh -c 'cat >>received' <message").stdout
+    };
+    let denial = send(&line);
+    assert!(
+        denial.contains(":25000000000000000003,") && denial.contains("approval-required"),
+        "{denial}"
+    );
+    let approval = host.get("/approvals")["items"][0].take();
+    assert_eq!(approval["bodyStart"], arguments);
+    host.call(
+        &format!("POST /approvals/{}", approval["id"].as_str().unwrap()),
+        json!({"decision": "grant"}),
+    );
+
+    assert!(send(&line.replace("0001,", "0002,")).contains("approval-required"));
+    assert!(send(&line.replace(r#""c""#, r#""b""#)).contains("a key is repeated"));
+    assert!(send(&line.replace(r#""name""#, r#""argumentſ": {}, "name""#)).contains("lower case"));
+    assert_eq!(lab.read("received"), "");
+    send(&line);
+    assert_eq!(lab.read("received"), line + "\n");
+}
+
+#[test]
+fn an_mcp_task_is_pending_until_it_ends_and_then_has_its_own_outcome() {
+    let lab = Lab::new();
+    let host = lab.serve();
+    let check = json!({"checks": {"paths": ["/ci/test"]}, "publishes": {"paths": ["/ci/release"]}});
+    host.register("box", guarded(json!([{"handler": "requireCheck", "params": check}])));
+    // It answers each request with the message that the request's `_meta` holds.
+    lab.write("server", r#"sed -u 's/.*"_meta":{"reply":\(.*\),"z":0}.*/\1/'"#);
+    let command = "exec outbound mcp --id box --state-dir state --name ci -- sh server";
+    let mut client = Running::start(lab.command("bash").args(["-c", command]));
+    let mut ask = |method: &str, mut params: Value, mut reply: Value| {
+        if reply["method"].is_null() {
+            reply["id"] = 1.into();
+        }
+        params["_meta"] = json!({"reply": reply, "z": 0});
+        client.ask(
+            &json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}).to_string(),
+        )
+    };
+    for (index, (created, method, end, state)) in crate::mcp_tools::tasks().into_iter().enumerate()
+    {
+        let (task, release) = (json!({"taskId": "t"}), json!({"name": "release"}));
+        ask("tools/call", json!({"name": "test"}), created);
+        ask("tasks/get", task.clone(), json!({"result": {"taskId": "t", "status": "working"}}));
+        assert!(
+            ask("tools/call", release.clone(), json!({"result": {}})).contains("check-required")
+        );
+        ask(method, task, end);
+        let ended = logged(&host, "kind=action&state=succeeded,failed,unknown", &["path", "state"]);
+        assert_eq!(ended.last().unwrap(), &format!("/ci/test {state}"), "{index}");
+        let published = ask("tools/call", release, json!({"result": {}}));
+        assert_eq!(published.contains("check-required"), state != "succeeded", "{index}");
+    }
 }

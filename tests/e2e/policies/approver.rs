@@ -114,13 +114,19 @@ fn the_commands_list_show_and_decide() {
 }
 
 #[test]
-fn the_webhook_is_told_until_it_listens_and_gets_neither_query_nor_body() {
+fn the_webhook_is_told_until_it_listens_with_a_signature_and_gets_neither_query_nor_body() {
     let (lab, told) = (Lab::new(), Arc::<Mutex<Vec<String>>>::default());
-    let record = told.clone();
+    let signatures = Arc::<Mutex<Vec<[String; 3]>>>::default();
+    let (record, signed) = (told.clone(), signatures.clone());
     let _hook = lab.origin_with("hook.test", BOTH, move |request: Request| {
-        let record = record.clone();
+        let (record, signed) = (record.clone(), signed.clone());
         async move {
-            let body = request.into_body().collect().await.unwrap().to_bytes();
+            let (head, body) = request.into_parts();
+            let body = body.collect().await.unwrap().to_bytes();
+            let header = |name| head.headers[name].to_str().unwrap().to_owned();
+            signed
+                .lock()
+                .push(["webhook-id", "webhook-timestamp", "webhook-signature"].map(header));
             let (mut told, mut response) = (record.lock(), reply(""));
             if told.is_empty() {
                 *response.status_mut() = http::StatusCode::SERVICE_UNAVAILABLE;
@@ -139,9 +145,34 @@ fn the_webhook_is_told_until_it_listens_and_gets_neither_query_nor_body() {
     let told = told.lock().clone();
     assert_eq!(told, [&*told[0]; 2]);
     assert!(!told[0].contains("query-value") && !told[0].contains("body-text"), "{told:?}");
+    // The secret that the server has made outlives it.
+    let scene = scene.crash();
+    for [message, time, signature] in signatures.lock().iter() {
+        scene.lab.write("signed", format!("{id}.{time}.{}", told[0]));
+        let sign = r#"key=$(cut -c7- state/webhook-secret | base64 -d | od -vAn -tx1 | tr -d ' \n')
+            echo v1,$(openssl dgst -sha256 -mac HMAC -macopt hexkey:$key -binary signed | base64)
+            stat -c %a state/webhook-secret"#;
+        scene.lab.shell(sign).prints(&[signature, "600"]);
+        assert_eq!(*message, id);
+    }
     let approval = serde_json::from_str::<Value>(&told[0]).unwrap()["approval"].take();
     assert_eq!([&approval["id"], &approval["url"]], [&*id, "http://a.test/pay"]);
     let decision = json!({"decision": "grant", "digest": approval["digest"]});
     scene.host.call(&format!("POST /approvals/{id}"), decision);
     scene.passes(POST);
+}
+
+#[test]
+fn the_webhook_is_signed_with_each_secret_of_a_configured_file() {
+    let lab = Lab::new();
+    let hook = lab.origin("hook.test");
+    lab.configure("approvals = { webhook = 'https://hook.test/', webhookSecretFile = 'secrets' }");
+    lab.write("secrets", "password");
+    lab.run(&["--console"], "true").tells("24 to 64 bytes in base64");
+    lab.write("secrets", format!("whsec_{}\nwhsec_{}\n", "A".repeat(32), "B".repeat(32)));
+    let scene = scene_in(lab);
+    scene.ask(POST);
+    eventually(|| !hook.seen().is_empty(), || "the webhook".into());
+    assert_eq!(hook.headers("webhook-signature")[0].matches("v1,").count(), 2);
+    assert!(!scene.lab.path("state/webhook-secret").exists());
 }

@@ -141,3 +141,15 @@ fn a_pass_can_depend_on_the_response_and_grow_too_old() {
     std::thread::sleep(std::time::Duration::from_millis(1100));
     assert_refused(&scene, "none that is recent");
 }
+
+#[test]
+fn long_numbers_are_different_subjects() {
+    let params = json!({"checks": {"hosts": ["ci.test"]}, "publishes": {"hosts": ["registry.test"]}, "subject": "json:/build"});
+    let scene = Scene::new(&[guard("requireCheck", params)]);
+    scene.passes(r#"POST http://ci.test/ {"build": 25000000000000000001}"#);
+    scene.denies(
+        r#"POST http://registry.test/ {"build": 25000000000000000002}"#,
+        "403 check-required",
+    );
+    scene.passes(r#"POST http://registry.test/ {"build": 25000000000000000001}"#);
+}

@@ -197,3 +197,12 @@ fn a_read_ends_open_uploads_websockets_and_tunnels_but_for_the_exceptions() {
         assert_eq!(download.receive().unwrap().status, 200);
     }
 }
+
+#[test]
+fn a_source_that_names_no_host_is_no_way_to_other_hosts() {
+    let sources = json!([{"paths": ["/customers"]}, {"hosts": ["docs.test"]}]);
+    let scene = Scene::new(&[guard("taint", json!({"sources": sources}))]);
+    scene.passes(READ);
+    scene.denies("GET http://web.test/customers?data=secret", TAINTED);
+    scene.passes("GET http://docs.test/");
+}

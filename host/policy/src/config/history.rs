@@ -1,4 +1,5 @@
 use std::num::NonZeroU32;
+use std::path::PathBuf;
 
 use serde::Deserialize;
 
@@ -32,10 +33,17 @@ pub struct AuditConfig {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(default, deny_unknown_fields, expecting = "a table with `webhook`")]
+#[serde(
+    default,
+    deny_unknown_fields,
+    rename_all = "camelCase",
+    expecting = "a table with `webhook`"
+)]
 pub struct ApprovalsConfig {
     /// A URL that is told of each request for an approval.
     pub webhook: Option<String>,
+    /// Holds the secrets that sign what it is told, in place of the one that `serve` makes.
+    pub webhook_secret_file: Option<PathBuf>,
 }
 
 pub(super) const fn whole(number: u32) -> NonZeroU32 {

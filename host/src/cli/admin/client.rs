@@ -109,12 +109,12 @@ impl Client<'_> {
     }
 
     /// To the host that has captured this process, which needs no credential.
-    pub fn call_from_inside(&self, method: Method, target: &str, body: &Value) -> Result<Value> {
+    pub fn call_from_inside(&self, method: Method, target: &str, body: Vec<u8>) -> Result<Value> {
         let request = Request::builder().method(method).uri(target).header(HOST, OWN_HOST);
         self.runtime.block_on(async {
             let stream = TcpStream::connect((OWN_HOST, 80)).await;
             let stream = stream.context("the host of this container does not answer")?;
-            exchange(stream, request.body(body.to_string().into())?).await
+            exchange(stream, request.body(body.into())?).await
         })
     }
 

@@ -1,7 +1,7 @@
 //! `outbound mcp`: stands between a client and a stdio MCP server, and asks before each call.
 
-use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsString;
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::process::ExitStatusExt;
@@ -10,14 +10,20 @@ use std::process::{ChildStdin, Command, ExitCode, Stdio};
 use anyhow::{Context, Result};
 use nix::poll::{PollFd, PollFlags, poll};
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, json};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::value::{RawValue, to_raw_value};
+use serde_json::{Value, json};
 
-use super::{Container, Guards};
+use super::reply::{Answer, Ending, Poll, Reply, read};
+use super::{Action, Container, Guards};
+use crate::json::canonical;
 
 const INVALID_REQUEST: i32 = -32600;
 const SERVER_ERROR: i32 = -32000;
 const MAX_CALLS: usize = 256;
+/// The params that guards are told of. Some servers read them in any case of letters.
+const PARAMS: [&str; 3] = ["name", "arguments", "uri"];
 
 #[derive(clap::Args)]
 pub struct Flags {
@@ -32,22 +38,33 @@ pub struct Flags {
 }
 
 /// Strict, so that the server cannot read another method in a message than was read here.
-#[derive(Deserialize, Serialize)]
+#[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Message {
-    jsonrpc: String,
-    id: Option<Value>,
+struct Message<'a> {
+    #[serde(rename = "jsonrpc")]
+    _version: String,
+    #[serde(borrow)]
+    id: Option<&'a RawValue>,
     method: Option<String>,
-    #[serde(default)]
-    params: Map<String, Value>,
-    #[serde(default, rename = "result", skip_serializing)]
-    _result: Value,
-    #[serde(default, rename = "error", skip_serializing)]
-    _error: Value,
+    #[serde(default, borrow)]
+    params: BTreeMap<String, &'a RawValue>,
+    #[serde(default, rename = "result")]
+    _result: IgnoredAny,
+    #[serde(default, rename = "error")]
+    _error: IgnoredAny,
+}
+
+/// A message that the guards must allow.
+struct Call {
+    id: Box<RawValue>,
+    line: Vec<u8>,
+    action: Action,
+    /// What the server gave the client to go on with, if it has put this call off before.
+    state: Value,
 }
 
 /// The ID of a message, and why it is not passed on.
-type Refusal = (Option<Value>, String);
+type Refusal = (Option<Box<RawValue>>, String);
 
 struct Relay {
     name: &'static str,
@@ -58,11 +75,16 @@ struct Relay {
     /// Those that the server has put off until the client has asked its user something, each with the
     /// state that the client goes on with.
     put_off: Mutex<Vec<(Allowed, Value)>>,
+    /// Those that go on as tasks, each with the ID of its task.
+    tasks: Mutex<Vec<(Allowed, String)>>,
+    /// The client's open requests about tasks, each with its JSON-RPC ID.
+    polls: Mutex<Vec<(Poll, String)>>,
 }
 
 struct Allowed {
     id: String,
-    action: Value,
+    /// Of the action.
+    digest: String,
 }
 
 /// Ends as the server does.
@@ -84,6 +106,8 @@ pub fn wrap(flags: Flags) -> Result<ExitCode> {
         server: server.stdin.take().into(),
         calls: Mutex::default(),
         put_off: Mutex::default(),
+        tasks: Mutex::default(),
+        polls: Mutex::default(),
     };
     let relay: &'static Relay = Box::leak(Box::new(relay));
     std::thread::spawn(|| relay.read_client());
@@ -92,10 +116,12 @@ pub fn wrap(flags: Flags) -> Result<ExitCode> {
     }
     let unanswered = std::mem::take(&mut *relay.calls.lock());
     let put_off = std::mem::take(&mut *relay.put_off.lock()).into_iter().map(|(call, _)| call);
+    let tasks = std::mem::take(&mut *relay.tasks.lock()).into_iter().map(|(call, _)| call);
     unanswered
         .into_values()
         .flatten()
         .chain(put_off)
+        .chain(tasks)
         .for_each(|call| relay.guards.report(&call.id, "unknown"));
     let status = server.wait()?;
     let status = status.code().or(status.signal().map(|signal| 128 + signal));
@@ -110,11 +136,9 @@ impl Relay {
                 continue;
             }
             match self.sort(line.trim_ascii()) {
-                Ok(Some((message, action))) => {
-                    drop(std::thread::spawn(move || self.call(&message, action)))
-                }
+                Ok(Some(call)) => drop(std::thread::spawn(move || self.call(call))),
                 Ok(None) => {}
-                Err((id, why)) => tell_client(&failure(id.as_ref(), INVALID_REQUEST, &why)),
+                Err((id, why)) => tell_client(&failure(id.as_deref(), INVALID_REQUEST, &why)),
             }
         }
         // A client that has no more to say may still want its answers.
@@ -124,77 +148,91 @@ impl Relay {
         server.take();
     }
 
-    /// Returns a message that is a call, with its action, and passes on any other.
-    fn sort(&self, line: &[u8]) -> Result<Option<(Message, Value)>, Refusal> {
+    /// Returns a message that is a call, and passes on any other.
+    fn sort(&self, line: &[u8]) -> Result<Option<Call>, Refusal> {
         // Some servers end a line at a carriage return.
         let line: Vec<_> =
             line.iter().map(|&byte| if byte == b'\r' { b' ' } else { byte }).collect();
-        let message =
-            serde_json::from_slice::<Message>(&line).ok().filter(|_| line.starts_with(b"{"));
-        let message = message
+        let whole =
+            serde_json::from_slice::<&RawValue>(&line).ok().filter(|_| line.starts_with(b"{"));
+        let (whole, message) = whole
+            .zip(read::<Message>(whole))
             .ok_or((None, "send one JSON-RPC message to a line, and no batch".to_owned()))?;
-        let refuse = |why: &str| Err((message.id.clone(), why.to_owned()));
-        let param = |key| message.params.get(key).unwrap_or(&Value::Null);
-        let action = match message.method.as_deref() {
-            Some("tools/call") => {
-                let names = message.params.keys().filter(|key| key.eq_ignore_ascii_case("name"));
-                let (Some(tool), 1) = (param("name").as_str(), names.count()) else {
-                    return refuse("a call names its tool, once");
-                };
-                json!({"name": "mcp:call", "resource": format!("{}/{tool}", self.name), "input": param("arguments")})
+        let refusal = |why: &str| (message.id.map(ToOwned::to_owned), why.to_owned());
+        let param = |key| message.params.get(key).copied();
+        let input_of = |keys: &[&str]| {
+            let members = keys.iter().map(|key| (key, message.params.get(*key)));
+            to_raw_value(&members.collect::<BTreeMap<_, _>>()).ok()
+        };
+        let action = match message.method.as_deref().unwrap_or_default() {
+            "tools/call" => {
+                let tool: String =
+                    read(param("name")).ok_or_else(|| refusal("a call names its tool"))?;
+                let input = param("arguments").map(ToOwned::to_owned);
+                Action::new("mcp:call", &format!("{}/{tool}", self.name), input)
             }
-            Some("resources/read") => {
-                json!({"name": "mcp:read", "resource": self.name, "input": {"uri": param("uri")}})
-            }
+            "resources/read" => Action::new("mcp:read", self.name, input_of(&["uri"])),
+            "prompts/get" => Action::new("mcp:read", self.name, input_of(&["name", "arguments"])),
             method => {
-                if method == Some("notifications/cancelled") {
-                    self.settle(param("requestId"), "unknown");
+                if method == "notifications/cancelled" {
+                    let call = self.calls.lock().remove(&key_of(param("requestId"))).flatten();
+                    call.inspect(|call| self.settle(call, Ending::Unknown));
+                } else if let Some(poll) = Poll::of(method, param("taskId")) {
+                    push(&self.polls, (poll, key_of(message.id)));
                 }
                 tell_server(&mut self.server.lock(), &line);
                 return Ok(None);
             }
         };
-        let Some(id) = &message.id else { return refuse("a call needs an id") };
+        // The line goes on as it came, so the server must find nothing else in it than the guards do.
+        canonical(whole, str::to_owned).map_err(refusal)?;
+        let is_misspelled = |key: &String| {
+            PARAMS.iter().any(|name| key != name && key.to_uppercase() == name.to_uppercase())
+        };
+        if message.params.keys().any(is_misspelled) {
+            return Err(refusal("write the keys `name`, `arguments` and `uri` in lower case"));
+        }
+        let id = message.id.ok_or_else(|| refusal("a call needs an id"))?.to_owned();
+        let state = read(param("requestState")).unwrap_or_default();
         let mut calls = self.calls.lock();
         let has_room = calls.len() < MAX_CALLS;
-        match calls.entry(id.to_string()) {
+        match calls.entry(key_of(message.id)) {
             Entry::Vacant(place) if has_room => drop(place.insert(None)),
-            Entry::Vacant(_) => return refuse("too many calls are under way"),
-            Entry::Occupied(_) => return refuse("a call with this id is under way"),
+            Entry::Vacant(_) => return Err(refusal("too many calls are under way")),
+            Entry::Occupied(_) => return Err(refusal("a call with this id is under way")),
         }
-        Ok(Some((message, action)))
+        Ok(Some(Call { id, line, action, state }))
     }
 
-    fn call(&self, message: &Message, action: Value) {
-        let (id, state) =
-            (json!(message.id), message.params.get("requestState").unwrap_or(&Value::Null));
+    fn call(&self, Call { id, line, action, state }: Call) {
+        let input = action.input.as_deref().and_then(|input| canonical(input, str::to_owned).ok());
+        let digest =
+            crate::crypto::sha256(json!([action.name, action.resource, input]).to_string());
         let resumed = self
             .put_off
             .lock()
-            .extract_if(.., |(call, given)| call.action == action && given == state)
+            .extract_if(.., |(call, given)| call.digest == digest && *given == state)
             .next();
+        let key = key_of(Some(&id));
         match resumed.map_or_else(|| self.guards.ask(&action), |(call, _)| Ok(call.id)) {
             Ok(allowed) => {
                 let mut server = self.server.lock();
                 let is_wanted = self
                     .calls
                     .lock()
-                    .get_mut(&id.to_string())
-                    .map(|call| *call = Some(Allowed { id: allowed.clone(), action }));
+                    .get_mut(&key)
+                    .map(|call| *call = Some(Allowed { id: allowed.clone(), digest }));
                 match is_wanted {
-                    // Written anew, so that the server gets what the guards saw.
-                    Some(()) => tell_server(&mut server, json!(message).to_string().as_bytes()),
+                    Some(()) => tell_server(&mut server, &line),
                     None => self.guards.report(&allowed, "not-sent"),
                 }
             }
-            Err(_) if self.calls.lock().remove(&id.to_string()).is_none() => {}
+            Err(_) if self.calls.lock().remove(&key).is_none() => {}
             // As the tool's own error, which the client shows to the model.
-            Err(error) if action["name"] == "mcp:call" => {
+            Err(error) if action.name == "mcp:call" => {
                 let content = [json!({"type": "text", "text": format!("outbound: {error:#}")})];
                 let result = json!({"content": content, "isError": true, "resultType": "complete"});
-                tell_client(
-                    json!({"jsonrpc": "2.0", "id": id, "result": result}).to_string().as_bytes(),
-                );
+                tell_client(&response(Some(&id), "result", &result));
             }
             Err(error) => tell_client(&failure(Some(&id), SERVER_ERROR, &format!("{error:#}"))),
         }
@@ -202,30 +240,56 @@ impl Relay {
 
     /// The outcome is in history before the client can act on it.
     fn pass_reply(&self, line: &[u8]) {
-        let reply: Value = serde_json::from_slice(line).unwrap_or_default();
-        if reply["result"]["resultType"] == "input_required" {
-            self.put_off(&reply["id"], &reply["result"]["requestState"]);
-        } else if reply.get("method").is_none() {
-            let has_failed = !reply["error"].is_null() || reply["result"]["isError"] == true;
-            self.settle(&reply["id"], if has_failed { "failed" } else { "succeeded" });
+        if let Ok(reply) = serde_json::from_str(&String::from_utf8_lossy(line)) {
+            self.note(&reply);
         }
         tell_client(line);
     }
 
-    fn settle(&self, id: &Value, state: &str) {
-        let call = self.calls.lock().remove(&id.to_string()).flatten();
-        call.inspect(|call| self.guards.report(&call.id, state));
-    }
-
-    /// The client will send it again, which is the same action and needs no second approval.
-    fn put_off(&self, id: &Value, state: &Value) {
-        let (call, mut put_off) =
-            (self.calls.lock().remove(&id.to_string()).flatten(), self.put_off.lock());
-        put_off.extend(call.map(|call| (call, state.clone())));
-        if put_off.len() > MAX_CALLS {
-            self.guards.report(&put_off.remove(0).0.id, "unknown");
+    fn note(&self, reply: &Reply<'_>) {
+        let (key, mut poll) = (key_of(reply.id), None);
+        if let Some(answer) = reply.answer() {
+            poll = self.polls.lock().extract_if(.., |(_, id)| *id == key).next();
+            let call = self.calls.lock().remove(&key).flatten();
+            let ended = call.and_then(|call| match answer {
+                Answer::Ended(ending) => Some((call, ending)),
+                Answer::Task(task) => {
+                    push(&self.tasks, (call, task)).map(|(oldest, _)| (oldest, Ending::Unknown))
+                }
+                // The client will send it again, which is the same action and needs no second approval.
+                Answer::InputRequired(state) => {
+                    push(&self.put_off, (call, read(state).unwrap_or_default()))
+                        .map(|(oldest, _)| (oldest, Ending::Unknown))
+                }
+            });
+            ended.inspect(|(call, ending)| self.settle(call, *ending));
+        }
+        if let Some((task, ending)) = reply.ended_task(poll.as_ref().map(|(poll, _)| poll)) {
+            let ended = self.tasks.lock().extract_if(.., |(_, id)| *id == task).next();
+            ended.inspect(|(call, _)| self.settle(call, ending));
         }
     }
+
+    fn settle(&self, call: &Allowed, ending: Ending) {
+        let state = match ending {
+            Ending::Succeeded => "succeeded",
+            Ending::Failed => "failed",
+            Ending::Unknown => "unknown",
+        };
+        self.guards.report(&call.id, state);
+    }
+}
+
+/// Returns the oldest item if that has to make room.
+fn push<T>(list: &Mutex<Vec<T>>, item: T) -> Option<T> {
+    let mut list = list.lock();
+    list.push(item);
+    (list.len() > MAX_CALLS).then(|| list.remove(0))
+}
+
+/// The same for each spelling of an ID that is a string, as a server may escape it differently.
+fn key_of(id: Option<&RawValue>) -> String {
+    id.and_then(|id| canonical(id, str::to_owned).ok()).unwrap_or_default()
 }
 
 fn tell_server(server: &mut Option<ChildStdin>, line: &[u8]) {
@@ -237,9 +301,12 @@ fn client_stays() -> bool {
     poll(&mut [PollFd::new(rustix::stdio::stdout(), PollFlags::empty())], 20_u8) != Ok(1)
 }
 
-fn failure(id: Option<&Value>, code: i32, why: &str) -> Vec<u8> {
-    let error = json!({"code": code, "message": format!("outbound: {why}")});
-    json!({"jsonrpc": "2.0", "id": id, "error": error}).to_string().into()
+fn failure(id: Option<&RawValue>, code: i32, why: &str) -> Vec<u8> {
+    response(id, "error", &json!({"code": code, "message": format!("outbound: {why}")}))
+}
+
+fn response(id: Option<&RawValue>, key: &str, value: &Value) -> Vec<u8> {
+    format!(r#"{{"jsonrpc":"2.0","id":{},"{key}":{value}}}"#, id.unwrap_or(RawValue::NULL)).into()
 }
 
 fn tell_client(line: &[u8]) {

@@ -2,9 +2,13 @@
 
 pub mod hook;
 pub mod mcp;
+mod paths;
+mod reply;
 
 use anyhow::{Result, bail};
 use http::Method;
+use serde::Serialize;
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::admin::{Client, Connection, escape, path};
@@ -24,6 +28,23 @@ struct Guards<'a> {
     client: Client<'a>,
 }
 
+#[derive(Serialize)]
+struct Action {
+    name: &'static str,
+    resource: String,
+    /// As text, so that its numbers keep their digits.
+    input: Option<Box<RawValue>>,
+    reads: bool,
+    id: Option<String>,
+}
+
+impl Action {
+    fn new(name: &'static str, resource: &str, input: Option<Box<RawValue>>) -> Self {
+        let reads = name.ends_with(":read") || name == "fs:list";
+        Self { name, resource: resource.to_owned(), input, reads, id: None }
+    }
+}
+
 impl Container {
     fn guards(&self) -> Result<Guards<'_>> {
         // A client may start its servers with next to no environment, and a guest has only that to go by.
@@ -40,7 +61,7 @@ impl Container {
 
 impl Guards<'_> {
     /// The ID to report the outcome by. A denial is an error, as is anything that keeps it from being asked.
-    fn ask(&self, action: &Value) -> Result<String> {
+    fn ask(&self, action: &Action) -> Result<String> {
         let verdict = self.call(Method::POST, "/actions", action)?;
         let text = |key| verdict[key].as_str().unwrap_or_default();
         if verdict["allowed"] != true {
@@ -51,18 +72,20 @@ impl Guards<'_> {
 
     /// The action has happened by now, so a failure is only mentioned. The outcome becomes `unknown`.
     fn report(&self, id: &str, state: &str) {
-        let route = format!("/outcomes/{}", escape(id));
-        if let Err(error) = self.call(Method::PUT, &route, &json!({"state": state})) {
+        if let Err(error) = self.try_report(id, state) {
             let error = crate::log::printable(&format!("{error:#}"));
             crate::log::write(&format!("outbound: an outcome was not recorded: {error}\n"));
         }
     }
 
-    fn call(&self, method: Method, route: &str, body: &Value) -> Result<Value> {
+    fn try_report(&self, id: &str, state: &str) -> Result<Value> {
+        self.call(Method::PUT, &format!("/outcomes/{}", escape(id)), &json!({"state": state}))
+    }
+
+    fn call(&self, method: Method, route: &str, body: &impl Serialize) -> Result<Value> {
+        let body = serde_json::to_vec(body)?;
         match self.id {
-            Some(id) => {
-                self.client.call(method, &(path(&["containers", id]) + route), Some(body.clone()))
-            }
+            Some(id) => self.client.send(method, &(path(&["containers", id]) + route), body),
             None => self.client.call_from_inside(method, route, body),
         }
     }

@@ -34,6 +34,10 @@ impl invocation::HostContext for State {
         Ok(self.caller_of(&handle)?.rule().id)
     }
 
+    fn observing(&mut self, handle: Handle) -> Result<bool> {
+        Ok(self.caller_of(&handle)?.rule().binding.mode == outbound_policy::Mode::Observe)
+    }
+
     fn drop(&mut self, handle: Handle) -> Result<()> {
         self.handles.release(handle);
         Ok(())

@@ -49,12 +49,28 @@ impl history::Host for State {
     }
 
     fn settle(&mut self, outcome: Outcome) -> Result<()> {
-        self.caller()?.settle(match outcome {
-            Outcome::Succeeded => Standing::Succeeded,
-            Outcome::Failed => Standing::Failed,
-            Outcome::Unknown => Standing::Unknown,
-        });
+        self.caller()?.settle(standing(outcome));
         Ok(())
+    }
+
+    fn defer(&mut self, id: String) -> Reply<()> {
+        let deferred = self.caller()?.defer(&id);
+        self.reply(deferred)
+    }
+
+    async fn report(&mut self, id: String, outcome: Outcome) -> Reply<()> {
+        or_reply!(self, self.check_no_view());
+        let (caller, _waiting) = (self.caller()?.clone(), self.signals.network_wait());
+        let reported = caller.report(&id, standing(outcome)).await;
+        self.reply(reported)
+    }
+}
+
+fn standing(outcome: Outcome) -> Standing {
+    match outcome {
+        Outcome::Succeeded => Standing::Succeeded,
+        Outcome::Failed => Standing::Failed,
+        Outcome::Unknown => Standing::Unknown,
     }
 }
 

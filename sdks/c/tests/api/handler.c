@@ -29,6 +29,7 @@ CASE(context) {
   struct config *config = ob_context_config(context);
   assert(same(ob_context_container_id(context), "test"));
   assert(strlen(ob_context_request_id(context)) > 0);
+  assert(!ob_context_observing(context));
   assert(same(ob_json_string(ob_json_get(ob_context_params(context), "host")), "api.test"));
   assert(ob_pattern_set_matches(config->hosts, request));
   return ob_respond(ob_response_text(200, "call %d", ++config->calls));

@@ -11,7 +11,9 @@ CASE(tag) {
   OB_TRY(ob_view_end_when(view, ob_query_new("event:stop", OB_STATES_ALLOWED)));
   OB_TRY(ob_view_commit(view));
   OB_TRY(ob_request_forward(request, &response));
-  ob_history_settle(OB_OUTCOME_FAILED);
+  ob_history_settle(OB_OUTCOME_UNKNOWN);
+  OB_TRY(ob_history_defer("later"));
+  OB_TRY(ob_history_report("later", OB_OUTCOME_FAILED));
   return ob_respond(response);
 }
 

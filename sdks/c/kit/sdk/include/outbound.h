@@ -155,6 +155,8 @@ void ob_release(ob_checkpoint mark);
 
 const char *ob_context_container_id(const ob_context *context);
 const char *ob_context_request_id(const ob_context *context);
+/// Whether this is a guard whose denials are only recorded.
+bool ob_context_observing(const ob_context *context);
 /// The binding's params: an object.
 const ob_json *ob_context_params(const ob_context *context);
 /// What `ob_configure` made of them, or NULL.
@@ -348,6 +350,11 @@ OB_CHECKED ob_error *ob_history_select(const ob_filter *filter, const char **ser
 OB_CHECKED ob_error *ob_history_select_own(const ob_filter *filter, const char **series);
 /// Corrects the outcome that the status suggests, before the container sees the response.
 void ob_history_settle(ob_outcome outcome);
+/// Keeps an answered request pending until it is reported by `id`, in any call. An empty ID stands
+/// for the current request, and lasts until this call ends.
+OB_CHECKED ob_error *ob_history_defer(const char *id);
+/// Settles the request that was deferred under `id`, if there is one.
+OB_CHECKED ob_error *ob_history_report(const char *id, ob_outcome outcome);
 
 /// `series` is a tag, `event:NAME`, or what `ob_history_select` gave.
 ob_query *ob_query_new(const char *series, ob_states states);

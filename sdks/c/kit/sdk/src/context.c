@@ -4,6 +4,7 @@ IMPORT("invocation", "[method]context.container-id") void host_container_id(uint
 IMPORT("invocation", "[method]context.request-id") void host_request_id(uint32_t, abi_span *);
 IMPORT("invocation", "[method]context.params") void host_params(uint32_t, abi_span *);
 IMPORT("invocation", "[method]context.params-id") uint64_t host_params_id(uint32_t);
+IMPORT("invocation", "[method]context.observing") bool host_observing(uint32_t);
 IMPORT("invocation", "[resource-drop]context") void host_context_drop(uint32_t);
 
 /// Params that an instance keeps parsed. Past this it starts over.
@@ -93,6 +94,10 @@ const char *ob_context_request_id(const ob_context *context) {
   abi_span text;
   host_request_id(obi_borrow(context->handle), &text);
   return obi_string(text);
+}
+
+bool ob_context_observing(const ob_context *context) {
+  return host_observing(obi_borrow(context->handle));
 }
 
 const ob_json *ob_context_params(const ob_context *context) {

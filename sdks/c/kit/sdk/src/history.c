@@ -31,6 +31,8 @@ IMPORT("history", "[resource-drop]entry") void host_entry_drop(uint32_t);
 
 IMPORT("history", "select") void host_select(bool, uint32_t, bool, abi_result *);
 IMPORT("history", "settle") void host_settle(ob_outcome);
+IMPORT("history", "defer") void host_defer(SPAN, abi_result *);
+IMPORT("history", "report") void host_report(SPAN, ob_outcome, abi_result *);
 
 static ob_error *select_series(const ob_filter *filter, bool bound, const char **series) {
   abi_result result;
@@ -49,6 +51,18 @@ ob_error *ob_history_select_own(const ob_filter *filter, const char **series) {
 
 void ob_history_settle(ob_outcome outcome) {
   host_settle(outcome);
+}
+
+ob_error *ob_history_defer(const char *id) {
+  abi_result result;
+  host_defer(TEXT(id), &result);
+  return obi_check(&result);
+}
+
+ob_error *ob_history_report(const char *id, ob_outcome outcome) {
+  abi_result result;
+  host_report(TEXT(id), outcome, &result);
+  return obi_check(&result);
 }
 
 ob_query *ob_query_new(const char *series, ob_states states) {

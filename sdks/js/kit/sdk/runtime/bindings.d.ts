@@ -89,6 +89,7 @@ declare module "outbound:handler/invocation@0.1.0" {
     requestId(): string;
     params(): string;
     paramsId(): bigint;
+    observing(): boolean;
   }
 
   function log(level: string, message: string): void;
@@ -166,6 +167,8 @@ declare module "outbound:handler/history@0.1.0" {
 
   function select(filter: Filter | null, bound: boolean): string;
   function settle(outcome: string): void;
+  function defer(id: string): void;
+  function report(id: string, outcome: string): void;
 }
 
 declare module "outbound:handler/approvals@0.1.0" {

@@ -19,6 +19,8 @@ declare module "outbound:handler" {
     readonly containerId: string;
     /** The ID that the host's denials and log lines give this request. */
     readonly requestId: string;
+    /** Whether this is a guard whose denials are only recorded. */
+    readonly observing: boolean;
     /** The binding's params, frozen. To vet them, export a `checkParams(params)` that throws. */
     readonly params: Params;
     /** Lets work go on after a response has left. A denial waits for it. */
@@ -206,6 +208,15 @@ declare module "outbound:history" {
 
   /** Corrects the outcome that the status suggests, before the container sees the response. */
   export function settle(outcome: Outcome): void;
+
+  /**
+   * Keeps an answered request pending until it is reported by `id`, in any call. An empty ID stands for the
+   * current request, and lasts until this call ends.
+   */
+  export function defer(id: string): void;
+
+  /** Settles the request that was deferred under `id`, if there is one. */
+  export function report(id: string, outcome: Outcome): void;
 }
 
 /** Using it makes each of the container's requests wait for two disk writes. */

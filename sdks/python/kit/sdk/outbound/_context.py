@@ -22,6 +22,11 @@ class Context:
         """The ID that the host's denials and log lines give this request."""
         return self._handle.get().request_id()
 
+    @property
+    def observing(self) -> bool:
+        """Whether this is a guard whose denials are only recorded."""
+        return self._handle.get().observing()
+
     def reveal(self, secret: str) -> bytes:
         """The value of a secret in the `reveal` grant. To send a secret, inject it instead."""
         return call(secrets.reveal, text(secret))

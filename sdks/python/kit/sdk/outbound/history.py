@@ -22,7 +22,7 @@ from ._host import Handle, call
 from ._patterns import Filter
 from ._values import milliseconds, text, unsigned
 
-__all__ = ["Entry", "Query", "States", "View", "select", "select_own", "settle"]
+__all__ = ["Entry", "Query", "States", "View", "defer", "report", "select", "select_own", "settle"]
 
 
 class States(enum.Flag):
@@ -170,3 +170,16 @@ def select_own(filter: Filter | None = None) -> str:
 def settle(outcome: Literal["succeeded", "failed", "unknown"]) -> None:
     """Corrects the outcome that the status suggests, before the container sees the response."""
     call(_history.settle, _history.Outcome[outcome.upper()])
+
+
+def defer(key: str) -> None:
+    """Keeps an answered request pending until it is reported by `key`, in any call.
+
+    An empty key stands for the current request, and lasts until this call ends.
+    """
+    call(_history.defer, text(key))
+
+
+def report(key: str, outcome: Literal["succeeded", "failed", "unknown"]) -> None:
+    """Settles the request that was deferred under `key`, if there is one."""
+    call(_history.report, text(key), _history.Outcome[outcome.upper()])

@@ -31,6 +31,10 @@ export class Context {
     return this[HANDLE].requestId();
   }
 
+  get observing(): boolean {
+    return this[HANDLE].observing();
+  }
+
   get params(): unknown {
     const id = this[HANDLE].paramsId();
     if (!parsed.has(id)) {

@@ -39,10 +39,26 @@ export function selectOwn(filter?: Filter): string {
 
 export function settle(outcome: api.Outcome): void {
   requireCall("The history");
+  history.settle(checked(outcome));
+}
+
+export function defer(id: string): void {
+  requireCall("The history");
+  const key = text(id, "id");
+  askHost(() => history.defer(key));
+}
+
+export function report(id: string, outcome: api.Outcome): void {
+  requireCall("The history");
+  const [key, state] = [text(id, "id"), checked(outcome)];
+  askHost(() => history.report(key, state));
+}
+
+function checked(outcome: api.Outcome): api.Outcome {
   if (!["succeeded", "failed", "unknown"].includes(outcome)) {
     throw new TypeError("an outcome is succeeded, failed or unknown");
   }
-  history.settle(outcome);
+  return outcome;
 }
 
 class View implements api.View {
