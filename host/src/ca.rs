@@ -1,6 +1,7 @@
 //! A container's own certificate authority. Its key never leaves the host.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use dashmap::DashMap;
 use outbound_policy::Host;
@@ -25,8 +26,15 @@ const LEAF_LIFE: Duration = Duration::days(30);
 const LEAF_RENEWAL: Duration = Duration::days(7);
 /// Leaves that are kept. A workload can invent names without end.
 const CACHED_LEAVES: usize = 1024;
+/// While all containers together have this many, each keeps only a few.
+const ALL_CACHED_LEAVES: usize = 32_768;
+const FEW_LEAVES: usize = 8;
+/// TLS sessions that can be resumed. The room for them is allocated with the container.
+const SESSIONS: usize = 64;
 /// The longest common name that X.509 allows.
 const MAX_COMMON_NAME: usize = 64;
+
+static LEAVES: AtomicUsize = AtomicUsize::new(0);
 
 pub struct Authority {
     issuer: Issuer<'static, KeyPair>,
@@ -41,6 +49,19 @@ pub struct Authority {
 struct Leaf {
     config: Arc<ServerConfig>,
     issued: OffsetDateTime,
+}
+
+impl Leaf {
+    fn new(config: Arc<ServerConfig>, issued: OffsetDateTime) -> Self {
+        LEAVES.fetch_add(1, Relaxed);
+        Self { config, issued }
+    }
+}
+
+impl Drop for Leaf {
+    fn drop(&mut self) {
+        LEAVES.fetch_sub(1, Relaxed);
+    }
 }
 
 /// An authority as it is stored.
@@ -71,7 +92,7 @@ impl Authority {
             keys,
             leaf_signer: rustls::crypto::aws_lc_rs::sign::any_ecdsa_type(&leaf_der)?,
             leaf_key,
-            sessions: ServerSessionMemoryCache::new(256),
+            sessions: ServerSessionMemoryCache::new(SESSIONS),
             leaves: DashMap::with_shard_amount(4),
         })
     }
@@ -102,10 +123,12 @@ impl Authority {
         config.alpn_protocols = ["h2", "http/1.1", "http/1.0"].map(Vec::from).into();
         config.session_storage = self.sessions.clone();
         let config = Arc::new(config);
-        if self.leaves.len() >= CACHED_LEAVES {
+        let is_crowded = LEAVES.load(Relaxed) >= ALL_CACHED_LEAVES;
+        if self.leaves.len() >= if is_crowded { FEW_LEAVES } else { CACHED_LEAVES } {
             self.leaves.clear();
+            self.leaves.shrink_to_fit();
         }
-        self.leaves.insert(host.clone(), Leaf { config: config.clone(), issued: now });
+        self.leaves.insert(host.clone(), Leaf::new(config.clone(), now));
         Ok(config)
     }
 

@@ -89,9 +89,9 @@ fn other_requests_are_served_while_more_handlers_spin_than_there_are_cores() {
 fn a_full_queue_refuses_and_a_client_that_leaves_frees_its_slot() {
     let lab = Lab::with_probe();
     let script = r#"
-        exec 3<>/dev/tcp/a.test/80
-        printf 'POST / HTTP/1.1\r\nHost: a.test\r\nx-do: peek\r\nExpect: 100-continue\r\nContent-Length: 5\r\n\r\n' >&3
-        read -r <&3; probed count '' https://a.test/; exec 3>&-
+        spin() { exec 3<>/dev/tcp/a.test/80; printf 'GET / HTTP/1.1\r\nHost: a.test\r\nx-do: spin\r\n\r\n' >&3; }
+        spin; while status=$(probed count '' https://a.test/); [ "$status" = 200 ]; do ! read -t 0 <&3 || spin; done
+        echo "$status"; exec 3>&-
         free() { until [ "$(probed count '' https://a.test/)" = 200 ]; do sleep 0.05; done; echo free; }
         free; probed spin '' --max-time 0.5 https://a.test/ >/dev/null 2>&1; free"#;
     let limits =

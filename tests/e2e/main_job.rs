@@ -102,6 +102,11 @@ fn compiled_handlers_are_cached_and_a_damaged_entry_is_replaced() {
     std::fs::write(entry().path(), "damaged").unwrap();
     run();
     assert_ne!(inode(), first);
+    let mut zeroed = std::fs::read(entry().path()).unwrap();
+    zeroed[4096..8192].fill(0);
+    std::fs::write(entry().path(), &zeroed).unwrap();
+    run();
+    assert!(std::fs::read(entry().path()).unwrap() != zeroed);
 
     // Writing an entry removes old ones, and nothing else.
     lab.shell("cd state/compiled; rm *; touch -d '60 days ago' notes.txt old.cwasm");
@@ -110,6 +115,11 @@ fn compiled_handlers_are_cached_and_a_damaged_entry_is_replaced() {
         lab.path("state/compiled/notes.txt").exists()
             && !lab.path("state/compiled/old.cwasm").exists()
     );
+
+    // A cache that cannot be written is done without.
+    lab.shell("rm state/compiled/*; chmod a-w state/compiled");
+    run();
+    lab.shell("ls state/compiled; chmod u+w state/compiled").prints(&[]);
 }
 
 #[test]

@@ -91,6 +91,9 @@ enum LogFormat {
     Json,
 }
 
+/// How long the exit waits for a standard error that takes no line.
+const LOG_TIMEOUT: Duration = Duration::from_secs(5);
+
 pub fn serve(flags: &Flags) -> Result<()> {
     flags.verbosity.apply();
     log::name_containers();
@@ -99,6 +102,7 @@ pub fn serve(flags: &Flags) -> Result<()> {
     }
     super::harden_host()?;
     let runtime = tokio::runtime::Runtime::new().context("cannot start the host's threads")?;
+    let _log = log::Background::start(Some(LOG_TIMEOUT));
     let served = runtime.block_on(run(flags));
     // A look-up that hangs must not hold up the exit.
     runtime.shutdown_background();

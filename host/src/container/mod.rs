@@ -126,7 +126,7 @@ impl Container {
             flood: Flood::new(gateway.limits.flood_per_second),
             streams: Semaphore::new(gateway.limits.requests.get() as usize),
             places: Arc::new(Semaphore::new(most_connections(&gateway))),
-            instances: outbound_wasm::Pool::new(gateway.limits),
+            instances: outbound_wasm::Pool::new(gateway.limits, &gateway.handler_memory),
             connections: upstream::Pool::new(gateway.limits.connections.get() as usize),
             attachments: AtomicUsize::new(0),
             watchers: parking_lot::Mutex::default(),

@@ -1,6 +1,6 @@
 //! Keeps a container from making more requests than is fair to others.
 //!
-//! Its lane keeps it from their threads. This keeps it from the disk and the origins that they share.
+//! Its lane shares the threads fairly, so by default nothing is refused until the disk falls behind.
 
 use std::num::NonZeroU32;
 use std::sync::Arc;
@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use http::HeaderValue;
 use http::header::RETRY_AFTER;
-use outbound_lanes::Lane;
 use outbound_message::{Code, Problem, Request};
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -16,6 +15,8 @@ use tokio::time::Instant;
 use crate::container::{Container, RequestId};
 use crate::history::Trace;
 
+/// The rate without `limits.floodPerSecond`. The fastest package managers make a thousand or two.
+const WHILE_BEHIND: NonZeroU32 = NonZeroU32::new(5000).expect("it is not zero");
 /// The requests of this long may come at once.
 const BURST: Duration = Duration::from_secs(1);
 /// Once one is refused, all are for this long, so that one gap in the history stands for many. Of
@@ -24,20 +25,35 @@ const PAUSE: Duration = Duration::from_millis(100);
 
 pub struct Flood {
     per_second: NonZeroU32,
+    /// Whether the operator set the rate, which then holds even while there is room.
+    is_configured: bool,
     /// When the requests so far will have been paid for, and when the last pause ends.
     times: Mutex<(Instant, Instant)>,
     next_record: Mutex<Instant>,
 }
 
 impl Flood {
-    pub fn new(per_second: NonZeroU32) -> Self {
+    pub fn new(configured: Option<NonZeroU32>) -> Self {
         let now = Instant::now();
-        Self { per_second, times: (now, now).into(), next_record: now.into() }
+        Self {
+            per_second: configured.unwrap_or(WHILE_BEHIND),
+            is_configured: configured.is_some(),
+            times: (now, now).into(),
+            next_record: now.into(),
+        }
     }
 
-    /// A container that is alone may have all of the host.
-    pub fn count(&self, lane: &Lane) -> Result<(), Problem> {
-        if self.take() || !lane.has_company() {
+    /// A container that is alone may have all of the server.
+    pub fn count(&self, container: &Container) -> Result<(), Problem> {
+        self.check(|| container.lane.has_company(), || container.gateway.journal.is_behind())
+    }
+
+    fn check(
+        &self,
+        has_company: impl Fn() -> bool,
+        is_behind: impl Fn() -> bool,
+    ) -> Result<(), Problem> {
+        if self.take() || !has_company() || !self.is_configured && !is_behind() {
             return Ok(());
         }
         let mut problem = Code::Flooding.because(format_args!(
@@ -87,8 +103,20 @@ mod tests {
     use super::*;
 
     #[tokio::test(start_paused = true)]
+    async fn by_default_nothing_is_refused_until_the_disk_is_behind() {
+        let passed = |configured, has_company, is_behind| {
+            let flood = Flood::new(NonZeroU32::new(configured));
+            (0..16_000).filter(|_| flood.check(|| has_company, || is_behind).is_ok()).count()
+        };
+        assert_eq!(passed(0, true, false), 16_000);
+        assert_eq!(passed(0, false, true), 16_000);
+        assert_eq!(passed(0, true, true), 5000);
+        assert_eq!(passed(100, true, false), 100);
+    }
+
+    #[tokio::test(start_paused = true)]
     async fn a_seconds_worth_may_come_at_once_and_what_is_refused_costs_nothing() {
-        let flood = Flood::new(100.try_into().unwrap());
+        let flood = Flood::new(NonZeroU32::new(100));
         let passed = || (0..1000).filter(|_| flood.take()).count();
         assert_eq!(passed(), 100);
         tokio::time::advance(Duration::from_millis(250)).await;

@@ -159,13 +159,14 @@ recheck: self.recheck.clone(),
         current.policy_version == self.known_version.load(Relaxed) && current.next_expiry_ms == self.snapshot.next_expiry_ms
     }
 
-    /// `slot` is that of an earlier handler which is waiting for the response.
+    /// `outer` is an earlier handler which is waiting for the response.
     async fn proceed(
         self: Arc<Self>,
         mut request: Box<Request>,
         mut stage: Stage,
-        mut slot: Option<Slot>,
+        outer: Option<&Step>,
     ) -> Result<Response, Problem> {
+        let mut slot = outer.and_then(Step::slot);
         let policy = &self.snapshot.policy;
         while let Stage::Guards(from) = stage {
             let (rule, next) = match policy.next_guard(from, request.facts()) {
@@ -185,7 +186,7 @@ let held = match slot.take() {
                 Some(held) => held,
                 None => self.container.slots.take().await?,
             };
-            let step = Step::new(&self, rule, next, &request, slot.insert(held).clone())?;
+            let step = Step::new(&self, rule, next, &request, held, outer.is_some())?;
             self.judgement.add_passed(rule, &step.handler);
 let turn = self.trace.edit(|entry| (entry.handlers.len(), entry.handlers.push(step.turn())).0);
             let start = Instant::now();
@@ -208,7 +209,7 @@ let turn = self.trace.edit(|entry| (entry.handlers.len(), entry.handlers.push(st
                 Outcome::Deny(denial, _) => return Err(denial),
             };
             step.check_forward(&request)?;
-            stage = next;
+            (stage, slot) = (next, step.slot());
         }
         drop(slot);
         self.leave(request).await

@@ -1,4 +1,6 @@
 //! Bounds the requests of one container that are inside handlers.
+//!
+//! A handler gives its slot up in a long wait. Its container's share of memory bounds those that wait.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -12,6 +14,10 @@ use tokio::time::{sleep, timeout};
 
 /// How long a request waits for a slot while none is freed and the handlers that have them compute.
 const STUCK_AFTER: Duration = Duration::from_secs(1);
+/// Past this, a request is told to come again after its approval, so that others still have memory.
+const APPROVAL_WAITS: usize = 256;
+/// Each container has this fraction of `limits.hostInstances` besides, which no other can take.
+const RESERVED_FRACTION: u32 = 256;
 
 pub struct Slots {
     lane: Lane,
@@ -20,7 +26,10 @@ pub struct Slots {
     running: Arc<Semaphore>,
     /// The same, for all containers together.
     running_on_host: Arc<Semaphore>,
+    /// Used when `running_on_host` has none left.
+    reserved: Arc<Semaphore>,
     waiting: Semaphore,
+    pub(super) approval_waits: Semaphore,
     patience: Duration,
 }
 
@@ -29,11 +38,14 @@ pub type Slot = Arc<[OwnedSemaphorePermit; 2]>;
 
 impl Slots {
     pub fn new(limits: Limits, running_on_host: Arc<Semaphore>, lane: Lane) -> Self {
+        let reserved = limits.host_instances.get().div_ceil(RESERVED_FRACTION);
         Self {
             lane,
             handed_on: 0.into(),
             running: Arc::new(Semaphore::new(limits.instances.get() as usize)),
             running_on_host,
+            reserved: Arc::new(Semaphore::new(reserved as usize)),
+            approval_waits: Semaphore::new(APPROVAL_WAITS),
             waiting: Semaphore::new(limits.queue as usize),
             patience: crate::clock::seconds(limits.handler_wait_seconds),
         }
@@ -41,7 +53,11 @@ impl Slots {
 
     pub async fn take(&self) -> Result<Slot, Problem> {
         if let Ok(own) = self.running.clone().try_acquire_owned()
-            && let Ok(shared) = self.running_on_host.clone().try_acquire_owned()
+            && let Ok(shared) = self
+                .running_on_host
+                .clone()
+                .try_acquire_owned()
+                .or_else(|_| self.reserved.clone().try_acquire_owned())
         {
             return Ok(Arc::new([own, shared]));
         }
@@ -54,7 +70,10 @@ impl Slots {
         let _place = self.waiting.try_acquire().ok()?;
         let both = async {
             let own = self.running.clone().acquire_owned().await.ok()?;
-            let shared = self.running_on_host.clone().acquire_owned().await.ok()?;
+            let shared = tokio::select! {
+                shared = self.running_on_host.clone().acquire_owned() => shared.ok()?,
+                reserved = self.reserved.clone().acquire_owned() => reserved.ok()?,
+            };
             self.handed_on.fetch_add(1, Relaxed);
             Some(Arc::new([own, shared]))
         };
@@ -84,13 +103,18 @@ mod tests {
     use super::*;
 
     #[tokio::test(start_paused = true)]
-    async fn containers_share_the_hosts_slots() {
+    async fn containers_share_the_servers_slots_and_none_can_take_all() {
         let host = Arc::new(Semaphore::new(1));
-        let [one, other] =
-            [(); 2].map(|()| Slots::new(Limits::default(), host.clone(), Lanes::new().lane()));
-        let held = one.take().await.unwrap();
+        let limits = Limits { host_instances: NonZeroU32::MIN, ..Limits::default() };
+        let [one, other] = [(); 2].map(|()| Slots::new(limits, host.clone(), Lanes::new().lane()));
+        let (shared, _reserved) = (one.take().await.unwrap(), one.take().await.unwrap());
+        assert_eq!(one.take().await.unwrap_err().kind, Code::Overloaded);
+
+        let first = other.take().await.unwrap();
+        let (second, ()) = tokio::join!(biased; other.take(), async { drop(first) });
+        assert!(second.is_ok());
         assert_eq!(other.take().await.unwrap_err().kind, Code::Overloaded);
-        drop(held);
+        drop(shared);
         assert!(other.take().await.is_ok());
     }
 

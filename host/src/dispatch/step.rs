@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use outbound_history::{State, Turn};
 use outbound_message::{Code, Origin, Problem, Request};
 use outbound_policy::{Mode, Role, Rule};
 use outbound_wasm::{Ask, Caller, Level, Part, Selection, Sending, Storage, Task, View};
+use parking_lot::Mutex;
 
 use super::view::OpenView;
 use super::{Operation, Slot, Stage, denied, held};
@@ -26,9 +28,11 @@ pub(super) struct Step {
     next: Stage,
     /// Where the request was bound when this handler got it.
     origin: Origin,
-    slot: Slot,
+    /// Until the handler is in a long wait.
+    slot: Mutex<Option<Slot>>,
+    is_nested: bool,
     /// Keeps the request pending until the handler reports its outcome, or ends.
-    pub(super) deferred: parking_lot::Mutex<Option<Hold>>,
+    pub(super) deferred: Mutex<Option<Hold>>,
 }
 
 impl Step {
@@ -38,6 +42,7 @@ impl Step {
         next: Stage,
         request: &Request,
         slot: Slot,
+        is_nested: bool,
     ) -> Result<Arc<Self>, Problem> {
         let name = &rule.binding.handler;
         let handler = operation.container.gateway.handlers.get(name);
@@ -53,9 +58,14 @@ impl Step {
             handler,
             next,
             origin: request.origin.clone(),
-            slot,
+            slot: Some(slot).into(),
+            is_nested,
             deferred: None.into(),
         }))
+    }
+
+    pub(super) fn slot(&self) -> Option<Slot> {
+        self.slot.lock().clone()
     }
 
     /// A guard must keep the origin. A handler may change it, and then the lists apply again.
@@ -128,12 +138,21 @@ impl Caller for Step {
         }
     }
 
+    fn is_nested(&self) -> bool {
+        self.is_nested
+    }
+
+    fn release_slot(&self) {
+        let slot = self.slot.lock().take();
+        drop(slot);
+    }
+
     fn forward(self: Arc<Self>, request: Box<Request>) -> Sending {
         let (operation, hold) = self.operation.resume(&request);
         Box::pin(async move {
             let sending = async {
                 self.check_forward(&request)?;
-                operation.proceed(request, self.next, Some(self.slot.clone())).await
+                operation.proceed(request, self.next, Some(&*self)).await
             };
             hold.release(sending.await).await
         })
@@ -186,7 +205,7 @@ impl Caller for Step {
         })
     }
 
-    fn require_approval<'a>(&'a self, request: &'a mut Request, ask: Ask) -> Task<'a, ()> {
+    fn require_approval<'a>(&'a self, request: &'a mut Request, mut ask: Ask) -> Task<'a, ()> {
         Box::pin(async move {
             let Operation { container, trace, rehearsal, .. } = &*self.operation;
             if self.is_observing() || self.operation.recheck.is_some() || rehearsal.as_ref().is_some_and(|rehearsal| !rehearsal.was_approved())
@@ -197,6 +216,10 @@ impl Caller for Step {
                 return Ok(());
             }
             self.hold_body(request).await?;
+            let place = container.slots.approval_waits.try_acquire();
+            if place.is_err() {
+                ask.wait = Duration::ZERO;
+            }
             let digest = digest_of(request).unwrap_or_default();
             match trace.claimed_digest() {
                 Some(claimed) if claimed == digest => Ok(()),

@@ -65,6 +65,7 @@ keep_mb: [std::num::NonZeroU32; 2],
     /// A place for each request inside handlers, and for each open connection.
     pub instances: Arc<Semaphore>,
     pub places: Arc<Semaphore>,
+    pub handler_memory: Arc<outbound_wasm::Capacity>,
     pub lanes: Arc<outbound_lanes::Lanes>,
     pub drain: Drain,
     containers: DashMap<String, Arc<Container>>,
@@ -80,7 +81,7 @@ impl Gateway {
     pub fn in_use(&self) -> (usize, usize) {
         (
             most_connections(&self.limits).saturating_sub(self.places.available_permits()),
-            self.limits.host_instances.get() as usize - self.instances.available_permits(),
+            self.handler_memory.usage().busy_instances,
         )
     }
 }

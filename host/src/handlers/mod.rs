@@ -11,7 +11,7 @@ use std::sync::{Arc, OnceLock};
 use dashmap::DashMap;
 use outbound_policy::config::{Grants, HandlerConfig, Limits};
 use outbound_policy::{Binding, Catalog, Invalid, PatternSet, Place, PolicySpec, Rule};
-use outbound_wasm::{Module, Pool, Runtime};
+use outbound_wasm::{Module, Runtime};
 use tokio::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 pub use self::check::{check_bindings, no_guard};
@@ -82,13 +82,13 @@ impl Registry {
         }
     }
 
-    /// See [`Pool::check`].
+    /// See [`outbound_wasm::check`].
     pub async fn check(
         &self,
         module: &Module,
         params: &[&str],
     ) -> Result<(), (Option<usize>, String)> {
-        Pool::new(self.limits).check(module, params).await
+        outbound_wasm::check(module, self.limits, params).await
     }
 
     /// Requests that hold the old version finish on it.

@@ -215,6 +215,11 @@ let item = Item::Settled(Line::of(log, &entry), start..json.len());
         self.backlog() >= CAPACITY
     }
 
+    /// Whether it is halfway to dropping entries.
+    pub fn is_behind(&self) -> bool {
+        self.backlog() >= CAPACITY / 2
+    }
+
     /// The items that are not yet stored.
     pub fn backlog(&self) -> u64 {
         let last = self.queue.lock().last;

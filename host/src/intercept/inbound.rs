@@ -98,7 +98,7 @@ impl Inbound {
             true => Err(Code::Overloaded.because(
                 "too many connections are open (limits.connections, limits.hostConnections); close some",
             )),
-            false => self.container.flood.count(&self.container.lane),
+            false => self.container.flood.count(&self.container),
         }
     }
 

@@ -27,15 +27,14 @@ pub(super) async fn answer(
         Rejection::Unwritable(why) => Code::HistoryUnwritable.because(why),
         rejection => bad(&rejection),
     };
-    // As with a handler's instance, a container can make the host hold only so many.
-    let slot = container.slots.take().await?;
-    let body =
-        request.body.peek(MAX_BODY, Decoder::default()).await.map_err(|error| bad(&error))?.bytes;
+    let most = http_body::Body::size_hint(&request.body).upper().unwrap_or(u64::MAX);
+    let reading = request.body.peek(MAX_BODY, Decoder::default());
+    let read = container.instances.with_memory(most.min(MAX_BODY as u64) as usize, reading).await?;
+    let body = read.map_err(|error| bad(&error))?.bytes;
     let permits = u32::try_from(body.len() * WEIGHT / 1024).unwrap_or(u32::MAX);
     let _room = container.held_bodies.try_acquire_many(permits).map_err(|_| {
         Code::TooLarge.because("there is no room for this action's input (limits.heldBodiesMb)")
     })?;
-    drop(slot);
     let mut response = Response::default();
     match (&request.method, request.target.path().strip_prefix("/outcomes/")) {
         (&Method::POST, _) if request.target == "/actions" => {

@@ -69,7 +69,14 @@ pub fn metrics(gateway: &Gateway) -> String {
     out.gauge("outbound_containers", "Containers on this host.", containers.len());
     out.gauge("outbound_attached_containers", "Those that have a network namespace.", attached);
     out.gauge("outbound_connections", "Open connections from containers.", connections);
-    out.gauge("outbound_busy_instances", "Requests that are inside handlers.", instances);
+    out.gauge("outbound_busy_instances", "Instances that are serving a request.", instances);
+    let usage = gateway.handler_memory.usage();
+    out.gauge(
+        "outbound_idle_instances",
+        "Instances that are kept for reuse.",
+        usage.idle_instances,
+    );
+    out.gauge("outbound_handler_memory_bytes", "What all instances count for.", usage.bytes);
     out.gauge("outbound_pending_approvals", "Requests that wait for a person.", pending);
     out.gauge(
         "outbound_history_backlog",

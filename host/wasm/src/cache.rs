@@ -1,4 +1,4 @@
-//! Compiled handlers on disk, by content.
+//! Compiled handlers on disk, by content. An entry is the native code followed by its checksum.
 
 use std::fs::{self, File};
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -6,13 +6,17 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use aws_lc_rs::digest::{Context, Digest, SHA256, SHA256_OUTPUT_LEN};
 use wasmtime::Engine;
 use wasmtime::component::Component;
 
-/// An entry that has not been used for this long is removed when another is written.
+/// When an entry is written, those that have not been used for this long are removed, and then the
+/// least recently used until all fit in the size.
 const KEPT_FOR: Duration = Duration::from_secs(30 * 24 * 3600);
+const MAX_BYTES: u64 = 512 << 20;
+const SUFFIX: &str = ".cwasm";
 
-/// A directory of native code. Whoever can write to it can run code in the host, so it must be
+/// A directory of native code. Whoever can write to it can run code in the server, so it must be
 /// the user's own and out of every workload's reach.
 pub(crate) struct Cache {
     directory: PathBuf,
@@ -27,35 +31,112 @@ impl Cache {
         Self { directory: directory.to_owned(), engine_key: hasher.finish() }
     }
 
+    /// The code is copied and not mapped, so later damage to the file cannot reach it.
     pub(crate) fn get(&self, engine: &Engine, version: &str) -> Option<Component> {
-        let path = self.path(version);
-        let _ = File::open(&path).ok()?.set_modified(SystemTime::now());
-        // SAFETY: only `put` writes here, and it never changes a file that has its final name.
-        unsafe { Component::deserialize_file(engine, path) }.ok()
+        let code = self.read(version)?;
+        // SAFETY: the checksum shows that these are the bytes that `put` got from `serialize`.
+        unsafe { Component::deserialize(engine, code) }.ok()
     }
 
     pub(crate) fn put(&self, version: &str, component: &Component) -> io::Result<()> {
-        fs::create_dir_all(&self.directory)?;
-        let mut file = tempfile::NamedTempFile::new_in(&self.directory)?;
-        file.write_all(&component.serialize().map_err(io::Error::other)?)?;
-        file.as_file().sync_all()?;
-        file.persist(self.path(version))?;
-        self.prune()
+        self.write(version, &component.serialize().map_err(io::Error::other)?)
     }
 
-    fn prune(&self) -> io::Result<()> {
-        for entry in fs::read_dir(&self.directory)? {
-            let entry = entry?;
-            if entry.path().extension().is_some_and(|extension| extension == "cwasm")
-                && entry.metadata()?.modified()?.elapsed().is_ok_and(|age| age > KEPT_FOR)
-            {
-                fs::remove_file(entry.path())?;
+    fn read(&self, version: &str) -> Option<Vec<u8>> {
+        let path = self.path(version);
+        let mut code = fs::read(&path).ok()?;
+        let stored = code.split_off(code.len().checked_sub(SHA256_OUTPUT_LEN)?);
+        let _ = File::open(&path).and_then(|file| file.set_modified(SystemTime::now()));
+        (checksum(version, &code).as_ref() == stored).then_some(code)
+    }
+
+    /// Without a sync: an entry that a crash damages fails its checksum.
+    fn write(&self, version: &str, code: &[u8]) -> io::Result<()> {
+        let room = MAX_BYTES.checked_sub((code.len() + SHA256_OUTPUT_LEN) as u64);
+        fs::create_dir_all(&self.directory)?;
+        self.prune(room.ok_or(io::ErrorKind::FileTooLarge)?)?;
+        // With the suffix, one that a crash leaves behind is pruned too.
+        let mut file = tempfile::Builder::new().suffix(SUFFIX).tempfile_in(&self.directory)?;
+        file.write_all(code)?;
+        file.write_all(checksum(version, code).as_ref())?;
+        file.persist(self.path(version))?;
+        Ok(())
+    }
+
+    /// Another process may be pruning too, so an entry that has gone is no error.
+    fn prune(&self, room: u64) -> io::Result<()> {
+        let mut entries: Vec<_> = fs::read_dir(&self.directory)?
+            .flatten()
+            .filter(|entry| entry.file_name().as_encoded_bytes().ends_with(SUFFIX.as_bytes()))
+            .filter_map(|entry| {
+                let metadata = entry.metadata().ok()?;
+                let age = metadata.modified().ok()?.elapsed().unwrap_or_default();
+                Some((age, metadata.len(), entry.path()))
+            })
+            .collect();
+        entries.sort();
+        let mut total = 0;
+        for (age, size, path) in entries {
+            total += size;
+            if age > KEPT_FOR || total > room {
+                let _ = fs::remove_file(path);
             }
         }
         Ok(())
     }
 
     fn path(&self, version: &str) -> PathBuf {
-        self.directory.join(format!("{version}-{:016x}.cwasm", self.engine_key))
+        self.directory.join(format!("{version}-{:016x}{SUFFIX}", self.engine_key))
+    }
+}
+
+/// It covers the version, so one handler's entry is not valid under the name of another.
+fn checksum(version: &str, code: &[u8]) -> Digest {
+    let mut context = Context::new(&SHA256);
+    context.update(version.as_bytes());
+    context.update(code);
+    context.finish()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_entry_that_is_damaged_in_any_way_is_not_used() {
+        let directory = tempfile::tempdir().unwrap();
+        let (cache, code) =
+            (Cache { directory: directory.path().into(), engine_key: 0 }, [7; 9000]);
+        cache.write("a", &code).unwrap();
+        assert_eq!(cache.read("a").unwrap(), code);
+        let whole = fs::read(cache.path("a")).unwrap();
+        fs::write(cache.path("b"), &whole).unwrap();
+        assert_eq!(cache.read("b"), None);
+        for start in [0, 4096, 8192] {
+            let mut zeroed = whole.clone();
+            zeroed[start..].iter_mut().take(4096).for_each(|byte| *byte = 0);
+            for damaged in [&zeroed, &whole[..start]] {
+                fs::write(cache.path("a"), damaged).unwrap();
+                assert_eq!(cache.read("a"), None);
+            }
+        }
+    }
+
+    #[test]
+    fn the_least_recently_used_entries_make_way() {
+        let directory = tempfile::tempdir().unwrap();
+        let cache = Cache { directory: directory.path().into(), engine_key: 0 };
+        cache.write("used", b"code").unwrap();
+        for (version, hours) in [("used", 3), ("older", 2), ("newer", 1)] {
+            let file = File::options().create(true).append(true).open(cache.path(version)).unwrap();
+            if version != "used" {
+                file.set_len(MAX_BYTES / 2).unwrap();
+            }
+            file.set_modified(SystemTime::now() - Duration::from_secs(hours * 3600)).unwrap();
+        }
+        cache.read("used").unwrap();
+        cache.write("new", b"code").unwrap();
+        let kept = ["used", "older", "newer", "new"].map(|version| cache.path(version).exists());
+        assert_eq!(kept, [true, false, true, true]);
     }
 }

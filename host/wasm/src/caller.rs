@@ -23,6 +23,10 @@ pub trait Caller: Send + Sync {
     /// The binding that is being run.
     fn rule(&self) -> &Rule;
     fn log(&self, level: Level, message: &str);
+    /// Whether an earlier handler of the chain is waiting for this one.
+    fn is_nested(&self) -> bool;
+    /// Says that the handler is in a long wait, and needs no place among those that compute.
+    fn release_slot(&self);
     /// Sends the request along the rest of the chain. Called at most once.
     fn forward(self: Arc<Self>, request: Box<Request>) -> Sending;
     fn fetch(self: Arc<Self>, request: Box<Request>) -> Sending;

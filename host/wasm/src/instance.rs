@@ -10,7 +10,8 @@ use wasmtime_wasi_http::p2::bindings::Proxy;
 
 use crate::bindings::{Handler, http};
 use crate::caller::{Caller, Level, Outcome};
-use crate::memory::OutOfMemory;
+use crate::capacity::Reservation;
+use crate::memory::{Budget, OutOfMemory};
 use crate::meter::{Signals, sat_on_view};
 use crate::proxy;
 use crate::runtime::{Module, Pre};
@@ -39,13 +40,23 @@ impl Instance {
         module: &Module,
         limits: Limits,
         signals: Signals,
+        reservation: Reservation,
     ) -> Result<Box<Self>> {
-        let (store, _, exports) = start(module, limits, signals).await?;
+        let (store, _, exports) = start(module, limits, signals, Some(reservation)).await?;
         Ok(Box::new(Self { first_room: store.data().budget.room(), store, exports }))
     }
 
     pub(crate) fn signals(&self) -> &Signals {
         &self.store.data().signals
+    }
+
+    /// For the next call of one that has been idle.
+    pub(crate) fn set_reservation(&mut self, reservation: Reservation) {
+        self.store.data_mut().budget.reservation = Some(reservation);
+    }
+
+    pub(crate) fn wasm_bytes(&self) -> usize {
+        self.store.data().budget.wasm_bytes()
     }
 
     /// After an error the instance must be dropped.
@@ -84,7 +95,7 @@ pub(crate) async fn check(
     signals: Signals,
     params: &[&str],
 ) -> Result<Option<(usize, String)>> {
-    let (mut store, instance, _) = start(module, limits, signals.clone()).await?;
+    let (mut store, instance, _) = start(module, limits, signals.clone(), None).await?;
     let Some(check) = instance.get_func(&mut store, "check-params") else {
         return Ok(None);
     };
@@ -115,18 +126,20 @@ async fn start(
     module: &Module,
     limits: Limits,
     signals: Signals,
+    reservation: Option<Reservation>,
 ) -> Result<(Store<State>, component::Instance, Exports)> {
     let memory_limit = (limits.handler_memory_mb.get() as usize).saturating_mul(1 << 20);
     let pre = match &module.0.pre {
         Pre::Handler(pre) => pre.instance_pre(),
         Pre::Standard(pre) => pre.instance_pre(),
     };
-    let mut store = Store::new(pre.engine(), State::new(memory_limit, signals));
+    let budget = Budget::new(memory_limit, reservation);
+    let mut store = Store::new(pre.engine(), State::new(budget, signals));
     store.limiter(|state| &mut state.budget);
     // Bounds what one import's arguments make the host copy.
     store.set_hostcall_fuel(memory_limit);
     // Tokio's own yield lets the thread look at its sockets before the handler goes on.
-    store.epoch_deadline_callback(|store| match store.data().signals.tick_view() {
+    store.epoch_deadline_callback(|store| match store.data().signals.tick() {
         None => Ok(UpdateDeadline::YieldCustom(1, Box::pin(tokio::task::yield_now()))),
         // The container waits for a view, so its holder does not wait for other tasks.
         Some(..=VIEW_TICKS) => Ok(UpdateDeadline::Continue(1)),

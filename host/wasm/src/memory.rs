@@ -6,6 +6,18 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use bytes::Bytes;
 use wasmtime::{ResourceLimiter, Result};
 
+use crate::capacity::Reservation;
+
+/// What the store and the used part of the stack are counted as.
+const OVERHEAD: usize = 64 * 1024;
+/// A reservation grows in steps of this size, so that most calls never change theirs.
+const STEP: usize = 64 * 1024;
+
+/// What to reserve for an instance that uses `bytes`.
+pub(crate) fn with_headroom(bytes: usize) -> usize {
+    bytes.saturating_add(OVERHEAD + STEP)
+}
+
 /// The trap of a handler that went over its budget.
 #[derive(Debug, thiserror::Error)]
 #[error("the memory limit was reached")]
@@ -19,17 +31,25 @@ pub(crate) struct Budget {
     for_call: usize,
     /// Given back by each [`Charge`].
     charged: Arc<AtomicUsize>,
+    /// The current call's part of the memory of all instances. A check of params has none, so that
+    /// policy can be changed under any load.
+    pub(crate) reservation: Option<Reservation>,
 }
 
 /// Bytes that count against a budget until this is dropped.
 pub(crate) struct Charge {
     bytes: usize,
     charged: Arc<AtomicUsize>,
+    _reservation: Option<Reservation>,
 }
 
 impl Budget {
-    pub(crate) fn new(limit: usize) -> Self {
-        Self { limit, wasm: 0, for_call: 0, charged: Arc::default() }
+    pub(crate) fn new(limit: usize, reservation: Option<Reservation>) -> Self {
+        Self { limit, wasm: 0, for_call: 0, charged: Arc::default(), reservation }
+    }
+
+    pub(crate) fn wasm_bytes(&self) -> usize {
+        self.wasm
     }
 
     /// What is still free.
@@ -38,19 +58,21 @@ impl Budget {
     }
 
     pub(crate) fn spend_for_call(&mut self, bytes: usize) -> Result<()> {
-        self.check(bytes)?;
+        self.reserve(bytes)?;
         self.for_call += bytes;
         Ok(())
     }
 
     pub(crate) fn end_call(&mut self) {
-        self.for_call = 0;
+        (self.for_call, self.reservation) = (0, None);
     }
 
     pub(crate) fn charge(&self, bytes: usize) -> Result<Charge> {
         self.check(bytes)?;
+        let reserved = self.reservation.as_ref().map(|call| call.account.reserve(bytes));
+        let _reservation = reserved.transpose().map_err(wasmtime::Error::new)?;
         self.charged.fetch_add(bytes, Relaxed);
-        Ok(Charge { bytes, charged: self.charged.clone() })
+        Ok(Charge { bytes, charged: self.charged.clone(), _reservation })
     }
 
     /// `bytes`, charged for until they have been sent.
@@ -71,9 +93,20 @@ impl Budget {
         if bytes > self.room() { Err(OutOfMemory.into()) } else { Ok(()) }
     }
 
+    fn reserve(&mut self, bytes: usize) -> Result<()> {
+        self.check(bytes)?;
+        let used = self.wasm + self.for_call + bytes;
+        match &mut self.reservation {
+            Some(call) if call.bytes() < used + OVERHEAD => {
+                call.grow_to(with_headroom(used)).map_err(wasmtime::Error::new)
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// Traps rather than fail the growth, so that the error names the limit.
     fn grow(&mut self, bytes: usize) -> Result<bool> {
-        self.check(bytes)?;
+        self.reserve(bytes)?;
         self.wasm += bytes;
         Ok(true)
     }

@@ -13,6 +13,9 @@ use tokio::time::Sleep;
 
 use crate::ticker::Ticker;
 
+/// A call that is waiting this long after its first wait began is in a long one.
+const LONG_WAIT: Duration = Duration::from_millis(100);
+
 /// How the imports of an instance tell its driver what is going on.
 #[derive(Clone, Default)]
 pub(crate) struct Signals(Arc<Mutex<Flags>>);
@@ -21,6 +24,8 @@ pub(crate) struct Signals(Arc<Mutex<Flags>>);
 struct Flags {
     /// A chunk of a stream has passed since the meter last looked.
     progressed: bool,
+    /// It was interrupted as it computed, since the meter last looked.
+    interrupted: bool,
     /// Waits that are up to a peer.
     network_waits: usize,
     /// The ticks that a view has been open for, if one is.
@@ -50,9 +55,10 @@ impl Signals {
         self.0.lock().viewing = is_viewing.then_some(0);
     }
 
-    /// Counts a tick against the open view, and returns how many it has had.
-    pub(crate) fn tick_view(&self) -> Option<u32> {
-        let viewing = &mut self.0.lock().viewing;
+    /// Notes an interruption. If a view is open, returns how many that has had.
+    pub(crate) fn tick(&self) -> Option<u32> {
+        let Flags { viewing, interrupted, .. } = &mut *self.0.lock();
+        *interrupted = true;
         *viewing = viewing.map(|ticks| ticks + 1);
         *viewing
     }
@@ -81,13 +87,35 @@ pub(crate) struct Meter {
     /// None until the first poll has returned.
     cpu_used: Option<Duration>,
     wait_ends: Option<Pin<Box<Sleep>>>,
+    /// Whether the last poll ended in a wait, as against an interruption.
+    is_waiting: bool,
+    long_wait: Option<Pin<Box<Sleep>>>,
     /// The client is reading a response that the handler writes, and can hang up if it tires.
     pub(crate) streaming: bool,
 }
 
 impl Meter {
     pub(crate) fn new(limits: Limits, signals: Signals) -> Self {
-        Self { limits, signals, cpu_used: None, wait_ends: None, streaming: false }
+        Self {
+            limits,
+            signals,
+            cpu_used: None,
+            wait_ends: None,
+            is_waiting: false,
+            long_wait: None,
+            streaming: false,
+        }
+    }
+
+    /// After a poll that was pending: whether the call is in a long wait.
+    pub(crate) fn poll_long_wait(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        if !self.is_waiting {
+            return Poll::Pending;
+        }
+        self.long_wait
+            .get_or_insert_with(|| Box::pin(tokio::time::sleep(LONG_WAIT)))
+            .as_mut()
+            .poll(cx)
     }
 
     pub(crate) fn wait_limit(&self) -> Duration {
@@ -118,6 +146,7 @@ impl Meter {
             if flags.viewing.is_some() {
                 return Poll::Ready(Err(sat_on_view()));
             }
+            self.is_waiting = !std::mem::take(&mut flags.interrupted);
             (std::mem::take(&mut flags.progressed), flags.network_waits > 0)
         };
         let cpu_limit = self.limits.handler_cpu_ms;

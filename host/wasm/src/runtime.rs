@@ -2,6 +2,7 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use aws_lc_rs::digest::{SHA256, digest};
 use wasmtime::component::{Component, HasSelf, Linker};
@@ -13,6 +14,14 @@ use crate::cache::Cache;
 use crate::component::{LoadError, compile, one_line};
 use crate::state::State;
 use crate::ticker::Ticker;
+
+/// The mappings of an instance: its stack and that one's guard; and for each memory two guards, its
+/// initial data, and the zeroes on either side of that.
+const STACK_MAPPINGS: usize = 2;
+const MEMORY_MAPPINGS: usize = 5;
+const WASM_PAGE: usize = 64 * 1024;
+
+static NEXT_MODULE: AtomicU64 = AtomicU64::new(0);
 
 /// The compiler and the imports, shared by all containers.
 pub struct Runtime {
@@ -43,8 +52,12 @@ impl Module {
 }
 
 pub(crate) struct Linked {
+    pub(crate) id: u64,
     version: String,
     uses_history: bool,
+    /// The size of an instance's largest memory when it starts.
+    pub(crate) first_bytes: usize,
+    pub(crate) mappings: usize,
     pub(crate) pre: Pre,
     pub(crate) ticker: Arc<Ticker>,
 }
@@ -108,7 +121,20 @@ impl Runtime {
             .component_type()
             .imports(self.linker.engine())
             .any(|(name, _)| is_temporal(name));
-        Ok(Module(Arc::new(Linked { version, uses_history, pre, ticker: self.ticker.clone() })))
+        // It takes a descriptor, which a first request under load might not get.
+        let _ = component.initialize_copy_on_write_image();
+        let (memories, pages) = component.resources_required().map_or((1, 0), |required| {
+            (required.num_memories as usize, required.max_initial_memory_size.unwrap_or(0) as usize)
+        });
+        Ok(Module(Arc::new(Linked {
+            id: NEXT_MODULE.fetch_add(1, Relaxed),
+            version,
+            uses_history,
+            first_bytes: pages.saturating_mul(WASM_PAGE),
+            mappings: STACK_MAPPINGS + memories * MEMORY_MAPPINGS,
+            pre,
+            ticker: self.ticker.clone(),
+        })))
     }
 
     fn lacks_export(&self, component: &Component, error: &wasmtime::Error) -> LoadError {

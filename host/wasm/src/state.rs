@@ -53,12 +53,12 @@ pub(crate) struct Call {
 }
 
 impl State {
-    pub(crate) fn new(memory_limit: usize, signals: Signals) -> Self {
+    pub(crate) fn new(budget: Budget, signals: Signals) -> Self {
         Self {
             handles: Handles::default(),
             lasting: ResourceTable::new(),
             selections: HashMap::new(),
-            budget: Budget::new(memory_limit),
+            budget,
             wasi: Wasi::new(signals.clone()),
             signals,
             call: Call::default(),

@@ -87,8 +87,8 @@ def run_attached(options: Options) -> None:
 def run_streams(options: Options) -> None:
     count = options.sized(5000)
     with ExitStack() as stack:
-        # If a stream held an instance, the next could not be opened.
-        limits = "[limits]\ninstances = 1\nhostInstances = 1\n"
+        # If streams held instances, only a few could be opened.
+        limits = "[limits]\nhandlerMemoryMb = 8\nhostHandlerMemoryMb = 16\n"
         host = stack.enter_context(ours.start_host("streams", 3129, limits))
         workloads = [Workload(stack, host, f"box-{n}") for n in range(STREAMING_CONTAINERS)]
         for workload in workloads:
@@ -104,7 +104,7 @@ def run_streams(options: Options) -> None:
         for stream in streams:
             wire.read_until(stream, wire.LAST_EVENT)
     print_table(
-        "The host's memory for each open event stream, in KiB, with one Wasm instance allowed:",
+        "The host's memory for each open event stream, in KiB, with 16 MiB for Wasm instances:",
         ["Streams", *FIELDS, "Under 64"],
         [row(f"{count:,}", before, after, count, 64)],
     )

@@ -18,9 +18,6 @@ from peers.requests import WORKS
 from peers.setting import API, CONNECTIONS, LOAD_CORE
 from peers.targets import ratio
 
-# The containers take turns, each with all that the core can do.
-NO_FLOOD = "[limits]\nfloodPerSecond = 1000000"
-
 
 def print_pair(title: str, few: tuple[int, list[float]], many: tuple[int, list[float]]) -> None:
     print_table(
@@ -67,7 +64,7 @@ def policy(rules: int) -> object:
 def run_rules(options: Options) -> None:
     counts = (10, options.sized(10_000))
     with ExitStack() as stack:
-        host = stack.enter_context(ours.start_host("rules", 3129, NO_FLOOD))
+        host = stack.enter_context(ours.start_host("rules", 3129))
         meters = []
         for count in counts:
             container = host.register(f"rules-{count}", policy(count))

@@ -2,6 +2,7 @@
 
 import math
 import statistics
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 
@@ -17,6 +18,10 @@ def spread(values: Sequence[float], decimals: int = 1) -> str:
         f"{value:,.{decimals}f}" for value in (statistics.median(values), min(values), max(values))
     )
     return f"{median} ({least} to {most})"
+
+
+def listed(counts: Counter[str]) -> str:
+    return "; ".join(f"{what}: {count:,}" for what, count in counts.most_common()) or "none"
 
 
 def verdict(is_met: bool) -> str:

@@ -14,7 +14,7 @@ pub struct Limits {
     pub handler_memory_mb: NonZeroU32,
     /// How long a handler may wait on anything but the network.
     pub handler_wait_seconds: NonZeroU32,
-    /// Requests inside handlers at once. A chain of handlers counts once.
+    /// Requests inside handlers at once, except those in a long wait. A chain counts once.
     pub instances: NonZeroU32,
     /// Requests that wait for one of `instances`.
     pub queue: u32,
@@ -24,7 +24,7 @@ pub struct Limits {
     pub requests: NonZeroU32,
     pub streams: NonZeroU32,
     /// Its requests in a second, while another container is at work too.
-    pub flood_per_second: NonZeroU32,
+    pub flood_per_second: Option<NonZeroU32>,
     /// The head of a request or a response, and its lines in HTTP/1.
     pub head_kb: NonZeroU16,
     pub header_lines: NonZeroU16,
@@ -47,6 +47,8 @@ pub struct Limits {
     pub store_keys: NonZeroU32,
     /// `instances`, for all containers together.
     pub host_instances: NonZeroU32,
+    /// The memory of all instances, running and idle.
+    pub host_handler_memory_mb: NonZeroU32,
     /// `connections`, for all containers together.
     pub host_connections: NonZeroU32,
 }
@@ -61,15 +63,13 @@ impl Default for Limits {
             // Room for a Python or JavaScript engine and a body of some size.
             handler_memory_mb: limit(128),
             handler_wait_seconds: limit(30),
-            // Only a handler that waits for its response keeps an instance for long.
             instances: limit(128),
             queue: 4096,
             // Package managers open a few hundred.
             connections: limit(4096),
             requests: limit(8192),
             streams: limit(256),
-            // The fastest package managers make a thousand or two.
-            flood_per_second: limit(5000),
+            flood_per_second: None,
             // Several times what common servers accept.
             head_kb: small(256),
             header_lines: small(256),
@@ -88,8 +88,9 @@ impl Default for Limits {
             held_bodies_mb: limit(1024),
             store_mb: limit(1024),
             store_keys: limit(100_000),
-            // Each instance reserves 4 GiB of address space, of which a process has 128 TiB.
             host_instances: limit(2048),
+            // Some 3,000 stock handlers, each of which counts for a stack that it hardly touches.
+            host_handler_memory_mb: limit(4096),
             host_connections: limit(65536),
         }
     }

@@ -60,6 +60,7 @@ fn keep(
         prepare(engine, flags, (invocation, &image), (&settings, &directories), &remains);
     let kept = prepared.inspect_err(|_| remains.clear_all_but_workload(engine))?;
 
+    let background = log::Background::start(None);
     let has_ended = outlive(engine, &kept.start, &remains, line).unwrap_or(false);
     // First, so that a workload which is still being made cannot start.
     let files = kept.holder.finish();
@@ -68,6 +69,7 @@ fn keep(
         false => remains.clear(engine),
     }
     let refusals = kept.serving.end();
+    drop(background);
     if !flags.run.verbosity.quiet {
         log::write(&summary::describe(&refusals, &kept.admission, &settings.id));
     }

@@ -49,7 +49,7 @@ impl Host {
     }
 
     pub fn answer(self, ask: Ask) -> Result<Value> {
-        let gateway = &self.gateway;
+        let (gateway, _log) = (&self.gateway, crate::log::Background::start(None));
         let answer = self.runtime.block_on(async {
             for kind in [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()] {
                 let (mut signals, gateway) = (signal(kind)?, gateway.clone());

@@ -65,9 +65,11 @@ pub fn run(flags: &Flags) -> Result<ExitCode> {
             .context("cannot take a secret's value out of this process's arguments")?;
     }
     super::harden_host()?;
+    let background = log::Background::start(None);
     let serving = host.serve(&settings.id, &admission, listeners)?;
     let ended = sandbox.run(program);
     let refusals = serving.end();
+    drop(background);
 
     if !flags.verbosity.quiet {
         log::write(&summary::describe(&refusals, &admission, &settings.id));

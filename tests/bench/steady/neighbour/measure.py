@@ -6,13 +6,15 @@ import secrets
 import statistics
 import time
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from rig.failure import Failure
-from rig.host import Host
+from rig.host import Container, Host
 from rig.nginx import start_nginx
-from rig.report import percentile, print_table, spread, verdict
+from rig.report import listed, percentile, print_table, spread, verdict
 
 from steady.guest import build
 from steady.neighbour import noisy, quiet
@@ -64,27 +66,30 @@ def _origin(port: int, token: str) -> str:
     }}"""
 
 
-def _register(host: Host, name: str, binding: object, token: str) -> None:
+def _register(host: Host, name: str, binding: object, token: str) -> Container:
     hosts = [f"{name}.test"]
     secret = {"value": token, "hosts": hosts, "allowPlaintext": True}
-    host.register(name, {"allowedHosts": hosts, "outbound": binding}, {"TOKEN": secret})
+    return host.register(name, {"allowedHosts": hosts, "outbound": binding}, {"TOKEN": secret})
 
 
-def _round(host: Host, client: Workload, case: Case, seconds: float, token: str) -> None:
-    host.settled_cpu_seconds()
-    case.alone.take(host, client, seconds)
+@contextmanager
+def noise_of(host: Host, case: Case, seconds: float, token: str) -> Iterator[None]:
+    """The noisy container, at work for at most `seconds`."""
     _register(host, "noisy", case.binding, token)
-    command = [noisy.__name__, case.noise, str(seconds + 60)]
+    command = [noisy.__name__, case.noise, str(seconds)]
     with Workload(host, "noisy", command, prefix=["chrt", "--idle", "0"]) as noise:
         noise.hear()
-        case.beside.take(host, client, seconds)
+        yield
         noise.ask_to_stop()
         case.got.update(noise.hear())
     host.call("DELETE", "containers/noisy")
 
 
-def _listed(counts: Counter[str]) -> str:
-    return "; ".join(f"{what}: {count:,}" for what, count in counts.most_common()) or "none"
+def _round(host: Host, client: Workload, case: Case, seconds: float, token: str) -> None:
+    host.settled_cpu_seconds()
+    case.alone.take(host, client, seconds)
+    with noise_of(host, case, seconds + 60, token):
+        case.beside.take(host, client, seconds)
 
 
 def _latency_row(case: Case) -> list[str]:
@@ -93,40 +98,52 @@ def _latency_row(case: Case) -> list[str]:
     failures = alone.failures + beside.failures
     times = (spread(values, 2) for values in (alone.p50, alone.p99, beside.p50, beside.p99))
     is_met = statistics.median(ratios) <= TARGET and not failures
-    return [case.title, *times, spread(ratios), _listed(failures), verdict(is_met)]
+    return [case.title, *times, spread(ratios), listed(failures), verdict(is_met)]
 
 
 def _noise_row(case: Case) -> list[str]:
     is_refused = any(re.match(r"(429|503) \S", outcome) for outcome in case.got)
     judged = verdict(is_refused) if case.is_past_a_limit else "within the limits"
-    return [case.title, spread(case.beside.busy, 0), _listed(case.got), judged]
+    return [case.title, spread(case.beside.busy, 0), listed(case.got), judged]
 
 
-def measure_neighbour(seconds: float, rounds: int) -> None:
-    cases = [
-        Case(f"floods over {noisy.FLOODING} connections", "flood", _INJECT),
+def make_cases() -> list[Case]:
+    return [
+        Case(f"floods over {noisy.FLOODING} connections", "flood", _INJECT, is_past_a_limit=False),
         Case(f"spins in its handler, {noisy.FLOODING} at once", "flood", {"handler": "spin"}),
         Case(f"holds {noisy.HELD:,} connections", "hold", _INJECT),
         Case(f"trickles {noisy.TRICKLING:,} heads", "trickle", _INJECT, is_past_a_limit=False),
         Case("asks for new names", "names", _INJECT, is_past_a_limit=False),
     ]
+
+
+@contextmanager
+def start_host(name: str) -> Iterator[tuple[Host, Container, str]]:
+    """The server with both origins, its quiet container, and the token for the noisy one."""
     quiet_token, noisy_token = secrets.token_hex(20), secrets.token_hex(20)
     with (
         start_nginx("quiet-origin", _origin(8000, quiet_token), 8000, core=1),
         start_nginx("noisy-origin", _origin(8001, noisy_token), 8001, core=1) as noisy_origin,
-        Host("neighbour", _CONFIG, core=0) as host,
+        Host(name, _CONFIG, core=0) as host,
     ):
         os.sched_setscheduler(noisy_origin.pid, os.SCHED_IDLE, os.sched_param(0))
         host.call("PUT", "handlers/spin", build(Path(__file__).with_name("spin.c")))
-        _register(host, "quiet", _INJECT, quiet_token)
-        with Workload(host, "quiet", [quiet.__name__]) as client:
-            warm_up = Samples()
-            warm_up.take(host, client, 0.5)
-            if warm_up.failures:
-                raise Failure(f"the quiet container, alone, got {_listed(warm_up.failures)}")
-            for _ in range(rounds):
-                for case in cases:
-                    _round(host, client, case, seconds, noisy_token)
+        yield host, _register(host, "quiet", _INJECT, quiet_token), noisy_token
+
+
+def measure_neighbour(seconds: float, rounds: int) -> None:
+    cases = make_cases()
+    with (
+        start_host("neighbour") as (host, _, noisy_token),
+        Workload(host, "quiet", [quiet.__name__]) as client,
+    ):
+        warm_up = Samples()
+        warm_up.take(host, client, 0.5)
+        if warm_up.failures:
+            raise Failure(f"the quiet container, alone, got {listed(warm_up.failures)}")
+        for _ in range(rounds):
+            for case in cases:
+                _round(host, client, case, seconds, noisy_token)
 
     times = [f"{side}, {rank}" for side in ("Alone", "Beside") for rank in ("p50", "p99")]
     print_table(

@@ -1,5 +1,8 @@
 //! Lines for the operator, on standard error.
 
+mod background;
+mod queue;
+
 use std::fmt::Display;
 use std::io::Write;
 use std::sync::OnceLock;
@@ -10,6 +13,8 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use time::OffsetDateTime;
 use time::format_description::well_known::Rfc3339;
+
+pub use self::background::Background;
 
 static NAMES_CONTAINERS: AtomicBool = AtomicBool::new(false);
 static IS_JSON: AtomicBool = AtomicBool::new(false);
@@ -46,23 +51,28 @@ pub fn name(level: Level) -> &'static str {
 /// Writes one line. Whatever a workload or a handler put into it stays text.
 pub fn line(level: Level, message: impl Display) {
     if enabled(level) {
-        write_line(level, &message, json!({}));
+        write_line(None, level, &message, json!({}));
     }
 }
 
-fn write_line(level: Level, message: &dyn Display, mut fields: Value) {
+fn write_line(container: Option<&str>, level: Level, message: &dyn Display, fields: Value) {
+    match CAUGHT.get() {
+        Some(caught) => caught.lock().push_str(&(printable(&message.to_string()) + "\n")),
+        None => send(container, format_line(level, message, fields)),
+    }
+}
+
+fn format_line(level: Level, message: &dyn Display, mut fields: Value) -> String {
     let text = printable(&message.to_string());
-    if let Some(caught) = CAUGHT.get() {
-        return caught.lock().push_str(&(text + "\n"));
-    } else if !IS_JSON.load(Relaxed) {
-        return write(&format!("outbound: {text}\n"));
+    if !IS_JSON.load(Relaxed) {
+        return format!("outbound: {text}\n");
     }
     for value in fields.as_object_mut().into_iter().flat_map(|fields| fields.values_mut()) {
         *value = value.as_str().map(printable).map_or(value.clone(), Value::from);
     }
     fields["time"] = OffsetDateTime::now_utc().format(&Rfc3339).ok().into();
     (fields["level"], fields["message"]) = (name(level).into(), text.into());
-    write(&format!("{fields}\n"));
+    format!("{fields}\n")
 }
 
 /// Keeps all lines from now on, and returns those that it has kept since the last call.
@@ -88,14 +98,20 @@ pub fn with(container: &str, level: Level, message: impl Display, fields: impl F
     let mut fields = fields();
     fields["container"] = container.into();
     match NAMES_CONTAINERS.load(Relaxed) && !IS_JSON.load(Relaxed) {
-        true => write_line(level, &format_args!("{container}: {message}"), fields),
-        false => write_line(level, &message, fields),
+        true => write_line(Some(container), level, &format_args!("{container}: {message}"), fields),
+        false => write_line(Some(container), level, &message, fields),
     }
 }
 
 /// Writes text as it is, in one piece. Nobody may be reading, which is no error.
 pub fn write(text: &str) {
-    let _ = std::io::stderr().write_all(text.as_bytes());
+    send(None, text.to_owned());
+}
+
+fn send(container: Option<&str>, text: String) {
+    if let Some(text) = background::enqueue(container, text) {
+        let _ = std::io::stderr().write_all(text.as_bytes());
+    }
 }
 
 /// `text` with escapes for all that could steer a terminal, start a line or reorder one.
