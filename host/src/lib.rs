@@ -8,6 +8,7 @@
 
 mod approvals;
 mod attach;
+mod budgets;
 mod ca;
 mod capture;
 mod channel;

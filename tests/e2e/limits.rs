@@ -40,7 +40,7 @@ fn a_connection_beyond_the_limit_is_told_so_and_a_neighbour_has_its_own() {
     let _host = lab.configure("limits.connections = 1\npolicy.enableInternet = true").serve();
     let [mut noisy, mut quiet] = ["noisy", "quiet"].map(|id| lab.join(id, &[]));
     assert_eq!(
-        noisy.ask("exec 7<>/dev/tcp/a.test/80; status https://a.test/refused"),
+        noisy.ask("exec 7<>/dev/tcp/a.test/80; printf 'GET / HTTP/1.1\\r\\n' >&7; status https://a.test/refused"),
         "503 overloaded"
     );
     assert_eq!(quiet.ask("status https://a.test/quiet"), "200");
@@ -111,7 +111,7 @@ fn what_is_too_large_for_the_api_is_refused_with_the_key_that_raises_it() {
         ),
         ("paramsKb", "PUT /containers/box/outbound-handler", respond(2000)),
         ("paramsKb", "PUT /containers/new", json!({"policy": {"outbound": respond(2000)}})),
-        ("apiBodyMb", "PUT /containers/box", json!({"labels": {"a": "x".repeat(1 << 20)}})),
+        ("apiBodyMb", "PUT /containers/box/allowed-hosts", json!(vec!["a.test"; 1 << 17])),
     ];
     let limits = "limits = { patterns = 2, guards = 1, paramsKb = 1, apiBodyMb = 1, wasmMb = 1 }";
     let host = lab.configure(limits).serve();

@@ -6,6 +6,7 @@
 
 mod authors;
 mod bad_input;
+mod budgets;
 mod capture;
 mod clients;
 mod confinement;

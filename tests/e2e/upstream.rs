@@ -35,7 +35,11 @@ fn a_burst_shares_http2_connections_and_never_queues_behind_open_streams() {
         "curl -s --parallel --parallel-max 150 'https://a.test/[1-150]' | uniq -c | xargs",
     )
     .prints(&["150 ok"]);
-    assert_eq!(origin.connections(), 2);
+    assert_eq!(
+        origin.connections(),
+        3,
+        "32 streams with the widest window, 100 and 18 with the next"
+    );
 }
 
 #[test]

@@ -75,7 +75,8 @@ impl Decoder {
         cx: &mut Context<'_>,
     ) -> Poll<Result<Option<Frame<Bytes>>, Error>> {
         loop {
-            let frame = self.next(&mut wire.input)?;
+            let mut frame = self.next(&mut wire.input)?;
+            frame.iter_mut().filter_map(Frame::data_mut).for_each(|chunk| wire.count(chunk));
             if frame.is_some() || self.is_done() {
                 return Poll::Ready(Ok(frame));
             }

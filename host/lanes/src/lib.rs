@@ -15,6 +15,7 @@ use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use async_task::{Builder, Runnable};
+use outbound_budget::Memory;
 use parking_lot::Mutex;
 use rustix::time::{ClockId, clock_gettime};
 use tokio::runtime::Handle;
@@ -58,6 +59,7 @@ pub struct Lane(Arc<Inner>);
 struct Inner {
     lanes: Arc<Lanes>,
     queue: Mutex<Queue>,
+    memory: Memory,
 }
 
 #[derive(Default)]
@@ -77,7 +79,12 @@ impl Lanes {
     }
 
     pub fn lane(self: &Arc<Self>) -> Lane {
-        Lane(Arc::new(Inner { lanes: self.clone(), queue: Mutex::default() }))
+        self.lane_with(Memory::current())
+    }
+
+    /// `memory` is the [current](Memory::current) one of its tasks.
+    pub fn lane_with(self: &Arc<Self>, memory: Memory) -> Lane {
+        Lane(Arc::new(Inner { lanes: self.clone(), queue: Mutex::default(), memory }))
     }
 }
 
@@ -158,8 +165,10 @@ impl Lane {
                 // Sockets and timers belong to the host's runtime, wherever they are made.
                 let entered = is_behind.then(|| runtime.enter());
                 let outer = CURRENT.replace(Some(self.clone()));
+                let outer_memory = Memory::set_current(Some(self.0.memory.clone()));
                 let has_more = self.run(start, if has_company { SHARED_SLICE } else { SLICE });
                 CURRENT.set(outer);
+                Memory::set_current(outer_memory);
                 OTHERS_WAIT.set(false);
                 drop(entered);
                 if !has_more {

@@ -96,7 +96,7 @@ impl Body {
         let (mut bytes, mut frames, mut encoded) = (Vec::new(), 0, 0);
         let complete = loop {
             while bytes.len() <= limit
-                && let Some(chunk) = decoder.pull()?
+                && let Some(chunk) = std::future::poll_fn(|cx| decoder.poll_pull(cx)).await?
             {
                 bytes.extend_from_slice(&chunk);
             }

@@ -1,16 +1,21 @@
 //! Undoes a `content-encoding`, a bounded piece at a time.
 
 use std::io;
+use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, Bytes};
 use compression_codecs::core::util::{PartialBuffer, WriteBuffer};
-use compression_codecs::{
-    BrotliDecoder, DecodeV2, DeflateDecoder, GzipDecoder, ZlibDecoder, ZstdDecoder,
-};
 use http::HeaderValue;
+use outbound_budget::{Memory, Reservation, Wait};
+
+use crate::codec::Codec;
 
 /// The most that one [`Decoder::pull`] yields, however well the input was compressed.
 const CHUNK: usize = 32 * 1024;
+/// A codec takes a step only when it has a reservation for all that it could come to need, so codecs never
+/// wait for each other with a part each. Up to this size it gives back the unused part after the step, as most
+/// bodies are far smaller than their window.
+const SMALL_CODEC: usize = 1 << 20;
 
 /// A content coding that the host can undo.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,9 +30,13 @@ pub enum Coding {
 #[derive(Default)]
 pub struct Decoder {
     coding: Option<Coding>,
-    /// Made at the first byte.
-    codec: Option<Box<dyn DecodeV2 + Send>>,
+    /// Made at the first byte, and counted against the container that is current then.
+    codec: Option<(Codec, Reservation)>,
+    /// What its owner holds, which is reserved together with the codec.
+    extra: usize,
     input: Bytes,
+    /// Whether it can yield nothing more without input.
+    is_drained: bool,
     state: State,
 }
 
@@ -80,17 +89,6 @@ impl Coding {
     pub fn decoder(self) -> Decoder {
         Decoder { coding: Some(self), ..Decoder::default() }
     }
-
-    fn codec(self, first_byte: u8) -> Box<dyn DecodeV2 + Send> {
-        match self {
-            Self::Gzip => Box::new(GzipDecoder::new()),
-            // Some servers leave zlib's header out, and clients have learnt to take both.
-            Self::Deflate if first_byte & 0x8f == 0x08 => Box::new(ZlibDecoder::new()),
-            Self::Deflate => Box::new(DeflateDecoder::new()),
-            Self::Brotli => Box::new(BrotliDecoder::new()),
-            Self::Zstd => Box::new(ZstdDecoder::new()),
-        }
-    }
 }
 
 impl Decoder {
@@ -103,16 +101,46 @@ impl Decoder {
     pub fn push(&mut self, chunk: Bytes) {
         debug_assert!(self.input.is_empty());
         if self.codec.is_none() {
-            self.codec = self.coding.zip(chunk.first()).map(|(coding, &first)| coding.codec(first));
+            let start = |(coding, &first)| (Codec::new(coding, first), Memory::current().buffer());
+            self.codec = self.coding.zip(chunk.first()).map(start);
         }
-        self.input = chunk;
+        (self.input, self.is_drained) = (chunk, false);
     }
 
-    /// The next decoded chunk, or none if more input is needed.
+    /// Reserves `bytes` more whenever it decodes, for what its owner keeps. One wait is then enough for both.
+    pub fn set_extra_memory(&mut self, bytes: usize) {
+        self.extra = bytes;
+    }
+
+    /// The next decoded chunk, or none if more input is needed. It waits for memory.
+    pub fn poll_pull(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Option<Bytes>>> {
+        if let Some((needed, memory)) = self.memory_needed() {
+            ready!(memory.poll_resize(needed, Wait::ForRelease, cx))?;
+        }
+        Poll::Ready(self.decode())
+    }
+
+    /// The same, but it fails where that would wait.
     pub fn pull(&mut self) -> io::Result<Option<Bytes>> {
-        let Some(codec) = &mut self.codec else {
+        if let Some((needed, memory)) = self.memory_needed() {
+            memory.try_resize(needed)?;
+        }
+        self.decode()
+    }
+
+    /// For the next step, if there is one.
+    fn memory_needed(&mut self) -> Option<(usize, &mut Reservation)> {
+        let (codec, memory) = self.codec.as_mut().filter(|_| !self.is_drained)?;
+        Some((codec.largest_size(&self.input) + self.extra, memory))
+    }
+
+    fn decode(&mut self) -> io::Result<Option<Bytes>> {
+        let Some((codec, memory)) = &mut self.codec else {
             return Ok(Some(std::mem::take(&mut self.input)).filter(|chunk| !chunk.is_empty()));
         };
+        if self.is_drained {
+            return Ok(None);
+        }
         let mut chunk = vec![0; CHUNK];
         let mut output = WriteBuffer::new_initialized(&mut chunk);
         while !output.has_no_spare_space()
@@ -124,7 +152,7 @@ impl Decoder {
                     self.input.advance(1);
                     continue;
                 }
-                codec.reinit()?;
+                codec.restart()?;
             }
             let (mut input, before) = (PartialBuffer::new(&*self.input), output.written_len());
             let result = codec.decode(&mut input, &mut output);
@@ -145,6 +173,11 @@ impl Decoder {
         }
         let length = output.written_len();
         chunk.truncate(length);
+        self.is_drained = length < CHUNK;
+        match codec.size() {
+            size if size > SMALL_CODEC && memory.amount() >= size + self.extra => {}
+            size => memory.force(size + self.extra),
+        }
         Ok((length > 0).then(|| chunk.into()))
     }
 
@@ -155,10 +188,22 @@ impl Decoder {
             State::Unused | State::Between => Ok(()),
         }
     }
+
+    /// Frees the codec, and returns the reservation, cut down to the extra memory.
+    pub fn release(&mut self) -> Option<Reservation> {
+        let (_, mut memory) = self.codec.take()?;
+        memory.shrink_to(self.extra);
+        Some(memory)
+    }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::future::poll_fn;
+    use std::sync::Arc;
+
+    use outbound_budget::MemoryBudget;
+
     use super::*;
     use crate::Encoder;
 
@@ -218,6 +263,62 @@ mod tests {
         let encoded =
             [encode("gzip", b"harmless "), b"\0\n".to_vec(), encode("gzip", b"and more")].concat();
         assert_eq!(decode("gzip", &encoded, 1000).unwrap(), b"harmless and more");
+    }
+
+    /// A zstd frame with a window of `1 << bits`, and of `blocks` times 128 KiB of zeros.
+    fn zstd_zeros(bits: u8, blocks: usize) -> Bytes {
+        let (header, block) = ([0x28, 0xb5, 0x2f, 0xfd, 0, (bits - 10) << 3], [2, 0, 0x10, 0]);
+        [&header[..], &block.repeat(blocks), &[1, 0, 0]].concat().into()
+    }
+
+    fn brotli_zeros(length: usize) -> Bytes {
+        let mut encoder = brotli::CompressorWriter::new(Vec::new(), 4096, 2, 22);
+        io::Write::write_all(&mut encoder, &vec![0; length]).unwrap();
+        encoder.into_inner().into()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn decoders_with_large_windows_take_turns_and_all_finish() {
+        for (coding, encoded) in
+            [(Coding::Zstd, zstd_zeros(22, 40)), (Coding::Brotli, brotli_zeros(5 << 20))]
+        {
+            let budget = Arc::new(MemoryBudget::new(120 << 20));
+            Memory::set_current(Some(budget.account(24 << 20)));
+            let readers = [(); 12].map(|()| {
+                let (mut decoder, budget) = (coding.decoder(), budget.clone());
+                decoder.push(encoded.clone());
+                tokio::spawn(async move {
+                    let (mut length, mut peak) = (0, 0);
+                    while let Some(chunk) = poll_fn(|cx| decoder.poll_pull(cx)).await.unwrap() {
+                        (length, peak) = (length + chunk.len(), budget.used().max(peak));
+                        tokio::task::yield_now().await;
+                    }
+                    (length, peak)
+                })
+            });
+            for reader in readers {
+                let (length, peak) = reader.await.unwrap();
+                assert_eq!(length, 5 << 20);
+                assert!((4 << 20..16 << 20).contains(&peak), "{coding:?} took {peak}");
+            }
+            assert_eq!(budget.used(), 0);
+        }
+    }
+
+    #[test]
+    fn a_small_body_does_not_keep_a_reservation_for_its_window() {
+        let budget = MemoryBudget::new(120 << 20);
+        Memory::set_current(Some(budget.account(24 << 20)));
+        for (coding, encoded) in
+            [(Coding::Zstd, zstd_zeros(23, 1)), (Coding::Brotli, brotli_zeros(1000))]
+        {
+            let mut decoder = coding.decoder();
+            decoder.push(encoded);
+            while decoder.pull().unwrap().is_some() {}
+            assert!((1..SMALL_CODEC).contains(&budget.used()), "{coding:?}");
+        }
+        let error = decode("zstd", &zstd_zeros(27, 100), 3).unwrap_err();
+        assert!(error.to_string().contains("limits.bufferMb"), "{error}");
     }
 
     #[test]

@@ -20,6 +20,15 @@ pub struct Encoder {
 }
 
 impl Encoder {
+    /// About how many bytes one holds.
+    pub fn size(coding: Coding) -> usize {
+        match coding {
+            Coding::Gzip | Coding::Deflate => 384 << 10,
+            Coding::Zstd => 512 << 10,
+            Coding::Brotli => 1 << 20,
+        }
+    }
+
     pub fn new(coding: Coding) -> Self {
         let codec: Box<dyn EncodeV2 + Send> = match coding {
             Coding::Gzip => Box::new(GzipEncoder::new(Level::Fastest.into())),

@@ -2,6 +2,7 @@
 //! out, a response on its way back, or the problem that stopped them.
 
 mod body;
+mod codec;
 mod decode;
 mod encode;
 pub mod framing;

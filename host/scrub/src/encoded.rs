@@ -9,6 +9,7 @@
 //! | a large one with a length | as it came | cut off before the echo |
 
 use std::collections::VecDeque;
+use std::io::ErrorKind;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
@@ -17,6 +18,7 @@ use bytes::Bytes;
 use http::HeaderMap;
 use http::header::{ETAG, HeaderName, HeaderValue};
 use http_body::{Body as HttpBody, Frame, SizeHint};
+use outbound_budget::{Memory, Reservation};
 use outbound_message::{Body, BodyError, Code, Coding, Decoder, Problem};
 
 use crate::{Masker, Scrubber, is_of_type, transcode, unreadable};
@@ -48,13 +50,23 @@ pub(crate) async fn clean(
         Some(Ok(())) if !search.has_found() && (has_length || search.has_ended) => {
             Ok(Body::stream(search))
         }
+        Some(Err(Stop::Undecodable(error))) if error.kind() == ErrorKind::OutOfMemory => {
+            Err(Code::Overloaded.because(format_args!(
+                "the origin answered, but its response cannot be searched for secrets: {error}"
+            )))
+        }
         Some(Err(Stop::Undecodable(error))) => Err(unreadable(error)),
         Some(Err(Stop::Broken(error))) => {
             Err(Code::Body.because(format_args!("the origin's response was cut off: {error}")))
         }
         Some(Ok(())) | None => {
             forget_the_bytes(headers);
-            let Search { mut body, read, .. } = search;
+            let memory = search.release_decoder();
+            let Search { mut body, mut read, .. } = search;
+            // What was read ahead counts until it has been decoded again.
+            if let Some(last) = read.iter_mut().rev().find_map(Frame::data_mut) {
+                *last = Memory::attach(std::mem::take(last), memory);
+            }
             body.unread(read);
             let masked = scrubber.sieve(transcode::decoded(body, coding), Masker::new(scrubber));
             Ok(transcode::encoded(masked, coding))
@@ -99,6 +111,8 @@ struct Search {
     ahead: usize,
     has_length: bool,
     has_ended: bool,
+    /// For `read`, once the decoder no longer reserves it.
+    memory: Option<Reservation>,
 }
 
 enum Stop {
@@ -108,16 +122,24 @@ enum Stop {
 
 impl Search {
     fn new(scrubber: &Scrubber, coding: Coding, body: Body) -> Self {
+        let (mut decoder, length) = (coding.decoder(), body.size_hint().exact());
+        decoder.set_extra_memory(length.map_or(WHOLE, |length| length.min(WHOLE as u64) as usize));
         Self {
-            has_length: body.size_hint().exact().is_some(),
+            has_length: length.is_some(),
             body,
             scrubber: scrubber.clone(),
-            decoder: coding.decoder(),
+            decoder,
             maskers: [Masker::new(scrubber), Masker::new(scrubber)],
             read: VecDeque::new(),
             ahead: 0,
             has_ended: false,
+            memory: None,
         }
+    }
+
+    fn release_decoder(&mut self) -> Option<Reservation> {
+        self.decoder.set_extra_memory(self.ahead);
+        self.decoder.release().or(self.memory.take())
     }
 
     fn has_found(&self) -> bool {
@@ -132,7 +154,7 @@ impl Search {
                 self.maskers[0].mask(chunk);
             } else if self.body.is_end_stream() {
                 self.decoder.finish().map_err(Stop::Undecodable)?;
-                self.has_ended = true;
+                (self.memory, self.has_ended) = (self.release_decoder(), true);
             } else if self.ahead > limit || self.read.len() > WHOLE / FRAME_COST {
                 break;
             } else if let Some(frame) = ready!(Pin::new(&mut self.body).poll_frame(cx)) {
@@ -161,6 +183,8 @@ impl HttpBody for Search {
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, BodyError>>> {
         let next = self.read.front().and_then(Frame::data_ref).map_or(0, Bytes::len);
+        let ahead = self.ahead.max(LAG);
+        self.decoder.set_extra_memory(ahead);
         ready!(self.poll_until(LAG + next, cx)).map_err(|stop| match stop {
             Stop::Undecodable(error) => error.into(),
             Stop::Broken(error) => error,

@@ -6,6 +6,7 @@ use std::io;
 use bytes::{BufMut, Bytes, BytesMut};
 use http::HeaderMap;
 use http::header::CONTENT_LENGTH;
+use outbound_budget::{Memory, Reservation};
 use outbound_message::Coding;
 
 use crate::sieve::{Output, Sieve};
@@ -25,6 +26,8 @@ pub struct Envelopes {
     coding: Option<Coding>,
     /// The header that is being read, and the payload too if it is compressed.
     start: BytesMut,
+    /// For a compressed message in `start`.
+    memory: Option<Reservation>,
     /// What is left of a payload that streams.
     left: u64,
 }
@@ -32,7 +35,7 @@ pub struct Envelopes {
 impl Envelopes {
     pub fn new(scrubber: &Scrubber, coding: Option<Coding>) -> Self {
         let (scrubber, masker) = (scrubber.clone(), Masker::new(scrubber));
-        Self { scrubber, masker, coding, start: BytesMut::new(), left: 0 }
+        Self { scrubber, masker, coding, start: BytesMut::new(), memory: None, left: 0 }
     }
 
     /// None unless a response with these headers is made of such messages.
@@ -58,22 +61,31 @@ impl Envelopes {
     }
 
     /// The message as it came, or, if it holds an echo, masked and no longer compressed.
-    fn inspect(&self, message: Bytes, coding: Coding) -> io::Result<Bytes> {
+    fn inspect(
+        &self,
+        message: Bytes,
+        coding: Coding,
+        mut memory: Reservation,
+    ) -> io::Result<Bytes> {
         let (mut decoder, mut plain) = (coding.decoder(), Vec::new());
         decoder.push(message.slice(HEADER..));
         while let Some(chunk) = decoder.pull()? {
+            // With an echo there are two copies.
+            memory.try_resize(message.len() + 2 * (plain.len() + chunk.len()))?;
             plain.extend_from_slice(&chunk);
             check_size(plain.len())?;
         }
         decoder.finish()?;
         let masked = self.scrubber.mask(&plain);
         let Some(payload) = masked.or_else(|| self.scrubber.mask(&message).map(|_| plain)) else {
-            return Ok(message);
+            memory.shrink_to(message.len());
+            return Ok(Memory::attach(message, memory));
         };
         let mut rewritten = vec![message[0] & !COMPRESSED];
         rewritten.put_u32(payload.len() as u32);
         rewritten.extend(payload);
-        Ok(rewritten.into())
+        memory.force(rewritten.len());
+        Ok(Memory::attach(rewritten.into(), memory))
     }
 }
 
@@ -106,9 +118,15 @@ impl Sieve for Envelopes {
                 let length = bytes::Buf::get_u32(&mut &self.start[1..]);
                 if let Some(coding) = self.coding.filter(|_| self.start[0] & COMPRESSED != 0) {
                     check_size(length as usize)?;
-                    if self.fill(chunk, HEADER + length as usize) {
+                    let whole = HEADER + length as usize;
+                    let mut memory =
+                        self.memory.take().unwrap_or_else(|| Memory::current().buffer());
+                    memory.try_resize(whole.min(self.start.len() + chunk.len()))?;
+                    if self.fill(chunk, whole) {
                         let message = std::mem::take(&mut self.start).freeze();
-                        output.push(self.inspect(message, coding)?);
+                        output.push(self.inspect(message, coding, memory)?);
+                    } else {
+                        self.memory = Some(memory);
                     }
                     break;
                 }

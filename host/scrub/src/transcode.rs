@@ -10,14 +10,19 @@ use tokio::task::coop;
 
 type Polled = Poll<Option<Result<Frame<Bytes>, BodyError>>>;
 
+/// For a body that is then [`encoded`], as it reserves the encoder's memory too.
 pub(crate) fn decoded(body: Body, coding: Coding) -> Body {
-    Body::stream(Decoded { body, decoder: coding.decoder() })
+    let mut decoder = coding.decoder();
+    decoder.set_extra_memory(Encoder::size(coding));
+    Body::stream(Decoded { body, decoder })
 }
 
 pub(crate) fn encoded(body: Body, coding: Coding) -> Body {
     Body::stream(Encoded {
         body,
-        encoder: Some(Encoder::new(coding)),
+        coding,
+        encoder: None,
+        has_ended: false,
         is_flushed: true,
         last: None,
     })
@@ -29,7 +34,7 @@ pub(crate) fn poll_pull(
     cx: &mut Context<'_>,
 ) -> Poll<std::io::Result<Option<Bytes>>> {
     ready!(coop::poll_proceed(cx)).made_progress();
-    Poll::Ready(decoder.pull())
+    decoder.poll_pull(cx)
 }
 
 struct Decoded {
@@ -61,8 +66,10 @@ impl HttpBody for Decoded {
 /// Flushes whenever its source pauses.
 struct Encoded {
     body: Body,
-    /// None once the source has ended.
+    coding: Coding,
+    /// Made when the source first yields, by when its memory has been reserved.
     encoder: Option<Encoder>,
+    has_ended: bool,
     is_flushed: bool,
     /// The source's trailers or its error.
     last: Option<Result<Frame<Bytes>, BodyError>>,
@@ -74,13 +81,13 @@ impl HttpBody for Encoded {
 
     fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled {
         let this = self.get_mut();
-        while let Some(mut encoder) = this.encoder.take() {
-            let mut has_ended = false;
-            match Pin::new(&mut this.body).poll_frame(cx) {
-                Poll::Pending if this.is_flushed => {
-                    this.encoder = Some(encoder);
-                    return Poll::Pending;
-                }
+        while !this.has_ended {
+            let polled = Pin::new(&mut this.body).poll_frame(cx);
+            if polled.is_pending() && this.is_flushed {
+                return Poll::Pending;
+            }
+            let encoder = this.encoder.get_or_insert_with(|| Encoder::new(this.coding));
+            match polled {
                 Poll::Pending => {
                     encoder.flush()?;
                     this.is_flushed = true;
@@ -95,11 +102,13 @@ impl HttpBody for Encoded {
                     } else {
                         encoder.finish()?
                     }
-                    (this.last, has_ended) = (last, true);
+                    (this.last, this.has_ended) = (last, true);
                 }
             }
             let output = encoder.take();
-            this.encoder = (!has_ended).then_some(encoder);
+            if this.has_ended {
+                (this.encoder, this.body) = (None, Body::default());
+            }
             if !output.is_empty() {
                 return Poll::Ready(Some(Ok(Frame::data(output))));
             }

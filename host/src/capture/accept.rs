@@ -6,22 +6,22 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
+use outbound_budget::{Idle, Reservation, Wait};
 use outbound_lanes::Task;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
-use tokio::net::{TcpListener, UdpSocket};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::net::{TcpListener, TcpStream, UdpSocket};
 use tokio::time::timeout;
 
 use super::door::Door;
 use super::{DNS_PORT, Listeners, Role, arrivals};
+use crate::budgets::ConnectionSlot;
 use crate::container::Container;
 use crate::intercept::{Inbound, Socket};
 use crate::log::{self, Level};
 use crate::{dns, intercept, listen};
 
-/// Connections beyond a limit that are kept at once, and for how long, to be told so. More wait.
-const EXCESS: usize = 64;
+/// How long a connection beyond a limit is kept, to be told so.
 const EXCESS_LIFE: Duration = Duration::from_secs(2);
 
 /// Connections and queries are taken until this is dropped. Those that are open then end too, unless
@@ -35,7 +35,14 @@ pub struct Served {
 struct Acceptor {
     container: Arc<Container>,
     is_cut: Arc<AtomicBool>,
-    has_warned: bool,
+    has_warned: Arc<AtomicBool>,
+}
+
+/// What a connection holds from the moment that it is accepted.
+enum Admission {
+    Slot(ConnectionSlot),
+    /// It has yet to get a slot, or to be refused.
+    Excess(Reservation),
 }
 
 pub fn serve(container: &Arc<Container>, listeners: Listeners) -> io::Result<Served> {
@@ -47,8 +54,11 @@ pub fn serve(container: &Arc<Container>, listeners: Listeners) -> io::Result<Ser
             role => sockets.push((role, socket)),
         }
     }
-    let acceptor =
-        Acceptor { container: container.clone(), is_cut: Arc::default(), has_warned: false };
+    let acceptor = Acceptor {
+        container: container.clone(),
+        is_cut: Arc::default(),
+        has_warned: Arc::default(),
+    };
     let (mut tasks, lane) = (Vec::new(), &container.lane);
     for (role, socket) in sockets {
         let acceptor = acceptor.clone();
@@ -86,63 +96,90 @@ impl Drop for Served {
 }
 
 impl Acceptor {
-    async fn capture(mut self, listener: TcpListener, peers: Option<Arc<Door>>) {
-        let excess = Arc::new(Semaphore::new(EXCESS));
+    async fn capture(self, listener: TcpListener, peers: Option<Arc<Door>>) {
         loop {
             let (stream, _) = listen::next(|| listener.accept()).await;
-            // The local address of a transparent socket is the one that the client dialled.
-            let Ok(dialled) = stream.local_addr() else { continue };
-            let (socket, is_excess) = match self.try_take() {
-                Some(places) => (Socket::new(stream, places), false),
-                None => (Socket::new(stream, excess.clone().acquire_owned().await), true),
-            };
-            let socket = socket.until(self.is_cut.clone());
-            let mut inbound = Inbound::captured(self.container.clone(), dialled);
-            inbound.is_excess = is_excess;
-            let peer = peers.as_ref().and_then(|door| Some((door, inbound.peer(&door.hosts)?)));
-            let serving: Pin<Box<dyn Future<Output = ()> + Send>> = match peer {
-                _ if dialled.port() == DNS_PORT => {
-                    Box::pin(dns::serve_tcp(self.container.clone(), socket))
-                }
-                Some(_) if is_excess => continue,
-                Some((door, peer)) => {
-                    Box::pin(intercept::serve_peer(inbound, socket, door.clone(), peer))
-                }
-                None => Box::pin(intercept::serve(inbound, socket, &[])),
-            };
-            let lane = &self.container.lane;
-            match is_excess {
-                true => lane.spawn(timeout(EXCESS_LIFE, serving)).detach(),
-                false => lane.spawn(serving).detach(),
-            }
-        }
-    }
-
-    async fn publish(mut self, listener: TcpListener, door: Arc<Door>, port: u16) {
-        loop {
-            let (stream, from) = listen::next(|| listener.accept()).await;
-            let _ = stream.set_nodelay(true);
-            let Some(places) = self.try_take() else { continue };
-            let socket = Socket::new(stream, places).until(self.is_cut.clone());
-            let serving =
-                intercept::serve_visitor(self.container.clone(), socket, from, door.clone(), port);
+            let Some(admission) = self.admit().await else { continue };
+            let serving = self.clone().serve_captured(stream, admission, peers.clone());
             self.container.lane.spawn(serving).detach();
         }
     }
 
-    /// A place under the container's limit, and one under the host's.
-    fn try_take(&mut self) -> Option<[OwnedSemaphorePermit; 2]> {
-        let Container { id, places, gateway, .. } = &*self.container;
-        let take = |places: &Arc<Semaphore>| places.clone().try_acquire_owned().ok();
-        let taken = take(places).and_then(|own| Some([own, take(&gateway.places)?]));
-        if taken.is_none() && !std::mem::replace(&mut self.has_warned, true) {
-            log::line(
-                Level::Warn,
-                format_args!(
-                    "{id} has reached limits.connections or limits.hostConnections; new ones are refused"
-                ),
-            );
+    async fn serve_captured(
+        self,
+        stream: TcpStream,
+        admission: Admission,
+        peers: Option<Arc<Door>>,
+    ) {
+        // The local address of a transparent socket is the one that the client dialled.
+        let Ok(dialled) = stream.local_addr() else { return };
+        let (socket, is_excess) = self.socket(stream, admission).await;
+        let mut inbound = Inbound::captured(self.container.clone(), dialled);
+        inbound.is_excess = is_excess;
+        let peer = peers.as_ref().and_then(|door| Some((door, inbound.peer(&door.hosts)?)));
+        let serving: Pin<Box<dyn Future<Output = ()> + Send>> = match peer {
+            _ if dialled.port() == DNS_PORT => {
+                Box::pin(dns::serve_tcp(self.container.clone(), socket))
+            }
+            Some(_) if is_excess => return,
+            Some((door, peer)) => {
+                Box::pin(intercept::serve_peer(inbound, socket, door.clone(), peer))
+            }
+            None => Box::pin(intercept::serve(inbound, socket, &[])),
+        };
+        match is_excess {
+            true => drop(timeout(EXCESS_LIFE, serving).await),
+            false => serving.await,
         }
-        taken
+    }
+
+    async fn publish(self, listener: TcpListener, door: Arc<Door>, port: u16) {
+        loop {
+            let (stream, from) = listen::next(|| listener.accept()).await;
+            let _ = stream.set_nodelay(true);
+            let Some(admission) = self.admit().await else { continue };
+            let (this, door) = (self.clone(), door.clone());
+            let serving = async move {
+                if let (socket, false) = this.socket(stream, admission).await {
+                    intercept::serve_visitor(this.container, socket, from, door, port).await;
+                }
+            };
+            self.container.lane.spawn(serving).detach();
+        }
+    }
+
+    /// While this waits, further connections stay in the listener's backlog.
+    async fn admit(&self) -> Option<Admission> {
+        Some(match self.container.clients.try_take(&Idle::default()) {
+            Some(slot) => Admission::Slot(slot),
+            None => {
+                Admission::Excess(self.container.excess.reserve(1, Wait::ForRelease).await.ok()?)
+            }
+        })
+    }
+
+    /// Waits for idle connections to close if it must. Says whether there was no slot even so.
+    async fn socket(&self, stream: TcpStream, admission: Admission) -> (Socket, bool) {
+        let slot = match admission {
+            Admission::Slot(slot) => Ok(slot),
+            Admission::Excess(excess) => {
+                let (clients, idle) = (&self.container.clients, Idle::default());
+                Box::pin(clients.take(&idle, Wait::ForIdle)).await.map_err(|why| (why, excess))
+            }
+        };
+        let (socket, is_excess) = match slot {
+            Ok(slot) => (Socket::new(stream, slot.idle.clone(), slot), false),
+            Err((why, excess)) => {
+                if !self.has_warned.swap(true, Relaxed) {
+                    let (id, why) = (&self.container.id, &why.message);
+                    log::line(
+                        Level::Warn,
+                        format_args!("{id}: new connections are refused: {why}"),
+                    );
+                }
+                (Socket::new(stream, Idle::default(), excess), true)
+            }
+        };
+        (socket.until(self.is_cut.clone()), is_excess)
     }
 }

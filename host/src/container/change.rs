@@ -41,6 +41,7 @@ impl Container {
         }
         let mut settings = old.settings.clone();
         edit(&old, &mut settings)?;
+        settings.check_growth(&old.settings)?;
 
         let version = old.version + 1;
         let new = if (&settings.policy, &settings.overrides)

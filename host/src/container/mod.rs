@@ -4,6 +4,7 @@ mod adjust;
 mod allowances;
 mod change;
 mod restrictions;
+mod sizes;
 mod snapshot;
 mod storage;
 mod summary;
@@ -13,6 +14,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use arc_swap::{ArcSwap, Guard};
+use outbound_budget::Account;
 use outbound_lanes::Lane;
 use outbound_message::{Code, Problem};
 use outbound_policy::WatchedPath;
@@ -23,7 +25,9 @@ pub use self::adjust::Adjustments;
 pub use self::change::Part;
 use self::restrictions::RestrictionState;
 pub use self::restrictions::Restrictions;
+pub use self::sizes::check_secrets_growth;
 pub use self::snapshot::{Condition, Settings, Snapshot};
+use crate::budgets::{Accounts, ConnectionLimit, HeldBodies};
 use crate::ca::Authority;
 use crate::dispatch::actions::Awaited;
 use crate::dispatch::{Flood, Slots};
@@ -32,7 +36,7 @@ use crate::fleet::Tenure;
 use crate::gateway::Gateway;
 use crate::history::{History, Notebook, RefusalTally};
 use crate::secrets::{Secrets, Wallet};
-use crate::{listen, random, upstream};
+use crate::{random, upstream};
 
 pub struct Container {
     pub id: String,
@@ -43,16 +47,16 @@ pub struct Container {
     pub refusals: RefusalTally,
     pub notes: Notebook,
     pub awaited: Awaited,
-    /// A permit for each KiB of bodies that may be held whole.
-    pub held_bodies: Arc<Semaphore>,
+    pub held_bodies: HeldBodies,
     /// Where all that is done for it runs.
     pub lane: Lane,
     pub flood: Flood,
     pub slots: Slots,
     /// A place for each of its HTTP/2 requests.
     pub streams: Semaphore,
-    /// A place for each of its open connections.
-    pub places: Arc<Semaphore>,
+    /// Its open connections, and those that wait for a slot or are being refused.
+    pub clients: ConnectionLimit,
+    pub excess: Account,
     pub instances: Arc<outbound_wasm::Pool>,
     pub connections: upstream::Pool,
     /// The launchers that are connected for it.
@@ -110,7 +114,8 @@ impl Container {
             // So that a restore keeps them.
             let _ = state.note_restrictions(&identity.incarnation, restrictions.0);
         }
-        let lane = gateway.lanes.lane();
+        let Accounts { memory, clients, origins, excess, held_bodies } = gateway.budgets.accounts();
+        let lane = gateway.lanes.lane_with(memory);
         Self {
             id,
             identity,
@@ -119,15 +124,16 @@ impl Container {
             refusals: RefusalTally::default(),
             notes: Notebook::default(),
             awaited: Awaited::default(),
-            held_bodies: Semaphore::new(gateway.limits.held_bodies_mb.get() as usize * 1024).into(),
+            held_bodies,
             uses_history: parking_lot::Mutex::default(),
             slots: Slots::new(gateway.limits, gateway.instances.clone(), lane.clone()),
             lane,
             flood: Flood::new(gateway.limits.flood_per_second),
             streams: Semaphore::new(gateway.limits.requests.get() as usize),
-            places: Arc::new(Semaphore::new(most_connections(&gateway))),
+            clients,
+            excess,
             instances: outbound_wasm::Pool::new(gateway.limits, &gateway.handler_memory),
-            connections: upstream::Pool::new(gateway.limits.connections.get() as usize),
+            connections: upstream::Pool::new(origins),
             attachments: AtomicUsize::new(0),
             watchers: parking_lot::Mutex::default(),
             tenure: Tenure::default(),
@@ -176,7 +182,7 @@ restricted: RestrictionState::new(stored, restrictions),
     /// Whether it has a launcher, a connection, or an operation without an outcome.
     pub async fn is_busy(&self) -> bool {
         self.attachments.load(Relaxed) > 0
-            || self.places.available_permits() < most_connections(&self.gateway)
+            || self.clients.open() > 0
             || self.history.lock().await.book.admitted().next().is_some()
     }
 
@@ -273,11 +279,6 @@ restricted: RestrictionState::new(stored, restrictions),
         self.instances.sweep();
         self.connections.sweep();
     }
-}
-
-/// Where descriptors are few, one container still leaves some to the others.
-fn most_connections(gateway: &Gateway) -> usize {
-    listen::affordable(gateway.limits.connections.get() as usize, 4)
 }
 
 pub fn etag(incarnation: &str, version: u64) -> String {

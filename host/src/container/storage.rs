@@ -9,10 +9,12 @@ use std::task::{Context, Poll, ready};
 use bytes::Bytes;
 use http_body::{Frame, SizeHint};
 use http_body_util::BodyExt;
+use outbound_budget::{Memory, Reservation, Wait};
 use outbound_message::{Body, Code, Problem};
 use outbound_wasm::{Item, Storage, Task, Upload};
 
 use super::{Condition, Container};
+use crate::budgets::no_memory;
 use crate::log::{self, Level};
 use crate::random;
 use crate::store::values::{Change, Owner, Refusal, SqliteValues, Values};
@@ -36,6 +38,8 @@ struct Reading {
     version: u64,
     left: Range<u64>,
     next: Option<Task<'static, Option<Vec<u8>>>>,
+    /// For the chunk that was read last.
+    memory: Reservation,
 }
 
 impl Container {
@@ -90,7 +94,8 @@ impl Shelf {
             u64::from(limits.store_mb.get()) << 20,
             limits.store_keys.get().into(),
         ];
-        let (mut size, mut last, mut staging, mut room) = (0, Vec::new(), None, Vec::new());
+        let (mut size, mut last, mut staging) = (0, Vec::new(), None);
+        let mut staged = self.container.held_bodies.bytes.reservation();
         while let Some(frame) = body.frame().await {
             let data = frame.map_err(Problem::unreadable_body)?.into_data().unwrap_or_default();
             for piece in data.chunks(CHUNK) {
@@ -103,9 +108,7 @@ impl Shelf {
                 }
                 last.extend_from_slice(piece);
                 if last.len() >= CHUNK {
-                    let permits =
-                        self.container.held_bodies.try_acquire_many((last.len() / 1024) as u32);
-                    room.push(permits.map_err(|_| Code::TooLarge.because("there is no room for this upload beside the others (limits.heldBodiesMb)"))?);
+                    staged.try_resize(staged.amount() + last.len()).map_err(|_| Code::TooLarge.because("there is no room for this upload beside the others (limits.heldBodiesMb, limits.hostHeldBodiesMb)"))?;
                     let (chunk, staging) = (
                         std::mem::take(&mut last),
                         Arc::clone(staging.get_or_insert_with(|| {
@@ -123,6 +126,10 @@ impl Shelf {
             (crate::clock::now().unix_timestamp_nanos() / 1_000_000).try_into().unwrap_or_default();
         let item = Item { key: upload.key, version, size, written_ms, metadata: upload.metadata };
         let changed = self.run(move |values, owner| {
+            let (own, all) = values.usage(&owner.container)?;
+            let total = (limits.host_store_mb.get() as usize) << 20;
+            let share = own + outbound_budget::available(total, all as usize, own as usize) as u64;
+            let bounds = [bounds[0], bounds[1].min(share), bounds[2]];
             let (_staging, change) = (
                 staging,
                 Change {
@@ -132,9 +139,12 @@ impl Shelf {
                     bounds,
                 },
             );
-            Ok(values.change(owner, &change)?.map(|_| item))
+            Ok(values
+                .change(owner, &change)?
+                .map(|_| item)
+                .map_err(|refusal| refused(refusal, bounds)))
         });
-        changed.await?.map_err(|refusal| refused(refusal, bounds))
+        changed.await?
     }
 }
 
@@ -146,9 +156,10 @@ fn refused(refusal: Refusal, bounds: [u64; 3]) -> Problem {
         Refusal::Version => Code::StoreConflict
             .because("the key does not have the version that was expected; read it again"),
         Refusal::Bound(0) => full(format_args!("this store holds at most {} bytes", bounds[0])),
-        Refusal::Bound(1) => {
-            full(format_args!("this container may store {} MiB (limits.storeMb)", bounds[1] >> 20))
-        }
+        Refusal::Bound(1) => full(format_args!(
+            "this container may store {} MiB (limits.storeMb, limits.hostStoreMb)",
+            bounds[1] >> 20
+        )),
         Refusal::Bound(_) => {
             full(format_args!("this container may store {} keys (limits.storeKeys)", bounds[2]))
         }
@@ -165,7 +176,14 @@ impl Storage for Shelf {
     }
 
     fn read(&self, item: &Item, left: Range<u64>) -> Body {
-        Body::stream(Reading { shelf: self.clone(), version: item.version, left, next: None })
+        let memory = Memory::current().buffer();
+        Body::stream(Reading {
+            shelf: self.clone(),
+            version: item.version,
+            left,
+            next: None,
+            memory,
+        })
     }
 
     fn write(&self, upload: Upload, body: Body) -> Task<'static, Item> {
@@ -199,10 +217,12 @@ impl http_body::Body for Reading {
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Problem>>> {
-        let Self { shelf, version, left, next } = self.get_mut();
+        let Self { shelf, version, left, next, memory } = self.get_mut();
         if left.is_empty() {
             return Poll::Ready(None);
         }
+        let size = (left.end - left.start).min(CHUNK as u64) as usize;
+        ready!(memory.poll_resize(size, Wait::ForRelease, cx)).map_err(no_memory)?;
         let (version, offset) = (*version, left.start);
         let chunk = ready!(
             next.get_or_insert_with(

@@ -31,6 +31,8 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
     base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'";
 /// An agent may run for a while before anyone looks.
 const LINK_LIFE: Duration = Duration::from_secs(3600);
+/// Of links, and of sessions. Past it, the oldest ends.
+const MAX_PASSES: usize = 4096;
 const SESSION_LIFE: Duration = Duration::from_secs(12 * 3600);
 
 #[derive(Serialize, JsonSchema)]
@@ -117,6 +119,10 @@ impl Passes {
 fn add(all: &Mutex<HashMap<String, Pass>>, pass: Pass) -> String {
     let (text, mut all) = (random::hex::<24>(), all.lock());
     all.retain(|_, pass| Instant::now() < pass.end);
+    if all.len() >= MAX_PASSES {
+        let first_end = all.values().map(|pass| pass.end).min();
+        all.retain(|_, pass| Some(pass.end) != first_end);
+    }
     all.insert(crypto::sha256(&text), pass);
     text
 }

@@ -2,7 +2,6 @@
 
 use std::io;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use aws_lc_rs::digest::{Context as Hasher, SHA256};
@@ -10,11 +9,12 @@ use bytes::Bytes;
 use http::HeaderMap;
 use http_body::{Body as _, Frame, SizeHint};
 use http_body_util::BodyExt;
+use outbound_budget::{Reservation, Wait};
 use outbound_message::{Body, Code, Held, Problem};
 use tokio::fs::File;
 use tokio::io::{AsyncRead, AsyncSeekExt, AsyncWriteExt, ReadBuf};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use crate::budgets::{self, HeldBodies};
 use crate::crypto;
 
 /// What stays in memory, and what an approver is shown. The rest goes to a file without a name.
@@ -27,11 +27,10 @@ struct Stored {
     left: u64,
     /// Whether it came with its length, and so leaves with it.
     has_length: bool,
-    _room: Option<OwnedSemaphorePermit>,
+    _reserved: [Reservation; 3],
 }
 
-/// `room` has a permit for each KiB.
-pub(super) async fn hold(body: &mut Body, room: &Arc<Semaphore>) -> Result<(), Problem> {
+pub(super) async fn hold(body: &mut Body, room: &HeldBodies) -> Result<(), Problem> {
     if body.held.is_some() || body.is_end_stream() {
         return Ok(());
     }
@@ -39,16 +38,19 @@ pub(super) async fn hold(body: &mut Body, room: &Arc<Semaphore>) -> Result<(), P
     // If this fails, the request must not go on with what is left of its body.
     let no_room = || {
         Code::TooLarge.because(
-            "this body has to be held whole, and there is no room for it (limits.heldBodiesMb)",
+            "this body has to be held whole, and there is no room for it (limits.heldBodiesMb, limits.hostHeldBodiesMb)",
         )
     };
-    if http_body::Body::size_hint(body).lower().div_ceil(1024) > room.available_permits() as u64 {
+    if http_body::Body::size_hint(body).lower() > room.bytes.available() as u64 {
         return Err(no_room());
     }
+    // Two copies of its start, and the file's buffer.
+    let in_memory = body.size_hint().exact().unwrap_or(u64::MAX).min(IN_MEMORY as u64) as usize;
+    let memory = budgets::buffer(3 * in_memory).await?;
+    let (mut bytes, mut files) = (room.bytes.reservation(), room.files.reservation());
     let mut source = std::mem::replace(body, Body::failed());
     let (mut start, mut rest, mut trailers) = (Vec::new(), None, None);
-    let (mut hasher, mut length, mut taken) =
-        (Hasher::new(&SHA256), 0_u64, None::<OwnedSemaphorePermit>);
+    let (mut hasher, mut length) = (Hasher::new(&SHA256), 0_u64);
     while let Some(frame) = source.frame().await {
         let frame = frame.map_err(Problem::unreadable_body)?;
         let mut chunk = match frame.into_data() {
@@ -58,14 +60,12 @@ pub(super) async fn hold(body: &mut Body, room: &Arc<Semaphore>) -> Result<(), P
                 continue;
             }
         };
-        let more = (length + chunk.len() as u64).div_ceil(1024) - length.div_ceil(1024);
-        let permit = u32::try_from(more)
-            .ok()
-            .and_then(|more| room.clone().try_acquire_many_owned(more).ok());
-        let permit = permit.ok_or_else(no_room)?;
-        match &mut taken {
-            Some(taken) => taken.merge(permit),
-            none => *none = Some(permit),
+        bytes.try_resize(bytes.amount() + chunk.len()).map_err(|_| no_room())?;
+        if bytes.amount() > IN_MEMORY {
+            files.resize(1, Wait::ForRelease).await.map_err(|_| {
+                Code::Overloaded
+                    .because("too many bodies are held whole for the limit on open files")
+            })?;
         }
         hasher.update(&chunk);
         length += chunk.len() as u64;
@@ -82,7 +82,7 @@ pub(super) async fn hold(body: &mut Body, room: &Arc<Semaphore>) -> Result<(), P
         trailers,
         left: length,
         has_length,
-        _room: taken,
+        _reserved: [memory, bytes, files],
     });
     body.held = Some(held.into());
     Ok(())
@@ -92,7 +92,11 @@ async fn spill(file: &mut Option<File>, bytes: &[u8]) -> io::Result<()> {
     match file {
         _ if bytes.is_empty() => Ok(()),
         Some(file) => file.write_all(bytes).await,
-        None => file.insert(tempfile::tempfile()?.into()).write_all(bytes).await,
+        None => {
+            let file = file.insert(tempfile::tempfile()?.into());
+            file.set_max_buf_size(IN_MEMORY);
+            file.write_all(bytes).await
+        }
     }
 }
 

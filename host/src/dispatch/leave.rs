@@ -173,7 +173,11 @@ impl Departure {
         }
         self.check()?;
         let policy = container.current().policy.clone();
-        let origin = container.gateway.upstream.tunnel(&self.destination, &policy).await?;
+        let origin = container
+            .gateway
+            .upstream
+            .tunnel(&self.destination, &container.connections, &policy)
+            .await?;
         self.trace.set_answered(StatusCode::OK);
         let mut response = Response::default();
         Switch { origin, departure: self.clone(), scrubber: None }.put_into(&mut response);

@@ -144,6 +144,12 @@ impl Gateway {
             return Err(Rejection::Overtaken);
         }
         expected.check(None)?;
+        if self.containers.len() >= self.limits.containers.get() as usize {
+            return Err(Rejection::TooMany(format!(
+                "there are already {} containers; delete some, or raise limits.containers",
+                self.limits.containers
+            )));
+        }
         let _handlers = self.handlers.stay().await;
         let mut settings = Settings {
             launcher: registration.run.as_ref().and_then(|run| run.launcher),
@@ -151,6 +157,7 @@ impl Gateway {
             ..Settings::default()
         };
         registration.apply(&mut settings, self)?;
+        settings.check_growth(&Settings::default())?;
         let snapshot = Snapshot::new(settings, 1, &Settings::default(), self)?;
         // The host's own policy was checked when it started.
         if snapshot.settings.policy.is_some() {

@@ -15,6 +15,9 @@ use crate::handlers::{Handler, Source, check_bindings, no_guard, stock};
 use crate::history::AdminChange;
 use crate::store::StoredHandler;
 
+/// No more can be uploaded once there are this many, as each keeps its compiled code in memory.
+const MAX_HANDLERS: usize = 1024;
+
 /// A binding that names a handler.
 struct Use {
     /// Whose it is.
@@ -36,6 +39,11 @@ impl Gateway {
         let _alone = self.handlers.alone().await;
         let old = self.handlers.get(name);
         expected.check(old.as_ref().map(|old| old.etag()).as_deref())?;
+        if old.is_none() && self.handlers.all().len() >= MAX_HANDLERS {
+            return Err(Rejection::TooMany(format!(
+                "there are already {MAX_HANDLERS} handlers; delete some"
+            )));
+        }
         self.check_uses(name, &module).await?;
         let exclusive = exclusive.or(old.as_ref().map(|old| old.exclusive)).unwrap_or(false);
         let grants = old.as_ref().map(|old| old.grants.clone()).unwrap_or_default();

@@ -28,6 +28,7 @@ pub use self::load::{LoadError, Options};
 pub use self::rejection::{Precondition, Rejection};
 pub use self::tokens::{Principal, Scope, Token, TokenSpec};
 use crate::approvals::Approvals;
+use crate::budgets::Budgets;
 use crate::container::Container;
 use crate::fleet::Fleet;
 use crate::handlers::Registry;
@@ -62,9 +63,9 @@ keep_mb: [std::num::NonZeroU32; 2],
     pub state: Option<State>,
     pub fleet: Option<Fleet>,
     pub jobs: Jobs,
-    /// A place for each request inside handlers, and for each open connection.
+    /// A place for each request inside handlers.
     pub instances: Arc<Semaphore>,
-    pub places: Arc<Semaphore>,
+    pub budgets: Budgets,
     pub handler_memory: Arc<outbound_wasm::Capacity>,
     pub lanes: Arc<outbound_lanes::Lanes>,
     pub drain: Drain,
@@ -80,12 +81,7 @@ impl Gateway {
     /// The open connections, and the requests that are inside handlers.
     pub fn in_use(&self) -> (usize, usize) {
         (
-            most_connections(&self.limits).saturating_sub(self.places.available_permits()),
-            self.handler_memory.usage().busy_instances,
+self.budgets.clients.used(), self.handler_memory.usage().busy_instances,
         )
     }
-}
-
-fn most_connections(limits: &Limits) -> usize {
-    crate::listen::affordable(limits.host_connections.get() as usize, 3)
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{Gateway, Precondition, Rejection};
+use crate::container::check_secrets_growth;
 use crate::history::AdminChange;
 use crate::secrets::{Secret, SecretSet};
 
@@ -26,6 +27,8 @@ impl Gateway {
             return Err(Rejection::missing("secret", name));
         }
         expected.check(old.as_ref().map(|old| old.etag()).as_deref())?;
+        let changed = secret.iter().map(|secret| (name.to_owned(), secret.clone()));
+        check_secrets_growth(&secrets.clone().into_iter().chain(changed).collect(), &secrets)?;
         if let Some(state) = &self.state {
             state.set_secret(name, secret.as_deref()).await?;
         }

@@ -15,6 +15,9 @@ use crate::container::Container;
 use crate::history::{AdminChange, SERVER};
 use crate::{clock, crypto, random};
 
+/// Enough for one for each container.
+const MAX_TOKENS: usize = 65536;
+
 /// What a token may do.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema, clap::ValueEnum,
@@ -189,6 +192,11 @@ impl Gateway {
             (Some(_), Some(_)) => {
                 return Err(Rejection::Conflict(format!(
                     "there is already a token {name:?}; revoke it, or choose another name"
+                )));
+            }
+            (None, Some(_)) if tokens.len() >= MAX_TOKENS => {
+                return Err(Rejection::TooMany(format!(
+                    "there are already {MAX_TOKENS} tokens; revoke some"
                 )));
             }
             (None, None) => return Err(Rejection::missing("token", name)),

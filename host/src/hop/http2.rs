@@ -7,18 +7,23 @@ use bytes::Bytes;
 use h2::{Reason, RecvStream, SendStream};
 use http::HeaderMap;
 use http_body::{Body as _, Frame, SizeHint};
+use outbound_budget::{Memory, Reservation};
 use outbound_message::{Body, BodyError, framing};
+use tokio::sync::oneshot;
+
+use super::metered::{FRAME_COST, StreamMeter};
 
 /// What is queued for one stream beyond the chunk in hand.
 pub const SEND_BUFFER: usize = 128 * 1024;
 
 /// Only END_STREAM ends it. Any reset fails it, whatever the code.
-pub fn receive(stream: RecvStream, headers: &HeaderMap) -> Body {
-    Body::stream(Receiving { stream, left: framing::stated_length(headers) })
+pub fn receive(stream: RecvStream, headers: &HeaderMap, meter: StreamMeter) -> Body {
+    Body::stream(Receiving { stream, meter, left: framing::stated_length(headers) })
 }
 
 struct Receiving {
     stream: RecvStream,
+    meter: StreamMeter,
     left: Option<u64>,
 }
 
@@ -37,6 +42,7 @@ impl http_body::Body for Receiving {
             let trailers = ready!(self.stream.poll_trailers(cx))?;
             return Poll::Ready(trailers.map(Frame::trailers).map(Ok));
         };
+        self.meter.taken();
         let _ = self.stream.flow_control().release_capacity(chunk.len());
         self.left = self.left.map(|left| left.saturating_sub(chunk.len() as u64));
         Poll::Ready(Some(Ok(Frame::data(chunk))))
@@ -58,23 +64,35 @@ pub struct Sending {
     body: Body,
     /// A chunk that waits for room.
     waiting: Option<Bytes>,
-    /// A copy of all that was read, and how much more of that may be kept.
-    kept: Option<(Vec<Frame<Bytes>>, usize)>,
+    /// Closes when the last chunk that was queued has been written.
+    written: Option<oneshot::Receiver<()>>,
+    kept: Option<Kept>,
+}
+
+/// A copy of all that was read.
+struct Kept {
+    frames: Vec<Frame<Bytes>>,
+    limit: usize,
+    memory: Reservation,
 }
 
 impl Sending {
     pub fn new(stream: SendStream<Bytes>, body: Body) -> Self {
-        Self { stream, chunks_sent: 0, body, waiting: None, kept: None }
+        Self { stream, chunks_sent: 0, body, waiting: None, written: None, kept: None }
     }
 
     /// Keeps up to `limit` bytes, or none, for [`take_back`](Self::take_back).
     pub fn keep(&mut self, limit: Option<usize>) {
-        self.kept = limit.map(|limit| (Vec::new(), limit));
+        self.kept = limit.map(|limit| Kept {
+            frames: Vec::new(),
+            limit,
+            memory: Memory::current().buffer(),
+        });
     }
 
     /// The body from its start, unless too much of it has gone.
     pub fn take_back(mut self) -> Option<Body> {
-        self.body.unread(self.kept?.0);
+        self.body.unread(self.kept?.frames);
         Some(self.body)
     }
 
@@ -91,9 +109,10 @@ impl Sending {
                     return Poll::Ready(Ok(false));
                 }
             }
+            let chunk = ready!(self.poll_queueable(cx));
             self.chunks_sent += 1;
             let is_last = self.body.is_end_stream();
-            let sent = self.stream.send_data(self.waiting.take().unwrap_or_default(), is_last);
+            let sent = self.stream.send_data(chunk, is_last);
             return Poll::Ready(Ok(sent.is_ok() && !is_last));
         }
         let frame = ready!(Pin::new(&mut self.body).poll_frame(cx)).transpose()?;
@@ -114,10 +133,32 @@ impl Sending {
         }
     }
 
+    /// The waiting chunk, which counts against the container until it has been written. Without optional
+    /// memory only one is queued at a time.
+    fn poll_queueable(&mut self, cx: &mut Context<'_>) -> Poll<Bytes> {
+        let size = FRAME_COST + self.waiting.as_ref().map_or(0, Bytes::len);
+        let memory = Memory::current();
+        let reservation = match memory.optional().try_reserve(size) {
+            Ok(reservation) => reservation,
+            Err(_) => {
+                if let Some(written) = &mut self.written {
+                    let _ = ready!(Pin::new(written).poll(cx));
+                }
+                let mut reservation = memory.required().reservation();
+                reservation.force(size);
+                reservation
+            }
+        };
+        let (queued, written) = oneshot::channel::<()>();
+        self.written = Some(written);
+        Poll::Ready(Memory::attach(self.waiting.take().unwrap_or_default(), (reservation, queued)))
+    }
+
     fn remember(&mut self, length: usize, copy: impl FnOnce() -> Frame<Bytes>) {
-        self.kept = self.kept.take().and_then(|(mut frames, room)| {
-            frames.push(copy());
-            Some((frames, room.checked_sub(length + size_of::<Frame<Bytes>>())?))
+        self.kept = self.kept.take().and_then(|mut kept| {
+            let size = kept.memory.amount() + length + size_of::<Frame<Bytes>>();
+            kept.frames.push(copy());
+            (size <= kept.limit && kept.memory.try_resize(size).is_ok()).then_some(kept)
         });
     }
 }

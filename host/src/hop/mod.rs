@@ -1,6 +1,7 @@
 //! What the two sides of the host share in speaking HTTP.
 
 pub mod http2;
+pub mod metered;
 pub mod sniff;
 
 use outbound_http1::HeadLimits;

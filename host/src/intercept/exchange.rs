@@ -3,13 +3,42 @@
 use http::header::{CONTENT_LENGTH, EXPECT};
 use http::{Method, StatusCode};
 use http_body::Body as _;
+use outbound_budget::{Memory, Reservation, Wait};
 use outbound_message::{Body, Code, Interims, Problem, Request, Response, framing};
 
 use super::inbound::Inbound;
 use super::{own, reply};
+use crate::budgets::{FIXED_COST, no_memory};
 use crate::container::RequestId;
 use crate::dispatch::{Switch, dispatch, shed};
 use crate::log::{self, Level};
+
+/// What a header takes besides its name and value.
+const HEADER_COST: usize = 128;
+
+/// Reserves what a request holds until its response has been sent.
+pub(super) fn memory_for<'a, B>(
+    inbound: &'a Inbound,
+    request: &http::Request<B>,
+) -> impl Future<Output = Result<Reservation, Problem>> + use<'a, B> {
+    let target = request.uri().path_and_query().map_or(0, |target| target.as_str().len());
+    let headers = request
+        .headers()
+        .iter()
+        .map(|(name, value)| HEADER_COST + name.as_str().len() + value.len());
+    let head = target + headers.sum::<usize>();
+    async move {
+        let mut memory = Memory::current().required().reservation();
+        let reserved = match head {
+            // It is about to be refused anyway.
+            _ if inbound.is_excess => Ok(()),
+            0..FIXED_COST => memory.resize(FIXED_COST, Wait::ForIdle).await,
+            // While it waited, it would hold that much unreserved.
+            _ => memory.try_resize(FIXED_COST + head),
+        };
+        reserved.map(|()| memory).map_err(no_memory).inspect_err(|problem| inbound.refuse(problem))
+    }
+}
 
 pub(super) fn exchange(
     inbound: &Inbound,

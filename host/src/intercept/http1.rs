@@ -5,15 +5,16 @@ use std::pin::{Pin, pin};
 use std::task::{Context, Poll};
 
 use http::{StatusCode, Version};
+use outbound_budget::Idle;
 use outbound_http1::{After, Error, Patience, Server};
 use outbound_lanes::keep_in_step;
 use outbound_message::{Body, Code, Interims, Problem};
 use outbound_policy::config::Limits;
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use super::exchange::exchange;
+use super::exchange::{exchange, memory_for};
 use super::linger::Upload;
-use super::{Inbound, Reset, Sniffed, relay, reply};
+use super::{IDLE_GRACE, Inbound, Reset, Sniffed, relay, reply};
 use crate::clock::seconds;
 use crate::container::RequestId;
 use crate::dispatch::Switch;
@@ -23,6 +24,7 @@ use crate::gateway::Work;
 pub(super) struct Peer<S> {
     pub server: Server<S>,
     reset: Reset,
+    idle: Idle,
     work: Work,
     is_stopping: Pin<Box<dyn Future<Output = ()> + Send>>,
 }
@@ -37,9 +39,10 @@ pub(super) async fn serve(
     inbound: Inbound,
     stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
     reset: Reset,
+    idle: Idle,
     work: Work,
 ) {
-    let mut peer = Peer::new(stream, reset, work, &inbound.container.gateway.limits);
+    let mut peer = Peer::new(stream, reset, idle, work, &inbound.container.gateway.limits);
     let last = loop {
         let next = match poll_fn(|cx| peer.poll_request(cx)).await {
             Ok(request) => peer.answer(&inbound, request).await,
@@ -57,13 +60,14 @@ pub(super) async fn serve(
 }
 
 impl<S: AsyncRead + AsyncWrite + Send + Unpin + 'static> Peer<S> {
-    pub fn new(stream: S, reset: Reset, work: Work, limits: &Limits) -> Self {
+    pub fn new(stream: S, reset: Reset, idle: Idle, work: Work, limits: &Limits) -> Self {
         let patience =
             Patience { idle: seconds(limits.idle_seconds), head: seconds(limits.head_seconds) };
         let mut told = work.clone();
         Self {
             server: Server::new(stream, crate::hop::head_limits(limits), patience),
             reset,
+            idle,
             work,
             is_stopping: Box::pin(async move { told.told_to_stop().await }),
         }
@@ -74,20 +78,27 @@ impl<S: AsyncRead + AsyncWrite + Send + Unpin + 'static> Peer<S> {
         &mut self,
         cx: &mut Context<'_>,
     ) -> Poll<Result<http::Request<Body>, Option<Problem>>> {
-        match self.server.poll_request(cx) {
-            Poll::Ready(Ok(request)) => Poll::Ready(request.ok_or(None)),
-            Poll::Ready(Err(error)) => Poll::Ready(Err(problem_of(&error))),
-            Poll::Pending if self.server.is_idle() => {
-                self.is_stopping.as_mut().poll(cx).map(|()| Err(None))
-            }
-            Poll::Pending => Poll::Pending,
+        let polled = self.server.poll_request(cx);
+        if polled.is_pending() && self.server.is_idle() {
+            let is_needed = self.idle.poll_close(IDLE_GRACE, cx.waker()).is_ready();
+            let ends = is_needed || self.is_stopping.as_mut().poll(cx).is_ready();
+            return if ends { Poll::Ready(Err(None)) } else { Poll::Pending };
         }
+        self.idle.set_busy();
+        polled.map(|request| request.map_err(|error| problem_of(&error))?.ok_or(None))
     }
 
     pub async fn answer(&mut self, inbound: &Inbound, mut request: http::Request<Body>) -> Next {
         if !request.body().is_whole() {
             request = request.map(|body| Body::stream(Upload::new(body)));
         }
+        let _memory = match memory_for(inbound, &request).await {
+            Ok(memory) => memory,
+            Err(problem) => {
+                drop(request);
+                return self.refuse(&problem, false).await;
+            }
+        };
         // It knows neither chunks nor interim responses.
         let is_old = request.version() == Version::HTTP_10;
         if is_old {
@@ -151,6 +162,9 @@ impl<S: AsyncRead + AsyncWrite + Send + Unpin + 'static> Peer<S> {
 
 fn problem_of(error: &Error) -> Option<Problem> {
     let (code, verdict) = match error {
+        Error::Io(error) if error.kind() == std::io::ErrorKind::OutOfMemory => {
+            return Some(Code::Overloaded.because(error));
+        }
         Error::Closed | Error::Io(_) => return None,
         Error::TooLarge | Error::LongTarget => (Code::HeadTooLarge, "refused"),
         Error::Slow => (Code::HeadTimeout, "refused"),

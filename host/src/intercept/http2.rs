@@ -10,24 +10,30 @@ use bytes::Bytes;
 use h2::server::{Builder, SendResponse};
 use h2::{Reason, RecvStream};
 use http_body::Body as _;
+use outbound_budget::Idle;
 use outbound_message::{Body, Code, Interims, Response, framing};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
-use super::exchange::exchange;
+use super::exchange::{exchange, memory_for};
 use super::linger::Upload;
-use super::{Inbound, reply};
+use super::{IDLE_GRACE, Inbound, UNUSED_GRACE, reply};
+use crate::clock::seconds;
 use crate::gateway::Work;
 use crate::hop::http2::{self, SEND_BUFFER, Sending};
+use crate::hop::metered::{Metered, Peer, StreamMeter};
 
 /// What a stream may have in flight.
 const STREAM_WINDOW: u32 = 256 * 1024;
 /// A reset drops what is queued for its stream, so that gets this long to leave.
 const BEFORE_RESET: Duration = Duration::from_millis(50);
+/// How long an idle connection has to send its GOAWAY.
+const BEFORE_CLOSE: Duration = Duration::from_secs(1);
 
 pub(super) async fn serve(
     inbound: Inbound,
     stream: impl AsyncRead + AsyncWrite + Unpin,
+    idle: Idle,
     mut work: Work,
 ) {
     let inbound = Arc::new(inbound);
@@ -43,26 +49,55 @@ pub(super) async fn serve(
         .initial_connection_window_size(
             limits.streams.get().saturating_mul(STREAM_WINDOW).min(i32::MAX as u32),
         );
+    let (stream, meter) = Metered::new(stream, Peer::Client);
     let serving = async {
         let Ok(connection) = timeout(inbound.patience(), builder.handshake(stream)).await else {
             return Ok(());
         };
         let (mut connection, mut is_draining) = (connection?, false);
+        let (idle_time, mut grace, mut is_idle) =
+            (seconds(limits.idle_seconds), UNUSED_GRACE, false);
+        let mut idle_timer = pin!(sleep(idle_time));
         loop {
+            // None if it is idle, and has been for too long or must free its slot.
+            let next = poll_fn(|cx| {
+                let accepted = connection.poll_accept(cx);
+                if accepted.is_ready() || connection.has_streams() {
+                    if std::mem::take(&mut is_idle) {
+                        idle.set_busy();
+                    }
+                    return accepted.map(Some);
+                } else if !std::mem::replace(&mut is_idle, true) {
+                    idle_timer.as_mut().reset(Instant::now() + idle_time);
+                }
+                match idle.poll_close(grace, cx.waker()) {
+                    Poll::Ready(()) => Poll::Ready(None),
+                    Poll::Pending => idle_timer.as_mut().poll(cx).map(|()| None),
+                }
+            });
             tokio::select! {
                 biased;
                 () = work.told_to_stop(), if !is_draining => {
                     is_draining = true;
                     connection.graceful_shutdown();
                 }
-                accepted = connection.accept() => match accepted.transpose()? {
-                    Some((request, respond)) => {
-                        outbound_lanes::spawn(answer(inbound.clone(), request, respond)).detach();
+                accepted = next => match accepted {
+                    None => {
+                        // It names the last stream that was taken, so a client can send any later one again.
+                        connection.abrupt_shutdown(Reason::NO_ERROR);
+                        let _ = timeout(BEFORE_CLOSE, poll_fn(|cx| connection.poll_closed(cx))).await;
+                        return Ok(());
+                    }
+                    Some(Some(accepted)) => {
+                        let (request, respond) = accepted?;
+                        let meter = meter.stream(respond.stream_id());
+                        outbound_lanes::spawn(answer(inbound.clone(), request, meter, respond)).detach();
+                        grace = IDLE_GRACE;
                         if inbound.container.has_moved() && !std::mem::replace(&mut is_draining, true) {
                             connection.graceful_shutdown();
                         }
                     }
-                    None => return Ok::<_, h2::Error>(()),
+                    Some(None) => return Ok::<_, h2::Error>(()),
                 }
             }
         }
@@ -80,16 +115,23 @@ pub(super) async fn serve(
 async fn answer(
     inbound: Arc<Inbound>,
     request: http::Request<RecvStream>,
+    meter: StreamMeter,
     mut respond: SendResponse<Bytes>,
 ) {
-    let place = inbound.container.streams.try_acquire();
-    let response = match place {
-        Ok(_) => await_response(&inbound, request, &mut respond).await,
+    let admitted = match inbound.container.streams.try_acquire() {
+        Ok(place) => memory_for(&inbound, &request).await.map(|memory| (place, memory)),
         Err(_) => {
             let problem = Code::Overloaded
                 .because("too many requests are under way (limits.requests); try again shortly");
             inbound.refuse(&problem);
-            Some(reply::explain(&problem, inbound.container.next_request_id()))
+            Err(problem)
+        }
+    };
+    let response = match &admitted {
+        Ok(_) => await_response(&inbound, request, meter, &mut respond).await,
+        Err(problem) => {
+            drop((request, meter));
+            Some(reply::explain(problem, inbound.container.next_request_id()))
         }
     };
     let Some(response) = response else { return };
@@ -119,10 +161,11 @@ async fn answer(
 async fn await_response(
     inbound: &Inbound,
     request: http::Request<RecvStream>,
+    meter: StreamMeter,
     respond: &mut SendResponse<Bytes>,
 ) -> Option<Response> {
     let (head, stream) = request.into_parts();
-    let mut upload = Upload::new(http2::receive(stream, &head.headers));
+    let mut upload = Upload::new(http2::receive(stream, &head.headers, meter));
     // A gRPC client keeps its side open until it has heard the end.
     let rest = upload.watch().filter(|_| !framing::is_grpc(&head.headers));
     let body = Body::stream(upload);

@@ -96,7 +96,7 @@ impl Inbound {
     pub(super) fn check_load(&self) -> Result<(), Problem> {
         match self.is_excess {
             true => Err(Code::Overloaded.because(
-                "too many connections are open (limits.connections, limits.hostConnections); close some",
+                "too many connections are in use, or too much memory (limits.connections, limits.hostConnections, limits.bufferMb, limits.hostBufferMb); close some",
             )),
             false => self.container.flood.count(&self.container),
         }

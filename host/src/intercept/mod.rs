@@ -13,9 +13,11 @@ pub mod reply;
 mod socket;
 mod tunnel;
 
+use std::future::poll_fn;
 use std::io;
 use std::time::Duration;
 
+use outbound_budget::Idle;
 use outbound_message::{Code, Opening, Problem};
 use outbound_policy::{Destination, Host};
 use rustls::AlertDescription;
@@ -36,10 +38,15 @@ use crate::hop::sniff::Sniffed;
 /// Browsers connect to these ahead of need. Elsewhere a silent client is most likely waiting for a
 /// greeting, as in SMTP or MySQL.
 const WEB_PORTS: [u16; 4] = [80, 443, 8080, 8443];
+/// How long a connection must have been idle to be closed for another: after a response, when the next
+/// request may be on its way, and before its first, which few clients would send again.
+const IDLE_GRACE: Duration = Duration::from_millis(500);
+const UNUSED_GRACE: Duration = Duration::from_secs(5);
 
 /// Serves one connection of a workload's, of which `seen` has already been read.
 pub async fn serve(mut inbound: Inbound, socket: Socket, seen: &[u8]) {
-    let (reset, mut socket) = (socket.reset.clone(), Sniffed::new(socket, seen));
+    let (reset, idle) = (socket.reset.clone(), socket.idle.clone());
+    let mut socket = Sniffed::new(socket, seen);
     if inbound.is_tunnel() {
         return Box::pin(tunnel::serve(inbound, socket, reset)).await;
     }
@@ -47,9 +54,9 @@ pub async fn serve(mut inbound: Inbound, socket: Socket, seen: &[u8]) {
     let patience =
         seconds(if is_web(&inbound) { limits.head_seconds } else { limits.greeting_seconds });
     let mut work = inbound.container.gateway.drain.work();
-    match await_opening(&inbound, &mut socket, patience, &mut work).await {
+    match await_opening(&inbound, &mut socket, patience, &idle, &mut work).await {
         Some(Opening::Tls) => {}
-        Some(opening) => return serve_http(inbound, opening, socket, reset, work).await,
+        Some(opening) => return serve_http(inbound, opening, socket, reset, idle, work).await,
         None => return,
     }
     if Box::pin(names_tunnel(&mut inbound, &mut socket)).await {
@@ -65,8 +72,8 @@ pub async fn serve(mut inbound: Inbound, socket: Socket, seen: &[u8]) {
     let has_chosen = stream.get_ref().1.alpn_protocol().is_some();
     let patience = seconds(if has_chosen { limits.idle_seconds } else { limits.head_seconds });
     let mut stream = Sniffed::new(stream, &[]);
-    if let Some(opening) = await_opening(&inbound, &mut stream, patience, &mut work).await {
-        serve_http(inbound, opening, stream, reset, work).await;
+    if let Some(opening) = await_opening(&inbound, &mut stream, patience, &idle, &mut work).await {
+        serve_http(inbound, opening, stream, reset, idle, work).await;
     }
 }
 
@@ -74,14 +81,21 @@ fn is_web(inbound: &Inbound) -> bool {
     WEB_PORTS.contains(&inbound.destination().port)
 }
 
-/// None if the connection was never needed, or the host is ending.
+/// None if the connection was never needed, its slot is, or the host is ending.
 async fn await_opening(
     inbound: &Inbound,
     stream: &mut Sniffed<impl AsyncRead + Unpin>,
     patience: Duration,
+    idle: &Idle,
     work: &mut Work,
 ) -> Option<Opening> {
-    match work.unless_stopped(timeout(patience, stream.opening())).await? {
+    let opening = tokio::select! {
+        biased;
+        opening = work.unless_stopped(timeout(patience, stream.opening())) => opening?,
+        () = poll_fn(|cx| idle.poll_close(UNUSED_GRACE, cx.waker())) => return None,
+    };
+    idle.set_busy();
+    match opening {
         Ok(Some(opening)) => Some(opening),
         Ok(None) if stream.is_silent() => None,
         Err(_) if stream.is_silent() && is_web(inbound) => None,
@@ -157,11 +171,12 @@ async fn serve_http(
     opening: Opening,
     stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
     reset: Reset,
+    idle: Idle,
     work: Work,
 ) {
     match opening {
-        Opening::Http1 => Box::pin(http1::serve(inbound, stream, reset, work)).await,
-        Opening::Http2 => Box::pin(http2::serve(inbound, stream, work)).await,
+        Opening::Http1 => Box::pin(http1::serve(inbound, stream, reset, idle, work)).await,
+        Opening::Http2 => Box::pin(http2::serve(inbound, stream, idle, work)).await,
         Opening::Tls | Opening::Other => {
             // No client takes a reset for an empty answer.
             reset.arm();

@@ -7,15 +7,17 @@ use std::sync::Arc;
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::{HeaderValue, Method, StatusCode};
+use outbound_budget::Wait;
 use outbound_message::{Code, Decoder, Problem, Request, Response};
 
+use crate::budgets;
 use crate::container::Container;
 use crate::dispatch::actions::WORKLOAD;
 use crate::gateway::Rejection;
 
 pub const OWN_HOST: &str = "outbound.internal";
 const MAX_BODY: usize = 4 << 20;
-/// Against `limits.heldBodiesMb`, as it is in memory several times over, and once parsed.
+/// How many times its length a body takes in memory: it is there several times over, and once parsed.
 const WEIGHT: usize = 32;
 
 pub(super) async fn answer(
@@ -27,14 +29,11 @@ pub(super) async fn answer(
         Rejection::Unwritable(why) => Code::HistoryUnwritable.because(why),
         rejection => bad(&rejection),
     };
-    let most = http_body::Body::size_hint(&request.body).upper().unwrap_or(u64::MAX);
-    let reading = request.body.peek(MAX_BODY, Decoder::default());
-    let read = container.instances.with_memory(most.min(MAX_BODY as u64) as usize, reading).await?;
-    let body = read.map_err(|error| bad(&error))?.bytes;
-    let permits = u32::try_from(body.len() * WEIGHT / 1024).unwrap_or(u32::MAX);
-    let _room = container.held_bodies.try_acquire_many(permits).map_err(|_| {
-        Code::TooLarge.because("there is no room for this action's input (limits.heldBodiesMb)")
-    })?;
+    let length = http_body::Body::size_hint(&request.body).exact().unwrap_or(u64::MAX);
+    let mut memory = budgets::buffer(length.min(MAX_BODY as u64) as usize * 2).await?;
+    let body =
+        request.body.peek(MAX_BODY, Decoder::default()).await.map_err(|error| bad(&error))?.bytes;
+    memory.resize(body.len() * WEIGHT, Wait::ForIdle).await.map_err(budgets::no_memory)?;
     let mut response = Response::default();
     match (&request.method, request.target.path().strip_prefix("/outcomes/")) {
         (&Method::POST, _) if request.target == "/actions" => {

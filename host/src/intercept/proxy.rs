@@ -8,17 +8,19 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use http::header::{PROXY_AUTHENTICATE, PROXY_AUTHORIZATION};
 use http::{HeaderMap, HeaderValue, Method, Uri};
+use outbound_budget::{Idle, Wait};
 use outbound_http1::After;
 use outbound_message::{Body, Code, Problem, Response};
 use outbound_policy::Destination;
 use parking_lot::Mutex;
 use tokio::net::TcpStream;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
 
 use super::http1::{Next, Peer};
 use super::linger::Upload;
 use super::{Inbound, Sniffed, Socket, reply, tunnel};
+use crate::budgets::ConnectionSlot;
 use crate::container::Container;
 use crate::dispatch::Switch;
 use crate::gateway::Gateway;
@@ -31,11 +33,8 @@ enum Standing {
     Stranger {
         _place: OwnedSemaphorePermit,
     },
-    /// The container that last used it, and the host.
-    Known {
-        own: OwnedSemaphorePermit,
-        _shared: OwnedSemaphorePermit,
-    },
+    /// The container that last used it.
+    Known(ConnectionSlot),
 }
 
 type Place = Mutex<Standing>;
@@ -44,6 +43,7 @@ struct Client {
     gateway: Arc<Gateway>,
     peer: Peer<Socket>,
     place: Arc<Place>,
+    idle: Idle,
     /// The credential and the origin of the last request. Clients repeat both.
     last: Option<(HeaderValue, Origin, Arc<Inbound>)>,
 }
@@ -54,10 +54,11 @@ type Admitted = (Arc<Inbound>, http::Request<Body>);
 /// `place` is one of those for strangers, and is given back at the first good credential.
 pub async fn serve_proxy(gateway: Arc<Gateway>, stream: TcpStream, place: OwnedSemaphorePermit) {
     let place = Arc::new(Mutex::new(Standing::Stranger { _place: place }));
-    let socket = Socket::new(stream, place.clone());
+    let idle = Idle::default();
+    let socket = Socket::new(stream, idle.clone(), place.clone());
     let reset = socket.reset.clone();
-    let peer = Peer::new(socket, reset, gateway.drain.work(), &gateway.limits);
-    let mut client = Box::new(Client { gateway, peer, place, last: None });
+    let peer = Peer::new(socket, reset, idle.clone(), gateway.drain.work(), &gateway.limits);
+    let mut client = Box::new(Client { gateway, peer, place, idle, last: None });
     // A container that must first be taken from a dead host takes longer.
     let patience = STRANGER_PATIENCE
         + client.gateway.fleet.as_ref().map_or(Duration::ZERO, |fleet| fleet.membership.lease);
@@ -148,7 +149,7 @@ impl Client {
         let destination = destination.map_err(|error| {
             Code::BadRequest.because(format_args!("the request has a malformed host: {error}"))
         })?;
-        take_place(&container, &self.place)?;
+        take_place(&container, &self.place, &self.idle).await?;
         let mut inbound = Inbound::named(container, destination);
         if tls && !is_connect {
             inbound.enter_tls(None);
@@ -240,20 +241,10 @@ fn challenge() -> Problem {
     problem
 }
 
-fn take_place(container: &Container, place: &Place) -> Result<(), Problem> {
-    let mut place = place.lock();
-    if !matches!(&*place, Standing::Known { own, .. } if Arc::ptr_eq(own.semaphore(), &container.places))
-    {
-        let take = |places: &Arc<Semaphore>, limit: &str| {
-            places.clone().try_acquire_owned().map_err(|_| {
-                Code::Overloaded
-                    .because(format_args!("too many connections are open (limits.{limit})"))
-            })
-        };
-        *place = Standing::Known {
-            own: take(&container.places, "connections")?,
-            _shared: take(&container.gateway.places, "hostConnections")?,
-        };
+async fn take_place(container: &Container, place: &Place, idle: &Idle) -> Result<(), Problem> {
+    if !matches!(&*place.lock(), Standing::Known(slot) if container.clients.has(slot)) {
+        let slot = Box::pin(container.clients.take(idle, Wait::ForIdle)).await?;
+        *place.lock() = Standing::Known(slot);
     }
     Ok(())
 }

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use outbound_budget::Idle;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
@@ -16,6 +17,7 @@ pub struct Socket {
     lingers: bool,
     is_shut_down: bool,
     pub(super) reset: Reset,
+    pub(super) idle: Idle,
     /// Once it is set, nothing more is taken from the workload.
     is_cut: Option<Arc<AtomicBool>>,
 }
@@ -32,9 +34,17 @@ impl Reset {
 }
 
 impl Socket {
-    pub fn new(stream: TcpStream, places: impl Send + Sync + 'static) -> Self {
+    /// `places` are released by closing it, if they are needed while it is `idle`.
+    pub fn new(stream: TcpStream, idle: Idle, places: impl Send + Sync + 'static) -> Self {
         let open = Some((stream, Box::new(places) as _));
-        Self { open, lingers: true, is_shut_down: false, reset: Reset::default(), is_cut: None }
+        Self {
+            open,
+            lingers: true,
+            is_shut_down: false,
+            reset: Reset::default(),
+            idle,
+            is_cut: None,
+        }
     }
 
     pub fn until(mut self, is_cut: Arc<AtomicBool>) -> Self {
@@ -52,7 +62,7 @@ impl Drop for Socket {
         let Some((stream, places)) = self.open.take() else { return };
         if self.reset.0.load(Relaxed) && !self.is_shut_down {
             let _ = socket2::SockRef::from(&stream).set_linger(Some(Duration::ZERO));
-        } else if self.lingers {
+        } else if self.lingers && !self.idle.is_closing() {
             super::linger::close(stream, places);
         }
     }

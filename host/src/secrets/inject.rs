@@ -57,7 +57,7 @@ impl Secrets<'_> {
         for &(name, secret) in &swappable {
             if sigv4::has_signature(request)
                 && let Some(key) = self.placeholder(secret)
-                && Box::pin(sigv4::is_signed_with(request, &key, &self.wallet.signing)).await
+                && Box::pin(sigv4::is_signed_with(request, &key)).await
             {
                 injections.insert(
                     0,
@@ -115,7 +115,7 @@ impl Secrets<'_> {
             }
         }
         if let Some((name, value, scope)) = signature {
-            Box::pin(sigv4::sign(request, &name, &value, scope, &self.wallet.signing)).await?;
+            Box::pin(sigv4::sign(request, &name, &value, scope)).await?;
         }
 
         let sent: Vec<_> = taken

@@ -46,7 +46,6 @@ pub struct Wallet {
     /// The access tokens that its identity got, by the name of their secret, with the revision of that
     /// and the labels that they were got under.
     tokens: Mutex<BTreeMap<String, (String, Arc<Renewable>)>>,
-    signing: sigv4::Room,
     issued: foreign::Issued,
 }
 

@@ -67,6 +67,8 @@ pub struct Secret {
     pub(super) headers: Vec<HeaderName>,
     /// The part of its placeholder that comes from its name, and so outlives a rotation.
     pub(super) name_tag: String,
+    /// Of its hosts and other options, as JSON.
+    pub options_size: usize,
 }
 
 impl SecretSpec {
@@ -198,7 +200,9 @@ impl Secret {
         let mut headers =
             spec.headers.iter().enumerate().map(header).collect::<Result<Vec<_>, _>>()?;
         headers.extend(known::CREDENTIAL_HEADERS.map(HeaderName::from_static));
+        let options = (&spec.hosts, &spec.headers, &spec.query_keys, &spec.oauth);
         Ok(Self {
+            options_size: serde_json::to_vec(&options).map_or(0, |json| json.len()),
             revision: random::hex::<8>(),
             is_configured: false,
             source,

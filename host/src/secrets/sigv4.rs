@@ -1,6 +1,5 @@
 //! Signs a request for AWS, in place of the signature that its client made with a key of no worth.
 
-use std::sync::Arc;
 use std::time::SystemTime;
 
 use aws_credential_types::Credentials;
@@ -15,26 +14,16 @@ use http_body::Body as _;
 use outbound_message::{Code, Decoder, Problem, Request, SigV4};
 use time::PrimitiveDateTime;
 use time::format_description::well_known::Iso8601;
-use tokio::sync::Semaphore;
 
 use super::places::{has_key, query_pairs, set_header};
 use super::value::Value;
-use crate::crypto;
+use crate::{budgets, crypto};
 
 const ALGORITHM: &str = "AWS4-HMAC-SHA256 ";
 const PAYLOAD_HASH: &str = "x-amz-content-sha256";
 const SESSION_TOKEN: &str = "x-amz-security-token";
 /// A body that its client did not hash is held to be hashed. This is more than those services take.
 const MAX_BODY: u32 = 32 << 20;
-
-/// Bounds the bytes that are held for one container.
-pub(super) struct Room(Arc<Semaphore>);
-
-impl Default for Room {
-    fn default() -> Self {
-        Self(Semaphore::new(4 * MAX_BODY as usize).into())
-    }
-}
 
 /// The hash of a body that has been held.
 #[derive(Clone)]
@@ -58,12 +47,12 @@ pub(super) fn has_signature(request: &Request) -> bool {
 }
 
 /// Whether the client signed with `key`. It may have other credentials of its own.
-pub(super) async fn is_signed_with(request: &mut Request, key: &str, room: &Room) -> bool {
+pub(super) async fn is_signed_with(request: &mut Request, key: &str) -> bool {
     let date = request.headers.get("x-amz-date").and_then(|date| date.to_str().ok());
     let date = date
         .and_then(|date| PrimitiveDateTime::parse(date.strip_suffix('Z')?, &Iso8601::DEFAULT).ok());
     let Some((terms, date)) = Terms::sent_in(request).zip(date) else { return false };
-    let Ok(payload) = payload_hash(request, &terms, room).await else { return false };
+    let Ok(payload) = payload_hash(request, &terms).await else { return false };
     let credentials = Credentials::new(&terms.access_key_id, key, None, None, "outbound");
     let is_listed = |name: &str| terms.headers.iter().any(|listed| listed == name);
     compute(request, &terms, credentials, date.assume_utc().into(), payload, &is_listed)
@@ -76,7 +65,6 @@ pub(super) async fn sign(
     name: &str,
     value: &Value,
     scope: SigV4,
-    room: &Room,
 ) -> Result<(), Problem> {
     if query_pairs(request)
         .any(|pair| has_key(pair, "X-Amz-Signature") || has_key(pair, "AWSAccessKeyId"))
@@ -111,7 +99,7 @@ pub(super) async fn sign(
         None => (&value.text, None),
     };
     let credentials = Credentials::new(&terms.access_key_id, key, token, None, "outbound");
-    let payload = payload_hash(request, &terms, room).await?;
+    let payload = payload_hash(request, &terms).await?;
     if payload.starts_with("STREAMING-AWS4-") {
         return Err(unsignable(
             "its chunks have signatures of their own; turn the client's chunked or payload signing off",
@@ -166,11 +154,7 @@ fn compute(
 }
 
 /// The client's word is taken for it, as the origin checks that against the body.
-async fn payload_hash(
-    request: &mut Request,
-    terms: &Terms,
-    room: &Room,
-) -> Result<String, Problem> {
+async fn payload_hash(request: &mut Request, terms: &Terms) -> Result<String, Problem> {
     match request.headers.get(PAYLOAD_HASH).map(|stated| String::from_utf8_lossy(stated.as_bytes()))
     {
         Some(stated) => return Ok(stated.into_owned()),
@@ -191,12 +175,14 @@ async fn payload_hash(
     let length = request.body.size_hint().exact().unwrap_or(MAX_BODY.into());
     let length =
         u32::try_from(length).ok().filter(|length| *length <= MAX_BODY).ok_or_else(too_large)?;
-    let place = room.0.clone().acquire_many_owned(length).await;
+    // It is there twice while it is hashed.
+    let mut memory = budgets::buffer(2 * length as usize).await?;
     let body = request.body.peek(MAX_BODY as usize + 1, Decoder::default()).await;
     let body =
         body.map_err(|error| unsignable(format_args!("its body could not be read: {error}")))?;
+    memory.shrink_to(body.bytes.len());
     if !request.body.is_end_stream() {
-        request.body = std::mem::take(&mut request.body).holding(place);
+        request.body = std::mem::take(&mut request.body).holding(memory);
     }
     let hash = body.complete.then(|| crypto::sha256(&body.bytes)).ok_or_else(too_large)?;
     request.extensions.insert(Hashed(hash.clone()));

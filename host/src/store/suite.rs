@@ -243,6 +243,7 @@ fn values_keep_to_their_versions_and_bounds(state: &State) {
         [Err(Refusal::Version), Ok(true), Ok(false)]
     );
     assert_eq!(change("b", "m", Some((9, 5)), None), Ok(false));
+    assert_eq!([BOX, "other"].map(|of| state.values.usage(of).unwrap()), [(8, 8), (0, 8)]);
 }
 
 fn values_are_listed_in_the_order_of_their_bytes(state: &State) {

@@ -47,6 +47,8 @@ pub trait Values: Send + Sync {
     fn discard(&self, owner: &Owner, version: u64) -> Result<()>;
     /// Sets a key or removes it, durably, and says whether it had a value.
     fn change(&self, owner: &Owner, change: &Change<'_>) -> Result<Result<bool, Refusal>>;
+    /// The bytes that one container has stored, and that all have.
+    fn usage(&self, container: &str) -> Result<(u64, u64)>;
     fn erase(&self, container: &str) -> Result<()>;
     /// For a start: erases all of other containers, and all that is staged.
     fn keep_only(&self, containers: &dyn Fn(&str) -> bool) -> Result<()>;
@@ -225,6 +227,13 @@ impl Values for SqliteValues {
             Ok(had_value) => Ok(Ok(had_value)),
             Err(error) => error.downcast().map(Err),
         }
+    }
+
+    fn usage(&self, container: &str) -> Result<(u64, u64)> {
+        let sql =
+            "SELECT coalesce(sum(bytes * (container = ?)), 0), coalesce(sum(bytes), 0) FROM usage";
+        let read = |row: &Row<'_>| Ok((unsigned(row, 0)?, unsigned(row, 1)?));
+        Ok(self.0.lock().prepare_cached(sql)?.query_row([container], read)?)
     }
 
     fn erase(&self, container: &str) -> Result<()> {

@@ -20,7 +20,7 @@ use tokio::task::coop::unconstrained;
 
 use super::endings::EarlyClose;
 use super::parent::Parent;
-use super::pool::{Home, Place};
+use super::pool::{Counted, Home, Place};
 use super::wire::{self, Form};
 use super::{Stream, broken_upload, failed};
 use crate::hop::sniff::Sniffed;
@@ -36,7 +36,7 @@ pub(super) struct Link {
     /// Where the connection is to this, and not to the origin.
     parent: Option<Parent>,
     usable_until: Option<Instant>,
-    place: Arc<Place>,
+    pub place: Arc<Place>,
 }
 
 /// A link that is in use, and where it goes back to. Dropping it closes it.
@@ -61,10 +61,11 @@ impl Link {
         Box::new(Self { wire, parser, peer, parent, usable_until: None, place })
     }
 
-    /// Of one that is idle: whether its time is up, or its origin has closed it or spoken unasked.
-    /// Otherwise `waker` hears of the latter two.
+    /// Of one that is idle: whether its time is up, its slot is needed, or its origin has closed it or
+    /// spoken unasked. Otherwise `waker` hears of all but the first.
     pub fn is_spent(&mut self, waker: &Waker) -> bool {
         self.usable_until.is_some_and(|end| Instant::now() >= end)
+            || self.place.idle.poll_close(Duration::ZERO, waker).is_ready()
             || !self.wire.input.is_empty()
             || pin!(unconstrained(poll_fn(|cx| self.wire.poll_fill(false, cx))))
                 .poll(&mut Context::from_waker(waker))
@@ -108,8 +109,8 @@ impl Connection {
             if is_kept { announced_idle_time(head.headers()) } else { Some(Duration::ZERO) };
         let body = match decoder.take_whole(&mut wire.input) {
             _ if status == StatusCode::SWITCHING_PROTOCOLS => {
-                let wire = self.link.wire;
-                let stream = Sniffed::new(wire.stream, &wire.input);
+                let Link { wire, place, .. } = *self.link;
+                let stream = Counted::new(Sniffed::new(wire.stream, &wire.input), place);
                 head.extensions_mut()
                     .insert(Upgraded(Arc::new(Mutex::new(Some(Box::new(stream))))));
                 Body::default()

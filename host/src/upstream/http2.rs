@@ -12,23 +12,25 @@ use bytes::Bytes;
 use h2::client::{Builder, ResponseFuture, SendRequest};
 use h2::{Reason, RecvStream};
 use http_body::{Body as _, Frame};
+use outbound_budget::Idle;
 use outbound_http1::HeadLimits;
 use outbound_lanes::Task;
 use outbound_message::{Body, BodyError, Interims, Problem, Request, Response};
+use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use super::pool::{Home, Place, Turn};
+use super::window::{self, Window};
 use super::wire::{self, Form};
 use super::{Failure, Stream, broken_upload, failed};
 use crate::hop::http2::{self, SEND_BUFFER, Sending};
+use crate::hop::metered::{Meter, Metered, Peer};
 
 /// Unless the origin allows fewer: the least that RFC 9113 advises a server to allow. More would
 /// wait behind streams that may never end.
 const STREAMS: usize = 100;
-/// What one slow reader can make the host buffer, and what one stream can have in flight.
-const STREAM_WINDOW: u32 = 2 << 20;
 /// Room for every stream of a connection to stall without stopping the others.
-const CONNECTION_WINDOW: u32 = 128 * STREAM_WINDOW;
+const CONNECTION_WINDOW: u32 = 128 * window::LARGEST;
 /// Streams on a connection whose origin has not yet said how many it allows, and how long other
 /// requests wait for it to say so.
 const UNTIL_SETTINGS: (usize, Duration) = (1, Duration::from_secs(1));
@@ -40,19 +42,38 @@ const CONTINUE_WITHIN: Duration = Duration::from_secs(1);
 /// An upload that has had its whole response is given up once it has not moved for this long.
 const STALLED: Duration = Duration::from_secs(30);
 
-/// Each clone beyond the pool's own stands for one stream.
-#[derive(Clone)]
 pub(super) struct Connection {
     sender: SendRequest<Bytes>,
     streams: Arc<Health>,
+    /// None in the pool's own. Any other stands for one stream.
+    stream: Option<Arc<OpenStream>>,
     pub peer: Option<SocketAddr>,
 }
 
-#[derive(Default)]
+/// Keeps its connection from being idle.
+struct OpenStream(Arc<Health>);
+
 struct Health {
+    /// Of each stream.
+    window: u32,
+    open: Mutex<usize>,
+    idle: Idle,
+    /// The pool's, which drops the connection when it is told to close.
+    watch: Waker,
+    meter: Meter,
     answers: AtomicU64,
     is_retired: AtomicBool,
     wants_http1: AtomicBool,
+}
+
+impl Drop for OpenStream {
+    fn drop(&mut self) {
+        let mut open = self.0.open.lock();
+        *open -= 1;
+        if *open == 0 {
+            let _ = self.0.idle.poll_close(Duration::ZERO, &self.0.watch);
+        }
+    }
 }
 
 /// Retires a connection on which a request is given up while nothing at all was answered. It may be
@@ -72,20 +93,33 @@ pub(super) async fn open(
     home: &Home,
     place: Place,
     turn: Option<Turn>,
+    window: u32,
     limits: HeadLimits,
 ) -> Result<Connection, Problem> {
     let (first_limit, patience) = UNTIL_SETTINGS;
     let mut builder = Builder::new();
     builder
         .enable_push(false)
-        .initial_window_size(STREAM_WINDOW)
+        .initial_window_size(window)
         .initial_connection_window_size(CONNECTION_WINDOW)
         .max_header_list_size(limits.bytes as u32)
         .max_send_buffer_size(SEND_BUFFER)
         .initial_max_send_streams(first_limit);
+    let (stream, meter) = Metered::new(stream, Peer::Origin);
     let (sender, mut driver) = builder.handshake(stream).await.map_err(|error| failed(&error))?;
-    let connection = Connection { sender, streams: Arc::default(), peer };
-    home.share(connection.clone());
+    let streams = Arc::new(Health {
+        window,
+        open: Mutex::new(0),
+        idle: place.idle.clone(),
+        watch: home.watch(),
+        meter,
+        answers: AtomicU64::new(0),
+        is_retired: AtomicBool::new(false),
+        wants_http1: AtomicBool::new(false),
+    });
+    let pooled = Connection { sender, streams, stream: None, peer };
+    let connection = pooled.for_stream();
+    home.share(pooled);
     outbound_lanes::spawn(async move {
         let _place = place;
         let settled = poll_fn(|cx| match Pin::new(&mut driver).poll(cx) {
@@ -103,17 +137,27 @@ pub(super) async fn open(
 }
 
 impl Connection {
-    pub fn is_busy(&self) -> bool {
-        Arc::strong_count(&self.streams) > 1
+    pub fn for_stream(&self) -> Self {
+        let mut open = self.streams.open.lock();
+        *open += 1;
+        self.streams.idle.set_busy();
+        let stream = Some(Arc::new(OpenStream(self.streams.clone())));
+        Self { sender: self.sender.clone(), streams: self.streams.clone(), stream, peer: self.peer }
     }
 
-    pub fn has_room(&self) -> bool {
-        Arc::strong_count(&self.streams) <= STREAMS.min(self.sender.current_max_send_streams())
+    pub fn is_busy(&self) -> bool {
+        *self.streams.open.lock() > 0
+    }
+
+    pub fn has_room(&self, window: u32) -> bool {
+        let open = *self.streams.open.lock();
+        self.streams.window == window && open < STREAMS.min(self.sender.current_max_send_streams())
     }
 
     /// Whether it has ended, or has been told to start nothing more.
     pub fn is_spent(&mut self) -> bool {
         self.streams.is_retired.load(Relaxed)
+            || self.streams.idle.is_closing()
             || matches!(
                 self.sender.poll_ready(&mut Context::from_waker(Waker::noop())),
                 Poll::Ready(Err(_))
@@ -124,7 +168,11 @@ impl Connection {
         self.streams.wants_http1.load(Relaxed)
     }
 
-    pub async fn exchange(mut self, request: Box<Request>) -> Result<Response, Failure> {
+    pub async fn exchange(
+        mut self,
+        request: Box<Request>,
+        mut window: Window,
+    ) -> Result<Response, Failure> {
         let (message, envelope) = wire::outgoing(*request, Form::Http2).map_err(Failure::Other)?;
         let (mut spare, body) = message.into_parts();
         spare.extensions.clear();
@@ -138,6 +186,7 @@ impl Connection {
             }
             Err(error) => return Err(Failure::Other(failed(&error))),
         };
+        let meter = self.streams.meter.stream(answer.stream_id());
         envelope.interims.iter().for_each(|interims| interims.leave_to_origin(CONTINUE_WITHIN));
         let (mut sending, mut is_sent) = (Sending::new(stream, body), is_whole);
         sending.keep(Some(KEPT));
@@ -165,10 +214,14 @@ impl Connection {
         drop(waiting);
         match answered {
             Ok(response) => {
-                let upload = (!is_sent).then(|| finish_upload(sending, self.streams.clone()));
+                let upload = (!is_sent).then(|| finish_upload(sending, self.stream.clone()));
                 let (head, stream) = response.into_parts();
-                let body = http2::receive(stream, &head.headers);
-                let body = Body::stream(Leased { body, upload, _stream: self.streams });
+                let body = http2::receive(stream, &head.headers, meter);
+                if let Some(length) = body.size_hint().exact() {
+                    window.memory.shrink_to(length.try_into().unwrap_or(usize::MAX));
+                }
+                let body =
+                    Body::stream(Leased { body, upload, _stream: self.stream, _window: window });
                 envelope.incoming(Response::from_parts(head, body)).map_err(Failure::Other)
             }
             Err(error) => Err(match sending.take_back().filter(|_| was_turned_away(&error)) {
@@ -198,7 +251,10 @@ fn poll_head(
 }
 
 /// Goes on with a body whose response has begun.
-fn finish_upload(mut sending: Sending, stream: Arc<Health>) -> (Task<()>, oneshot::Sender<()>) {
+fn finish_upload(
+    mut sending: Sending,
+    stream: Option<Arc<OpenStream>>,
+) -> (Task<()>, oneshot::Sender<()>) {
     sending.keep(None);
     let (reading, was_read) = oneshot::channel();
     let task = outbound_lanes::spawn(async move {
@@ -237,7 +293,8 @@ fn was_turned_away(error: &h2::Error) -> bool {
 struct Leased {
     body: Body,
     upload: Option<(Task<()>, oneshot::Sender<()>)>,
-    _stream: Arc<Health>,
+    _stream: Option<Arc<OpenStream>>,
+    _window: Window,
 }
 
 impl http_body::Body for Leased {

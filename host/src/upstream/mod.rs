@@ -11,6 +11,7 @@ mod patience;
 mod pool;
 mod resolve;
 mod tls;
+mod window;
 mod wire;
 
 use std::net::SocketAddr;
@@ -29,16 +30,18 @@ pub use self::http1::upgraded;
 use self::network::SystemNetwork;
 use self::parent::Parent;
 use self::patience::Patience;
-use self::pool::{Connection, Found, Home, Key, Place, Turn};
+use self::pool::{Connection, Counted, Found, Home, Key, Place, Turn};
 pub use self::pool::{Pool, Protocols};
 pub use self::tls::Tls;
+use self::window::Window;
+use crate::budgets::ConnectionLimit;
 use crate::clock::seconds;
 
 /// Connections on which one request is tried, while it is certain that no origin has acted on it.
 const ATTEMPTS: usize = 10;
 
 /// Other requests' dials that one waits for before it makes its own.
-const TURNS_WAITED: usize = 4;
+const TURNS_WAITED: usize = 8;
 
 pub trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
 
@@ -113,7 +116,7 @@ impl Upstream {
         let policy = Policy::new(&Default::default(), &Default::default(), &Default::default());
         self.send(
             request.into(),
-            &Pool::new(1),
+            &Pool::new(ConnectionLimit::unlimited()),
             &policy.map_err(|invalid| Code::Upstream.because(invalid))?,
             &(),
         )
@@ -133,8 +136,8 @@ impl Upstream {
                 self.tls.connect(stream, &destination, Protocols::Http1).await?,
             ));
         }
-        let link =
-            http1::Link::new(stream, None, Pool::new(1).place().await?, None, self.head_limits);
+        let place = Pool::new(ConnectionLimit::unlimited()).place().await?;
+        let link = http1::Link::new(stream, None, place, None, self.head_limits);
         http1::Connection { link, home: Home::new() }.exchange(request.into()).await
     }
 
@@ -156,11 +159,13 @@ impl Upstream {
         outbound_lanes::keep_in_step().await;
         for _ in 0..ATTEMPTS {
             sender.check()?;
-            let connection = match pool.find(&key, policy) {
+            let window = key.protocols.has_http2().then(Window::reserve);
+            let size = window.as_ref().map_or(0, |window| window.size);
+            let connection = match pool.find(&key, size, policy) {
                 Found::Ready(connection) => connection,
                 pending => {
                     // Boxed, to keep the handshake's state out of every request's future.
-                    let obtaining = self.obtain(pending, &key, pool, policy);
+                    let obtaining = self.obtain(pending, &key, size, pool, policy);
                     let connection =
                         Box::pin(self.in_time(&key.origin.destination, obtaining)).await?;
                     sender.check()?;
@@ -169,11 +174,17 @@ impl Upstream {
             };
             sender.leaving();
             let exchange = pin!(async {
-                match connection {
-                    Connection::Http1(connection) => {
+                match (connection, window) {
+                    (Connection::Http2(connection), window) => {
+                        Box::pin(
+                            connection.exchange(request, window.unwrap_or_else(Window::reserve)),
+                        )
+                        .await
+                    }
+                    (Connection::Http1(connection), window) => {
+                        drop(window);
                         connection.exchange(request).await.map_err(Failure::Other)
                     }
-                    Connection::Http2(connection) => Box::pin(connection.exchange(request)).await,
                 }
             });
             match patience.await_head(self.first_byte_timeout, exchange).await? {
@@ -194,17 +205,21 @@ impl Upstream {
     pub async fn tunnel(
         &self,
         destination: &Destination,
+        pool: &Pool,
         policy: &Policy,
     ) -> Result<Stream, Problem> {
+        let place = self.in_time(destination, pool.place()).await?;
         let reaching =
             self.reach(destination, policy, |socket| Box::new(ResetUnlessDone::new(socket)));
-        Ok(Box::new(EarlyClose::new(self.in_time(destination, reaching).await?.0)))
+        let stream = EarlyClose::new(self.in_time(destination, reaching).await?.0);
+        Ok(Box::new(Counted::new(stream, place.into())))
     }
 
     async fn obtain(
         &self,
         mut found: Found,
         key: &Key,
+        window: u32,
         pool: &Pool,
         policy: &Policy,
     ) -> Result<Connection, Problem> {
@@ -212,7 +227,7 @@ impl Upstream {
         for _ in 0..TURNS_WAITED {
             let Found::Dialing(dialing) = found else { break };
             let is_up = dialing.ended().await;
-            found = pool.find(key, policy);
+            found = pool.find(key, window, policy);
             if !is_up {
                 break;
             }
@@ -222,7 +237,7 @@ impl Upstream {
             Found::Dialing(dialing) => (dialing.home, None),
             Found::Nothing(home, turn) => (home, turn),
         };
-        self.open(key, home, turn, pool.place().await?, policy).await
+        self.open(key, home, turn, window, pool.place().await?, policy).await
     }
 
     async fn open(
@@ -230,6 +245,7 @@ impl Upstream {
         key: &Key,
         home: Home,
         turn: Option<Turn>,
+        window: u32,
         place: Place,
         policy: &Policy,
     ) -> Result<Connection, Problem> {
@@ -253,7 +269,7 @@ impl Upstream {
         }
         home.learn(!is_http2);
         match is_http2 {
-            true => http2::open(stream, peer, &home, place, turn, self.head_limits)
+            true => http2::open(stream, peer, &home, place, turn, window, self.head_limits)
                 .await
                 .map(Connection::Http2),
             false => {

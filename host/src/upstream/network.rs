@@ -10,6 +10,7 @@ use socket2::{SockRef, TcpKeepalive};
 use tokio::net::{TcpSocket, TcpStream};
 
 use super::resolve::Resolver;
+use crate::listen;
 
 /// Finds a peer that has vanished, and keeps a slow answer's place in NAT tables.
 const KEEPALIVE: Duration = Duration::from_secs(60);
@@ -61,7 +62,14 @@ impl Network for SystemNetwork {
     }
 
     async fn connect(&self, address: SocketAddr) -> io::Result<TcpStream> {
-        let socket = if address.is_ipv6() { TcpSocket::new_v6() } else { TcpSocket::new_v4() }?;
+        let socket = loop {
+            match if address.is_ipv6() { TcpSocket::new_v6() } else { TcpSocket::new_v4() } {
+                Err(error) if listen::is_out_of_descriptors(&error) => {
+                    listen::back_off("open a connection", error).await;
+                }
+                socket => break socket?,
+            }
+        };
         match self.sources.iter().find(|source| source.is_ipv6() == address.is_ipv6()) {
             Some(&source) => socket.bind(SocketAddr::new(source, 0))?,
             None if self.sources.is_empty() => {}

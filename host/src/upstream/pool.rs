@@ -4,29 +4,38 @@
 //! address may be dialled is either fixed for the host or asked again at every reuse.
 
 use std::collections::HashMap;
+use std::io;
 use std::net::SocketAddr;
+use std::pin::Pin;
 use std::sync::{Arc, Weak};
-use std::task::{Wake, Waker};
-use std::time::Duration;
+use std::task::{Context, Poll, Wake, Waker};
 
-use outbound_message::{Code, Origin, Problem, Request, framing};
+use outbound_budget::{Idle, Wait};
+use outbound_message::{Origin, Problem, Request, framing};
 use outbound_policy::Policy;
 use parking_lot::Mutex;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::runtime::Handle;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
+use tokio::sync::watch;
 
 use super::{http1, http2};
+use crate::budgets::{ConnectionLimit, ConnectionSlot};
 
 const IDLE_PER_ORIGIN: usize = 512;
-const MAKE_WAY_AFTER: Duration = Duration::from_millis(100);
 
 pub struct Pool {
     homes: Mutex<HashMap<Key, Home>>,
-    places: Arc<Semaphore>,
+    limit: ConnectionLimit,
 }
 
 /// Held for as long as a connection is open.
-pub(super) type Place = OwnedSemaphorePermit;
+pub(super) type Place = ConnectionSlot;
+
+/// A tunnel or a WebSocket, which is never pooled but has a place all the same.
+pub(super) struct Counted<S> {
+    stream: S,
+    _place: Arc<Place>,
+}
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct Key {
@@ -48,7 +57,7 @@ pub enum Protocols {
 #[derive(Clone)]
 pub(super) struct Home(Arc<Mutex<Connections>>);
 
-/// Woken by an idle connection that its origin has closed.
+/// Woken by an idle connection that its origin has closed, or whose slot is needed.
 struct Watch(Weak<Mutex<Connections>>, Handle);
 
 struct Connections {
@@ -113,22 +122,17 @@ impl Protocols {
 }
 
 impl Pool {
-    pub fn new(limit: usize) -> Self {
-        Self { homes: Mutex::default(), places: Semaphore::new(limit).into() }
+    pub fn new(limit: ConnectionLimit) -> Self {
+        Self { homes: Mutex::default(), limit }
     }
 
-    /// Where there is none, idle connections make way until one is free.
+    /// Where there is none, idle connections are closed until one is free.
     pub(super) async fn place(&self) -> Result<Place, Problem> {
-        let mut place = std::pin::pin!(self.places.clone().acquire_owned());
-        loop {
-            match tokio::time::timeout(MAKE_WAY_AFTER, &mut place).await {
-                Ok(place) => return place.map_err(|error| Code::Overloaded.because(error)),
-                Err(_) => self.sweep(),
-            }
-        }
+        self.limit.take(&Idle::default(), Wait::ForRelease).await
     }
 
-    pub(super) fn find(&self, key: &Key, policy: &Policy) -> Found {
+    /// An HTTP/2 connection must have streams of this `window`.
+    pub(super) fn find(&self, key: &Key, window: u32, policy: &Policy) -> Found {
         let home = {
             let mut homes = self.homes.lock();
             homes
@@ -144,16 +148,17 @@ impl Pool {
             connections.shared.iter().any(|kept| kept.connection.wants_http1());
         connections.shared.retain_mut(|kept| !kept.connection.is_spent());
         let has_room = |kept: &&mut Kept<http2::Connection>| {
-            kept.connection.has_room() && allowed(kept.connection.peer)
+            kept.connection.has_room(window) && allowed(kept.connection.peer)
         };
         if let Some(kept) = connections.shared.iter_mut().find(has_room) {
             kept.swept = false;
-            return Found::Ready(Connection::Http2(kept.connection.clone()));
+            return Found::Ready(Connection::Http2(kept.connection.for_stream()));
         }
         while let Some(at) = connections.idle.iter().rposition(|kept| allowed(kept.connection.peer))
         {
             let mut link = connections.idle.remove(at).connection;
             if !link.is_spent(&connections.watch) {
+                link.place.idle.set_busy();
                 drop(connections);
                 return Found::Ready(Connection::Http1(http1::Connection { link, home }));
             }
@@ -187,7 +192,8 @@ impl Wake for Watch {
     fn wake(self: Arc<Self>) {
         let Some(home) = self.0.upgrade() else { return };
         self.1.spawn(async move {
-            let Connections { idle, watch, .. } = &mut *home.lock();
+            let Connections { idle, shared, watch, .. } = &mut *home.lock();
+            shared.retain_mut(|kept| !kept.connection.is_spent());
             idle.retain_mut(|kept| !kept.connection.is_spent(watch));
         });
     }
@@ -215,6 +221,10 @@ impl Home {
         self.0.lock().wants_http1
     }
 
+    pub fn watch(&self) -> Waker {
+        self.0.lock().watch.clone()
+    }
+
     pub fn keep_idle(&self, mut connection: Box<http1::Link>) {
         let Connections { idle, watch, .. } = &mut *self.0.lock();
         if idle.len() < IDLE_PER_ORIGIN && !connection.is_spent(watch) {
@@ -225,6 +235,26 @@ impl Home {
     pub fn share(&self, connection: http2::Connection) {
         self.0.lock().shared.push(Kept { connection, swept: false });
     }
+}
+
+impl<S> Counted<S> {
+    pub fn new(stream: S, place: Arc<Place>) -> Self {
+        Self { stream, _place: place }
+    }
+}
+
+impl<S: AsyncRead + Unpin> AsyncRead for Counted<S> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_read(cx, buffer)
+    }
+}
+
+impl<S: AsyncWrite + Unpin> AsyncWrite for Counted<S> {
+    crate::pass_writes::pass_writes_to!(|this| &mut this.stream);
 }
 
 impl Dialing {

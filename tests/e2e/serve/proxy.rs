@@ -116,9 +116,14 @@ fn connections_count_against_their_own_container() {
     let host = lab.configure("limits.connections = 1\npolicy.outbound.handler = 'respond'").serve();
     let [mut first, mut neighbour] = ["box", "neighbour"].map(|id| host.register(id, Value::Null));
     let mut second = host.connect_as("box");
+    // With the start of a second request, so that it is never idle.
+    let request =
+        format!("GET http://a.test/ HTTP/1.1\r\nHost: a.test\r\n{}\r\nGET", first.headers);
+    first.send(request.as_bytes()).unwrap();
+    assert_eq!(first.receive().unwrap().status, 200);
     assert_eq!(
-        [&mut first, &mut second, &mut neighbour].map(|wire| wire.get("http://a.test/").status),
-        [200, 503, 200]
+        [&mut second, &mut neighbour].map(|wire| wire.get("http://a.test/").status),
+        [503, 200]
     );
     drop(first);
     crate::lab::eventually(|| second.get("http://a.test/").status == 200, || "a free place".into());

@@ -20,6 +20,8 @@ pub struct Limits {
     pub queue: u32,
     /// Open connections from the container.
     pub connections: NonZeroU32,
+    /// Memory for its traffic: connections, requests, windows, decoders and bodies on their way.
+    pub buffer_mb: NonZeroU32,
     /// Its HTTP/2 requests that are under way, and those of one connection.
     pub requests: NonZeroU32,
     pub streams: NonZeroU32,
@@ -51,6 +53,12 @@ pub struct Limits {
     pub host_handler_memory_mb: NonZeroU32,
     /// `connections`, for all containers together.
     pub host_connections: NonZeroU32,
+    /// `buffer_mb`, `held_bodies_mb` and `store_mb`, for all containers together.
+    pub host_buffer_mb: NonZeroU32,
+    pub host_held_bodies_mb: NonZeroU32,
+    pub host_store_mb: NonZeroU32,
+    /// The containers of one server.
+    pub containers: NonZeroU32,
 }
 
 impl Default for Limits {
@@ -67,6 +75,8 @@ impl Default for Limits {
             queue: 4096,
             // Package managers open a few hundred.
             connections: limit(4096),
+            // Room for the largest window of zstd, or for a stream on each connection.
+            buffer_mb: limit(384),
             requests: limit(8192),
             streams: limit(256),
             flood_per_second: None,
@@ -92,6 +102,10 @@ impl Default for Limits {
             // Some 3,000 stock handlers, each of which counts for a stack that it hardly touches.
             host_handler_memory_mb: limit(4096),
             host_connections: limit(65536),
+            host_buffer_mb: limit(1536),
+            host_held_bodies_mb: limit(4096),
+            host_store_mb: limit(16384),
+            containers: limit(50_000),
         }
     }
 }
@@ -122,16 +136,25 @@ impl Limits {
         sizes.all(|(new, old)| !new.is_over() || new.count <= old.count)
     }
 
-    fn measure(&self, policy: &Policy) -> [Size; 3] {
+    fn measure(&self, policy: &Policy) -> [Size; 4] {
         let guards = policy.rules().filter(|rule| rule.role == Role::Guard).count();
         let largest = policy.rules().max_by_key(|rule| rule.params.len());
         let (params, kb) = largest.map_or((Place::at("policy"), 0), |rule| {
             (rule.place.key("params"), rule.params.len().div_ceil(1024))
         });
+        let all_params =
+            policy.rules().map(|rule| rule.params.len()).sum::<usize>().div_ceil(1 << 20);
         [
             (Place::at("policy"), policy.pattern_count(), "patterns", self.patterns, "patterns"),
             (Place::at("policy"), guards, "guards", self.guards, "guards"),
             (params, kb, "KiB", self.params_kb, "paramsKb"),
+            (
+                Place::at("policy"),
+                all_params,
+                "MiB of params",
+                self.api_body_mb.into(),
+                "apiBodyMb",
+            ),
         ]
         .map(|(place, count, what, limit, key)| Size { place, count, what, limit, key })
     }

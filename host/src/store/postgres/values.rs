@@ -68,6 +68,12 @@ wait(
         })
     }
 
+    fn usage(&self, container: &str) -> Result<(u64, u64)> {
+        let sql = "SELECT coalesce(sum(bytes) FILTER (WHERE container = $1), 0)::bigint, coalesce(sum(bytes), 0)::bigint FROM usage";
+        let row = wait(self.bulk.one(sql, &[&container]))?;
+        Ok(row.map_or((0, 0), |row| (unsigned(&row, 0), unsigned(&row, 1))))
+    }
+
     fn erase(&self, _: &str) -> Result<()> {
         Ok(())
     }

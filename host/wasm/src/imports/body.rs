@@ -105,7 +105,7 @@ impl http_body::Body for Reader {
             none => none.insert(Decoder::new(&this.encoding)?),
         };
         loop {
-            if let Some(chunk) = decoder.pull()? {
+            if let Some(chunk) = std::task::ready!(decoder.poll_pull(cx))? {
                 return Poll::Ready(Some(Ok(Frame::data(chunk))));
             }
             match std::task::ready!(Pin::new(&mut this.body).poll_frame(cx))

@@ -1,0 +1,247 @@
+//! Counts what the h2 crate holds of a connection's input, and stops reading while there is no memory for more.
+//!
+//! Flow control alone does not bound that: it leaves out heads that are unfinished, and a frame of one byte
+//! takes hundreds. The crate does not say what it holds, so the frames' headers are read here too.
+
+use std::collections::{HashMap, VecDeque};
+use std::io;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker, ready};
+
+use outbound_budget::{Memory, Reservation, Wait};
+use parking_lot::Mutex;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+
+/// What the crate keeps for a frame besides its payload.
+pub const FRAME_COST: usize = 320;
+/// The crate's own buffers and tables.
+const CONNECTION_COST: usize = 32 << 10;
+/// What any connection may hold without a reservation, so that it can always carry small requests.
+const FREE: usize = 16 << 10;
+/// Where the payload is reserved as a window, only the frames below this size are counted.
+const SMALL_FRAME: usize = 1024;
+
+const PREFACE: usize = 24;
+const DATA: u8 = 0x0;
+const HEADERS: u8 = 0x1;
+const PUSH_PROMISE: u8 = 0x5;
+const CONTINUATION: u8 = 0x9;
+const END_HEADERS: u8 = 0x4;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Peer {
+    Client,
+    /// Each of its streams has a reservation for its window.
+    Origin,
+}
+
+pub struct Metered<S> {
+    stream: S,
+    meter: Meter,
+    /// The start of a frame's header; and the bytes to pass over before that.
+    header: Vec<u8>,
+    skipped: usize,
+    _fixed: Reservation,
+}
+
+#[derive(Clone)]
+pub struct Meter(Arc<Mutex<Held>>);
+
+/// The frames of one stream count until they are taken, or this is dropped.
+pub struct StreamMeter {
+    meter: Meter,
+    id: u32,
+}
+
+struct Held {
+    peer: Peer,
+    /// The cost of each frame that waits, by stream, and the sum of those.
+    frames: HashMap<u32, VecDeque<u32>>,
+    total: usize,
+    /// A stream up to this one that is not in `frames` has ended, and the crate drops its frames.
+    last_stream: u32,
+    /// The head that is arriving, and whether its last frame has begun.
+    head: (usize, bool),
+    memory: Reservation,
+    reader: Option<Waker>,
+}
+
+impl<S> Metered<S> {
+    pub fn new(stream: S, peer: Peer) -> (Self, Meter) {
+        let memory = Memory::current();
+        let mut fixed = memory.required().reservation();
+        fixed.force(CONNECTION_COST);
+        let meter = Meter(Arc::new(Mutex::new(Held {
+            peer,
+            frames: HashMap::new(),
+            total: 0,
+            last_stream: 0,
+            head: (0, false),
+            memory: memory.buffer(),
+            reader: None,
+        })));
+        let skipped = if peer == Peer::Client { PREFACE } else { 0 };
+        (Self { stream, meter: meter.clone(), header: Vec::new(), skipped, _fixed: fixed }, meter)
+    }
+
+    fn count(&mut self, mut input: &[u8]) {
+        let mut held = self.meter.0.lock();
+        loop {
+            let skipped = self.skipped.min(input.len());
+            (self.skipped, input) = (self.skipped - skipped, &input[skipped..]);
+            if self.skipped == 0 && held.head.1 {
+                held.head = (0, false);
+            }
+            let (start, rest) = input.split_at(input.len().min(9 - self.header.len()));
+            self.header.extend_from_slice(start);
+            let [a, b, c, kind, flags, s0, s1, s2, s3] = self.header[..] else { return };
+            self.header.clear();
+            (self.skipped, input) = (u32::from_be_bytes([0, a, b, c]) as usize, rest);
+            match kind {
+                DATA => held.add(u32::from_be_bytes([s0 & 0x7f, s1, s2, s3]), self.skipped),
+                HEADERS | PUSH_PROMISE | CONTINUATION => {
+                    held.head = (held.head.0 + self.skipped, flags & END_HEADERS != 0);
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
+impl Meter {
+    pub fn stream(&self, id: h2::StreamId) -> StreamMeter {
+        self.open(id.as_u32())
+    }
+
+    fn open(&self, id: u32) -> StreamMeter {
+        let mut held = self.0.lock();
+        held.last_stream = held.last_stream.max(id);
+        held.frames.entry(id).or_default();
+        StreamMeter { meter: self.clone(), id }
+    }
+}
+
+impl StreamMeter {
+    /// Its next frame has been taken from the crate.
+    pub fn taken(&self) {
+        let mut held = self.meter.0.lock();
+        let cost = held.frames.get_mut(&self.id).and_then(VecDeque::pop_front);
+        held.release(cost.unwrap_or(0) as usize);
+    }
+}
+
+impl Drop for StreamMeter {
+    fn drop(&mut self) {
+        let mut held = self.meter.0.lock();
+        let costs = held.frames.remove(&self.id).unwrap_or_default();
+        held.release(costs.iter().map(|cost| *cost as usize).sum());
+    }
+}
+
+impl Held {
+    fn add(&mut self, stream: u32, length: usize) {
+        if length == 0 || stream <= self.last_stream && !self.frames.contains_key(&stream) {
+            return;
+        }
+        let cost = match self.peer {
+            Peer::Client => FRAME_COST + length,
+            Peer::Origin if length < SMALL_FRAME => FRAME_COST,
+            Peer::Origin => 0,
+        };
+        self.frames.entry(stream).or_default().push_back(cost as u32);
+        self.total += cost;
+    }
+
+    fn release(&mut self, cost: usize) {
+        self.total -= cost;
+        self.memory.shrink_to(self.to_reserve());
+        if let Some(reader) = self.reader.take_if(|_| cost > 0) {
+            reader.wake();
+        }
+    }
+
+    fn to_reserve(&self) -> usize {
+        (self.total + self.head.0).saturating_sub(FREE)
+    }
+}
+
+impl<S: AsyncRead + Unpin> AsyncRead for Metered<S> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        {
+            let mut held = self.meter.0.lock();
+            let needed = held.to_reserve();
+            if held.memory.poll_resize(needed, Wait::ForRelease, cx)?.is_pending() {
+                held.reader = Some(cx.waker().clone());
+                return Poll::Pending;
+            }
+        }
+        let before = buffer.filled().len();
+        ready!(Pin::new(&mut self.stream).poll_read(cx, buffer))?;
+        self.count(&buffer.filled()[before..]);
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl<S: AsyncWrite + Unpin> AsyncWrite for Metered<S> {
+    crate::pass_writes::pass_writes_to!(|this| &mut this.stream);
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use outbound_budget::MemoryBudget;
+    use tokio::io::AsyncReadExt;
+    use tokio::time::timeout;
+
+    use super::*;
+
+    fn frame(kind: u8, flags: u8, stream: u32, length: usize) -> Vec<u8> {
+        let (header, payload) = ((length as u32).to_be_bytes(), vec![0; length]);
+        [&header[1..], &[kind, flags], &stream.to_be_bytes(), &payload].concat()
+    }
+
+    /// Says whether it got to the end.
+    async fn read(stream: &mut Metered<&[u8]>) -> bool {
+        let reading = async { while stream.read(&mut [0; 7]).await.unwrap() > 0 {} };
+        timeout(Duration::from_secs(1), reading).await.is_ok()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn tiny_frames_are_read_only_as_fast_as_they_are_taken() {
+        let budget = MemoryBudget::new(30 << 20);
+        Memory::set_current(Some(budget.account(3 << 20)));
+        let input = frame(DATA, 0, 1, 1).repeat(10_000);
+        let (mut stream, meter) = Metered::new(&input[..], Peer::Origin);
+        let body = meter.open(1);
+        assert!(!read(&mut stream).await);
+        assert!((1 << 20..2 << 20).contains(&budget.used()));
+        (0..5000).for_each(|_| body.taken());
+        assert!(read(&mut stream).await);
+        drop(body);
+        assert_eq!(budget.used(), CONNECTION_COST);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_head_counts_until_it_is_complete_and_an_ended_stream_not_at_all() {
+        let budget = MemoryBudget::new(30 << 20);
+        Memory::set_current(Some(budget.account(3 << 20)));
+        let unfinished =
+            [vec![0; PREFACE], frame(HEADERS, 0, 3, FREE), frame(CONTINUATION, 0, 3, 5000)]
+                .concat();
+        let (mut stream, meter) = Metered::new(&unfinished[..], Peer::Client);
+        assert!(read(&mut stream).await);
+        assert_eq!(budget.used(), CONNECTION_COST + 5000);
+
+        drop(meter.open(1));
+        let rest = [frame(CONTINUATION, END_HEADERS, 3, 1), frame(DATA, 0, 1, 2 * FREE)].concat();
+        stream.stream = &rest;
+        assert!(read(&mut stream).await);
+        assert_eq!(budget.used(), CONNECTION_COST);
+    }
+}
