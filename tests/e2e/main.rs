@@ -11,6 +11,7 @@ mod capture;
 mod clients;
 mod confinement;
 mod containers;
+mod destinations;
 mod differential;
 mod faults;
 mod files;

@@ -10,7 +10,10 @@ mod answer;
 #[path = "../../host/src/dns/names.rs"]
 mod names;
 
+use std::future::ready;
+use std::pin::pin;
 use std::sync::LazyLock;
+use std::task::{Context, Poll, Waker};
 
 use bytes::{Bytes, BytesMut};
 use outbound_http1::{HeadLimits, Parser};
@@ -89,7 +92,9 @@ fn http1(input: &[u8]) {
 }
 
 fn dns(input: &[u8]) {
-    if let Some(reply) = answer::answer(&Names::default(), input) {
+    let resolve = |name| ready(names::addresses_of(Names::default().slot_for(name, false)));
+    let answered = pin!(answer::answer(input, resolve)).poll(&mut Context::from_waker(Waker::noop()));
+    if let Poll::Ready(Some(reply)) = answered {
         assert_eq!(reply[..2], input[..2]);
         simple_dns::Packet::parse(&reply).unwrap();
     }

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use crate::host::{Destination, Kind};
+use crate::host::{Destination, Host, Kind};
 use crate::invalid::{Invalid, Place};
 use crate::pattern::{Hosts, Pattern};
 
@@ -71,6 +71,16 @@ impl<T> PatternMap<T> {
 
     pub fn matches(&self, destination: &Destination) -> bool {
         self.get(destination).is_some()
+    }
+
+    /// Whether a pattern matches `host` on some port.
+    pub fn has_host(&self, host: &Host) -> bool {
+        let (on, mut is_found) = (|port| Destination { host: host.clone(), port }, false);
+        self.candidates(&on(0), |index| {
+            let (pattern, _) = &self.entries[index];
+            is_found |= pattern.matches(&on(pattern.port.unwrap_or_default()));
+        });
+        is_found
     }
 
     pub fn len(&self) -> usize {

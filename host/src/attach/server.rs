@@ -232,6 +232,7 @@ async fn serve_listeners(
         None => None,
     };
     let _serving = capture::serve(container, listeners)?;
+    container.sync_inbound().await;
     channel::send(stream, &Answer::Attached).await?;
     tokio::select! {
         left = channel::receive_up_to::<Ask>(stream, STRANGER_BYTES) => left.map(drop),

@@ -11,10 +11,11 @@ use outbound_lanes::Task;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::net::{TcpListener, TcpStream, UdpSocket};
+use tokio::sync::SetOnce;
 use tokio::time::timeout;
 
 use super::door::Door;
-use super::{DNS_PORT, Listeners, Role, arrivals};
+use super::{DNS_PORT, Listeners, Role, arrivals, inbound};
 use crate::budgets::ConnectionSlot;
 use crate::container::Container;
 use crate::intercept::{Inbound, Socket};
@@ -34,7 +35,7 @@ pub struct Served {
 #[derive(Clone)]
 struct Acceptor {
     container: Arc<Container>,
-    is_cut: Arc<AtomicBool>,
+    cut: Arc<SetOnce<()>>,
     has_warned: Arc<AtomicBool>,
 }
 
@@ -56,42 +57,44 @@ pub fn serve(container: &Arc<Container>, listeners: Listeners) -> io::Result<Ser
     }
     let acceptor = Acceptor {
         container: container.clone(),
-        is_cut: Arc::default(),
+        cut: Arc::default(),
         has_warned: Arc::default(),
     };
     let (mut tasks, lane) = (Vec::new(), &container.lane);
     for (role, socket) in sockets {
         let acceptor = acceptor.clone();
         rustix::io::ioctl_fionbio(&socket, true)?;
-        tasks.push(match (role, ports.clone()) {
-            (Role::Tcp, _) => {
-                lane.spawn(acceptor.capture(TcpListener::from_std(socket.into())?, peers.clone()))
-            }
-            (Role::Dns, _) => {
-                lane.spawn(dns::serve_udp(acceptor.container, UdpSocket::from_std(socket.into())?))
-            }
-            (Role::Arrivals, _) => {
-                // SAFETY: it owns the descriptor, and never replaces it.
-                let socket =
-                    unsafe { AsyncFd::register_with_interest(socket, Interest::READABLE) }?;
-                lane.spawn(arrivals::record(acceptor.container, socket))
-            }
-            (Role::Files(_), _) => {
-                lane.spawn(crate::dispatch::files::serve(acceptor.container, socket)?)
-            }
-            (Role::Published(port), Some(door)) => {
-                lane.spawn(acceptor.publish(TcpListener::from_std(socket.into())?, door, port))
-            }
-            _ => return Err(io::ErrorKind::InvalidData.into()),
-        });
+        let task =
+            match (role, ports.clone()) {
+                (Role::Tcp, _) => lane
+                    .spawn(acceptor.capture(TcpListener::from_std(socket.into())?, peers.clone())),
+                (Role::Dns, _) => lane
+                    .spawn(dns::serve_udp(acceptor.container, UdpSocket::from_std(socket.into())?)),
+                (Role::Arrivals, Some(door)) => {
+                    tasks.push(lane.spawn(inbound::control(container.clone(), door)));
+                    // SAFETY: it owns the descriptor, and never replaces it.
+                    let socket =
+                        unsafe { AsyncFd::register_with_interest(socket, Interest::READABLE) }?;
+                    lane.spawn(arrivals::record(acceptor.container, socket))
+                }
+                (Role::Files(_), _) => {
+                    lane.spawn(crate::dispatch::files::serve(acceptor.container, socket)?)
+                }
+                (Role::Published(port), Some(door)) => {
+                    lane.spawn(acceptor.publish(TcpListener::from_std(socket.into())?, door, port))
+                }
+                _ => return Err(io::ErrorKind::InvalidData.into()),
+            };
+        tasks.push(task);
     }
     Ok(Served { _tasks: tasks, acceptor })
 }
 
 impl Drop for Served {
     fn drop(&mut self) {
-        let Acceptor { container, is_cut, .. } = &self.acceptor;
-        is_cut.store(!container.gateway.drain.has_begun(), Relaxed);
+        if !self.acceptor.container.gateway.drain.has_begun() {
+            let _ = self.acceptor.cut.set(());
+        }
     }
 }
 
@@ -101,7 +104,7 @@ impl Acceptor {
             let (stream, _) = listen::next(|| listener.accept()).await;
             let Some(admission) = self.admit().await else { continue };
             let serving = self.clone().serve_captured(stream, admission, peers.clone());
-            self.container.lane.spawn(serving).detach();
+            self.spawn(Box::pin(serving));
         }
     }
 
@@ -144,8 +147,21 @@ impl Acceptor {
                     intercept::serve_visitor(this.container, socket, from, door, port).await;
                 }
             };
-            self.container.lane.spawn(serving).detach();
+            self.spawn(Box::pin(serving));
         }
+    }
+
+    /// Serves a connection until it ends, or the launcher detaches.
+    fn spawn(&self, serving: impl Future + Send + 'static) {
+        let cut = self.cut.clone();
+        let serving = async move {
+            tokio::select! {
+                biased;
+                _ = cut.wait() => {}
+                _ = serving => {}
+            }
+        };
+        self.container.lane.spawn(serving).detach();
     }
 
     /// While this waits, further connections stay in the listener's backlog.
@@ -180,6 +196,6 @@ impl Acceptor {
                 (Socket::new(stream, Idle::default(), excess), true)
             }
         };
-        (socket.until(self.is_cut.clone()), is_excess)
+        (socket.until(self.cut.clone()), is_excess)
     }
 }

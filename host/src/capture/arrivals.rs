@@ -1,5 +1,4 @@
-//! Learns of the inbound connections that the kernel lets in, from the log of their first packets. While
-//! the host is away, they wait in the socket.
+//! Learns of the inbound connections that the kernel lets in, from the log of their first packets.
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
@@ -7,10 +6,11 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use netlink_bindings::utils::{find_attr, push_header};
-use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink};
+use rustix::net::RecvFlags;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
+use super::nft;
 use crate::container::Container;
 use crate::dispatch::Arrival;
 use crate::log::{self, Level};
@@ -22,13 +22,7 @@ const COPIED: u32 = 64;
 
 /// A socket that gets what the rules log to `group`.
 pub(super) fn open(group: u16) -> io::Result<OwnedFd> {
-    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-    let socket = rustix::net::socket_with(
-        AddressFamily::NETLINK,
-        SocketType::RAW,
-        flags,
-        Some(netlink::NETFILTER),
-    )?;
+    let socket = nft::socket()?;
     let mut message = vec![0; HEADERS];
     let mode = [&COPIED.to_be_bytes()[..], &[libc::NFULNL_COPY_PACKET as u8, 0, 0, 0]].concat();
     for (kind, length, value) in [
@@ -44,15 +38,7 @@ pub(super) fn open(group: u16) -> io::Result<OwnedFd> {
     message[4..6].copy_from_slice(&kind.to_ne_bytes());
     message[6..8].copy_from_slice(&((libc::NLM_F_REQUEST | libc::NLM_F_ACK) as u16).to_ne_bytes());
     message[18..20].copy_from_slice(&group.to_be_bytes());
-    rustix::net::send(&socket, &message, SendFlags::empty())?;
-
-    // The kernel has answered by now: a header, and the negative error number.
-    let mut answer = [0_u8; 20];
-    rustix::net::recv(&socket, &mut answer, RecvFlags::empty())?;
-    match i32::from_ne_bytes([answer[16], answer[17], answer[18], answer[19]]) {
-        0 => Ok(socket),
-        error => Err(io::Error::from_raw_os_error(-error)),
-    }
+    nft::request(&socket, &message).map(|()| socket)
 }
 
 pub(super) async fn record(container: Arc<Container>, socket: AsyncFd<OwnedFd>) {

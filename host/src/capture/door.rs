@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use tokio::io::AsyncReadExt;
 
 use crate::channel::{self, Channel};
 
@@ -21,6 +22,8 @@ const MAX_ANSWER: usize = 16 * 1024;
 pub trait Network: Send + Sync + 'static {
     fn resolve(&self, name: &str) -> Vec<IpAddr>;
     fn dial(&self, address: SocketAddr) -> io::Result<TcpStream>;
+    /// Lets inbound connections in for as long as the result is open.
+    fn open_gate(&self) -> io::Result<OwnedFd>;
 }
 
 #[derive(Deserialize, Serialize)]
@@ -28,9 +31,10 @@ enum Ask {
     Resolve(String),
     Dial(SocketAddr),
     DialOwn(u16),
+    OpenGate,
 }
 
-/// A connection comes with it.
+/// A connection comes with it, or the socket of a gate.
 type Answer = Result<Vec<IpAddr>, String>;
 
 /// The host's side.
@@ -69,10 +73,19 @@ fn answer(ask: Ask, network: Option<Arc<dyn Network>>, back: &Channel) -> io::Re
             return back.send(&Answer::Ok(network.resolve(&name)));
         }
         (Ask::Dial(address), Some(network)) => network.dial(address),
+        (Ask::OpenGate, Some(network)) => {
+            // This fails if the server no longer waits, as when a lockdown has come since it asked.
+            back.send(&())?;
+            return reply(network.open_gate(), back);
+        }
         (_, None) => Err(io::ErrorKind::Unsupported.into()),
     };
-    match dialled {
-        Ok(stream) => back.send_with(&Answer::Ok(Vec::new()), &[stream.into()]),
+    reply(dialled.map(OwnedFd::from), back)
+}
+
+fn reply(socket: io::Result<OwnedFd>, back: &Channel) -> io::Result<()> {
+    match socket {
+        Ok(socket) => back.send_with(&Answer::Ok(Vec::new()), &[socket]),
         Err(error) => back.send(&Answer::Err(error.to_string())),
     }
 }
@@ -100,19 +113,34 @@ impl Door {
         tokio::net::TcpStream::from_std(stream)
     }
 
+    /// Returns once this process has the only copy of the socket.
+    pub(super) async fn open_gate(&self) -> io::Result<OwnedFd> {
+        let mut back = self.send(&Ask::OpenGate)?;
+        channel::receive_up_to::<()>(&mut back, MAX_ANSWER).await?;
+        let (_, socket) = receive(&mut back).await?;
+        let _end = back.read_u8().await;
+        Ok(socket.ok_or(io::ErrorKind::InvalidData)?)
+    }
+
     async fn ask(&self, ask: Ask) -> io::Result<(Vec<IpAddr>, Option<OwnedFd>)> {
+        tokio::time::timeout(PATIENCE, receive(&mut self.send(&ask)?)).await?
+    }
+
+    /// Returns where the answer will come.
+    fn send(&self, ask: &Ask) -> io::Result<tokio::net::UnixStream> {
         let (ours, theirs) = UnixStream::pair()?;
         channel::send_piece(
             &self.socket,
-            &serde_json::to_vec(&ask)?,
+            &serde_json::to_vec(ask)?,
             &[theirs.into()],
             rustix::net::SendFlags::DONTWAIT,
         )?;
         ours.set_nonblocking(true)?;
-        let mut ours = ours.try_into()?;
-        let (answer, mut sockets) =
-            tokio::time::timeout(PATIENCE, channel::receive_up_to::<Answer>(&mut ours, MAX_ANSWER))
-                .await??;
-        Ok((answer.map_err(io::Error::other)?, sockets.pop()))
+        ours.try_into()
     }
+}
+
+async fn receive(back: &mut tokio::net::UnixStream) -> io::Result<(Vec<IpAddr>, Option<OwnedFd>)> {
+    let (answer, mut sockets) = channel::receive_up_to::<Answer>(back, MAX_ANSWER).await?;
+    Ok((answer.map_err(io::Error::other)?, sockets.pop()))
 }

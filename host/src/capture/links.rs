@@ -17,6 +17,7 @@ pub(super) struct Link {
     pub kind: String,
     pub is_ethernet: bool,
     pub is_enslaved: bool,
+    pub is_up: bool,
 }
 
 /// Wakes up when an interface comes, goes or changes.
@@ -35,6 +36,7 @@ pub(super) fn all() -> io::Result<Vec<Link>> {
             name: text(attributes.get_ifname().ok()),
             kind: text(attributes.get_linkinfo().and_then(|info| info.get_kind()).ok()),
             is_ethernet: header.ifi_type == libc::ARPHRD_ETHER,
+            is_up: header.ifi_flags & libc::IFF_UP.cast_unsigned() != 0,
             is_enslaved: attributes.get_master().is_ok(),
         });
     }

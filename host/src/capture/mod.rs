@@ -7,6 +7,8 @@
 mod accept;
 mod arrivals;
 pub mod door;
+mod gate;
+mod inbound;
 mod links;
 pub mod namespace;
 pub mod networked;
@@ -22,6 +24,8 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 pub use self::accept::{Served, serve};
+pub use self::gate::Gate;
+pub use self::inbound::OpenGates;
 pub use self::sockets::{Listeners, Role};
 
 const DNS_PORT: u16 = 53;

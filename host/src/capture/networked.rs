@@ -1,21 +1,22 @@
 //! A namespace that someone else made, and that may have real interfaces.
 //!
 //! Its own routes stay. TCP and DNS are marked, which routes them to `lo` and so to the listeners. Only
-//! two kinds of connection may use a real interface: inbound ones, and those that the sidecar makes
-//! for peers.
+//! two kinds of connection may use a real interface: inbound ones while the [gate](super::gate) is open,
+//! and those that the sidecar makes for peers.
 //!
 //! A packet socket writes past all that. So what the IP rules let out gets a secret stamp, and each
 //! interface drops what lacks it. The stamp is wiped there, before a sniffer could read it.
 
 use std::io;
 
-use netlink_bindings::nftables::{CmpOps, MetaKeys};
+use netlink_bindings::nftables::{CmpOps, CtKeys, MetaKeys};
 
+use super::gate::{self, Gate};
 use super::links::{self, Link};
 use super::nft::{self, Chain, LAST, MANGLE, RAW, Table};
 use super::steps::{
-    Field, PASSING, Rule, Step, capture, icmpv6_types, is, is_passing, meta, octets, of, protocol,
-    stays_inside, tcp, to, to_dns, to_port, udp, welcome,
+    Field, Rule, Step, capture, icmpv6_types, is, is_original, meta, octets, of, protocol,
+    stays_inside, tcp, to, to_dns, to_port, udp,
 };
 use super::{
     CaptureError, DIVERTED, DNS_PORT, Family, IPV4, LISTENER_PORT, LOOPBACK, Listeners, Role,
@@ -25,6 +26,8 @@ use crate::random;
 
 /// Docker's, which listens on a port of its choice there and asks the world about any name.
 const ENGINE_RESOLVER: [u8; 4] = [127, 0, 0, 11];
+/// The mark of a connection that the sidecar made. Setting it takes `NET_ADMIN`.
+const TO_PEER: u32 = 0x6f62_0003;
 const LOG_GROUP: u16 = 0x6f62;
 const NF_NETDEV_EGRESS: i32 = 1;
 /// The types of ICMPv6 by which a kernel finds its neighbours and joins their groups.
@@ -49,7 +52,8 @@ pub fn install() -> Result<(Listeners, Firewall), CaptureError> {
 
 /// Whether the kernel takes all of the rules. It spoils the namespace, which must be one to throw away.
 pub fn try_out() -> Result<(), CaptureError> {
-    install_on(links::all).map(drop)
+    let (_, firewall) = install_on(links::all)?;
+    firewall.gate().open().map(drop).map_err(CaptureError::NoFirewall)
 }
 
 fn install_on(links: fn() -> io::Result<Vec<Link>>) -> Result<(Listeners, Firewall), CaptureError> {
@@ -74,6 +78,12 @@ fn install_on(links: fn() -> io::Result<Vec<Link>>) -> Result<(Listeners, Firewa
     };
     families.iter().try_for_each(route).map_err(CaptureError::Routes)?;
     Ok((listeners, firewall))
+}
+
+/// Whether the calling thread's namespace has an interface that could carry a frame out. The kernel
+/// puts some tunnel devices into every namespace, which are down.
+pub fn has_interface() -> io::Result<bool> {
+    Ok(real_links()?.iter().any(|link| link.is_up || link.kind == "veth"))
 }
 
 fn real_links() -> io::Result<Vec<Link>> {
@@ -103,6 +113,30 @@ impl Firewall {
         error
     }
 
+    pub fn gate(&self) -> Gate {
+        Gate::new(|mark| {
+            let known = || vec![gate::pass(mark)];
+            let never_new = vec![
+                vec![meta(MetaKeys::Iif, LOOPBACK), Step::Accept],
+                vec![of(IPV4), to(IPV4, ENGINE_RESOLVER), Step::Accept],
+                // Whoever reaches the server's sockets is taken for this container.
+                vec![tcp(), to_port(LISTENER_PORT), Step::Accept],
+                vec![udp(), to_dns(), Step::Accept],
+            ];
+            let rest = || vec![vec![Step::Accept]];
+            let input = [known(), never_new, gate::admit(mark, LOG_GROUP), rest()].concat();
+            vec![
+                Chain::new("input", libc::NF_INET_LOCAL_IN, gate::PRIORITY, input),
+                Chain::new(
+                    "output",
+                    libc::NF_INET_LOCAL_OUT,
+                    gate::PRIORITY,
+                    [known(), rest()].concat(),
+                ),
+            ]
+        })
+    }
+
     fn for_ip(&self, families: &[Family]) -> Table {
         let output = Chain::new("output", libc::NF_INET_LOCAL_OUT, MANGLE, self.output(families));
         let chains = vec![
@@ -120,6 +154,8 @@ impl Firewall {
     fn untracked(&self) -> Vec<Rule> {
         let from_dns = is(Field::Transport(0), DNS_PORT.to_be_bytes());
         vec![
+            // A socket can set its own priority.
+            gate::take_ticket(&[]),
             vec![meta(MetaKeys::Mark, self.exemption), Step::Accept],
             vec![udp(), to_dns(), Step::Untrack],
             vec![tcp(), to_dns(), Step::Untrack],
@@ -147,10 +183,15 @@ impl Firewall {
                 vec![
                     meta(MetaKeys::Mark, self.exemption),
                     Step::SetMeta(MetaKeys::Mark, 0),
-                    Step::MarkConnection(PASSING),
+                    Step::MarkConnection(TO_PEER),
                     Step::Accept,
                 ],
-                vec![is_passing(), Step::Accept],
+                vec![is_to_peer(), Step::Accept],
+                gate::take_ticket(&[Step::Accept]),
+                gate::for_resets(&[from_a_process(), Step::Drop]),
+                gate::for_resets(&[Step::Accept]),
+                vec![gate::is_inbound(), tcp(), Step::Reset],
+                vec![gate::is_inbound(), Step::Drop],
                 divert(&[udp(), to_dns()]),
                 divert(&[tcp(), to_dns()]),
                 vec![of(IPV4), to(IPV4, ENGINE_RESOLVER), Step::Reject],
@@ -172,7 +213,8 @@ impl Firewall {
         let stamp = self.stamp.map(|(key, value)| Step::SetMeta(key, value));
         vec![
             vec![meta(MetaKeys::Oif, LOOPBACK), Step::Accept],
-            [&[is_passing()][..], &stamp, &[Step::Accept]].concat(),
+            [&[is_to_peer()][..], &stamp, &[Step::Accept]].concat(),
+            [&[gate::is_inbound()][..], &stamp, &[Step::Accept]].concat(),
             icmpv6_types(HOUSEKEEPING.0, HOUSEKEEPING.1, &stamp),
         ]
     }
@@ -207,18 +249,20 @@ fn prerouting(families: &[Family]) -> Vec<Rule> {
 
 fn input() -> Vec<Rule> {
     let from_inside = || meta(MetaKeys::Iif, LOOPBACK);
-    let first = vec![
-        vec![is_passing(), Step::Accept],
+    vec![
+        vec![is_to_peer(), Step::Accept],
+        gate::take_ticket(&[Step::Accept]),
         vec![from_inside(), udp(), to_dns(), Step::Accept],
         vec![from_inside(), tcp(), to_dns(), Step::Accept],
         vec![of(IPV4), to(IPV4, ENGINE_RESOLVER), Step::Drop],
         vec![from_inside(), Step::Accept],
-        vec![protocol(libc::IPPROTO_ICMPV6), Step::Accept],
-        // Whoever reaches the host's sockets is taken for this container.
-        vec![tcp(), to_port(LISTENER_PORT), Step::Drop],
-        vec![udp(), to_dns(), Step::Drop],
-    ];
-    [first, welcome(LOG_GROUP)].concat()
+        icmpv6_types(HOUSEKEEPING.0, HOUSEKEEPING.1, &[]),
+        vec![tcp(), is_original(), gate::mark_ended(), Step::Reset],
+    ]
+}
+
+fn is_to_peer() -> Step {
+    is(Field::Connection(CtKeys::Mark), TO_PEER.to_ne_bytes())
 }
 
 /// What the kernel sends by itself has no owner.

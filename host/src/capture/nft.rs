@@ -1,14 +1,16 @@
 //! Sends nftables rules over netlink, so that no `nft` program is needed.
 
 use std::io;
+use std::os::fd::OwnedFd;
 
 use netlink_bindings::nftables::{
     Chained, CmpOps, CtKeys, MetaKeys, Nfgenmsg, PayloadBase, PushExprListAttrs, Registers,
-    RejectInetCode, RejectTypes, VerdictCode,
+    RejectInetCode, RejectTypes, TableFlags, VerdictCode,
 };
-use netlink_bindings::traits::Pusher;
-use netlink_socket2::{NetlinkSocket, ReplyError};
-use rustix::net::{AddressFamily, SocketType, netlink};
+use netlink_bindings::traits::{NetlinkChained, Pusher};
+use netlink_socket2::ReplyError;
+use rustix::io::Errno;
+use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink};
 
 use super::steps::{Field, Rule, Step, octets};
 
@@ -47,7 +49,7 @@ impl Table {
         Nfgenmsg { nfgen_family: self.family as u8, ..Default::default() }
     }
 
-    fn add(&self, batch: &mut Chained<'static>) {
+    fn add(&self, batch: &mut Chained<'static>, flags: u32) {
         let (header, table) = (self.header(), self.name.as_bytes());
         batch
             .request()
@@ -55,7 +57,8 @@ impl Table {
             .set_excl()
             .op_newtable_do(&header)
             .encode()
-            .push_name_bytes(table);
+            .push_name_bytes(table)
+            .push_flags(flags);
         for chain in &self.chains {
             let mut request = batch.request().set_create().op_newchain_do(&header);
             let hook = request
@@ -98,15 +101,42 @@ impl Chain {
     }
 }
 
-/// The library would report any failure to open the socket as EPERM.
 pub(super) fn check_available() -> io::Result<()> {
-    rustix::net::socket(AddressFamily::NETLINK, SocketType::RAW, Some(netlink::NETFILTER))?;
-    Ok(())
+    socket().map(drop)
+}
+
+/// It does not block: the kernel answers a request within the call that sends it.
+pub(super) fn socket() -> io::Result<OwnedFd> {
+    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+    Ok(rustix::net::socket_with(
+        AddressFamily::NETLINK,
+        SocketType::RAW,
+        flags,
+        Some(netlink::NETFILTER),
+    )?)
+}
+
+/// Sends messages that ask for an acknowledgement, and returns the first error among those.
+pub(super) fn request(socket: &OwnedFd, messages: &[u8]) -> io::Result<()> {
+    rustix::net::send(socket, messages, SendFlags::empty())?;
+    // Each is a header, and the negative error number.
+    let mut answer = [0_u8; 20];
+    rustix::net::recv(socket, &mut answer, RecvFlags::empty())?;
+    loop {
+        let error = i32::from_ne_bytes([answer[16], answer[17], answer[18], answer[19]]);
+        if error != 0 {
+            return Err(io::Error::from_raw_os_error(error.wrapping_neg()));
+        }
+        match rustix::net::recv(socket, &mut answer, RecvFlags::empty()) {
+            Err(Errno::AGAIN) => return Ok(()),
+            received => received?,
+        };
+    }
 }
 
 /// All of `tables` or none, in the place of any of their names.
 pub(super) fn install(tables: &[Table]) -> io::Result<()> {
-    let add = |batch: &mut _| tables.iter().for_each(|table| table.add(batch));
+    let add = |batch: &mut _| tables.iter().for_each(|table| table.add(batch, 0));
     // A removal makes the kernel wait for milliseconds, so there is none without need.
     match commit(add) {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => commit(|batch| {
@@ -115,10 +145,16 @@ pub(super) fn install(tables: &[Table]) -> io::Result<()> {
         }),
         result => result,
     }
+    .map(drop)
+}
+
+/// The kernel removes the table when the result is closed, in whichever process has it by then.
+pub(super) fn install_owned(table: &Table) -> io::Result<OwnedFd> {
+    commit(|batch| table.add(batch, TableFlags::Owner as u32))
 }
 
 pub(super) fn remove(table: &Table) -> io::Result<()> {
-    commit(|batch| table.remove(batch))
+    commit(|batch| table.remove(batch)).map(drop)
 }
 
 /// The bare error number, without the dump of the message that the library adds.
@@ -126,14 +162,14 @@ pub(super) fn os_error(error: ReplyError) -> io::Error {
     error.as_io_error().raw_os_error().map_or_else(|| error.into(), io::Error::from_raw_os_error)
 }
 
-fn commit(fill: impl FnOnce(&mut Chained<'static>)) -> io::Result<()> {
-    let (mut socket, mut subsystem) = (NetlinkSocket::new(), Nfgenmsg::new());
+fn commit(fill: impl FnOnce(&mut Chained<'static>)) -> io::Result<OwnedFd> {
+    let (socket, mut subsystem) = (socket()?, Nfgenmsg::new());
     subsystem.set_res_id(libc::NFNL_SUBSYS_NFTABLES as u16);
-    let mut batch = Chained::new(socket.reserve_seq(1024));
+    let mut batch = Chained::new(1);
     batch.request().op_batch_begin_do(&subsystem);
     fill(&mut batch);
     batch.request().op_batch_end_do(&subsystem);
-    socket.request_chained(&batch.finalize())?.recv_all().map_err(os_error)
+    request(&socket, batch.finalize().payload()).map(|()| socket)
 }
 
 fn encode<P: Pusher>(list: PushExprListAttrs<P>, step: &Step) -> PushExprListAttrs<P> {
@@ -183,6 +219,10 @@ fn encode<P: Pusher>(list: PushExprListAttrs<P>, step: &Step) -> PushExprListAtt
             .end_nested(),
         Step::Accept => verdict(list, VerdictCode::Accept),
         Step::Drop => verdict(list, VerdictCode::Drop),
+        Step::Reset => {
+            let reject = list.nested_elem().nested_data_reject();
+            reject.push_type(RejectTypes::TcpRst as u32).end_nested().end_nested()
+        }
         Step::Reject => {
             let reject =
                 list.nested_elem().nested_data_reject().push_type(RejectTypes::IcmpxUnreach as u32);

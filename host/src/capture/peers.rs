@@ -6,6 +6,7 @@
 use std::fs::File;
 use std::io::{self, Read};
 use std::net::{IpAddr, SocketAddr, TcpStream, UdpSocket};
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,7 +17,7 @@ use simple_dns::{CLASS, Name, Packet, PacketFlag, Question, TYPE};
 use socket2::{Domain, Socket, Type};
 
 use crate::capture::door::{self, CONNECT_TIMEOUT, Network};
-use crate::capture::{Listeners, Role};
+use crate::capture::{Gate, Listeners, Role};
 use crate::random;
 
 const DNS_PATIENCE: Duration = Duration::from_secs(2);
@@ -30,6 +31,7 @@ pub struct Peers {
     search: Vec<String>,
     /// Takes its sockets past the rules.
     mark: Option<u32>,
+    gate: Option<Gate>,
 }
 
 impl Peers {
@@ -47,11 +49,16 @@ impl Peers {
         peers
     }
 
-    /// Adds the doors through which the host reaches the peers, and the container's own ports.
-    pub fn open_to(self, listeners: &mut Listeners, mark: Option<u32>) -> io::Result<()> {
+    /// Adds the doors through which the host reaches the peers, the container's own ports and its gate.
+    pub fn open_to(
+        self,
+        listeners: &mut Listeners,
+        mark: Option<u32>,
+        gate: Gate,
+    ) -> io::Result<()> {
         let hosts =
             self.hosts.iter().filter(|(_, ip)| is_private(*ip)).take(MAX_HOSTS).cloned().collect();
-        let door = door::open(Some(Arc::new(Self { mark, ..self })))?;
+        let door = door::open(Some(Arc::new(Self { mark, gate: Some(gate), ..self })))?;
         listeners.add(Role::Ports, door.try_clone()?);
         listeners.add(Role::Peers(hosts), door);
         Ok(())
@@ -83,6 +90,7 @@ impl Peers {
                 .filter(|domain| !domain.is_empty())
                 .collect(),
             mark: None,
+            gate: None,
         }
     }
 
@@ -113,6 +121,10 @@ impl Network for Peers {
     fn dial(&self, address: SocketAddr) -> io::Result<TcpStream> {
         let socket = marked(address, Type::STREAM, self.mark)?;
         socket.connect_timeout(&address.into(), CONNECT_TIMEOUT).map(|()| socket.into())
+    }
+
+    fn open_gate(&self) -> io::Result<OwnedFd> {
+        self.gate.as_ref().ok_or(io::ErrorKind::Unsupported)?.open()
     }
 }
 

@@ -6,9 +6,6 @@ use netlink_bindings::nftables::{CmpOps, CtKeys, MetaKeys};
 
 use super::{DNS_PORT, Family};
 
-/// The mark of a connection whose packets may use a real interface. Setting it takes `NET_ADMIN`.
-pub(super) const PASSING: u32 = 0x6f62_0002;
-
 #[derive(Clone, Copy)]
 pub(super) enum Field {
     Meta(MetaKeys),
@@ -34,6 +31,8 @@ pub(super) enum Step {
     Accept,
     Drop,
     Reject,
+    /// Drops a TCP packet, and answers it with a reset.
+    Reset,
 }
 
 pub(super) type Rule = Vec<Step>;
@@ -70,8 +69,13 @@ pub(super) fn of(family: Family) -> Step {
     is(Field::Meta(MetaKeys::Nfproto), [family.number()])
 }
 
-pub(super) fn is_passing() -> Step {
-    is(Field::Connection(CtKeys::Mark), PASSING.to_ne_bytes())
+/// Whether a packet goes the way of its connection's first.
+pub(super) fn is_original() -> Step {
+    is(Field::Connection(CtKeys::Direction), [0])
+}
+
+pub(super) fn tcp_flags(mask: u8, set: u8) -> Step {
+    Step::Bits(Field::Transport(13), mask, set)
 }
 
 /// `prefix` is the first bytes of an address.
@@ -95,22 +99,6 @@ pub(super) fn capture(families: &[Family], tests: &[Step], port: u16) -> Vec<Rul
     let rule =
         |&family| [&[of(family)], tests, &[Step::Tproxy(family, port), Step::Accept]].concat();
     families.iter().map(rule).collect()
-}
-
-/// Logs the first packet of each inbound connection to `group`, and lets its replies pass. A TCP
-/// connection that is older than the rules has none, whichever side speaks next.
-pub(super) fn welcome(group: u16) -> Vec<Rule> {
-    const NEW: u32 = 1 << 3;
-    const SYN: u8 = 0x02;
-    const ACK: u8 = 0x10;
-    let rest = [
-        is(Field::Connection(CtKeys::State), NEW.to_ne_bytes()),
-        Step::MarkConnection(PASSING),
-        Step::Log(group),
-        Step::Accept,
-    ];
-    let opening = [tcp(), Step::Bits(Field::Transport(13), SYN | ACK, SYN)];
-    vec![[&opening[..], &rest].concat(), [&[udp()][..], &rest].concat()]
 }
 
 /// Accepts the messages of ICMPv6 from type `least` to type `most`, after `actions`.

@@ -5,9 +5,10 @@ use std::io;
 
 use netlink_bindings::nftables::{CmpOps, MetaKeys};
 
+use super::gate::{self, Gate};
 use super::links::{self, Link};
 use super::nft::{self, Chain, MANGLE, Table};
-use super::steps::{Field, Step, capture, icmpv6_types, is_passing, tcp, to_dns, udp, welcome};
+use super::steps::{Field, Rule, Step, capture, icmpv6_types, is_original, tcp, to_dns, udp};
 use super::{
     CaptureError, DIVERTED, DNS_PORT, Family, LISTENER_PORT, Listeners, Role, arrivals, routes,
 };
@@ -80,30 +81,67 @@ impl Firewall {
         routes::Detour { from: &self.link.name, mark: Some(DIVERTED), priority: 1 }
     }
 
-    fn table(&self) -> Table {
-        let elsewhere = |key| {
+    pub fn gate(&self) -> Gate {
+        let (index, group) = (self.link.index, self.log_group());
+        Gate::new(move |mark| {
+            let from_guest =
+                vec![elsewhere(MetaKeys::Iif, index), gate::pass(mark), vec![Step::Accept]];
+            let to_guest = [
+                vec![elsewhere(MetaKeys::Oif, index), gate::pass(mark)],
+                gate::admit(mark, group),
+                // Other protocols can reach the guest, which cannot answer them.
+                vec![
+                    vec![tcp(), Step::Accept],
+                    vec![is_original(), gate::give_ticket(), Step::Accept],
+                    vec![Step::Accept],
+                ],
+            ];
             vec![
-                Step::Compare(Field::Meta(key), CmpOps::Neq, self.link.index.to_ne_bytes().into()),
-                Step::Accept,
+                Chain::new("prerouting", libc::NF_INET_PRE_ROUTING, gate::PRIORITY, from_guest),
+                Chain::new(
+                    "postrouting",
+                    libc::NF_INET_POST_ROUTING,
+                    gate::PRIORITY,
+                    to_guest.concat(),
+                ),
             ]
-        };
-        let not_to_capture = vec![elsewhere(MetaKeys::Iif), vec![is_passing(), Step::Accept]];
+        })
+    }
+
+    fn table(&self) -> Table {
+        let elsewhere = |key| elsewhere(key, self.link.index);
         let divert = || Step::SetMeta(MetaKeys::Mark, DIVERTED);
         let prerouting = [
-            not_to_capture.clone(),
+            vec![
+                elsewhere(MetaKeys::Iif),
+                gate::take_ticket(&[Step::Accept]),
+                vec![gate::is_inbound(), tcp(), Step::Reset],
+                vec![gate::is_inbound(), Step::Drop],
+            ],
             capture(self.families, &[tcp(), divert()], LISTENER_PORT),
             capture(self.families, &[udp(), to_dns(), divert()], DNS_PORT),
             vec![icmpv6_types(NEIGHBOURS.0, NEIGHBOURS.1, &[]), vec![Step::Reject]],
         ]
         .concat();
-        let postrouting =
-            [vec![elsewhere(MetaKeys::Oif)], welcome(self.log_group()), vec![vec![Step::Accept]]]
-                .concat();
+        let forward = vec![elsewhere(MetaKeys::Iif), vec![gate::is_inbound(), Step::Accept]];
+        let postrouting = vec![
+            elsewhere(MetaKeys::Oif),
+            gate::take_ticket(&[Step::Accept]),
+            gate::for_resets(&[Step::Accept]),
+            vec![gate::is_inbound(), Step::Drop],
+            vec![is_original(), Step::Drop],
+            vec![Step::Accept],
+        ];
         let chains = vec![
             Chain::new("prerouting", libc::NF_INET_PRE_ROUTING, MANGLE, prerouting),
-            Chain::new("forward", libc::NF_INET_FORWARD, MANGLE, not_to_capture),
+            Chain::new("forward", libc::NF_INET_FORWARD, MANGLE, forward),
             Chain::new("postrouting", libc::NF_INET_POST_ROUTING, MANGLE, postrouting),
         ];
         Table::inet(&format!("{}-{}", nft::NAME, self.link.name), chains)
     }
+}
+
+/// Leaves alone what does not use the device of this `index`.
+fn elsewhere(key: MetaKeys, index: u32) -> Rule {
+    vec![Step::Compare(Field::Meta(key), CmpOps::Neq, index.to_ne_bytes().into()), Step::Accept]
 }

@@ -200,14 +200,19 @@ let _ = self.note_restrictions(0);
 
     /// Stores the names that DNS has handed out, if there are new ones.
     pub async fn save_names(&self) {
-        let Some((state, names)) =
-            self.gateway.state.as_ref().and_then(|state| Some((state, self.names.take_changes()?)))
-        else {
-            return;
-        };
+        if self.names.has_changes() {
+            self.store_names(false).await;
+        }
+    }
+
+    /// With `reserves`, the next few names need not wait for a write.
+    pub async fn store_names(&self, reserves: bool) {
+        let Some(state) = &self.gateway.state else { return };
         let _turn = self.changing.lock().await;
-        if self.living().is_ok() && state.put_names(&self.id, &names).await.is_err() {
-            self.names.mark_changed();
+        if let Some(names) = self.names.take_changes(reserves) {
+            let is_stored =
+                self.living().is_ok() && state.put_names(&self.id, &names).await.is_ok();
+            self.names.note_stored(&names, is_stored);
         }
     }
 

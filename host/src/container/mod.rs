@@ -29,6 +29,7 @@ pub use self::sizes::check_secrets_growth;
 pub use self::snapshot::{Condition, Settings, Snapshot};
 use crate::budgets::{Accounts, ConnectionLimit, HeldBodies};
 use crate::ca::Authority;
+use crate::capture::OpenGates;
 use crate::dispatch::actions::Awaited;
 use crate::dispatch::{Flood, Slots};
 use crate::dns::Names;
@@ -63,6 +64,7 @@ pub struct Container {
     pub attachments: AtomicUsize,
     /// The paths that each of its sandboxes watches, for as long as that is attached.
     pub watchers: parking_lot::Mutex<Vec<Weak<[WatchedPath]>>>,
+    pub gates: OpenGates,
     pub tenure: Tenure,
     wallet: Wallet,
     snapshot: ArcSwap<Snapshot>,
@@ -136,6 +138,7 @@ impl Container {
             connections: upstream::Pool::new(origins),
             attachments: AtomicUsize::new(0),
             watchers: parking_lot::Mutex::default(),
+            gates: OpenGates::default(),
             tenure: Tenure::default(),
             wallet: Wallet::default(),
             snapshot: ArcSwap::from_pointee(snapshot),

@@ -9,12 +9,15 @@ use simple_dns::{
     header_buffer,
 };
 
-use super::Names;
-
 const TTL_SECONDS: u32 = 60;
 
+pub(super) type Addresses = (Ipv4Addr, Ipv6Addr);
+
 /// None for what is not a query at all.
-pub(super) fn answer(names: &Names, message: &[u8]) -> Option<Vec<u8>> {
+pub(super) async fn answer<F: Future<Output = Addresses>>(
+    message: &[u8],
+    resolve: impl FnOnce(Host) -> F,
+) -> Option<Vec<u8>> {
     const HEADER_LENGTH: usize = 12;
     if message.len() < HEADER_LENGTH
         || header_buffer::has_flags(message, PacketFlag::RESPONSE).ok()?
@@ -28,7 +31,7 @@ pub(super) fn answer(names: &Names, message: &[u8]) -> Option<Vec<u8>> {
     }
     *reply.rcode_mut() = match question_of(message) {
         Ok(question) => {
-            let records = records_for(names, &question);
+            let records = records_for(&question, resolve).await;
             let record =
                 |data| ResourceRecord::new(question.qname.clone(), CLASS::IN, TTL_SECONDS, data);
             let rcode = records
@@ -55,7 +58,10 @@ fn question_of(message: &[u8]) -> Result<Question<'_>, RCODE> {
 }
 
 /// Only addresses exist. With no HTTPS records, no client tries QUIC or an encrypted hello.
-fn records_for(names: &Names, question: &Question<'_>) -> Result<Option<RData<'static>>, RCODE> {
+async fn records_for<F: Future<Output = Addresses>>(
+    question: &Question<'_>,
+    resolve: impl FnOnce(Host) -> F,
+) -> Result<Option<RData<'static>>, RCODE> {
     let (QCLASS::CLASS(CLASS::IN), QTYPE::TYPE(kind @ (TYPE::A | TYPE::AAAA))) =
         (question.qclass, question.qtype)
     else {
@@ -63,18 +69,31 @@ fn records_for(names: &Names, question: &Question<'_>) -> Result<Option<RData<'s
     };
     let labels: Vec<_> = question.qname.as_bytes().map(String::from_utf8_lossy).collect();
     let host: Host = labels.join(".").parse().map_err(|_| RCODE::NameError)?;
-    let (v4, v6) = match host.name().ok_or(RCODE::NameError)?.rsplit('.').next() {
-        Some("localhost") => (Ipv4Addr::LOCALHOST, Ipv6Addr::LOCALHOST),
-        _ => names.addresses_of(host),
+    let is_local = host.name().ok_or(RCODE::NameError)?.rsplit('.').next() == Some("localhost");
+    let (v4, v6) = match is_local {
+        true => (Ipv4Addr::LOCALHOST, Ipv6Addr::LOCALHOST),
+        false => resolve(host).await,
     };
     Ok(Some(if kind == TYPE::A { RData::A(v4.into()) } else { RData::AAAA(v6.into()) }))
 }
 
 #[cfg(test)]
 mod tests {
+    use std::pin::pin;
+    use std::task::{Context, Poll, Waker};
+
     use simple_dns::Name;
 
+    use super::super::names::{Names, addresses_of};
     use super::*;
+
+    fn answer(names: &Names, message: &[u8]) -> Option<Vec<u8>> {
+        let resolve = |name| std::future::ready(addresses_of(names.slot_for(name, false)));
+        match pin!(super::answer(message, resolve)).poll(&mut Context::from_waker(Waker::noop())) {
+            Poll::Ready(reply) => reply,
+            Poll::Pending => panic!("it has nothing to wait for"),
+        }
+    }
 
     fn query(name: &str, kind: TYPE) -> Vec<u8> {
         let mut query = Packet::new_query(7);

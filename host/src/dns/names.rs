@@ -1,4 +1,7 @@
 //! Which name each synthetic address stands for.
+//!
+//! A client may keep an address for as long as it likes, so a slot is never given to a second name. Its
+//! address is handed out only once the stored map has the name, or at least marks the slot as used.
 
 use std::collections::HashMap;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
@@ -9,9 +12,14 @@ use parking_lot::Mutex;
 /// A name's addresses are these plus its slot.
 const IPV4_BASE: Ipv4Addr = Ipv4Addr::new(198, 19, 0, 1);
 const IPV6_BASE: Ipv6Addr = Ipv6Addr::new(0xfd6f, 0x7574, 0x626f, 0, 0, 0, 1, 1);
-/// Past this many names the oldest gives up its slot. That is harmless, as requests name their own
-/// hosts: the map only serves those that do not, and messages.
-const CAPACITY: usize = 8192;
+const CAPACITY: usize = 32_768;
+/// The slots from here on are kept for tunnels and peers, whose connections have only the address to go by.
+const FOR_ANY_NAME: usize = CAPACITY / 2;
+/// The slot of every name that has none of its own. HTTP and TLS name their host, and so still work.
+pub(super) const SHARED: usize = CAPACITY;
+/// So many names, and so many more of tunnels and peers, are each stored before they are answered. After
+/// that slots are reserved in batches, as each write is of the whole map.
+const STORED_SINGLY: usize = 256;
 
 #[derive(Default)]
 pub struct Names(Mutex<Slots>);
@@ -19,63 +27,102 @@ pub struct Names(Mutex<Slots>);
 #[derive(Default)]
 struct Slots {
     by_name: HashMap<Host, usize>,
-    names: Vec<Host>,
-    next: usize,
+    /// None where a crash came before the name was stored.
+    names: Vec<Option<Host>>,
+    /// The slots below this are used according to the stored map.
+    reserved: usize,
+    /// How many names of tunnels and peers have been added.
+    direct: usize,
     has_changed: bool,
 }
 
 /// The map as it is stored.
 #[derive(Default, serde::Deserialize, serde::Serialize)]
 pub struct SavedNames {
-    /// By slot.
+    /// By slot. One that was lost is empty.
     names: Vec<String>,
+    /// No slot from here on has been handed out, other than those of `names`.
     next: usize,
 }
 
 impl Names {
-    pub(super) fn addresses_of(&self, name: Host) -> (Ipv4Addr, Ipv6Addr) {
-        let Slots { by_name, names, next, has_changed } = &mut *self.0.lock();
-        let slot = by_name.get(&name).copied().unwrap_or_else(|| {
-            let slot = std::mem::replace(next, (*next + 1) % CAPACITY);
-            match names.get_mut(slot) {
-                Some(oldest) => drop(by_name.remove(&std::mem::replace(oldest, name.clone()))),
-                None => names.push(name.clone()),
-            }
-            by_name.insert(name, slot);
-            *has_changed = true;
-            slot
-        });
-        ((IPV4_BASE.to_bits() + slot as u32).into(), (IPV6_BASE.to_bits() + slot as u128).into())
+    /// `is_direct` says whether the name is that of a tunnel or a peer.
+    pub(super) fn slot_for(&self, name: Host, is_direct: bool) -> usize {
+        let Slots { by_name, names, reserved, direct, has_changed } = &mut *self.0.lock();
+        if let Some(&slot) = by_name.get(&name) {
+            return slot;
+        }
+        let slot = names.len();
+        if slot >= if is_direct { CAPACITY } else { FOR_ANY_NAME } {
+            return SHARED;
+        }
+        names.push(Some(name.clone()));
+        by_name.insert(name, slot);
+        *has_changed = true;
+        if is_direct && *direct < STORED_SINGLY {
+            (*direct, *reserved) = (*direct + 1, slot.min(*reserved));
+        }
+        slot
     }
 
-    /// The map, if it has changed since this was last called.
-    pub fn take_changes(&self) -> Option<SavedNames> {
-        let Slots { names, next, has_changed, .. } = &mut *self.0.lock();
-        std::mem::take(has_changed)
-            .then(|| SavedNames { names: names.iter().map(Host::to_string).collect(), next: *next })
+    /// Whether the slot's address can be handed out without storing the map first.
+    pub(super) fn is_reserved(&self, slot: usize) -> bool {
+        slot == SHARED || slot < self.0.lock().reserved
     }
 
-    pub fn mark_changed(&self) {
-        self.0.lock().has_changed = true;
+    /// Whether the map differs from the stored one.
+    pub fn has_changes(&self) -> bool {
+        let slots = self.0.lock();
+        slots.has_changed || slots.reserved != slots.names.len()
+    }
+
+    /// The map, if it has changes. With `reserves`, it marks further slots as used. Each call must be
+    /// followed by [`note_stored`](Self::note_stored) before the next.
+    pub fn take_changes(&self, reserves: bool) -> Option<SavedNames> {
+        if !self.has_changes() {
+            return None;
+        }
+        let Slots { names, reserved, has_changed, .. } = &mut *self.0.lock();
+        *has_changed = false;
+        let spare = if reserves && names.len() > STORED_SINGLY { names.len() / 16 } else { 0 };
+        let next = CAPACITY.min(names.len() + spare);
+        *reserved = next.min(*reserved);
+        let text = |name: &Option<Host>| name.as_ref().map(Host::to_string).unwrap_or_default();
+        Some(SavedNames { names: names.iter().map(text).collect(), next })
+    }
+
+    pub fn note_stored(&self, saved: &SavedNames, is_stored: bool) {
+        let mut slots = self.0.lock();
+        match is_stored {
+            true => slots.reserved = saved.next,
+            false => slots.has_changed = true,
+        }
     }
 
     pub fn restore(&self, saved: SavedNames) {
-        let names: Vec<Host> =
-            saved.names.iter().map_while(|name| name.parse().ok()).take(CAPACITY).collect();
-        let by_name = names.iter().cloned().zip(0..).collect();
-        *self.0.lock() = Slots {
-            by_name,
-            next: saved.next.min(names.len()) % CAPACITY,
-            names,
-            has_changed: false,
-        };
+        let mut names: Vec<Option<Host>> =
+            saved.names.iter().map(|name| name.parse().ok()).collect();
+        names.resize(names.len().max(saved.next).min(CAPACITY), None);
+        let by_name =
+            names.iter().zip(0..).filter_map(|(name, slot)| Some((name.clone()?, slot))).collect();
+        *self.0.lock() = Slots { by_name, reserved: names.len(), names, ..Slots::default() };
     }
 
     /// The name that `host` was handed out for, if it is a synthetic address; else `host` itself.
     pub fn behind(&self, host: Host) -> Host {
         let slot = host.ip().and_then(slot_of);
-        slot.and_then(|slot| self.0.lock().names.get(slot).cloned()).unwrap_or(host)
+        slot.and_then(|slot| self.0.lock().names.get(slot)?.clone()).unwrap_or(host)
     }
+
+    /// Whether `host` is an address that may have been handed out, and stands for no one name.
+    pub fn is_unnamed(&self, host: &Host) -> bool {
+        let slot = host.ip().and_then(slot_of);
+        slot.is_some_and(|slot| slot == SHARED || self.0.lock().names.get(slot) == Some(&None))
+    }
+}
+
+pub(super) fn addresses_of(slot: usize) -> (Ipv4Addr, Ipv6Addr) {
+    ((IPV4_BASE.to_bits() + slot as u32).into(), (IPV6_BASE.to_bits() + slot as u128).into())
 }
 
 pub fn is_synthetic(ip: IpAddr) -> bool {
@@ -87,25 +134,105 @@ fn slot_of(ip: IpAddr) -> Option<usize> {
         IpAddr::V4(ip) => ip.to_bits().checked_sub(IPV4_BASE.to_bits())?.into(),
         IpAddr::V6(ip) => ip.to_bits().checked_sub(IPV6_BASE.to_bits())?,
     };
-    usize::try_from(slot).ok().filter(|slot| *slot < CAPACITY)
+    usize::try_from(slot).ok().filter(|slot| *slot <= SHARED)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    #[test]
-    fn endless_names_take_bounded_room_and_never_share_an_address() {
+    fn host(number: usize) -> Host {
+        format!("n{number}.test").parse().unwrap()
+    }
+
+    fn address(slot: usize) -> Host {
+        IpAddr::V4(addresses_of(slot).0).into()
+    }
+
+    fn restored(json: &str) -> Names {
         let names = Names::default();
-        let host = |number: usize| format!("n{number}.test").parse::<Host>().unwrap();
-        for number in 0..2 * CAPACITY + 5 {
-            let (v4, v6) = names.addresses_of(host(number));
-            assert_eq!(names.addresses_of(host(number)), (v4, v6));
-            assert_eq!(names.behind(IpAddr::V4(v4).into()), host(number));
-            assert_eq!(names.behind(IpAddr::V6(v6).into()), host(number));
+        names.restore(serde_json::from_str(json).unwrap());
+        names
+    }
+
+    /// Does what an answer does, and says whether that wrote to `disk`.
+    fn resolve(names: &Names, name: Host, is_direct: bool, disk: &mut String) -> (usize, bool) {
+        let slot = names.slot_for(name, is_direct);
+        let writes = !names.is_reserved(slot);
+        if writes {
+            store(names, true, disk);
         }
+        assert!(names.is_reserved(slot));
+        (slot, writes)
+    }
+
+    fn store(names: &Names, reserves: bool, disk: &mut String) {
+        let saved = names.take_changes(reserves).unwrap();
+        *disk = serde_json::to_string(&saved).unwrap();
+        names.note_stored(&saved, true);
+    }
+
+    #[test]
+    fn endless_names_take_bounded_room_and_few_writes_and_change_no_address() {
+        let (names, mut disk, mut writes) = (Names::default(), String::new(), 0);
+        for number in 0..3 * CAPACITY {
+            let (slot, wrote) = resolve(&names, host(number), false, &mut disk);
+            assert_eq!(slot, if number < FOR_ANY_NAME { number } else { SHARED });
+            writes += usize::from(wrote);
+        }
+        assert!(writes < 2 * STORED_SINGLY, "{writes}");
+        let direct = (0..CAPACITY).map(|number| names.slot_for(host(CAPACITY + number), true));
+        assert!(direct.eq((FOR_ANY_NAME..CAPACITY).chain([SHARED; FOR_ANY_NAME])));
         assert_eq!(names.0.lock().by_name.len(), CAPACITY);
+        for slot in 0..FOR_ANY_NAME {
+            assert_eq!(names.behind(address(slot)), host(slot));
+            assert_eq!(names.behind(IpAddr::V6(addresses_of(slot).1).into()), host(slot));
+        }
+        assert!(names.is_unnamed(&address(SHARED)) && !names.is_unnamed(&address(0)));
         let real: Host = "203.0.113.5".parse().unwrap();
         assert_eq!(names.behind(real.clone()), real);
+    }
+
+    #[test]
+    fn no_crash_gives_an_address_to_another_name_or_loses_that_of_a_tunnel() {
+        let (mut names, mut disk, mut given) = (Names::default(), String::new(), Vec::new());
+        for number in 0..1500 {
+            let is_direct = number % 100 == 57;
+            given.push((resolve(&names, host(number), is_direct, &mut disk).0, is_direct));
+            if number % 53 == 0 || is_direct {
+                names = restored(&disk);
+            }
+        }
+        let mut lost = 0;
+        for (number, &(slot, is_direct)) in given.iter().enumerate() {
+            if names.is_unnamed(&address(slot)) {
+                assert!(!is_direct && number >= STORED_SINGLY);
+                lost += 1;
+            } else {
+                assert_eq!(names.behind(address(slot)), host(number));
+            }
+        }
+        assert!(lost > 0);
+
+        // A stop in good order gives back what was reserved.
+        let (last, _) = resolve(&names, host(2000), true, &mut disk);
+        store(&names, false, &mut disk);
+        assert!(names.take_changes(false).is_none());
+        assert_eq!(restored(&disk).slot_for(host(2001), false), last + 1);
+    }
+
+    #[test]
+    fn a_failed_write_reserves_nothing() {
+        let names = Names::default();
+        let slot = names.slot_for(host(0), false);
+        names.note_stored(&names.take_changes(true).unwrap(), false);
+        assert!(!names.is_reserved(slot) && names.take_changes(false).is_some());
+    }
+
+    #[test]
+    fn a_stored_map_that_had_begun_to_reuse_its_slots_opens_whole() {
+        let names = restored(r#"{"names": ["n0.test", "n1.test", "n2.test"], "next": 1}"#);
+        assert_eq!(names.slot_for(host(3), false), 3);
+        assert!((0..4).all(|slot| names.behind(address(slot)) == host(slot)));
     }
 }

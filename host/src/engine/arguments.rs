@@ -155,6 +155,11 @@ impl Invocation {
             .is_some_and(|value| !["0", "f", "false"].contains(&&*value.to_lowercase()))
     }
 
+    /// Whether the container is to be removed when it ends.
+    pub fn removes(&self) -> bool {
+        self.has("rm") || self.has("rmi")
+    }
+
     /// In capitals, and without `CAP_`.
     pub fn added_capabilities(&self) -> impl Iterator<Item = String> {
         let listed = self.values("cap-add").flat_map(|list| list.split(','));

@@ -58,14 +58,14 @@ impl Engine {
     }
 
     pub fn call_with(&self, arguments: &[impl AsRef<OsStr>], input: &[u8]) -> Result<String> {
+        Ok(self.finish(self.tied_command().args(arguments), input)?.0)
+    }
+
+    /// Runs one of its commands, and returns what that printed and what it said.
+    pub fn finish(&self, command: &mut Command, input: &[u8]) -> Result<(String, String)> {
         let name = self.name;
-        let started = self
-            .tied_command()
-            .args(arguments)
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .spawn();
+        let started =
+            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
         let mut client = started.map_err(|error| match error.kind() {
             io::ErrorKind::NotFound => anyhow!("{name} is not installed, or not on the PATH; install it, or use `outbound run`, which needs no engine"),
             _ => anyhow!("cannot run {name}: {error}"),
@@ -79,7 +79,8 @@ impl Engine {
         } else if !output.status.success() {
             bail!("{name} says: {}", String::from_utf8_lossy(&output.stderr).trim());
         }
-        Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
+        let text = String::from_utf8_lossy;
+        Ok((text(&output.stdout).trim().to_owned(), text(&output.stderr).into_owned()))
     }
 
     /// Of the engine itself, so it fails if that does not answer.

@@ -210,7 +210,7 @@ fn capture(line: &Channel) -> Result<(Listeners, Option<Mounts>)> {
     namespace::check_is_a_containers(&[keepers])?;
     let (peers, (mut listeners, firewall)) =
         (Peers::read(File::open("/")?, &resolvers), networked::install()?);
-    peers.open_to(&mut listeners, Some(firewall.exemption))?;
+    peers.open_to(&mut listeners, Some(firewall.exemption), firewall.gate())?;
     std::thread::Builder::new().spawn(move || firewall.keep_up())?;
     let Some(request) = request else { return Ok((listeners, None)) };
     let watched = request.rules.watches.paths.clone();

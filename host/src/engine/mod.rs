@@ -2,6 +2,7 @@
 
 mod arguments;
 mod client;
+mod created;
 mod holder;
 pub mod mounts;
 pub mod program;
@@ -11,6 +12,7 @@ use std::path::Path;
 
 pub use self::arguments::{Flag, Invocation};
 pub use self::client::{Engine, Image};
+pub use self::created::{Created, Mounted, is_raw_device};
 pub use self::holder::{HOLDER_ARGUMENT, Holder, holder_main};
 pub use self::remains::Remains;
 

@@ -90,13 +90,14 @@ impl Remains {
 
     pub fn clear(&self, engine: &Engine) {
         apply(engine, &["kill"], self.running(engine).into_iter().collect());
-        if self.removes {
-            apply(
-                engine,
-                &["rm", "--force", "--volumes"],
-                find(engine, &self.label(WORKLOAD_LABEL), &["--all"]),
-            );
-        }
+        let which: &[_] = match (self.removes, engine.is_podman()) {
+            (true, _) => &["--all"],
+            // One that has never started may not have been checked.
+            (false, true) => &["--all", "--filter=status=created", "--filter=status=initialized"],
+            (false, false) => &["--all", "--filter=status=created"],
+        };
+        let workloads = find(engine, &self.label(WORKLOAD_LABEL), which);
+        apply(engine, &[removal(engine), &["--volumes"]].concat(), workloads);
         self.clear_all_but_workload(engine);
     }
 

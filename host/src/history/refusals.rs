@@ -1,5 +1,7 @@
 //! What a container was refused, summed up for whoever ran it.
 
+use std::collections::BTreeSet;
+
 use outbound_message::{Code, Problem};
 use outbound_policy::Destination;
 use parking_lot::Mutex;
@@ -18,6 +20,9 @@ pub struct Refusals {
     pub entries: Vec<Refusal>,
     /// Requests that found no room in `entries`.
     pub others: u64,
+    /// The destinations that were used as a proxy, each as `host:port`.
+    #[serde(default)]
+    pub proxies: BTreeSet<String>,
 }
 
 /// The requests that met one code at one destination.
@@ -56,6 +61,13 @@ impl RefusalTally {
         self.record(Verdict::Observed, destination, problem);
     }
 
+    pub fn note_proxy(&self, destination: &Destination) {
+        let proxies = &mut self.0.lock().proxies;
+        if proxies.len() < CAPACITY {
+            proxies.insert(destination.to_string());
+        }
+    }
+
     pub fn list(&self) -> Refusals {
         self.0.lock().clone()
     }
@@ -63,7 +75,7 @@ impl RefusalTally {
     fn record(&self, verdict: Verdict, destination: &Destination, problem: &Problem) {
         let destination = problem.destination.as_ref().unwrap_or(destination);
         let (host, port) = (destination.host.to_string(), destination.port);
-        let Refusals { entries, others } = &mut *self.0.lock();
+        let Refusals { entries, others, .. } = &mut *self.0.lock();
         let same = |entry: &Refusal| {
             (entry.verdict, entry.port, &entry.host, &*entry.code)
                 == (verdict, port, &host, &*problem.code)

@@ -28,6 +28,14 @@ impl<S: AsyncRead + Unpin> Sniffed<S> {
         self.seen.is_empty()
     }
 
+    /// Whether what has come is the greeting of a SOCKS 5 or SOCKS 4 client.
+    pub fn is_socks(&self) -> bool {
+        match &*self.seen {
+            [5, count, methods @ ..] => usize::from(*count) == methods.len(),
+            seen => matches!(seen, [4, 1, _, _, _, _, _, _, .., 0]),
+        }
+    }
+
     /// None if the stream ends before that is clear.
     pub async fn opening(&mut self) -> Option<Opening> {
         loop {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use outbound_message::{Code, Problem};
 use outbound_policy::Destination;
+use tokio::io::{self, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use super::{Inbound, Socket};
@@ -65,6 +66,7 @@ pub async fn serve_visitor(
 ) {
     visitor.reset.arm();
     let opening = async {
+        container.check_open(&container.current())?;
         container.note_arrival(Arrival { protocol: "tcp", from, port }).await?;
         door.dial_own(port).await.map_err(|error| {
             Code::Unreachable.because(format_args!("port {port} inside cannot be reached: {error}"))
@@ -87,12 +89,37 @@ async fn join(
     let is_revoked = |snapshot: &Snapshot| {
         (container.check_open(snapshot).is_err() || !is_allowed(snapshot)).then_some(())
     };
-    let is_whole = tokio::select! {
-        biased;
-        () = container.until(is_revoked) => false,
-        copied = tokio::io::copy_bidirectional(&mut one, &mut other) => copied.is_ok(),
+    let is_open = || is_revoked(&container.current()).is_none();
+    let is_whole = {
+        let ((from_one, to_one), (from_other, to_other)) = (io::split(&mut one), other.split());
+        let copying = async {
+            tokio::try_join!(copy(from_one, to_other, &is_open), copy(from_other, to_one, &is_open))
+        };
+        tokio::select! {
+            biased;
+            () = container.until(is_revoked) => false,
+            copied = copying => copied.is_ok(),
+        }
     };
     if !is_whole {
         let _ = socket2::SockRef::from(&other).set_linger(Some(std::time::Duration::ZERO));
+        one.abort();
     }
+}
+
+async fn copy(
+    mut from: impl AsyncRead + Unpin,
+    mut to: impl AsyncWrite + Unpin,
+    is_open: impl Fn() -> bool,
+) -> io::Result<()> {
+    let mut chunk = Vec::with_capacity(8 * 1024);
+    while from.read_buf(&mut chunk).await? > 0 {
+        // Asked after the read, as what was read may have been written after the revocation.
+        if !is_open() {
+            return Err(io::ErrorKind::ConnectionAborted.into());
+        }
+        to.write_all(&chunk).await?;
+        chunk.clear();
+    }
+    to.shutdown().await
 }

@@ -4,17 +4,17 @@ use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll};
 
-use http::{StatusCode, Version};
+use bytes::Bytes;
+use http::{Method, StatusCode, Version};
 use outbound_budget::Idle;
 use outbound_http1::{After, Error, Patience, Server};
 use outbound_lanes::keep_in_step;
 use outbound_message::{Body, Code, Interims, Problem};
 use outbound_policy::config::Limits;
-use tokio::io::{AsyncRead, AsyncWrite};
 
 use super::exchange::{exchange, memory_for};
 use super::linger::Upload;
-use super::{IDLE_GRACE, Inbound, Reset, Sniffed, relay, reply};
+use super::{IDLE_GRACE, Inbound, Reset, Sniffed, Socket, Stream, connect, relay, reply};
 use crate::clock::seconds;
 use crate::container::RequestId;
 use crate::dispatch::Switch;
@@ -35,17 +35,22 @@ pub(super) enum Next {
     WebSocket(Box<Switch>),
 }
 
-pub(super) async fn serve(
-    inbound: Inbound,
-    stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
-    reset: Reset,
-    idle: Idle,
-    work: Work,
-) {
+pub(super) async fn serve(inbound: Inbound, stream: impl Stream, reset: Reset, idle: Idle, work: Work) {
     let mut peer = Peer::new(stream, reset, idle, work, &inbound.container.gateway.limits);
     let last = loop {
         let next = match poll_fn(|cx| peer.poll_request(cx)).await {
-            Ok(request) => peer.answer(&inbound, request).await,
+            Ok(request) => match inbound.proxied(request.method(), request.uri()).map(Box::new) {
+                Some(target) if request.method() == Method::CONNECT => {
+                    match Box::pin(connect::answer(&mut peer.server, &target)).await {
+                        Ok(switch) => {
+                            let Some((socket, seen)) = peer.into_socket() else { return };
+                            return connect::serve(*target, socket, seen, switch).await;
+                        }
+                        Err(after) => Next::Http(after),
+                    }
+                }
+                target => peer.answer(target.as_deref().unwrap_or(&inbound), request).await,
+            },
             Err(Some(problem)) => {
                 inbound.refuse(&problem);
                 peer.refuse(&problem, false).await
@@ -59,7 +64,7 @@ pub(super) async fn serve(
     Box::pin(peer.finish(last)).await;
 }
 
-impl<S: AsyncRead + AsyncWrite + Send + Unpin + 'static> Peer<S> {
+impl<S: Stream> Peer<S> {
     pub fn new(stream: S, reset: Reset, idle: Idle, work: Work, limits: &Limits) -> Self {
         let patience =
             Patience { idle: seconds(limits.idle_seconds), head: seconds(limits.head_seconds) };
@@ -145,6 +150,12 @@ impl<S: AsyncRead + AsyncWrite + Send + Unpin + 'static> Peer<S> {
     pub async fn refuse(&mut self, problem: &Problem, may_keep: bool) -> Next {
         let response = reply::explain(problem, RequestId::random());
         Next::Http(Box::pin(self.server.respond(response, may_keep)).await)
+    }
+
+    /// For what follows a `CONNECT`, with what has been read of that.
+    fn into_socket(self) -> Option<(Socket, Bytes)> {
+        let (stream, seen) = self.server.into_stream()?;
+        Some((Socket::inside(stream, self.reset, self.idle), seen))
     }
 
     pub async fn finish(self, last: Next) {

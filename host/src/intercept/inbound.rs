@@ -7,8 +7,8 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use http::header::{COOKIE, HOST, PROXY_AUTHORIZATION, TE};
-use http::uri::PathAndQuery;
-use http::{HeaderMap, HeaderValue, Method, Version};
+use http::uri::{Authority, PathAndQuery};
+use http::{HeaderMap, HeaderValue, Method, Uri, Version};
 
 use outbound_message::{Body, Code, Interims, Origin, Problem, Request, framing};
 use outbound_policy::{Destination, Host};
@@ -25,6 +25,8 @@ pub struct Inbound {
     /// The name in the TLS handshake, else the name behind a synthetic address, else as dialled.
     host: Host,
     tls: bool,
+    /// False once the client has named its destination to a proxy.
+    is_captured: bool,
     /// Whether it came when there was no place for it, and is served only to be told so.
     pub is_excess: bool,
     /// The last `Host` header and its canonical form. Clients repeat it.
@@ -33,12 +35,64 @@ pub struct Inbound {
 
 impl Inbound {
     pub fn captured(container: Arc<Container>, dialled: SocketAddr) -> Self {
-        Self::named(container, dialled.into())
+        Self { is_captured: true, ..Self::named(container, dialled.into()) }
     }
 
     pub(super) fn named(container: Arc<Container>, dialled: Destination) -> Self {
         let host = container.names.behind(dialled.host.clone());
-        Self { container, dialled, host, tls: false, is_excess: false, last_host: Mutex::new(None) }
+        Self {
+            container,
+            dialled,
+            host,
+            tls: false,
+            is_captured: false,
+            is_excess: false,
+            last_host: Mutex::new(None),
+        }
+    }
+
+    /// For a `CONNECT` or a whole URL that was sent to a proxy. Whichever proxy the client meant, it is never
+    /// dialled, and the policy is asked about what the client wanted from it.
+    pub(super) fn proxied(&self, method: &Method, uri: &Uri) -> Option<Self> {
+        let (authority, tls) = target_of_proxy(method, uri).filter(|_| self.is_captured)?;
+        let parse = |default_port| Destination::parse(authority.as_str(), default_port).ok();
+        let is_connect = method == Method::CONNECT;
+        // An origin may be sent its own URL.
+        if parse(if self.tls { 443 } else { 80 })? != self.destination() {
+            self.note_proxy();
+        } else if !is_connect {
+            return None;
+        }
+        let destination = parse(if tls || is_connect { 443 } else { 80 })?;
+        Some(Self {
+            tls,
+            is_excess: self.is_excess,
+            ..Self::named(self.container.clone(), destination)
+        })
+    }
+
+    /// So that no hint says to tunnel to it, which would take all traffic past the policy.
+    pub(super) fn note_proxy(&self) {
+        self.container.refusals.note_proxy(&self.destination());
+    }
+
+    /// Why a connection that does not speak HTTP is refused.
+    pub(super) fn not_http(&self) -> Problem {
+        self.check_is_named(&self.host).err().unwrap_or_else(|| {
+            Code::NotHttp.because(format_args!(
+                "the connection to {} did not speak HTTP or HTTPS, and that is not among the policy's `tunnels`",
+                self.destination()
+            ))
+        })
+    }
+
+    fn check_is_named(&self, host: &Host) -> Result<(), Problem> {
+        match self.container.names.is_unnamed(host) {
+            false => Ok(()),
+            true => Err(Code::Misdirected.because(format_args!(
+                "it is not known which name the address {host} was given out for, as the container has resolved too many or they could not be stored; resolve the name again"
+            ))),
+        }
     }
 
     /// Notes the name that the client asked for, and returns what the certificate must say.
@@ -80,6 +134,7 @@ impl Inbound {
         !policy.tunnels().is_empty()
             && self.host.name() != Some(super::own::OWN_HOST)
             && policy.tunnels().matches(&self.destination())
+            && !self.container.names.is_unnamed(&self.host)
     }
 
     /// Records a connection on which no request could be answered.
@@ -109,9 +164,11 @@ impl Inbound {
     ) -> Result<Box<Request>, Problem> {
         let (mut head, body) = request.into_parts();
         if head.method == Method::CONNECT {
-            return Err(Code::NotHttp.because("CONNECT is refused: no proxy is needed here, so send the request straight to its host"));
+            self.note_proxy();
+            return Err(Code::NotHttp.because("CONNECT needs HTTP/1 and a host, and cannot be sent inside another; no proxy is needed here, so send the request straight to its host"));
         }
         let (host, is_as_sent) = self.host_of(&head)?;
+        self.check_is_named(&host)?;
         if self.tls && host != self.host {
             return Err(Code::Misdirected.because(format_args!(
                 "the request is for {host}, but its TLS connection is for {}",
@@ -206,11 +263,21 @@ impl Inbound {
     }
 }
 
+/// What a request asks a proxy for, and whether that is an `https` URL.
+pub(super) fn target_of_proxy<'a>(method: &Method, uri: &'a Uri) -> Option<(&'a Authority, bool)> {
+    let authority = uri.authority()?;
+    match uri.scheme_str() {
+        _ if method == Method::CONNECT => Some((authority, false)),
+        Some(scheme @ ("http" | "https")) => Some((authority, scheme == "https")),
+        _ => None,
+    }
+}
+
 fn malformed(why: impl std::fmt::Display) -> Problem {
     Code::BadRequest.because(format_args!("the request {why}"))
 }
 
-fn target_of(method: &Method, uri: http::Uri) -> Result<PathAndQuery, Problem> {
+fn target_of(method: &Method, uri: Uri) -> Result<PathAndQuery, Problem> {
     let target = uri.into_parts().path_and_query;
     let is_usable = |target: &PathAndQuery| {
         target.path().starts_with('/') || method == Method::OPTIONS && *target == "*"

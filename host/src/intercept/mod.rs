@@ -1,5 +1,6 @@
 //! Serves a captured connection: recognises its protocol, ends its TLS and speaks HTTP on it.
 
+mod connect;
 mod direct;
 mod exchange;
 mod http1;
@@ -19,9 +20,9 @@ use std::time::Duration;
 
 use outbound_budget::Idle;
 use outbound_message::{Code, Opening, Problem};
-use outbound_policy::{Destination, Host};
+use outbound_policy::Host;
 use rustls::AlertDescription;
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::AsyncRead;
 use tokio::time::timeout;
 use tokio_rustls::LazyConfigAcceptor;
 use tokio_rustls::server::TlsStream;
@@ -29,8 +30,8 @@ use tokio_rustls::server::TlsStream;
 pub use self::direct::{serve_peer, serve_visitor};
 pub use self::inbound::Inbound;
 pub use self::proxy::serve_proxy;
-use self::socket::Reset;
 pub use self::socket::Socket;
+use self::socket::{Reset, Stream};
 use crate::clock::seconds;
 use crate::gateway::Work;
 use crate::hop::sniff::Sniffed;
@@ -56,7 +57,12 @@ pub async fn serve(mut inbound: Inbound, socket: Socket, seen: &[u8]) {
     let mut work = inbound.container.gateway.drain.work();
     match await_opening(&inbound, &mut socket, patience, &idle, &mut work).await {
         Some(Opening::Tls) => {}
-        Some(opening) => return serve_http(inbound, opening, socket, reset, idle, work).await,
+        Some(opening) => {
+            if socket.is_socks() {
+                inbound.note_proxy();
+            }
+            return serve_http(inbound, opening, socket, reset, idle, work).await;
+        }
         None => return,
     }
     if Box::pin(names_tunnel(&mut inbound, &mut socket)).await {
@@ -149,7 +155,7 @@ async fn accept_tls(
         None => Ok(None),
         // Node hangs up on a certificate that it does not trust, and sends no alert.
         Some(None) if error.kind() == io::ErrorKind::UnexpectedEof => Err(distrusts()),
-        Some(Some(rustls::Error::NoApplicationProtocol)) => Err(not_http(&inbound.destination())),
+        Some(Some(rustls::Error::NoApplicationProtocol)) => Err(inbound.not_http()),
         // OpenSSL sends its alert unencrypted, which arrives as a record that does not decrypt.
         Some(Some(
             rustls::Error::DecryptError
@@ -169,7 +175,7 @@ async fn accept_tls(
 async fn serve_http(
     inbound: Inbound,
     opening: Opening,
-    stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    stream: impl Stream,
     reset: Reset,
     idle: Idle,
     work: Work,
@@ -180,13 +186,7 @@ async fn serve_http(
         Opening::Tls | Opening::Other => {
             // No client takes a reset for an empty answer.
             reset.arm();
-            inbound.refuse(&not_http(&inbound.destination()));
+            inbound.refuse(&inbound.not_http());
         }
     }
-}
-
-fn not_http(destination: &Destination) -> Problem {
-    Code::NotHttp.because(format_args!(
-        "the connection to {destination} did not speak HTTP or HTTPS, and that is not among the policy's `tunnels`"
-    ))
 }

@@ -10,7 +10,7 @@ use http::header::{PROXY_AUTHENTICATE, PROXY_AUTHORIZATION};
 use http::{HeaderMap, HeaderValue, Method, Uri};
 use outbound_budget::{Idle, Wait};
 use outbound_http1::After;
-use outbound_message::{Body, Code, Problem, Response};
+use outbound_message::{Body, Code, Problem};
 use outbound_policy::Destination;
 use parking_lot::Mutex;
 use tokio::net::TcpStream;
@@ -18,8 +18,9 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
 
 use super::http1::{Next, Peer};
+use super::inbound::target_of_proxy;
 use super::linger::Upload;
-use super::{Inbound, Sniffed, Socket, reply, tunnel};
+use super::{Inbound, Socket, connect};
 use crate::budgets::ConnectionSlot;
 use crate::container::Container;
 use crate::dispatch::Switch;
@@ -78,8 +79,8 @@ impl Client {
     async fn serve(mut self: Box<Self>, (mut inbound, mut request): Admitted) {
         let last = loop {
             let next = match request.method() == Method::CONNECT {
-                true => match Box::pin(self.connect(&inbound)).await {
-                    Ok(switch) => return Box::pin(self.tunnel(inbound, switch)).await,
+                true => match Box::pin(connect::answer(&mut self.peer.server, &inbound)).await {
+                    Ok(switch) => return self.go_inside(inbound, switch),
                     Err(after) => Next::Http(after),
                 },
                 false => self.peer.answer(&inbound, request).await,
@@ -126,10 +127,7 @@ impl Client {
         headers: &HeaderMap,
     ) -> Result<Arc<Inbound>, Problem> {
         let is_connect = method == Method::CONNECT;
-        let tls = uri.scheme_str() == Some("https");
-        let authority =
-            uri.authority().filter(|_| is_connect || tls || uri.scheme_str() == Some("http"));
-        let authority = authority.ok_or_else(|| {
+        let (authority, tls) = target_of_proxy(method, uri).ok_or_else(|| {
             Code::BadRequest.because(
                 "this is a proxy: send CONNECT, or a request with a whole http or https URL",
             )
@@ -151,7 +149,7 @@ impl Client {
         })?;
         take_place(&container, &self.place, &self.idle).await?;
         let mut inbound = Inbound::named(container, destination);
-        if tls && !is_connect {
+        if tls {
             inbound.enter_tls(None);
         }
         let (inbound, origin) = (Arc::new(inbound), (uri.scheme().cloned(), authority.clone()));
@@ -159,44 +157,11 @@ impl Client {
         Ok(inbound)
     }
 
-    /// Unless it is a tunnel, policy is asked about each request inside, so that a denial is one that
-    /// the client can read.
-    async fn connect(&mut self, inbound: &Inbound) -> Result<Option<Switch>, After> {
-        let (id, server) = (inbound.container.next_request_id(), &mut self.peer.server);
-        let opened = match inbound.is_tunnel() {
-            true => tokio::select! {
-                opened = tunnel::open(inbound, id) => opened.map(Some),
-                () = poll_fn(|cx| server.poll_gone(cx)) => return Err(After::Broken),
-            },
-            false => Ok(None),
-        };
-        match opened {
-            Ok(switch) => match server.respond(Response::default(), true).await {
-                After::Broken => Err(After::Broken),
-                _ => Ok(switch),
-            },
-            Err(mut problem) => {
-                // The client would take that for an open tunnel.
-                problem.reply.take_if(|(status, ..)| status.is_success());
-                Err(server.respond(reply::explain(&problem, id), true).await)
-            }
-        }
-    }
-
-    async fn tunnel(self: Box<Self>, inbound: Arc<Inbound>, switch: Option<Switch>) {
+    fn go_inside(self, inbound: Arc<Inbound>, switch: Option<Switch>) {
         let parts = self.peer.server.into_stream().zip(Arc::into_inner(inbound));
         let Some(((socket, seen), inbound)) = parts else { return };
         // In a task of its own, which holds nothing of this one's.
-        outbound_lanes::spawn(async move {
-            match switch {
-                Some(switch) => {
-                    socket.reset.arm();
-                    Box::pin(tunnel::join(&inbound, Sniffed::new(socket, &seen), switch)).await;
-                }
-                None => super::serve(inbound, socket, &seen).await,
-            }
-        })
-        .detach();
+        outbound_lanes::spawn(connect::serve(inbound, socket, seen, switch)).detach();
     }
 }
 

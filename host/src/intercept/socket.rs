@@ -10,16 +10,28 @@ use std::time::Duration;
 use outbound_budget::Idle;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
+use tokio::sync::SetOnce;
+
+pub(super) trait Stream: AsyncRead + AsyncWrite + Send + Sync + Unpin + 'static {}
+
+impl<S: AsyncRead + AsyncWrite + Send + Sync + Unpin + 'static> Stream for S {}
 
 pub struct Socket {
-    /// Taken only by `drop`. With it are the connection's places under the limits.
-    open: Option<(TcpStream, Box<dyn Send + Sync>)>,
+    /// Taken only by `drop`.
+    open: Option<Transport>,
     lingers: bool,
     is_shut_down: bool,
     pub(super) reset: Reset,
     pub(super) idle: Idle,
-    /// Once it is set, nothing more is taken from the workload.
-    is_cut: Option<Arc<AtomicBool>>,
+    /// Once it is set, nothing more is taken from the workload, and the end is a reset.
+    cut: Option<Arc<SetOnce<()>>>,
+}
+
+enum Transport {
+    /// With the connection's places under the limits.
+    Tcp(TcpStream, Box<dyn Send + Sync>),
+    /// Another socket, or TLS over one, after a `CONNECT`.
+    Inside(Box<dyn Stream>),
 }
 
 /// For a connection whose end is all that says that an answer is whole.
@@ -36,31 +48,45 @@ impl Reset {
 impl Socket {
     /// `places` are released by closing it, if they are needed while it is `idle`.
     pub fn new(stream: TcpStream, idle: Idle, places: impl Send + Sync + 'static) -> Self {
-        let open = Some((stream, Box::new(places) as _));
-        Self {
-            open,
-            lingers: true,
-            is_shut_down: false,
-            reset: Reset::default(),
-            idle,
-            is_cut: None,
-        }
+        Self::over(Transport::Tcp(stream, Box::new(places)), Reset::default(), idle)
     }
 
-    pub fn until(mut self, is_cut: Arc<AtomicBool>) -> Self {
-        self.is_cut = Some(is_cut);
+    /// `reset` and `idle` are those of the socket beneath `stream`.
+    pub(super) fn inside(stream: impl Stream, reset: Reset, idle: Idle) -> Self {
+        Self::over(Transport::Inside(Box::new(stream)), reset, idle)
+    }
+
+    fn over(transport: Transport, reset: Reset, idle: Idle) -> Self {
+        Self { open: Some(transport), lingers: true, is_shut_down: false, reset, idle, cut: None }
+    }
+
+    pub fn until(mut self, cut: Arc<SetOnce<()>>) -> Self {
+        self.cut = Some(cut);
         self
     }
 
-    fn stream(&mut self) -> Pin<&mut TcpStream> {
-        Pin::new(&mut self.open.as_mut().expect("it is open until it is dropped").0)
+    /// Ends it with a reset, which discards what has not been sent yet.
+    pub(super) fn abort(mut self) {
+        self.is_shut_down = false;
+        self.reset.arm();
+    }
+
+    fn is_cut(&self) -> bool {
+        self.cut.as_ref().is_some_and(|cut| cut.initialized())
+    }
+
+    fn stream(&mut self) -> Pin<&mut dyn Stream> {
+        Pin::new(match self.open.as_mut().expect("it is open until it is dropped") {
+            Transport::Tcp(stream, _) => stream as &mut dyn Stream,
+            Transport::Inside(stream) => &mut **stream,
+        })
     }
 }
 
 impl Drop for Socket {
     fn drop(&mut self) {
-        let Some((stream, places)) = self.open.take() else { return };
-        if self.reset.0.load(Relaxed) && !self.is_shut_down {
+        let Some(Transport::Tcp(stream, places)) = self.open.take() else { return };
+        if self.is_cut() || self.reset.0.load(Relaxed) && !self.is_shut_down {
             let _ = socket2::SockRef::from(&stream).set_linger(Some(Duration::ZERO));
         } else if self.lingers && !self.idle.is_closing() {
             super::linger::close(stream, places);
@@ -76,9 +102,8 @@ impl AsyncRead for Socket {
     ) -> Poll<io::Result<()>> {
         let before = buffer.remaining();
         let result = ready!(self.stream().poll_read(cx, buffer));
-        if self.is_cut.as_ref().is_some_and(|is_cut| is_cut.load(Relaxed)) {
+        if self.is_cut() {
             buffer.set_filled(buffer.capacity() - before);
-            self.reset.arm();
             return Poll::Ready(Err(io::ErrorKind::ConnectionAborted.into()));
         }
         if before > 0 && buffer.remaining() == before {

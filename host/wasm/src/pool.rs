@@ -74,21 +74,6 @@ impl Pool {
         }
     }
 
-    /// Runs `work`, with `bytes` counted as the memory of one of this container's calls.
-    pub async fn with_memory<T>(
-        &self,
-        bytes: usize,
-        work: impl Future<Output = T>,
-    ) -> Result<T, Problem> {
-        let refusal =
-            || Code::Overloaded.because(format_args!("this request {}", no_room().message));
-        let mut admitted = self.admit(None, bytes, Purpose::Begin).await.ok_or_else(refusal)?;
-        tokio::select! {
-            done = work => Ok(done),
-            _ = &mut admitted.stopped => Err(refusal()),
-        }
-    }
-
     /// Drops the instances that have been idle since the last sweep.
     pub fn sweep(&self) {
         self.account.sweep();

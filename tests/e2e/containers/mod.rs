@@ -2,8 +2,10 @@
 
 mod clearing;
 mod coverage;
+mod created;
 mod doctor;
 mod engines;
+mod inbound;
 pub mod machine;
 mod neighbours;
 mod ports;

@@ -72,6 +72,7 @@ fn a_sidecar_installs_no_rule_where_it_was_sent_by_mistake() {
     let (path, mut privileged) =
         (space.path(), machine.as_root(&lab, &format!("exec {} cat", space.enter())));
     privileged.ask("ready");
+    let with_raw = space.shell(&machine, &lab);
     let attach = "outbound sidecar --state-dir state --id box";
     for (script, told) in [
         (format!("true & wait $!; {attach} --pid $!"), "there is no running process"),
@@ -91,6 +92,7 @@ fn a_sidecar_installs_no_rule_where_it_was_sent_by_mistake() {
         ),
         (format!("{attach} --netns {}", router.path()), "it has the bridge docker0"),
         (format!("{attach} --pid {}", privileged.pid()), "could remove the rules"),
+        (format!("{attach} --pid {}", with_raw.pid()), "--cap-drop NET_RAW"),
         (
             format!("{} setpriv --bounding-set=-net_admin {attach}", space.enter()),
             "give its container the capability NET_ADMIN",

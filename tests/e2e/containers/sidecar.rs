@@ -3,7 +3,7 @@
 use nix::sys::signal::Signal;
 use serde_json::json;
 
-use super::machine::{Machine, obeying, ready};
+use super::machine::{Machine, UNPRIVILEGED, obeying, ready};
 use crate::lab::host::Host;
 use crate::lab::running::OBEY;
 use crate::lab::{Lab, Running, eventually, lacks};
@@ -47,8 +47,11 @@ fn a_namespace_is_attached_by_process_by_path_or_from_inside_and_again_after_a_r
     );
     let mut shell = space.shell(&machine, &lab);
     let is_served = "outbound sidecar --probe 2>&-; echo $?";
+    let line = format!("exec {} {UNPRIVILEGED},-net_raw cat", space.enter());
+    let mut workload = machine.as_root(&lab, &line);
+    workload.ask("ready");
     for command in [
-        format!("{ATTACH} --pid {}", shell.pid()),
+        format!("{ATTACH} --pid {}", workload.pid()),
         format!("{ATTACH} --netns {}", space.path()),
         format!("{} {ATTACH}", space.enter()),
     ] {
@@ -80,7 +83,7 @@ fn a_rootless_namespace_is_attached_by_its_user_and_the_sidecar_ends_with_it() {
     let start = |script: &str| Running::start(lab.command("bash").args(["-c", script]));
     let mut shell = obeying(start(&format!(
         "exec unshare --user --map-root-user --net {} bash -c '{OBEY}'",
-        super::machine::UNPRIVILEGED
+        UNPRIVILEGED
     )));
     let sidecar = ready(start(&format!("exec {ATTACH} --pid {}", shell.pid())));
     assert_eq!(shell.ask("curl -sS --cacert trust/ca.pem https://a.test/; echo"), "a.test");

@@ -6,10 +6,10 @@ use crate::sandbox::sockets;
 
 const ALWAYS: [&str; 5] = [
     "What an allowed host does with a request, and what passes inside a WebSocket, a tunnel or a connection to a peer.",
-    "Replies to whoever connects to a published port.",
+    "Replies to whoever connects to a published port, unless the container is locked down.",
     "Code that a command writes in its project or its mounts, such as a Makefile, once you run that yourself.",
     "Workloads of the explicit proxy, which only your own firewall holds to it.",
-    "A workload that keeps NET_RAW beside a real interface can write frames through an XDP socket. `outbound docker` and `podman` drop it; beside a sidecar, drop it yourself.",
+    "A workload that keeps NET_RAW beside a real interface can write frames through an XDP socket. `outbound docker` and `podman` drop it, and `sidecar --pid` refuses it; beside another sidecar, drop it yourself.",
 ];
 /// Of the sockets that `run` leaves in view.
 const SHOWN: usize = 10;

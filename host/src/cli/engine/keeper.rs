@@ -1,14 +1,13 @@
 //! The process that is the container's host, or its way to one, for as long as the container runs.
 
-use std::ffi::OsString;
 use std::fs::File;
 use std::sync::{Arc, mpsc};
 
 use anyhow::{Context, Result};
 use signal_hook::iterator::Signals;
 
-use super::mounts::Bind;
-use super::{ClientEnded, Flags, Report, workload};
+use super::mounts::{self, Bind};
+use super::{ClientEnded, Flags, Report, refusals, workload};
 use crate::attach::Admission;
 use crate::capture::Role;
 use crate::channel::Channel;
@@ -18,10 +17,9 @@ use crate::cli::run::settings::{Settings, patterns};
 use crate::cli::run::{self, environment, publish, summary};
 use crate::cli::view::{Access, Plan};
 use crate::engine::mounts::Request;
-use crate::engine::{Engine, Holder, Image, Invocation, Remains};
+use crate::engine::{Created, Engine, Holder, Image, Invocation, Remains};
 use crate::files::watch::Questions;
 use crate::log;
-use crate::sandbox::Program;
 
 struct Kept {
     holder: Holder,
@@ -55,18 +53,22 @@ fn keep(
     settings.adjustments.peers = patterns("--peer", &flags.peer)?;
     let directories = Directories::prepare(flags.run.state_dir.as_deref())?;
     let image = engine.find_image(invocation)?;
-    let (remains, _lock) = Remains::begin(engine, &directories.stage, invocation.has("rm"))?;
+    let (remains, _lock) = Remains::begin(engine, &directories.stage, invocation.removes())?;
     let prepared =
         prepare(engine, flags, (invocation, &image), (&settings, &directories), &remains);
-    let kept = prepared.inspect_err(|_| remains.clear_all_but_workload(engine))?;
+    let kept = prepared.inspect_err(|_| remains.clear(engine))?;
 
     let background = log::Background::start(None);
     let has_ended = outlive(engine, &kept.start, &remains, line).unwrap_or(false);
-    // First, so that a workload which is still being made cannot start.
+    // First, so that a workload which has not started yet cannot.
     let files = kept.holder.finish();
-    match has_ended {
+    match has_ended && !invocation.has("rmi") {
         true => remains.clear_all_but_workload(engine),
         false => remains.clear(engine),
+    }
+    if invocation.has("rmi") {
+        // Another container may still use it.
+        let _ = engine.call(&["rmi", "--", &invocation.image]);
     }
     let refusals = kept.serving.end();
     drop(background);
@@ -77,7 +79,7 @@ fn keep(
     Ok(())
 }
 
-/// All up to the start of the workload. What can be refused is, before any container is made.
+/// All up to the start of the workload. What can be refused is, before that starts.
 fn prepare(
     engine: &Engine,
     flags: &Flags,
@@ -86,7 +88,10 @@ fn prepare(
     remains: &Remains,
 ) -> Result<Kept> {
     let (flags, scratch) = (&flags.run, &remains.directory);
-    let published = publish::listen(&flags.publish)?;
+    // Its own forwarder connects from inside the container, where the rules would take it for the workload.
+    let publishes_for_engine = engine.is_podman() && !nix::unistd::geteuid().is_root();
+    let taken_over = if publishes_for_engine { workload::publications(typed)? } else { Vec::new() };
+    let published = publish::listen(&[flags.publish.clone(), taken_over].concat())?;
     let words = [flags.command.clone(), workload::read_variable_files(typed)?].concat();
     let binds = Bind::all_of(typed, !engine.is_podman())?;
     let mut projects: Vec<_> = binds.iter().filter_map(Bind::project).collect();
@@ -105,6 +110,7 @@ fn prepare(
     if has_values {
         environment::blank_own_arguments()?;
     }
+    invocation.flags.retain(|flag| !(publishes_for_engine && flag.name == "publish"));
     let mut environment = environment::without_the_hosts(&admission, settings);
     // Otherwise the container gets only the variables that are named for it.
     let named: Vec<_> =
@@ -123,7 +129,7 @@ fn prepare(
     let served = served.collect::<Result<Vec<_>>>()?;
     let request = (!served.is_empty()).then(|| Request {
         directories: served.iter().map(|(_, directory)| directory.to_path_buf()).collect(),
-        rules,
+        rules: rules.clone(),
         spare: directories.stage.join("mounts"),
     });
     let added = [
@@ -151,27 +157,35 @@ fn prepare(
     }
     listeners.append(published);
     crate::cli::harden_host()?;
-    let serving = host.serve(&settings.id, &admission, listeners)?;
 
-    let mut arguments = vec!["run".to_owned(), remains.workload_flag()];
-    arguments.extend(workload::own_flags(engine, &invocation, variable_files, scratch)?);
-    arguments.extend(added.concat());
-    arguments.extend([
-        format!("--network=container:{}", holder.id),
-        "--".to_owned(),
-        invocation.image,
-    ]);
-    let arguments = arguments.into_iter().map(OsString::from).chain(invocation.command).collect();
-    Ok(Kept {
-        holder,
-        serving,
-        admission,
-        start: Report::Start {
-            client: Program { arguments, environment: environment.into_iter().collect() },
-            directory: scratch.clone(),
-            has_values,
-        },
-    })
+    let network = format!("container:{}", holder.id);
+    let mut create = engine.tied_command();
+    create
+        .env_clear()
+        .envs(environment)
+        .args(["create", &remains.workload_flag()])
+        .args(workload::own_flags(engine, &invocation, variable_files, scratch)?)
+        .args(added.concat())
+        .args([&format!("--network={network}"), "--", &invocation.image])
+        .args(&invocation.command);
+
+    // First, as the engine may open files in the mounts that are served.
+    let serving = host.serve(&settings.id, &admission, listeners)?;
+    let checked = engine.finish(&mut create, &[]).and_then(|(id, warnings)| {
+        log::write(&warnings);
+        let created = Created::inspect(engine, &id)?;
+        refusals::check_created(&created, &network, &invocation)?;
+        mounts::check_created(&created, &binds, &rules, &holder, scratch)?;
+        Ok(Report::Start { id: created.id, directory: scratch.clone(), has_values })
+    });
+    match checked {
+        Ok(start) => Ok(Kept { holder, serving, admission, start }),
+        Err(error) => {
+            holder.finish();
+            serving.end();
+            Err(error)
+        }
+    }
 }
 
 /// Has the client started, and waits. Says whether the workload has ended by itself.
@@ -193,7 +207,7 @@ fn outlive(
         Event::Abandoned
     }))?;
     watch(Box::new(move || match parent.receive() {
-        Ok((ClientEnded { was_killed: false }, _)) => Event::ClientEnded,
+        Ok((ClientEnded { has_failed: false }, _)) => Event::ClientEnded,
         _ => Event::Abandoned,
     }))?;
     line.send(start)?;

@@ -2,8 +2,9 @@
 //!
 //! ```text
 //! outbound docker … run     waits for the client, and ends as that does
-//!   docker run …            the engine's own client, with the terminal
-//!   outbound                the keeper: the host, or the way to it, in a session of its own
+//!   docker start …          the engine's own client, with the terminal
+//!   outbound                the keeper, in a session of its own: it creates and checks the workload, and
+//!                           is the host, or the way to it
 //!
 //! the holder                a container with the network, which captures it before the workload is made
 //! the workload              a container that joins the holder's network
@@ -14,26 +15,22 @@
 mod keeper;
 mod mounts;
 mod refusals;
+mod start;
 mod workload;
 
-use std::io;
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
-use std::process::{Command, ExitCode};
+use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
-use nix::sys::signal::Signal;
-use nix::unistd::{ForkResult, Pid, fork};
+use nix::unistd::{ForkResult, fork};
 use serde::{Deserialize, Serialize};
-use signal_hook::iterator::SignalsInfo;
-use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 
 use super::run;
 use crate::channel::Channel;
 use crate::engine::{Engine, Invocation, Remains};
 use crate::log::{self, Level};
-use crate::sandbox::{Ended, FORWARDED, Program};
+use crate::sandbox::Ended;
 
 pub const EXAMPLES: &str = "\
 The flags of outbound come before `run`, and those of the engine after it.
@@ -59,7 +56,8 @@ pub struct Flags {
 #[derive(Deserialize, Serialize)]
 enum Report {
     Start {
-        client: Program,
+        /// Of the workload, which has been checked.
+        id: String,
         /// Of its [`Remains`].
         directory: PathBuf,
         /// Whether a secret's value is among this process's arguments.
@@ -73,13 +71,14 @@ enum Report {
 /// To the keeper.
 #[derive(Deserialize, Serialize)]
 struct ClientEnded {
-    was_killed: bool,
+    /// Whether it was killed, or may not have started the workload.
+    has_failed: bool,
 }
 
 pub fn run(name: &'static str, flags: &Flags) -> Result<ExitCode> {
     flags.run.verbosity.apply();
     let invocation = Invocation::parse(&flags.run.command)?;
-    refusals::check(&invocation)?;
+    refusals::check_flags(&invocation)?;
     let engine = Engine::new(name, invocation.for_every_call(name));
     let (ours, theirs) = UnixStream::pair()?;
     // SAFETY: this process has one thread so far.
@@ -89,17 +88,20 @@ pub fn run(name: &'static str, flags: &Flags) -> Result<ExitCode> {
     }
     drop(theirs);
     let keeper = Channel::new(ours);
-    let (program, directory) =
+    let (id, directory) =
         match keeper.receive().context("the host ended before the container started")?.0 {
-            Report::Start { client, directory, has_values } => {
+            Report::Start { id, directory, has_values } => {
                 has_values.then(run::environment::blank_own_arguments).transpose()?;
-                (client, directory)
+                (id, directory)
             }
-            Report::Failed(why) => bail!(why),
+            Report::Failed(why) => {
+                log::line(Level::Error, &why);
+                return Ok(start::status_for(&why).into());
+            }
             Report::Done => bail!("the host spoke out of turn"),
         };
 
-    let remains = Remains::at(directory, invocation.has("rm"));
+    let remains = Remains::at(directory, invocation.removes());
     let ended = std::thread::scope(|scope| {
         scope.spawn(|| {
             if keeper.receive::<Report>().is_err() {
@@ -107,31 +109,10 @@ pub fn run(name: &'static str, flags: &Flags) -> Result<ExitCode> {
                 remains.clear(&engine);
             }
         });
-        let ended = run_client(&engine, program);
-        let _ = keeper.send(&ClientEnded { was_killed: !matches!(ended, Ok(Ended::Code(_))) });
+        let ended = start::run_client(&engine, &invocation, &id);
+        let _ = keeper
+            .send(&ClientEnded { has_failed: !matches!(ended, Ok(Ended::Code(..125 | 128..))) });
         ended
     });
     Ok(ended.with_context(|| format!("cannot run {name}"))?.imitate())
-}
-
-/// It shares this process's group, so it has the terminal and that one's signals by itself.
-fn run_client(engine: &Engine, program: Program) -> io::Result<Ended> {
-    let mut signals = SignalsInfo::<WithRawSiginfo>::new(FORWARDED)?;
-    let mut command: Command = engine.tied_command();
-    let mut client =
-        command.args(program.arguments).env_clear().envs(program.environment).spawn()?;
-    let (pid, handle) = (Pid::from_raw(client.id().cast_signed()), signals.handle());
-    std::thread::Builder::new().name("signals".into()).spawn(move || {
-        for info in signals
-            .forever()
-            .filter(|info| info.si_code != libc::SI_KERNEL || info.si_signo == libc::SIGHUP)
-        {
-            let _ = nix::sys::signal::kill(pid, Signal::try_from(info.si_signo).ok());
-        }
-    })?;
-    let status = client.wait()?;
-    handle.close();
-    Ok(status
-        .signal()
-        .map_or_else(|| Ended::Code(status.code().unwrap_or_default() as u8), Ended::Signal))
 }

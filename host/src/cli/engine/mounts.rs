@@ -2,15 +2,16 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow};
 use outbound_policy::Applies;
 
-use crate::engine::{Flag, Invocation, csv_field};
+use crate::engine::{Created, Flag, Holder, Invocation, Mounted, csv_field, is_raw_device};
 use crate::files::watch::Alias;
 use crate::files::{Rules, is_within};
 
 /// No files of the user's are there, and the server must not open them in a workload's place.
 const OF_THE_KERNEL: [&str; 3] = ["/dev", "/proc", "/sys"];
+const SHARED_MEMORY: &str = "/dev/shm";
 
 /// One of the user's.
 #[derive(Debug, PartialEq)]
@@ -23,7 +24,7 @@ struct Mount {
 
 /// A bind mount, with the real path of its source.
 pub struct Bind {
-    /// The position of its flag. Podman's `--rootfs` has none.
+    /// The position of its flag. Podman's `--rootfs` has none, nor has what is found in a created container.
     flag: Option<usize>,
     source: PathBuf,
     mount: Mount,
@@ -31,6 +32,72 @@ pub struct Bind {
 
 pub fn is_mounted_over(invocation: &Invocation, path: &Path) -> bool {
     Mount::all_of(invocation).any(|(_, mount)| path.starts_with(&mount.target))
+}
+
+/// Refuses what the container has of the machine's, unless that is served or no rule is about it. So it does
+/// not matter which flag or setting has put it there. `binds` are the user's, and `scratch` has the run's own files.
+pub fn check_created(
+    created: &Created,
+    binds: &[Bind],
+    rules: &Rules,
+    holder: &Holder,
+    scratch: &Path,
+) -> Result<()> {
+    let real = |path: &Path| path.canonicalize().unwrap_or_else(|_| path.to_owned());
+    let own: Vec<_> = holder
+        .mounts
+        .iter()
+        .flat_map(|points| [points.clone(), real(points)])
+        .chain([real(scratch)])
+        .collect();
+    for device in created.devices.iter().map(|device| real(device)) {
+        if is_raw_device(&device) && !is_within(&device, &rules.exposed) {
+            return Err(refusal(
+                &device,
+                "it leads to the machine's disks or memory; leave it out",
+            ));
+        }
+    }
+    for Mounted { source, target, is_writable, is_volume } in &created.mounts {
+        let source = real(source);
+        if is_within(&source, &own) || is_within(&source, &rules.exposed) {
+            continue;
+        }
+        let mount = Mount { source: None, target: target.clone(), is_read_only: !is_writable };
+        let bind = Bind { flag: None, source, mount };
+        let is_the_engines = *is_volume || created.is_engines_own(&bind.source, Some(&holder.id));
+        let why = if is_of_the_kernel(&bind.source) {
+            bind.power_over_kernel()
+        } else {
+            bind.check(rules)?;
+            let needs_no_rules = |known: &Bind| {
+                known.source == bind.source
+                    && known.mount.is_read_only <= bind.mount.is_read_only
+                    && known.served(rules).is_ok_and(|served| served.is_none())
+            };
+            let is_project =
+                *is_writable && bind.source.is_dir() && bind.source != Path::new(SHARED_MEMORY);
+            let needs_rules = (is_project || bind.is_watched(rules))
+                && !is_the_engines
+                && !binds.iter().any(needs_no_rules);
+            needs_rules.then_some(
+                "the rules for files hold only in a bind mount that -v or --mount names by its path; mount it that way",
+            )
+        };
+        if let Some(why) = why {
+            return Err(refusal(&bind.source, why));
+        }
+    }
+    Ok(())
+}
+
+fn refusal(source: &Path, why: &str) -> anyhow::Error {
+    anyhow!("mounting {0} is refused: {why}, or add `--expose {0}` before `run`", source.display())
+}
+
+fn is_of_the_kernel(path: &Path) -> bool {
+    OF_THE_KERNEL.iter().any(|kernels| path.starts_with(kernels))
+        && !path.starts_with(SHARED_MEMORY)
 }
 
 impl Bind {
@@ -47,10 +114,7 @@ impl Bind {
                     format!("{} does not exist, and cannot be made", named.display())
                 })?;
             }
-            let source = named.canonicalize().ok().filter(|real| {
-                !OF_THE_KERNEL.iter().any(|kernels| real.starts_with(kernels))
-                    || real.starts_with("/dev/shm")
-            });
+            let source = named.canonicalize().ok().filter(|real| !is_of_the_kernel(real));
             binds.extend(source.map(|source| Self { flag, source, mount }));
         }
         Ok(binds)
@@ -67,31 +131,61 @@ impl Bind {
 
     /// The directory to serve for it, if any rule is about its files.
     pub fn served(&self, rules: &Rules) -> Result<Option<&Path>> {
-        let (source, watches) = (&self.source, &rules.watches);
-        let is_exposed = is_within(source, &rules.exposed);
-        let has =
-            |paths: &[PathBuf]| paths.iter().any(|path| path.starts_with(source) && path.exists());
-        let has_covers = has(&rules.hidden) || !self.mount.is_read_only && has(&rules.read_only);
-        let why = if !is_exposed
-            && (is_within(source, &rules.hidden) || self.flag.is_none() && has_covers)
+        self.check(rules)?;
+        let source = &*self.source;
+        let is_served = self.flag.is_some()
+            && (self.is_watched(rules)
+                || self.has_covers(rules)
+                || rules.projects.contains(&self.source));
+        Ok(if source.is_dir() { Some(source) } else { source.parent() }.filter(|_| is_served))
+    }
+
+    /// Refuses what serving it could not make safe. Only one that has a flag can be served.
+    fn check(&self, rules: &Rules) -> Result<()> {
+        let source = &self.source;
+        let why = if is_within(source, &rules.exposed) {
+            return Ok(());
+        } else if is_within(source, &rules.hidden) || self.flag.is_none() && self.has_covers(rules)
         {
             "it holds the host's secrets or leads out, as an engine's socket does; leave it out"
-        } else if !is_exposed && !self.mount.is_read_only && is_within(source, &rules.read_only) {
+        } else if !self.mount.is_read_only && is_within(source, &rules.read_only) {
             "a later run would trust what the workload writes there; mount it with :ro"
         } else {
-            let is_watched = watches
-                .paths
-                .iter()
-                .any(|watched| watches.applies(watched, source, source.is_dir()) != Applies::No);
-            let is_served = self.flag.is_some()
-                && (is_watched || has_covers || rules.projects.contains(source));
-            return Ok(if source.is_dir() { Some(&**source) } else { source.parent() }
-                .filter(|_| is_served));
+            return Ok(());
         };
-        bail!(
-            "mounting {0} is refused: {why}, or add `--expose {0}` before `run`",
-            source.display()
-        )
+        Err(refusal(source, why))
+    }
+
+    fn has_covers(&self, rules: &Rules) -> bool {
+        let has = |paths: &[PathBuf]| {
+            paths.iter().any(|path| path.starts_with(&self.source) && path.exists())
+        };
+        has(&rules.hidden) || !self.mount.is_read_only && has(&rules.read_only)
+    }
+
+    fn is_watched(&self, Rules { watches, .. }: &Rules) -> bool {
+        let (source, is_directory) = (&self.source, self.source.is_dir());
+        watches
+            .paths
+            .iter()
+            .any(|watched| watches.applies(watched, source, is_directory) != Applies::No)
+    }
+
+    /// For a source that is the kernel's. A device in a directory is closed to the workload by its control group.
+    fn power_over_kernel(&self) -> Option<&'static str> {
+        let source = &self.source;
+        if source.starts_with("/dev") {
+            let is_raw = !source.is_dir() && is_raw_device(source);
+            is_raw.then_some("it leads to the machine's disks or memory; leave it out")
+        } else if source.starts_with("/proc") && (source.is_dir() || source.ends_with("kcore")) {
+            Some("it leads to processes outside, and to their files; leave it out")
+        } else {
+            // Podman gives this one to a container that runs systemd.
+            let is_writable =
+                !self.mount.is_read_only && !source.starts_with("/sys/fs/cgroup/systemd");
+            is_writable
+                .then_some("the workload could change the kernel's settings; mount it with :ro")
+        }
     }
 
     /// Has its flag name the same file in `point`, where `directory` is served.
@@ -156,7 +250,9 @@ impl Mount {
                 _ => {}
             }
         }
-        Self { source: mount.source.filter(|_| is_bind), ..mount }
+        // Podman takes the target for a source that is left out.
+        let source = mount.source.or_else(|| Some(mount.target.clone())).filter(|_| is_bind);
+        Self { source, ..mount }
     }
 }
 
@@ -197,6 +293,7 @@ mod tests {
         assert_eq!(Mount::of_volume("/t"), mount(None, false));
         assert_eq!(Mount::of_fields("Type=bind,src=/s,dst=/t,ro=false"), mount(Some("/s"), false));
         assert_eq!(Mount::of_fields("source=named,target=/t"), mount(None, false));
+        assert_eq!(Mount::of_fields("type=bind,dst=/t"), mount(Some("/t"), false));
         let odd = r#"/a,"b""#;
         assert_eq!(
             Mount::of_fields(&bind(Path::new(odd), Path::new("/t"))["--mount=".len()..]),

@@ -1,42 +1,40 @@
-//! The flags with which a container would have a way round the host.
+//! What would give a container a way round the server.
 
 use anyhow::{Result, bail};
 
-use crate::engine::{Flag, Invocation};
+use crate::engine::{Created, Flag, Invocation};
 
-/// What each would let the workload do.
-const CAPABILITIES: [(&str, &str); 6] = [
-    ("ALL", "remove the rules that capture its network"),
-    ("NET_ADMIN", "remove the rules that capture its network"),
-    ("SYS_ADMIN", "leave its namespaces"),
-    ("SYS_MODULE", "change the kernel"),
-    ("SYS_RAWIO", "change the kernel"),
-    ("DAC_READ_SEARCH", "open any file of the machine"),
-];
-
-pub fn check(invocation: &Invocation) -> Result<()> {
-    let by_capability = invocation.added_capabilities().find_map(|added| {
-        let (name, power) = CAPABILITIES.into_iter().find(|(name, _)| *name == added)?;
-        Some((format!("--cap-add={name}"), power))
-    });
-    let by_flag = || {
-        invocation
-            .flags
-            .iter()
-            .find_map(|flag| Some((flag.to_string(), power_of(flag, invocation)?)))
-    };
-    if let Some((flag, power)) = by_capability.or_else(by_flag) {
-        let flag = flag.strip_suffix("=true").unwrap_or(&flag);
+/// Those flags that take effect before there is a container to check.
+pub fn check_flags(invocation: &Invocation) -> Result<()> {
+    if invocation.values("log-driver").any(|driver| driver.starts_with("passthrough")) {
         bail!(
-            "{flag} is refused: the workload could {power}, so the host would not be its only way out; leave it out"
+            "--log-driver=passthrough is refused: the container is made before it has this terminal; leave it out"
         );
     }
-    if invocation.values("restart").any(|policy| !["", "no", "never"].contains(&policy)) {
+    match invocation.flags.iter().find_map(|flag| Some((flag, power_of(flag, invocation)?))) {
+        Some((flag, power)) => refuse(flag.to_string().trim_end_matches("=true"), power),
+        None => Ok(()),
+    }
+}
+
+/// `network` is the mode that it was asked to have.
+pub fn check_created(created: &Created, network: &str, invocation: &Invocation) -> Result<()> {
+    let added: Vec<_> = invocation.added_capabilities().collect();
+    if let Some((flag, power)) = created.way_round(network, &added) {
+        return refuse(&flag, power);
+    }
+    if created.restarts() {
         bail!(
             "--restart is refused: the container's network ends with its first run; restart this whole command instead, or use `outbound sidecar`"
         );
     }
     Ok(())
+}
+
+fn refuse(flag: &str, power: &str) -> Result<()> {
+    bail!(
+        "{flag} is refused: the workload could {power}, so outbound would not be its only way out; leave it out of the flags and of the engine's settings, such as containers.conf"
+    )
 }
 
 fn power_of(Flag { name, value }: &Flag, invocation: &Invocation) -> Option<&'static str> {
@@ -48,18 +46,9 @@ fn power_of(Flag { name, value }: &Flag, invocation: &Invocation) -> Option<&'st
         mode == "host" || ["container:", "ns:"].iter().any(|start| mode.starts_with(start))
     });
     match &**name {
-        "privileged" if invocation.has(name) => Some("remove the rules that capture its network"),
         "use-api-socket" if invocation.has(name) => Some("start other containers"),
         "network" if is_anothers => Some("use a network that is not its own"),
         "pod" | "pod-id-file" => Some("use a network that is not its own"),
-        "pid" if is_anothers => Some("reach processes outside, and their sockets"),
-        "security-opt"
-            if ["systempaths=unconfined", "unmask="]
-                .iter()
-                .any(|start| value.starts_with(start)) =>
-        {
-            Some("change the kernel's settings")
-        }
         _ => None,
     }
 }
@@ -69,34 +58,20 @@ mod tests {
     use super::*;
 
     #[test]
-    fn every_spelling_of_a_way_round_is_refused() {
+    fn every_spelling_of_anothers_network_is_refused() {
         let check = |flags: &str| {
-            check(&Invocation::of(&format!("run {flags} image --privileged")).unwrap())
+            check_flags(&Invocation::of(&format!("run {flags} image --net host")).unwrap())
         };
         for flags in [
-            "--privileged",
-            "--privileged=1",
             "--net host",
             "--network=name=host,alias=a",
             "--network container:a",
             "--network ns:/a",
-            "--cap-add net_admin",
-            "--cap-add=CHOWN,CAP_NET_ADMIN",
-            "--cap-add all",
-            "--pid=host",
             "--pod a",
-            "--security-opt unmask=ALL",
-            "--restart always",
         ] {
             assert!(check(flags).unwrap_err().to_string().contains("is refused"), "{flags}");
         }
-        for flags in [
-            "--privileged=false",
-            "--network hosts",
-            "--cap-add SYS_PTRACE",
-            "--name host",
-            "--restart no",
-        ] {
+        for flags in ["--network hosts", "--name host"] {
             check(flags).unwrap();
         }
     }

@@ -6,11 +6,13 @@ use std::fs;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow, ensure};
 
 use super::mounts::is_mounted_over;
+use super::start;
 use crate::attach::Admission;
 use crate::cli::run::git;
+use crate::cli::run::publish::Publication;
 use crate::engine::{Engine, Flag, Image, Invocation, bind, proxy_variables};
 use crate::trust::portable;
 
@@ -35,6 +37,7 @@ pub fn own_flags(
         "env-file" | "pull" => false,
         // With Docker, the name comes with the network.
         "hostname" => engine.is_podman(),
+        name if start::FLAGS.contains(&name) => false,
         _ => !flag.is_of_the_network(),
     };
     let mut flags: Vec<_> =
@@ -47,15 +50,34 @@ pub fn own_flags(
     Ok(flags)
 }
 
+/// The ports of `-p`, for `outbound` to publish in the engine's place.
+pub fn publications(invocation: &Invocation) -> Result<Vec<Publication>> {
+    const HOW: &str = "with rootless Podman, publish each port as -p [ADDRESS:]PORT:PORT, for TCP";
+    ensure!(!invocation.has("publish-all"), "--publish-all is refused: {HOW}");
+    let parse = |given: &str| {
+        let text = given.strip_suffix("/tcp").unwrap_or(given);
+        let parsed = match text.matches(':').count() {
+            0 => None,
+            1 => format!("0.0.0.0:{text}").parse().ok(),
+            _ => text.parse().ok(),
+        };
+        parsed.ok_or_else(|| anyhow!("--publish={given} is refused: {HOW}"))
+    };
+    invocation.values("publish").flat_map(|list| list.split(',')).map(parse).collect()
+}
+
 pub fn confining_flags(engine: &Engine, invocation: &Invocation) -> Vec<String> {
-    let mut flags = vec!["--cap-drop=NET_ADMIN".to_owned()];
-    // With it, an XDP socket could write frames past the rules.
-    if !invocation.added_capabilities().any(|added| added == "NET_RAW") {
-        flags.push("--cap-drop=NET_RAW".to_owned());
-    }
+    // With NET_RAW, an XDP socket could write frames past the rules.
+    let mut flags: Vec<_> = ["NET_ADMIN", "NET_RAW"]
+        .into_iter()
+        .filter(|name| !invocation.added_capabilities().any(|added| added == *name))
+        .map(|name| format!("--cap-drop={name}"))
+        .collect();
     // Either engine would hand it the URL of the machine's proxy. Docker leaves a name alone that is given.
     if engine.is_podman() {
         flags.push("--http-proxy=false".to_owned());
+        // Its settings could pass in every variable, credentials included.
+        flags.push(format!("--env-host={}", invocation.has("env-host")));
         // Only the user namespace that owns a network may mount /sys.
         if invocation.flags.iter().any(|flag| {
             ["userns", "uidmap", "subuidname"].contains(&&*flag.name) && flag.value != "host"
@@ -104,4 +126,21 @@ pub fn trust_flags(
         format!("--env={}={}", name.display(), value.display())
     };
     Ok(variables.iter().map(assign).chain(mounts).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_ports_that_outbound_can_publish_as_asked_are_taken_over() {
+        let taken =
+            |flags: &str| publications(&Invocation::of(&format!("run {flags} image")).unwrap());
+        let expected =
+            ["0.0.0.0:8080:80", "127.0.0.1:1:2", "[::1]:3:4"].map(|text| text.parse().unwrap());
+        assert_eq!(taken("-p 8080:80/tcp -p 127.0.0.1:1:2 -p [::1]:3:4").unwrap(), expected);
+        for flags in ["-P", "-p 80", "-p 53:53/udp", "-p 1-2:1-2", "-p 127.0.0.1::80"] {
+            assert!(taken(flags).unwrap_err().to_string().contains("is refused"), "{flags}");
+        }
+    }
 }

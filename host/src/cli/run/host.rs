@@ -161,6 +161,7 @@ impl Host {
             Self::Private(runtime, container) => {
                 let watcher = runtime.block_on(container.add_watcher(admission.watched.clone()))?;
                 let served = runtime.block_on(async { capture::serve(&container, listeners) })?;
+                runtime.block_on(container.sync_inbound());
                 Serving::Private(runtime, container, (served, watcher))
             }
             Self::Joined(link, secrets) => Serving::Joined(link.attach(

@@ -36,7 +36,7 @@ pub fn describe(refusals: &Refusals, admission: &Admission, id: &str) -> String 
                 entry.host,
                 entry.port,
                 entry.code,
-                advice(entry, admission, id)
+                advice(entry, refusals, admission, id)
             );
         }
         if !rest.is_empty() {
@@ -118,7 +118,13 @@ fn requests(count: u64) -> String {
     format!("{count} request{}", if count == 1 { "" } else { "s" })
 }
 
-fn advice(entry: &Refusal, admission: &Admission, id: &str) -> String {
+fn advice(entry: &Refusal, refusals: &Refusals, admission: &Admission, id: &str) -> String {
+    if entry.code == Code::NotHttp.name()
+        && refusals.proxies.contains(&format!("{}:{}", entry.host, entry.port))
+    {
+        return "it is used as a proxy, and none is needed here; remove the program's proxy setting"
+            .to_owned();
+    }
     if entry.code == Code::NotHttp.name() && !matches!(entry.port, 80 | 443) {
         let quote = if entry.host.contains('[') { "'" } else { "" };
         return format!(

@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use std::sync::mpsc;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use rustix::thread::CapabilitySet;
 use signal_hook::iterator::Signals;
 
 use self::target::Target;
@@ -116,20 +117,33 @@ fn capture(
     if let Some(name) = &flags.interface {
         target.enter()?;
         let (mut listeners, firewall) = tap::install(name)?;
-        peers.open_to(&mut listeners, None)?;
+        peers.open_to(&mut listeners, None, firewall.gate())?;
         ends_with(end, move || {
             firewall.outlive().context("cannot take the rules of the interface away")
         })?;
         return Ok(listeners);
     }
-    let privileges = target.check_privileges();
+    let capabilities = target.capabilities();
     target.enter()?;
     namespace::check_is_a_containers(&others)?;
-    privileges?;
+    check_capabilities(capabilities?)?;
     let (mut listeners, firewall) = networked::install()?;
-    peers.open_to(&mut listeners, Some(firewall.exemption))?;
+    peers.open_to(&mut listeners, Some(firewall.exemption), firewall.gate())?;
     ends_with(end, move || Err(firewall.keep_up()).context("cannot cover a new interface"))?;
     Ok(listeners)
+}
+
+/// Refuses a workload that could get past the rules of the namespace that this thread has entered.
+fn check_capabilities(capabilities: CapabilitySet) -> Result<()> {
+    ensure!(
+        !capabilities.intersects(CapabilitySet::NET_ADMIN | CapabilitySet::SYS_ADMIN),
+        "--pid: the process has NET_ADMIN or SYS_ADMIN, or can gain it, and so could remove the rules; start it without those, and not privileged"
+    );
+    ensure!(
+        !capabilities.contains(CapabilitySet::NET_RAW) || !networked::has_interface()?,
+        "--pid: the process has NET_RAW, or can gain it, and so could write to its interface past the rules; start it without, as with `--cap-drop NET_RAW`"
+    );
+    Ok(())
 }
 
 /// The first of these to return ends the sidecar.

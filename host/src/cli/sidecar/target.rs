@@ -73,9 +73,9 @@ impl Target {
         }
     }
 
-    /// Refuses a process that could take the rules away.
-    pub fn check_privileges(&self) -> Result<()> {
-        let Self::Process { pid, namespace, .. } = self else { return Ok(()) };
+    /// The capabilities over its network that the process has or can gain. None are known without `--pid`.
+    pub fn capabilities(&self) -> Result<CapabilitySet> {
+        let Self::Process { pid, namespace, .. } = self else { return Ok(CapabilitySet::empty()) };
         let status = std::fs::read_to_string(format!("/proc/{pid}/status"))?;
         let field = |name: &str| {
             status
@@ -90,14 +90,8 @@ impl Target {
         let own = std::fs::metadata(format!("/proc/{pid}/ns/user"))?.ino();
         let mut owners =
             std::iter::successors(owner_of(namespace).ok(), |user| owner_of(user).ok());
-        if attainable.intersects(CapabilitySet::NET_ADMIN | CapabilitySet::SYS_ADMIN)
-            && owners.any(|user| user.metadata().is_ok_and(|user| user.ino() == own))
-        {
-            bail!(
-                "--pid: process {pid} has NET_ADMIN or SYS_ADMIN, or can gain it, and so could remove the rules; start it without those, and not privileged"
-            );
-        }
-        Ok(())
+        let counts = owners.any(|user| user.metadata().is_ok_and(|user| user.ino() == own));
+        Ok(if counts { attainable } else { CapabilitySet::empty() })
     }
 
     pub fn enter(&self) -> Result<()> {

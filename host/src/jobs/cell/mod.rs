@@ -25,7 +25,7 @@ use super::warden::{Ended, Exit, OWN_DIRECTORY, Order, SOCKET, WARDEN_ARGUMENT};
 use super::{JobLog, inputs, output, schema};
 use crate::capture::{self, Listeners};
 use crate::container::Container;
-use crate::engine::{self, Engine, Holder, Invocation, Remains, bind, program};
+use crate::engine::{self, Created, Engine, Holder, Invocation, Mounted, Remains, bind, program};
 use crate::gateway::Rejection;
 use crate::trust::portable;
 use crate::{channel, clock};
@@ -55,6 +55,7 @@ struct Cell<'a> {
     holder: Option<Holder>,
     /// Served only once the job has been recorded.
     listeners: Option<Listeners>,
+    may_have_workload: bool,
     client: Option<Child>,
 }
 
@@ -70,8 +71,16 @@ pub async fn run(
     let engine = Engine::impatient(plan.engine.as_str());
     let (remains, _lock) =
         Remains::begin_job(&engine, &plan.stage).map_err(|error| not_started(error.into()))?;
-    let mut cell =
-        Cell { plan, container, engine, remains, holder: None, listeners: None, client: None };
+    let mut cell = Cell {
+        plan,
+        container,
+        engine,
+        remains,
+        holder: None,
+        listeners: None,
+        may_have_workload: false,
+        client: None,
+    };
     let outcome = cell.run(begin).await;
     cell.clear().await;
     outcome
@@ -135,10 +144,10 @@ impl Cell<'_> {
         let (plan, name) = (self.plan, self.engine.name);
         let (listener, socket) = self.remains.listen(SOCKET)?;
         let (own, words) = program::in_directory(OWN_DIRECTORY)?;
-        let mut command = Command::from(self.engine.tied_command());
-        command
+        let mut create = self.engine.tied_command();
+        create
             .args([
-                "run",
+                "create",
                 &self.remains.workload_flag(),
                 &bind(&socket, &Path::new(OWN_DIRECTORY).join(SOCKET)),
             ])
@@ -146,6 +155,11 @@ impl Cell<'_> {
             .args(["--entrypoint", &words[0], "--", &image.id])
             .args(&words[1..])
             .arg(WARDEN_ARGUMENT);
+        self.may_have_workload = true;
+        let created = Created::inspect(&self.engine, &self.engine.finish(&mut create, &[])?.0)?;
+        self.check(&created)?;
+        let mut command = Command::from(self.engine.tied_command());
+        command.args(["start", "--attach", &created.id]);
         // A group of its own, as the terminal's signals are for the host to act on.
         command.process_group(0).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
         let client = self.client.insert(
@@ -176,6 +190,33 @@ impl Cell<'_> {
             );
         }
         Ok(line)
+    }
+
+    /// Refuses a container to which the engine's own settings have given more than a job has.
+    fn check(&self, created: &Created) -> Result<()> {
+        let holder = self.holder.as_ref().map(|holder| &*holder.id);
+        let network = holder.map_or("none".to_owned(), |holder| format!("container:{holder}"));
+        let directory = self.remains.directory.canonicalize()?;
+        let is_expected = |Mounted { source, target, is_writable, .. }: &Mounted| {
+            let is_ours = source.canonicalize().is_ok_and(|source| source.starts_with(&directory))
+                || target.starts_with(OWN_DIRECTORY);
+            // A rootless engine cannot make these, and so mounts the machine's.
+            let is_system = source == Path::new("/sys") || source.starts_with("/sys/fs/cgroup");
+            (is_ours || is_system) && !is_writable || created.is_engines_own(source, holder)
+        };
+        let mounts = created.mounts.iter().filter(|mount| !is_expected(mount));
+        let extra = mounts
+            .map(|mount| &mount.source)
+            .chain(&created.devices)
+            .next()
+            .map(|path| path.display().to_string());
+        match created.way_round(&network, &[]).map(|(flag, _)| flag).or(extra) {
+            Some(extra) => bail!(
+                "{} would give it {extra}; take that out of the engine's settings, such as containers.conf",
+                self.engine.name
+            ),
+            None => Ok(()),
+        }
     }
 
     /// The engine's flags for the network, and the variables that go with it.
@@ -216,7 +257,7 @@ impl Cell<'_> {
             Some(mut client) => timeout(END_WITHIN, client.wait())
                 .await
                 .is_ok_and(|status| status.is_ok_and(|status| status.success())),
-            None => true,
+            None => !self.may_have_workload,
         };
         drop(self.holder.take());
         // A holder that failed to start may be there too.
