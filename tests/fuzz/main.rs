@@ -93,7 +93,8 @@ fn http1(input: &[u8]) {
 
 fn dns(input: &[u8]) {
     let resolve = |name| ready(names::addresses_of(Names::default().slot_for(name, false)));
-    let answered = pin!(answer::answer(input, resolve)).poll(&mut Context::from_waker(Waker::noop()));
+    let answered =
+        pin!(answer::answer(input, resolve)).poll(&mut Context::from_waker(Waker::noop()));
     if let Poll::Ready(Some(reply)) = answered {
         assert_eq!(reply[..2], input[..2]);
         simple_dns::Packet::parse(&reply).unwrap();

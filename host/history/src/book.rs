@@ -97,7 +97,10 @@ impl Book {
             Kind::Gap => {
                 // Tags and events are stored at once, so they are lost only with the log's file.
                 if entry.code.as_deref() == Some(LOG_LOST) {
-                    self.series.values_mut().chain([&mut self.blank]).for_each(|series| index_gap(series, entry));
+                    self.series
+                        .values_mut()
+                        .chain([&mut self.blank])
+                        .for_each(|series| index_gap(series, entry));
                 }
                 for (name, _) in &self.selectors {
                     self.series

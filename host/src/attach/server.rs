@@ -208,7 +208,8 @@ async fn rotate(
     spec: SecretSpec,
 ) -> Result<(), Rejection> {
     let secret = Secret::new(&name, spec, &Place::at("secrets").key(&name))?;
-    let change = container.change("local", Part::Secrets, |_, settings| { if container.is_blocked() || !settings.secrets.contains_key(&name) {
+    let change = container.change("local", Part::Secrets, |_, settings| {
+        if container.is_blocked() || !settings.secrets.contains_key(&name) {
             return Err(Rejection::Precondition);
         }
         settings.put_secret(name, secret.into());

@@ -55,11 +55,8 @@ pub fn serve(container: &Arc<Container>, listeners: Listeners) -> io::Result<Ser
             role => sockets.push((role, socket)),
         }
     }
-    let acceptor = Acceptor {
-        container: container.clone(),
-        cut: Arc::default(),
-        has_warned: Arc::default(),
-    };
+    let acceptor =
+        Acceptor { container: container.clone(), cut: Arc::default(), has_warned: Arc::default() };
     let (mut tasks, lane) = (Vec::new(), &container.lane);
     for (role, socket) in sockets {
         let acceptor = acceptor.clone();

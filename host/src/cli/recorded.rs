@@ -50,9 +50,9 @@ impl Recorded {
                 )
             })?;
             if entry.kind == Kind::Admin {
-return Ok(());
-}
-entry.time = entry.time.checked_to_offset(time::UtcOffset::UTC).unwrap_or(entry.time);
+                return Ok(());
+            }
+            entry.time = entry.time.checked_to_offset(time::UtcOffset::UTC).unwrap_or(entry.time);
             containers.insert(entry.container.clone());
             if self.id.as_deref().is_none_or(|id| id == &*entry.container) {
                 take(entry);

@@ -27,7 +27,7 @@ const NOT_BY_POLICY: [Code; 10] = [
     Code::AddressOfHost,
     Code::HistoryUnwritable,
     Code::LockedDown,
-Code::Overloaded,
+    Code::Overloaded,
     Code::Revoked,
     Code::SecretNotAllowed,
     Code::StateUnwritable,

@@ -140,7 +140,7 @@ async fn run(flags: &Flags) -> Result<()> {
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     gateway.join_fleet().await.context("cannot join the fleet")?;
-gateway.audit_start().await;
+    gateway.audit_start().await;
 
     let mut footprint = Footprint::of(&file.config, flags.config.as_deref());
     footprint.add(Cover::Hidden, [&named, &key_file].into_iter().chain(&flags.tls_key));

@@ -117,13 +117,18 @@ impl Place {
     /// The one in the directory, which must be there.
     fn open_local<T>(&self, open: fn(&Path, &Path) -> Result<T>) -> Result<(T, File)> {
         let (directory, key_file) = self.existing_paths()?;
-        let opened = store::lock(&directory).and_then(|lock| Ok((open(&directory, &key_file)?, lock)));
+        let opened =
+            store::lock(&directory).and_then(|lock| Ok((open(&directory, &key_file)?, lock)));
         opened.with_context(|| unusable(&directory))
     }
 
     fn existing_paths(&self) -> Result<(PathBuf, PathBuf)> {
         let (directory, key_file) = self.paths()?;
-        ensure!(directory.join(store::DATABASE_FILE).exists(), "there is no state in {}; give its --state-dir", directory.display());
+        ensure!(
+            directory.join(store::DATABASE_FILE).exists(),
+            "there is no state in {}; give its --state-dir",
+            directory.display()
+        );
         Ok((directory, key_file))
     }
 
@@ -159,7 +164,8 @@ impl Command {
             Self::Backup { file, place } => {
                 place.check_is_local()?;
                 let (directory, _) = place.existing_paths()?;
-                let has_key = backup::backup(&directory, &file).with_context(|| format!("cannot back up {}", directory.display()))?;
+                let has_key = backup::backup(&directory, &file)
+                    .with_context(|| format!("cannot back up {}", directory.display()))?;
                 let key = match has_key {
                     true => "It holds the key, so keep it secret.",
                     false => "It does not hold the key, without which it cannot be restored.",
@@ -169,15 +175,27 @@ impl Command {
             Self::Restore { file, danger_no_gap, place } => {
                 place.check_is_local()?;
                 let named = place.paths()?.0;
-                let directory = directories::make_private(&named).with_context(|| unusable(&named))?;
+                let directory =
+                    directories::make_private(&named).with_context(|| unusable(&named))?;
                 let _lock = store::lock(&directory).with_context(|| unusable(&named))?;
-                let restored = backup::restore(&directory, &file, place.key_file.as_deref(), danger_no_gap);
-                report("Restored the state.", &restored.with_context(|| format!("cannot restore {}", file.display()))?)
+                let restored =
+                    backup::restore(&directory, &file, place.key_file.as_deref(), danger_no_gap);
+                report(
+                    "Restored the state.",
+                    &restored.with_context(|| format!("cannot restore {}", file.display()))?,
+                )
             }
             Self::Recover { place } => {
                 place.check_is_local()?;
                 let (recovered, _lock) = place.open_local(backup::recover)?;
-                report(if recovered.loss == Loss::Nothing { "The state is intact." } else { "Recovered the state." }, &recovered)
+                report(
+                    if recovered.loss == Loss::Nothing {
+                        "The state is intact."
+                    } else {
+                        "Recovered the state."
+                    },
+                    &recovered,
+                )
             }
             Self::RotateKey { new_key_file, place } => {
                 match place.database_url {

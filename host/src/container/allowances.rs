@@ -17,9 +17,14 @@ impl Container {
             if old.next_expiry_ms.is_none_or(|end| end > self.allowance_time_ms()) {
                 return old.clone();
             }
-            let new = Snapshot::new(old.settings.clone(), old.version, &old.settings, &self.gateway);
+            let new =
+                Snapshot::new(old.settings.clone(), old.version, &old.settings, &self.gateway);
             let new = new.expect("a policy stays valid with fewer allowances");
-            Arc::new(Snapshot { condition: old.condition, policy_version: old.policy_version, ..new })
+            Arc::new(Snapshot {
+                condition: old.condition,
+                policy_version: old.policy_version,
+                ..new
+            })
         });
     }
 

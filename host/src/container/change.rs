@@ -30,7 +30,9 @@ impl Container {
     /// Applies `edit` to a copy of the settings, wholly or not at all. The history says that it was `by` this one.
     pub async fn change(
         &self,
-        by: &str, part: Part, edit: impl FnOnce(&Snapshot, &mut Settings) -> Result<(), Rejection>,
+        by: &str,
+        part: Part,
+        edit: impl FnOnce(&Snapshot, &mut Settings) -> Result<(), Rejection>,
     ) -> Result<Arc<Snapshot>, Rejection> {
         let gateway = &self.gateway;
         let _handlers = gateway.handlers.stay().await;
@@ -48,7 +50,7 @@ impl Container {
             == (&old.settings.policy, &old.settings.overrides)
         {
             Snapshot { settings, version, ..(*old).clone() }
-} else {
+        } else {
             let new = Snapshot::new(settings, version, &old.settings, gateway)?;
             // What is over a limit that has been lowered can still be locked down, or made smaller.
             if let Err(invalid) = gateway.limits.check(&new.policy)
@@ -93,14 +95,19 @@ impl Container {
 
     /// Adds a line to the audit log for each secret that differs, and for the labels.
     pub async fn audit_settings(&self, by: &str, old: &Settings, new: &Settings) {
-        let is_kept = |name, secret| old.secrets.get(name).is_some_and(|old| Arc::ptr_eq(old, secret));
+        let is_kept =
+            |name, secret| old.secrets.get(name).is_some_and(|old| Arc::ptr_eq(old, secret));
         let set = new.secrets.iter().filter(|(name, secret)| !is_kept(*name, secret));
         let set = set.map(|(name, secret)| ("secret.set", Some(&**name), secret.audited()));
         let deleted = old.secrets.keys().filter(|name| !new.secrets.contains_key(*name));
         let deleted = deleted.map(|name| ("secret.delete", Some(&**name), Value::Null));
-        let labels = (old.labels != new.labels).then(|| ("container.label", None, json!({"labels": new.labels})));
+        let labels = (old.labels != new.labels)
+            .then(|| ("container.label", None, json!({"labels": new.labels})));
         for (action, name, details) in set.chain(deleted).chain(labels).collect::<Vec<_>>() {
-            self.gateway.journal.audit_and_wait(AdminChange { by, action, container: &self.id, name, details }).await;
+            self.gateway
+                .journal
+                .audit_and_wait(AdminChange { by, action, container: &self.id, name, details })
+                .await;
         }
     }
 
@@ -122,7 +129,8 @@ impl Container {
                 .is_some_and(|set| set.exclusive == Some(true) && set.handler != handler)
             {
                 return Err(Rejection::Conflict(
-                    "the container has an exclusive catch-all, which no other handler can replace".to_owned(),
+                    "the container has an exclusive catch-all, which no other handler can replace"
+                        .to_owned(),
                 ));
             }
             settings.overrides.outbound = Some(target);
@@ -151,7 +159,7 @@ impl Container {
         allowed(&old)?;
         if let Some(state) = &self.gateway.state {
             let deleted = state.delete_container(&self.id, &self.identity.incarnation).await;
-deleted.inspect_err(|_| self.block(Restrictions::POLICY_NOT_STORED))?;
+            deleted.inspect_err(|_| self.block(Restrictions::POLICY_NOT_STORED))?;
         }
         self.publish(Snapshot {
             settings: Settings::default(),
@@ -161,7 +169,7 @@ deleted.inspect_err(|_| self.block(Restrictions::POLICY_NOT_STORED))?;
         self.awaited.abandon();
         self.history.erase().await;
         self.erase_storage();
-let _ = self.note_restrictions(0);
+        let _ = self.note_restrictions(0);
         Ok(())
     }
 
@@ -242,7 +250,10 @@ let _ = self.note_restrictions(0);
 
     fn block(&self, cause: Restrictions) {
         if cause != Restrictions::default() {
-            log::line(Level::Error, format_args!("{} is blocked until the change that failed is repeated", self.id));
+            log::line(
+                Level::Error,
+                format_args!("{} is blocked until the change that failed is repeated", self.id),
+            );
             self.restrict(cause);
         }
     }

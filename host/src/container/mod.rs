@@ -68,7 +68,7 @@ pub struct Container {
     pub tenure: Tenure,
     wallet: Wallet,
     snapshot: ArcSwap<Snapshot>,
-restricted: RestrictionState,
+    restricted: RestrictionState,
     /// Held from the start of a change until it is in force.
     changing: Mutex<()>,
     changed: watch::Sender<()>,
@@ -109,8 +109,13 @@ impl Container {
         identity: Identity,
         gateway: Arc<Gateway>,
         snapshot: Snapshot,
-        history: History, stored: Restrictions) -> Self {
-        let noted = gateway.state.as_ref().map_or(0, |state| state.noted_restrictions(&identity.incarnation));
+        history: History,
+        stored: Restrictions,
+    ) -> Self {
+        let noted = gateway
+            .state
+            .as_ref()
+            .map_or(0, |state| state.noted_restrictions(&identity.incarnation));
         let restrictions = stored | Restrictions(noted);
         if let Some(state) = gateway.state.as_ref().filter(|_| restrictions.0 != noted) {
             // So that a restore keeps them.
@@ -142,7 +147,7 @@ impl Container {
             tenure: Tenure::default(),
             wallet: Wallet::default(),
             snapshot: ArcSwap::from_pointee(snapshot),
-restricted: RestrictionState::new(stored, restrictions),
+            restricted: RestrictionState::new(stored, restrictions),
             changing: Mutex::new(()),
             changed: watch::Sender::new(()),
             next_request: AtomicU64::new(RequestId::random().0),
@@ -207,7 +212,9 @@ restricted: RestrictionState::new(stored, restrictions),
             match snapshot.next_expiry_ms {
                 None => _ = changed.await,
                 Some(end) => {
-                    let left = Duration::from_millis((end - self.allowance_time_ms()).try_into().unwrap_or(0));
+                    let left = Duration::from_millis(
+                        (end - self.allowance_time_ms()).try_into().unwrap_or(0),
+                    );
                     let _ = Box::pin(tokio::time::timeout(left, changed)).await;
                 }
             }

@@ -47,9 +47,11 @@ impl Restrictions {
 
     pub fn check(self) -> Result<(), Problem> {
         if self.has_any(Self::LOCKED) {
-            Err(Code::LockedDown.because("this container is locked down; only its operator can unlock it"))
+            Err(Code::LockedDown
+                .because("this container is locked down; only its operator can unlock it"))
         } else if self.has_any(Self::BLOCKED) {
-            Err(Code::StateUnwritable.because("this container is blocked, as a change to it could not be stored"))
+            Err(Code::StateUnwritable
+                .because("this container is blocked, as a change to it could not be stored"))
         } else {
             Ok(())
         }
@@ -86,7 +88,9 @@ impl Container {
         let is_durable = self.restrict(Restrictions::LOCKED);
         if !was_locked {
             let (container, by) = (self.clone(), by.to_owned());
-            tokio::spawn(async move { container.note_change("locked the container down".to_owned(), &by).await });
+            tokio::spawn(async move {
+                container.note_change("locked the container down".to_owned(), &by).await
+            });
         }
         // Otherwise the upkeep has the database catch up.
         if is_durable { Ok(()) } else { self.save_restrictions().await }
@@ -103,7 +107,8 @@ impl Container {
     /// Returns when even its downloads must end.
     pub async fn locked_or_deleted(&self) -> Problem {
         self.until(|snapshot| {
-            let is_over = snapshot.condition == Condition::Deleted || self.restrictions().has_any(Restrictions::LOCKED);
+            let is_over = snapshot.condition == Condition::Deleted
+                || self.restrictions().has_any(Restrictions::LOCKED);
             is_over.then(|| self.check_open(snapshot).err()).flatten()
         })
         .await
@@ -135,7 +140,10 @@ impl Container {
         self.store_restrictions(&mut stored, left).await?;
         let additions = self.restricted.additions.lock();
         if *additions != before {
-            return Err(Rejection::Conflict(format!("{} was locked down or blocked meanwhile, and stays so", self.id)));
+            return Err(Rejection::Conflict(format!(
+                "{} was locked down or blocked meanwhile, and stays so",
+                self.id
+            )));
         }
         self.note_restrictions(left.0)?;
         self.restricted.flags.store(left.0, SeqCst);
@@ -148,7 +156,11 @@ impl Container {
         state.map_or(Ok(false), |state| state.note_restrictions(&self.identity.incarnation, flags))
     }
 
-    async fn store_restrictions(&self, stored: &mut Option<Restrictions>, new: Restrictions) -> Result<(), Rejection> {
+    async fn store_restrictions(
+        &self,
+        stored: &mut Option<Restrictions>,
+        new: Restrictions,
+    ) -> Result<(), Rejection> {
         if let Some(state) = self.gateway.state.as_ref().filter(|_| *stored != Some(new)) {
             self.living()?;
             *stored = None;

@@ -34,8 +34,8 @@ pub struct Snapshot {
     pub version: u64,
     /// The version that last changed the policy.
     pub policy_version: u64,
-/// When the first allowance of `policy` ends, by the time of allowances.
-pub next_expiry_ms: Option<i64>,
+    /// When the first allowance of `policy` ends, by the time of allowances.
+    pub next_expiry_ms: Option<i64>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -72,14 +72,22 @@ impl Snapshot {
             // Where its binding does not say, the reading that shuts more.
             catalog.insert(binding.handler.clone(), true);
         }
-        let (mut overrides, now) = (Cow::Borrowed(&settings.overrides), gateway.journal.clock.unix_ms());
+        let (mut overrides, now) =
+            (Cow::Borrowed(&settings.overrides), gateway.journal.clock.unix_ms());
         let is_over = |end: &Option<i64>| end.is_some_and(|end| end <= now);
         if overrides.allowances.values().any(is_over) {
             overrides.to_mut().allowances.retain(|_, end| !is_over(end));
         }
         let policy = Policy::new(settings.spec(gateway), &overrides, &catalog)?.into();
         let next_expiry_ms = overrides.allowances.values().flatten().copied().min();
-        Ok(Self { settings, policy, condition: Condition::Open, version, policy_version: version, next_expiry_ms })
+        Ok(Self {
+            settings,
+            policy,
+            condition: Condition::Open,
+            version,
+            policy_version: version,
+            next_expiry_ms,
+        })
     }
 }
 

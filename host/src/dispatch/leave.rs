@@ -64,7 +64,7 @@ impl Operation {
         }
         let departure = Departure::new(self.trace.clone(), self, &request, false);
         departure.allowed().await?;
-departure.trace.admit(None).await?;
+        departure.trace.admit(None).await?;
         departure.carry_out(request).await
     }
 

@@ -18,9 +18,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
+use http::uri::PathAndQuery;
 use http::{HeaderMap, Method};
 use http_body::Body as _;
-use http::uri::PathAndQuery;
 use outbound_message::{Code, Origin, Problem, Request, Response};
 use outbound_policy::{Choice, Destination, Listing, Mode, Pattern};
 use outbound_wasm::Outcome;
@@ -51,20 +51,20 @@ struct Operation {
     trace: Arc<Trace>,
     /// In a replay, what takes the place of the origin.
     rehearsal: Option<Arc<Rehearsal>>,
-judgement: Judgement,
-recheck: Option<Arc<Recheck>>,
+    judgement: Judgement,
+    recheck: Option<Arc<Recheck>>,
 }
 
 /// What policy knew of a request before any handler changed it.
 #[derive(Clone)]
 struct AsSent {
-origin: Origin,
+    origin: Origin,
     method: Method,
     target: PathAndQuery,
     action: Option<String>,
-headers: HeaderMap,
-websocket: bool,
-has_body: bool,
+    headers: HeaderMap,
+    websocket: bool,
+    has_body: bool,
 }
 
 /// How far along its chain a request is.
@@ -97,16 +97,16 @@ impl Operation {
             method: request.method.clone(),
             target: request.target.clone(),
             action: request.action.clone(),
-headers: request.headers.clone(),
-websocket: request.websocket,
-has_body: !request.body.is_end_stream(),
+            headers: request.headers.clone(),
+            websocket: request.websocket,
+            has_body: !request.body.is_end_stream(),
         };
         let (snapshot, (trace, hold)) =
             (container.snapshot(), Trace::begin(&container, id.to_string(), request, false));
         trace.edit(|entry| entry.policy = snapshot.policy_version);
         let known_version = snapshot.policy_version.into();
         let judgement = Judgement::new(&snapshot, container.gateway.handlers.generation());
-let credentials = container.secrets().credentials_in(request);
+        let credentials = container.secrets().credentials_in(request);
         (
             Arc::new(Self {
                 container,
@@ -115,7 +115,11 @@ let credentials = container.secrets().credentials_in(request);
                 known_version,
                 first,
                 credentials,
-                trace, rehearsal, judgement, recheck: None }),
+                trace,
+                rehearsal,
+                judgement,
+                recheck: None,
+            }),
             hold,
         )
     }
@@ -136,9 +140,9 @@ let credentials = container.secrets().credentials_in(request);
             credentials: self.credentials.clone(),
             trace,
             rehearsal: self.rehearsal.clone(),
-judgement: self.judgement.copy(),
-recheck: self.recheck.clone(),
-};
+            judgement: self.judgement.copy(),
+            recheck: self.recheck.clone(),
+        };
         (again.into(), hold)
     }
 
@@ -156,7 +160,8 @@ recheck: self.recheck.clone(),
 
     /// Whether the policy is as it knows it.
     fn is_current(&self, current: &Snapshot) -> bool {
-        current.policy_version == self.known_version.load(Relaxed) && current.next_expiry_ms == self.snapshot.next_expiry_ms
+        current.policy_version == self.known_version.load(Relaxed)
+            && current.next_expiry_ms == self.snapshot.next_expiry_ms
     }
 
     /// `outer` is an earlier handler which is waiting for the response.
@@ -179,16 +184,17 @@ recheck: self.recheck.clone(),
                 },
             };
             if self.skips(rule) {
-stage = next;
-continue;
-}
-let held = match slot.take() {
+                stage = next;
+                continue;
+            }
+            let held = match slot.take() {
                 Some(held) => held,
                 None => self.container.slots.take().await?,
             };
             let step = Step::new(&self, rule, next, &request, held, outer.is_some())?;
             self.judgement.add_passed(rule, &step.handler);
-let turn = self.trace.edit(|entry| (entry.handlers.len(), entry.handlers.push(step.turn())).0);
+            let turn =
+                self.trace.edit(|entry| (entry.handlers.len(), entry.handlers.push(step.turn())).0);
             let start = Instant::now();
             let outcome =
                 self.container.instances.call(&step.handler.module, request, step.clone()).await;

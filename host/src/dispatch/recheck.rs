@@ -65,7 +65,10 @@ impl Recheck {
     /// The handlers get an error, so that none takes a made-up response for the origin's.
     pub fn note_forward(&self, request: &Request) -> Result<Response, Problem> {
         let destination = &request.origin.destination;
-        self.was_forwarded.store([&self.destination, &self.of.first.origin.destination].contains(&destination), Relaxed);
+        self.was_forwarded.store(
+            [&self.destination, &self.of.first.origin.destination].contains(&destination),
+            Relaxed,
+        );
         Err(Code::Revoked.because("this request is already under way, and was only judged again"))
     }
 }
@@ -79,9 +82,13 @@ impl Operation {
     /// Whether this is a recheck that has no need to run `rule`.
     pub(super) fn skips(&self, rule: &Arc<Rule>) -> bool {
         let Some(Recheck { of, .. }) = self.recheck.as_deref() else { return false };
-        let Some(handler) = self.container.gateway.handlers.get(&rule.binding.handler) else { return false };
-        let is_same = |(old, ran): &(Arc<Rule>, _)| old.binding == rule.binding && Arc::ptr_eq(ran, &handler);
-        let skips = rule.binding.mode == Mode::Observe || of.judgement.passed.lock().iter().any(is_same);
+        let Some(handler) = self.container.gateway.handlers.get(&rule.binding.handler) else {
+            return false;
+        };
+        let is_same =
+            |(old, ran): &(Arc<Rule>, _)| old.binding == rule.binding && Arc::ptr_eq(ran, &handler);
+        let skips =
+            rule.binding.mode == Mode::Observe || of.judgement.passed.lock().iter().any(is_same);
         skips.then(|| self.judgement.add_passed(rule, &handler)).is_some()
     }
 
@@ -95,7 +102,10 @@ impl Operation {
             }
         });
         if judging.await.is_none() {
-            let _ = self.judgement.denial.set(Code::Revoked.because("this request could not be judged again"));
+            let _ = self
+                .judgement
+                .denial
+                .set(Code::Revoked.because("this request could not be judged again"));
         }
     }
 
@@ -115,7 +125,9 @@ impl Operation {
             trace,
             rehearsal: None,
             judgement: Judgement::new(&snapshot, versions.2),
-            recheck: Some(Recheck { of: self.clone(), destination, was_forwarded: false.into() }.into()),
+            recheck: Some(
+                Recheck { of: self.clone(), destination, was_forwarded: false.into() }.into(),
+            ),
             snapshot,
         });
         let result = Box::pin(again.clone().run(request.into())).await;
@@ -124,15 +136,23 @@ impl Operation {
             *self.judgement.passed.lock() = again.judgement.passed.lock().clone();
             *self.judgement.under.lock() = versions;
         } else {
-            let why = result.err().unwrap_or_else(|| Code::Revoked.because("a handler now answers it itself"));
-            let denial = Code::Revoked.because(format_args!("the container's policy changed, and no longer allows this request: {why}"));
+            let why = result
+                .err()
+                .unwrap_or_else(|| Code::Revoked.because("a handler now answers it itself"));
+            let denial = Code::Revoked.because(format_args!(
+                "the container's policy changed, and no longer allows this request: {why}"
+            ));
             let _ = hold.release(Err(why)).await;
             let _ = self.judgement.denial.set(denial);
         }
     }
 
     fn versions(&self, current: &Snapshot) -> Versions {
-        (current.policy_version, current.next_expiry_ms, self.container.gateway.handlers.generation())
+        (
+            current.policy_version,
+            current.next_expiry_ms,
+            self.container.gateway.handlers.generation(),
+        )
     }
 }
 

@@ -28,8 +28,8 @@ pub struct Departure {
     /// The operation's, or a side request's own.
     pub(super) trace: Arc<Trace>,
     pub(super) can_lapse: bool,
-/// Whether it is a WebSocket, a tunnel or an upload, or has waited for an approval.
-is_flow: bool,
+    /// Whether it is a WebSocket, a tunnel or an upload, or has waited for an approval.
+    is_flow: bool,
 }
 
 impl Departure {
@@ -39,9 +39,16 @@ impl Departure {
         request: &Request,
         is_side: bool,
     ) -> Self {
-        let is_open_ended = request.websocket || request.method == http::Method::CONNECT || !request.body.is_whole();
-        let is_flow = (is_open_ended || trace.claimed_digest().is_some()) && operation.first.action.is_none() && operation.recheck.is_none();
-        Self { is_flow, operation, destination: request.origin.destination.clone(),
+        let is_open_ended = request.websocket
+            || request.method == http::Method::CONNECT
+            || !request.body.is_whole();
+        let is_flow = (is_open_ended || trace.claimed_digest().is_some())
+            && operation.first.action.is_none()
+            && operation.recheck.is_none();
+        Self {
+            is_flow,
+            operation,
+            destination: request.origin.destination.clone(),
             is_side,
             trace,
             can_lapse: true,
@@ -67,7 +74,9 @@ impl Departure {
     pub async fn revoked(self) -> Problem {
         let overtaken = async {
             loop {
-                let is_due = |snapshot: &Snapshot| (self.check_under(snapshot).is_err() || self.needs_judging()).then_some(());
+                let is_due = |snapshot: &Snapshot| {
+                    (self.check_under(snapshot).is_err() || self.needs_judging()).then_some(())
+                };
                 self.operation.container.until(is_due).await;
                 if let Err(problem) = self.allowed().await {
                     return problem;
@@ -91,17 +100,15 @@ impl Departure {
             length: 0,
             departure: self.clone(),
             revoked: Some(Box::pin(self.clone().revoked())),
-judging: None,
+            judging: None,
         })
     }
 
     fn check_under(&self, current: &Snapshot) -> Result<(), Problem> {
         self.operation.container.check_open(current)?;
         let Operation { snapshot, first, judgement, .. } = &*self.operation;
-judgement.check()?;
-if self.operation.is_current(current)
-            || first.action.is_some() && !self.is_side
-        {
+        judgement.check()?;
+        if self.operation.is_current(current) || first.action.is_some() && !self.is_side {
             return Ok(());
         }
         let (destination, policy) = (&first.origin.destination, &current.policy);
@@ -144,8 +151,8 @@ struct Upload {
     departure: Departure,
     /// None once it has returned.
     revoked: Option<Pin<Box<dyn Future<Output = Problem> + Send>>>,
-/// While it is judged again.
-judging: Option<Pin<Box<dyn Future<Output = ()> + Send>>>,
+    /// While it is judged again.
+    judging: Option<Pin<Box<dyn Future<Output = ()> + Send>>>,
 }
 
 impl http_body::Body for Upload {

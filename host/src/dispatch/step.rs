@@ -208,7 +208,9 @@ impl Caller for Step {
     fn require_approval<'a>(&'a self, request: &'a mut Request, mut ask: Ask) -> Task<'a, ()> {
         Box::pin(async move {
             let Operation { container, trace, rehearsal, .. } = &*self.operation;
-            if self.is_observing() || self.operation.recheck.is_some() || rehearsal.as_ref().is_some_and(|rehearsal| !rehearsal.was_approved())
+            if self.is_observing()
+                || self.operation.recheck.is_some()
+                || rehearsal.as_ref().is_some_and(|rehearsal| !rehearsal.was_approved())
             {
                 return Err(Code::ApprovalRequired
                     .because(format_args!("this needs a person's approval, as {}", ask.reason)));

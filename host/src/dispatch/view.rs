@@ -58,10 +58,10 @@ impl View for OpenView {
             return Err(self.step.not_granted("series", format_args!("{series:.100}")));
         }
         // A flow that is judged again has been counted.
-if self.step.operation.recheck.is_some() {
-return Ok(());
-}
-self.step.operation.trace.tag(&mut self.log, series, key, amount)
+        if self.step.operation.recheck.is_some() {
+            return Ok(());
+        }
+        self.step.operation.trace.tag(&mut self.log, series, key, amount)
     }
 
     fn end_when(&mut self, query: &Query) -> Result<(), Problem> {

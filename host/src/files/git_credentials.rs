@@ -9,7 +9,10 @@ pub fn blanked(text: &[u8]) -> Vec<u8> {
 
 /// Puts the credentials of `old` back into `new`, which the command has written from what it read.
 pub fn restored(old: &[u8], new: &[u8]) -> Vec<u8> {
-    let mut hidden: Vec<_> = lines(old).map(|line| (blank_line(line), line)).filter(|(blank, line)| blank != line).collect();
+    let mut hidden: Vec<_> = lines(old)
+        .map(|line| (blank_line(line), line))
+        .filter(|(blank, line)| blank != line)
+        .collect();
     let restore = |line| match hidden.iter().position(|(blank, _)| blank == line) {
         Some(at) => hidden.remove(at).1,
         None => line,

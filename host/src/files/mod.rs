@@ -67,9 +67,9 @@ pub struct Rules {
     #[serde(with = "raw_path::list")]
     pub secret_files: Vec<PathBuf>,
     /// Git's configurations that have credentials, which are [blanked](git_credentials).
-#[serde(with = "raw_path::list")]
-pub git_credentials: Vec<PathBuf>,
-/// Paths that stay visible inside a hidden directory.
+    #[serde(with = "raw_path::list")]
+    pub git_credentials: Vec<PathBuf>,
+    /// Paths that stay visible inside a hidden directory.
     #[serde(with = "raw_path::list")]
     pub exposed: Vec<PathBuf>,
     /// Directories and links that cannot be moved or replaced, because other rules depend on their paths.
@@ -114,7 +114,8 @@ impl Rules {
     pub fn checks_reads(&self) -> bool {
         self.watches.has(FileAccess::Read)
             || self.hides_single_files
-            || !self.secret_files.is_empty() || !self.git_credentials.is_empty()
+            || !self.secret_files.is_empty()
+            || !self.git_credentials.is_empty()
     }
 
     fn is_read_only(&self, path: &Path) -> bool {

@@ -41,7 +41,7 @@ pub struct Tenure {
     /// Whether traffic has brought it, and not only a call.
     was_fetched: Mutex<bool>,
     /// Whether it is attached, as the database was last told.
-reported: Mutex<bool>,
+    reported: Mutex<bool>,
 }
 
 impl Default for Tenure {
@@ -140,8 +140,12 @@ impl Gateway {
             let is_saved = container.save_restrictions().await.is_ok();
             container
                 .move_away(|_| match () {
-                    () if container.attachments.load(SeqCst) > 0 => Err("attached there; end its run or sidecar first"),
-                    () if !is_saved || container.is_blocked() => Err("blocked there until a change to it can be stored"),
+                    () if container.attachments.load(SeqCst) > 0 => {
+                        Err("attached there; end its run or sidecar first")
+                    }
+                    () if !is_saved || container.is_blocked() => {
+                        Err("blocked there until a change to it can be stored")
+                    }
                     () => Ok(()),
                 })
                 .await?;
@@ -257,7 +261,7 @@ impl Gateway {
             };
             *container.tenure.was_fetched.lock() = was_given;
             self.adopt_approvals(approvals);
-            
+
             self.insert(container);
             log::about(id, Level::Debug, "it is this host's now");
         }

@@ -12,7 +12,9 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::MutexGuard;
 
 use super::{Gateway, Precondition, Rejection};
-use crate::container::{Adjustments, Container, Identity, Part, Restrictions, Settings, Snapshot, check_id};
+use crate::container::{
+    Adjustments, Container, Identity, Part, Restrictions, Settings, Snapshot, check_id,
+};
 use crate::handlers::check_bindings;
 use crate::history::{AdminChange, History, SERVER};
 use crate::jobs::Tie;
@@ -89,7 +91,8 @@ impl Gateway {
             snapshot.with_context(|| format!("the stored policy of {id} is not valid"))?;
         let history = History::restore(&self.journal, &id, &identity.incarnation);
         let history = history.with_context(|| format!("the history of {id} cannot be read"))?;
-        let container = Container::new(id, identity, self.clone(), snapshot, history, restrictions); container.names.restore(names);
+        let container = Container::new(id, identity, self.clone(), snapshot, history, restrictions);
+        container.names.restore(names);
         Ok(container.into())
     }
 
@@ -119,7 +122,9 @@ impl Gateway {
                     .map(|()| (container, false));
             }
             let part = match () {
-                () if registration.policy.is_some() || registration.adjustments().is_some() => Part::Policy,
+                () if registration.policy.is_some() || registration.adjustments().is_some() => {
+                    Part::Policy
+                }
                 () if !registration.secrets.is_empty() => Part::Secrets,
                 () => Part::Other,
             };
@@ -168,9 +173,16 @@ impl Gateway {
         let identity =
             Identity::generate().map_err(|error| Rejection::Unwritable(format!("{error:#}")))?;
         let history = History::new(&self.journal, id, &identity.incarnation);
-        let container =
-            Arc::new(Container::new(id.to_owned(), identity, self.clone(), snapshot, history, Restrictions::default())); if let Some(state) = &self.state {
-state.reserve_lockdowns(self.containers.len() + 1)?;
+        let container = Arc::new(Container::new(
+            id.to_owned(),
+            identity,
+            self.clone(),
+            snapshot,
+            history,
+            Restrictions::default(),
+        ));
+        if let Some(state) = &self.state {
+            state.reserve_lockdowns(self.containers.len() + 1)?;
             state.put_container(&container, &container.snapshot()).await?;
         }
         self.insert(container.clone());
@@ -178,15 +190,31 @@ state.reserve_lockdowns(self.containers.len() + 1)?;
         let Settings { labels, policy, .. } = &snapshot.settings;
         let handlers: Vec<_> = snapshot.policy.rules().map(|rule| &rule.binding.handler).collect();
         let details = serde_json::json!({"labels": labels, "ownPolicy": policy.is_some(), "handlers": handlers});
-        self.journal.audit_and_wait(AdminChange { by, action: "container.create", container: id, name: None, details }).await;
-        container.audit_settings(by, &Settings { labels: labels.clone(), ..Settings::default() }, &snapshot.settings).await;
+        self.journal
+            .audit_and_wait(AdminChange {
+                by,
+                action: "container.create",
+                container: id,
+                name: None,
+                details,
+            })
+            .await;
+        container
+            .audit_settings(
+                by,
+                &Settings { labels: labels.clone(), ..Settings::default() },
+                &snapshot.settings,
+            )
+            .await;
         Ok((container, true))
     }
 
     /// Erases `container`, if `allowed` agrees.
     pub async fn erase(
         &self,
-        container: &Container, by: &str, allowed: impl FnOnce(&Snapshot) -> Result<(), Rejection>,
+        container: &Container,
+        by: &str,
+        allowed: impl FnOnce(&Snapshot) -> Result<(), Rejection>,
     ) -> Result<(), Rejection> {
         let turn = self.turn(&container.id).await;
         container.erase(allowed).await?;
@@ -196,8 +224,15 @@ state.reserve_lockdowns(self.containers.len() + 1)?;
             self.forget_approvals(container).await;
         }
         drop(turn);
-self.journal.audit_and_wait(AdminChange { by, action: "container.delete", container: &container.id, ..AdminChange::default() }).await;
-self.forget_tokens_of(container).await;
+        self.journal
+            .audit_and_wait(AdminChange {
+                by,
+                action: "container.delete",
+                container: &container.id,
+                ..AdminChange::default()
+            })
+            .await;
+        self.forget_tokens_of(container).await;
         Ok(())
     }
 

@@ -32,7 +32,9 @@ impl Gateway {
         self: &Arc<Self>,
         name: &str,
         wasm: Bytes,
-        exclusive: Option<bool>, expected: &Precondition, by: &str,
+        exclusive: Option<bool>,
+        expected: &Precondition,
+        by: &str,
     ) -> Result<(Arc<Handler>, bool), Rejection> {
         self.check_changeable(name)?;
         let module = self.compile(wasm.clone()).await?;
@@ -61,7 +63,12 @@ impl Gateway {
         let _alone = self.handlers.alone().await;
         self.check_uses(name, &module).await?;
         let declared = &self.handlers.declared[name];
-        let handler = Handler::new(module, Source::Configuration, declared.exclusive, declared.grants.clone());
+        let handler = Handler::new(
+            module,
+            Source::Configuration,
+            declared.exclusive,
+            declared.grants.clone(),
+        );
         let handler = self.replace_handler(name, handler);
         self.audit_handler("file", "handler.put", name, handler.audited()).await;
         Ok(handler)
@@ -70,7 +77,9 @@ impl Gateway {
     pub async fn set_grants(
         &self,
         name: &str,
-        grants: Grants, expected: &Precondition, by: &str,
+        grants: Grants,
+        expected: &Precondition,
+        by: &str,
     ) -> Result<Arc<Handler>, Rejection> {
         let _alone = self.handlers.alone().await;
         let old = self.changeable(name, expected)?;
@@ -81,12 +90,18 @@ impl Gateway {
         .await?;
         self.commit_handler(
             name,
-            Handler::new(old.module.clone(), Source::Api, old.exclusive, grants), None, by,
+            Handler::new(old.module.clone(), Source::Api, old.exclusive, grants),
+            None,
+            by,
         )
         .await
     }
 
-    pub async fn delete_handler(&self, name: &str, expected: &Precondition, by: &str,
+    pub async fn delete_handler(
+        &self,
+        name: &str,
+        expected: &Precondition,
+        by: &str,
     ) -> Result<(), Rejection> {
         let _alone = self.handlers.alone().await;
         self.changeable(name, expected)?;
@@ -101,8 +116,8 @@ impl Gateway {
             state.delete_handler(name).await?;
         }
         self.handlers.remove(name);
-self.audit_handler(by, "handler.delete", name, Value::Null).await;
-Ok(())
+        self.audit_handler(by, "handler.delete", name, Value::Null).await;
+        Ok(())
     }
 
     /// Puts in force what is stored. If that `is_whole`, any other that came through the API goes.
@@ -145,9 +160,9 @@ Ok(())
                 Some(handler) if known.is_some_and(|known| known.etag() == handler.etag()) => {}
                 Some(handler) => drop(self.replace_handler(&name, handler)),
                 None => {
-self.handlers.remove(&name);
-self.containers.iter().for_each(|container| container.wake());
-}
+                    self.handlers.remove(&name);
+                    self.containers.iter().for_each(|container| container.wake());
+                }
             }
         }
     }
@@ -176,7 +191,9 @@ self.containers.iter().for_each(|container| container.wake());
     }
 
     async fn audit_handler(&self, by: &str, action: &str, name: &str, details: Value) {
-        self.journal.audit_and_wait(AdminChange { by, action, container: "", name: Some(name), details }).await;
+        self.journal
+            .audit_and_wait(AdminChange { by, action, container: "", name: Some(name), details })
+            .await;
     }
 
     /// On a thread of its own and under no lock, as it can take seconds.

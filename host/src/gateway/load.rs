@@ -141,7 +141,7 @@ impl Gateway {
             handlers,
             upstream,
             limits: config.limits,
-keep_mb: [config.audit.keep_mb, config.history.keep_mb],
+            keep_mb: [config.audit.keep_mb, config.history.keep_mb],
             default_policy,
             secrets: ArcSwap::from_pointee(stored.secrets),
             configured_secrets,
@@ -166,7 +166,8 @@ keep_mb: [config.audit.keep_mb, config.history.keep_mb],
             turns: (0..TURNS).map(|_| tokio::sync::Mutex::default()).collect(),
             changing: tokio::sync::Mutex::default(),
         });
-        let _ = gateway.state.as_ref().map(|state| state.reserve_lockdowns(stored.containers.len()));
+        let _ =
+            gateway.state.as_ref().map(|state| state.reserve_lockdowns(stored.containers.len()));
         for stored in stored.containers {
             gateway.insert(gateway.revive(stored)?);
         }

@@ -43,8 +43,8 @@ pub struct Gateway {
     pub handlers: Registry,
     pub upstream: Upstream,
     pub limits: Limits,
-/// The budgets of the audit log, and of all containers' logs.
-keep_mb: [std::num::NonZeroU32; 2],
+    /// The budgets of the audit log, and of all containers' logs.
+    keep_mb: [std::num::NonZeroU32; 2],
     /// For a container without one of its own.
     pub default_policy: PolicySpec,
     /// The secrets of all containers.
@@ -80,8 +80,6 @@ keep_mb: [std::num::NonZeroU32; 2],
 impl Gateway {
     /// The open connections, and the requests that are inside handlers.
     pub fn in_use(&self) -> (usize, usize) {
-        (
-self.budgets.clients.used(), self.handler_memory.usage().busy_instances,
-        )
+        (self.budgets.clients.used(), self.handler_memory.usage().busy_instances)
     }
 }

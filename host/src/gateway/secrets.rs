@@ -14,7 +14,8 @@ impl Gateway {
         &self,
         name: &str,
         secret: Option<Arc<Secret>>,
-        expected: &Precondition, by: &str,
+        expected: &Precondition,
+        by: &str,
     ) -> Result<(), Rejection> {
         let _turn = self.changing.lock().await;
         let mut secrets = (*self.secrets.load_full()).clone();
@@ -32,10 +33,15 @@ impl Gateway {
         if let Some(state) = &self.state {
             state.set_secret(name, secret.as_deref()).await?;
         }
-        let (action, details) = secret.as_ref().map_or(("secret.delete", serde_json::Value::Null), |secret| ("secret.set", secret.audited()));
+        let (action, details) =
+            secret.as_ref().map_or(("secret.delete", serde_json::Value::Null), |secret| {
+                ("secret.set", secret.audited())
+            });
         self.put_secret(&mut secrets, name, secret);
         self.secrets.store(secrets.into());
-        self.journal.audit_and_wait(AdminChange { by, action, container: "", name: Some(name), details }).await;
+        self.journal
+            .audit_and_wait(AdminChange { by, action, container: "", name: Some(name), details })
+            .await;
         Ok(())
     }
 

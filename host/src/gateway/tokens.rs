@@ -118,7 +118,11 @@ impl Gateway {
     }
 
     /// Returns the token's text, which is never known again.
-    pub async fn create_token(&self, spec: &TokenSpec, by: &str) -> Result<(Token, String), Rejection> {
+    pub async fn create_token(
+        &self,
+        spec: &TokenSpec,
+        by: &str,
+    ) -> Result<(Token, String), Rejection> {
         let (TokenSpec { name, container, tenant, .. }, scope) = (spec, spec.scope);
         check_name(name).map_err(|why| Place::at("name").invalid(why))?;
         if container.is_some() && !matches!(scope, Scope::Attach | Scope::Events) {
@@ -148,7 +152,8 @@ impl Gateway {
         self.set_token(name, Some(token.clone()), by).await.map(|()| (token, text))
     }
 
-    pub async fn revoke_token(&self, name: &str, by: &str) -> Result<(), Rejection> { self.set_token(name, None, by).await
+    pub async fn revoke_token(&self, name: &str, by: &str) -> Result<(), Rejection> {
+        self.set_token(name, None, by).await
     }
 
     /// Puts in force what is stored. If that `is_whole`, any other goes.
@@ -206,14 +211,17 @@ impl Gateway {
             state.set_token(name, token.as_ref()).await?;
         }
         let (action, details) = match &token {
-            Some(Token { scope, container, tenant, .. }) => {
-                ("token.create", json!({"scope": scope, "container": container.as_ref().map(|(id, _)| id), "tenant": tenant}))
-            }
+            Some(Token { scope, container, tenant, .. }) => (
+                "token.create",
+                json!({"scope": scope, "container": container.as_ref().map(|(id, _)| id), "tenant": tenant}),
+            ),
             None => ("token.revoke", Value::Null),
         };
         tokens.extend(token.map(|token| (name.to_owned(), token)));
         self.tokens.store(tokens.into());
-        self.journal.audit_and_wait(AdminChange { by, action, container: "", name: Some(name), details }).await;
+        self.journal
+            .audit_and_wait(AdminChange { by, action, container: "", name: Some(name), details })
+            .await;
         Ok(())
     }
 }

@@ -27,7 +27,7 @@ const FILE_INTERVAL: Duration = Duration::from_millis(200);
 impl Gateway {
     /// Frees what has been idle, for as long as it is polled.
     pub async fn keep_tidy(self: Arc<Self>) {
-tokio::spawn(self.clone().keep_logs_within_budget());
+        tokio::spawn(self.clone().keep_logs_within_budget());
         loop {
             sleep(SWEEP_INTERVAL).await;
             self.containers().iter().for_each(|container| container.sweep());
@@ -43,7 +43,9 @@ tokio::spawn(self.clone().keep_logs_within_budget());
             sleep(STATE_INTERVAL).await;
             let written = self.journal.written();
             let mut is_due = |index: usize, budget: u64| {
-                let is_due = last[index].is_none_or(|(time, then)| time.elapsed() > RETENTION_INTERVAL || written - then > budget / STEPS);
+                let is_due = last[index].is_none_or(|(time, then)| {
+                    time.elapsed() > RETENTION_INTERVAL || written - then > budget / STEPS
+                });
                 is_due.then(|| last[index] = Some((Instant::now(), written))).is_some()
             };
             let trimming = async {
@@ -72,7 +74,7 @@ tokio::spawn(self.clone().keep_logs_within_budget());
         while work.unless_stopped(sleep(STATE_INTERVAL)).await.is_some() {
             for container in self.containers() {
                 let _ = container.save_restrictions().await;
-container.forget_expired_allowances().await;
+                container.forget_expired_allowances().await;
                 container.save_names().await;
                 self.report(&container).await;
                 self.end_abandoned_job(&container).await;

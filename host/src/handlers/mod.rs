@@ -198,7 +198,8 @@ impl Handler {
     /// What the audit log says of it. Params are left out, as they may be confidential.
     pub fn audited(&self) -> serde_json::Value {
         let mut all = serde_json::json!({"version": self.module.version(), "exclusive": self.exclusive, "grants": self.grants});
-        all["grants"]["switchTo"] = self.grants.switch_to.iter().map(|target| &*target.handler).collect();
+        all["grants"]["switchTo"] =
+            self.grants.switch_to.iter().map(|target| &*target.handler).collect();
         all
     }
 

@@ -37,7 +37,10 @@ impl Journal {
         }
     }
 
-    pub fn audit(&self, AdminChange { by, action, container, name, details }: AdminChange<'_>) -> Ticket {
+    pub fn audit(
+        &self,
+        AdminChange { by, action, container, name, details }: AdminChange<'_>,
+    ) -> Ticket {
         let clock_ms = self.clock.now_ms();
         let entry = Entry {
             time: self.clock.time_of(clock_ms),

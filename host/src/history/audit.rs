@@ -76,9 +76,12 @@ impl Span {
             previous: String,
             hash: String,
         }
-        let Line { sequence, previous, hash } = serde_json::from_str(line).map_err(|_| "is not one of an audit log")?;
+        let Line { sequence, previous, hash } =
+            serde_json::from_str(line).map_err(|_| "is not one of an audit log")?;
         match line.strip_suffix(&format!(r#"{HASH_KEY}{hash}"}}"#)) {
-            Some(hashed) if crypto::sha256(hashed) == hash => Ok(Self { first: sequence, last: sequence, previous, hash }),
+            Some(hashed) if crypto::sha256(hashed) == hash => {
+                Ok(Self { first: sequence, last: sequence, previous, hash })
+            }
             _ => Err("has been changed"),
         }
     }
@@ -95,10 +98,18 @@ impl Verifier {
         match self.last.take() {
             None => self.first = own.first,
             Some(before) if own.first <= before.sequence => {
-                return Err(format!("has sequence {} after {}, so lines are out of order", own.first, before.sequence));
+                return Err(format!(
+                    "has sequence {} after {}, so lines are out of order",
+                    own.first, before.sequence
+                ));
             }
             Some(Link { sequence, hash }) if own.first > sequence + 1 => {
-                self.missing.push(Span { first: sequence + 1, last: own.first - 1, previous: hash, hash: own.previous.clone() });
+                self.missing.push(Span {
+                    first: sequence + 1,
+                    last: own.first - 1,
+                    previous: hash,
+                    hash: own.previous.clone(),
+                });
             }
             Some(before) if own.previous != before.hash => {
                 return Err("does not follow from the one before, which has been replaced".into());
@@ -122,11 +133,16 @@ impl Verifier {
                 if span.first <= next { next.max(span.last.saturating_add(1)) } else { next }
             });
             covered > gap.last
-                && within.clone().any(|span| (span.first, &span.previous) == (gap.first, &gap.previous))
+                && within
+                    .clone()
+                    .any(|span| (span.first, &span.previous) == (gap.first, &gap.previous))
                 && within.clone().any(|span| (span.last, &span.hash) == (gap.last, &gap.hash))
         };
         match self.missing.iter().find(|gap| !is_listed(gap)) {
-            Some(gap) => Err(format!("lines {} to {} are missing, and no later line lists them as evicted", gap.first, gap.last)),
+            Some(gap) => Err(format!(
+                "lines {} to {} are missing, and no later line lists them as evicted",
+                gap.first, gap.last
+            )),
             None => Ok(self.missing.iter().map(|gap| gap.last - gap.first + 1).sum()),
         }
     }
@@ -144,15 +160,29 @@ fn evicted_by(line: &str) -> Option<Vec<Span>> {
 
 /// Adds lines to the chain, whose last line and length in bytes these are. Each of `entries` is the owner of
 /// its row, its JSON and a line end.
-pub fn add_to_rows(rows: &mut Vec<AuditRow>, (link, bytes): (&mut Link, &mut u64), clock_ms: u64, entries: &[u8]) {
+pub fn add_to_rows(
+    rows: &mut Vec<AuditRow>,
+    (link, bytes): (&mut Link, &mut u64),
+    clock_ms: u64,
+    entries: &[u8],
+) {
     let mut start = 0;
     for end in memchr::memchr_iter(b'\n', entries) {
         let line = &entries[std::mem::replace(&mut start, end + 1)..end];
         let (owner, entry) = line.split_at(memchr::memchr(b'{', line).unwrap_or_default());
-        let mut row = rows.pop_if(|row| row.lines.len() < ROW && row.owner.as_bytes() == owner).unwrap_or_else(|| {
-            let owner = String::from_utf8_lossy(owner).into_owned();
-            AuditRow { sequence: 0, first: link.sequence + 1, clock_ms, bytes: 0, owner, lines: Vec::new() }
-        });
+        let mut row = rows
+            .pop_if(|row| row.lines.len() < ROW && row.owner.as_bytes() == owner)
+            .unwrap_or_else(|| {
+                let owner = String::from_utf8_lossy(owner).into_owned();
+                AuditRow {
+                    sequence: 0,
+                    first: link.sequence + 1,
+                    clock_ms,
+                    bytes: 0,
+                    owner,
+                    lines: Vec::new(),
+                }
+            });
         let before = row.lines.len();
         link.extend(entry, &mut row.lines);
         *bytes += (row.lines.len() - before) as u64;
@@ -175,7 +205,11 @@ mod tests {
             {"first": 3, "last": 3, "previous": hashes[1], "hash": hashes[2]},
             {"first": 4, "last": 4, "previous": hashes[2], "hash": hashes[3]},
         ]});
-        let entry = Entry { action: Some(EVICT.into()), attributes: spans.as_object().cloned(), ..Entry::new("".into(), String::new(), kind) };
+        let entry = Entry {
+            action: Some(EVICT.into()),
+            attributes: spans.as_object().cloned(),
+            ..Entry::new("".into(), String::new(), kind)
+        };
         add(&serde_json::to_vec(&entry).unwrap());
         String::from_utf8(text).unwrap().lines().map(str::to_owned).collect()
     }
@@ -191,7 +225,10 @@ mod tests {
     #[test]
     fn only_lines_that_the_server_listed_may_be_missing() {
         let lines = log(Kind::Admin);
-        assert_eq!([&[][..], &[3], &[3, 4], &[1, 2, 3]].map(|without| verify(&lines, without).unwrap()), [0, 1, 2, 0]);
+        assert_eq!(
+            [&[][..], &[3], &[3, 4], &[1, 2, 3]].map(|without| verify(&lines, without).unwrap()),
+            [0, 1, 2, 0]
+        );
         for without in [&[2][..], &[2, 3], &[3, 4, 5], &[3, 7]] {
             assert!(verify(&lines, without).unwrap_err().contains("are missing"), "{without:?}");
         }

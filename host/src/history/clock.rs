@@ -93,10 +93,10 @@ impl Clock {
     }
 
     pub fn unix_ms(&self) -> i64 {
-(self.time().unix_timestamp_nanos() / 1_000_000) as i64
-}
+        (self.time().unix_timestamp_nanos() / 1_000_000) as i64
+    }
 
-pub fn save(&self) -> SavedClock {
+    pub fn save(&self) -> SavedClock {
         SavedClock {
             boot: self.boot.clone(),
             offset_ms: self.offset_ms.load(Relaxed),

@@ -3,7 +3,6 @@
 //! All that has gathered while one commit was on its way goes into the next. What could not be written
 //! is kept, and tried again.
 
-
 use std::num::NonZeroU32;
 use std::ops::Range;
 use std::sync::Arc;
@@ -43,12 +42,12 @@ pub struct Journal {
     pub(super) archive: Option<Arc<dyn Archive>>,
     /// Whether the archive outlives the host, which makes it worth waiting for.
     pub(super) is_lasting: bool,
-/// None where the archive has no audit log.
-pub(super) audit: Option<AuditConfig>,
+    /// None where the archive has no audit log.
+    pub(super) audit: Option<AuditConfig>,
     /// Whether the host before this one stored all that it had.
     pub(super) was_closed: bool,
     /// Whether the archive is new, restored or recovered, and so may lack what containers have done.
-pub(super) has_gap: bool,
+    pub(super) has_gap: bool,
     pub(super) checkpoint_after: u32,
     queue: Mutex<Queue>,
     wake: Condvar,
@@ -64,28 +63,28 @@ pub enum Keeping {
 
 pub(super) enum Item {
     /// Its outcome mostly comes in time to take its place.
-Pending(Line, Arc<Entry>),
+    Pending(Line, Arc<Entry>),
     /// As JSON, which is cheaper to make at once than the entry is to free from another thread.
     Settled(Line, Range<usize>),
     /// With the most entries that the log may keep from before it.
-Checkpoint(Arc<str>, Box<Book>, u32),
+    Checkpoint(Arc<str>, Box<Book>, u32),
     Erase(Arc<str>),
     /// Nothing but what every commit stores.
     Head,
     /// Every log has been restored.
-Started,
-/// Nothing more is admitted.
+    Started,
+    /// Nothing more is admitted.
     Close,
 }
 
 /// What the writer needs to know of an entry.
 pub(super) struct Line {
     /// Unless that has been erased.
-pub log: Option<Arc<str>>,
-pub container: Arc<str>,
-/// Whether it says what a person or an orchestrator did, which no flood of the container's may evict.
-pub is_administration: bool,
-pub is_denial: bool,
+    pub log: Option<Arc<str>>,
+    pub container: Arc<str>,
+    /// Whether it says what a person or an orchestrator did, which no flood of the container's may evict.
+    pub is_administration: bool,
+    pub is_denial: bool,
     pub at: Moment,
 }
 
@@ -111,8 +110,8 @@ struct Queue {
     last: Ticket,
     is_urgent: bool,
     is_closed: bool,
-/// The bytes of all outcomes so far.
-written: u64,
+    /// The bytes of all outcomes so far.
+    written: u64,
 }
 
 #[derive(Default)]
@@ -141,7 +140,9 @@ impl Journal {
         let head = archive.as_ref().map(|archive| archive.head()).transpose()?.flatten();
         let is_new = head.is_none() && !archive.as_ref().is_some_and(|archive| archive.is_shared());
         let head = head.map(|head| serde_json::from_slice(&head)).transpose();
-        let mut head: Head = head.context("the head of the history is damaged; restore a backup")?.unwrap_or_default();
+        let mut head: Head = head
+            .context("the head of the history is damaged; restore a backup")?
+            .unwrap_or_default();
         head.has_gap |= is_new;
         let file = file.map(|RecordFile { file, last }| (head.audit = last, file).1);
         let journal = Arc::new(Self {
@@ -149,9 +150,9 @@ impl Journal {
             counts: Counts::default(),
             archive: archive.clone(),
             is_lasting,
-audit,
-was_closed: head.is_closed,
-has_gap: head.has_gap,
+            audit,
+            was_closed: head.is_closed,
+            has_gap: head.has_gap,
             checkpoint_after: CHECKPOINT_AFTER.min(config.history.keep_entries.get()),
             queue: Mutex::default(),
             wake: Condvar::new(),
@@ -161,8 +162,10 @@ has_gap: head.has_gap,
             }),
         });
         if let Some(archive) = archive {
-            let (journal, writer) =
-                (journal.clone(), Writer::new(archive, head, config.history, audit.is_some(), file));
+            let (journal, writer) = (
+                journal.clone(),
+                Writer::new(archive, head, config.history, audit.is_some(), file),
+            );
             std::thread::Builder::new()
                 .name("journal".into())
                 .spawn(move || journal.write(writer))?;
@@ -196,7 +199,7 @@ has_gap: head.has_gap,
         let start = json.len();
         serde_json::to_writer(&mut *json, &entry).expect("an entry is plain data");
         queue.written += (json.len() - start) as u64;
-let item = Item::Settled(Line::of(log, &entry), start..json.len());
+        let item = Item::Settled(Line::of(log, &entry), start..json.len());
         self.add(queue, item)
     }
 
@@ -227,11 +230,11 @@ let item = Item::Settled(Line::of(log, &entry), start..json.len());
     }
 
     /// Roughly how many bytes the logs have grown by since the start.
-pub fn written(&self) -> u64 {
-self.queue.lock().written
-}
+    pub fn written(&self) -> u64 {
+        self.queue.lock().written
+    }
 
-pub fn is_failing(&self) -> bool {
+    pub fn is_failing(&self) -> bool {
         let progress = self.progress.borrow();
         progress.failed > progress.stored
     }
@@ -364,11 +367,13 @@ pub fn is_failing(&self) -> bool {
 
 impl Line {
     pub fn of(log: Option<Arc<str>>, entry: &Entry) -> Self {
-        let is_by_handler = entry.source.as_ref().is_some_and(|source| source.starts_with("handler:"));
+        let is_by_handler =
+            entry.source.as_ref().is_some_and(|source| source.starts_with("handler:"));
         Self {
             log,
             container: entry.container.clone(),
-            is_administration: matches!(entry.kind, Kind::Admin | Kind::Approval) || entry.change.is_some() && !is_by_handler,
+            is_administration: matches!(entry.kind, Kind::Admin | Kind::Approval)
+                || entry.change.is_some() && !is_by_handler,
             is_denial: entry.state == State::Denied,
             at: entry.moment(),
         }

@@ -27,12 +27,12 @@ use outbound_wasm::Selection;
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
 pub use self::admin::{AdminChange, SERVER};
-pub use self::record::RecordFile;
 pub use self::clock::{Clock, uptime_ms};
 use self::journal::{Item, Ticket};
 pub use self::journal::{Journal, Keeping};
 pub use self::notes::{Notebook, Notes};
 pub use self::pages::{Source, Wanted};
+pub use self::record::RecordFile;
 pub use self::refusals::{Refusal, RefusalTally, Refusals, Verdict};
 pub use self::trace::{Hold, Trace};
 use crate::log::{self, Level};
@@ -85,7 +85,9 @@ impl History {
         if journal.has_gap {
             log::line(
                 Level::Warn,
-                format_args!("the history of {container} is incomplete, so rules that need it deny"),
+                format_args!(
+                    "the history of {container} is incomplete, so rules that need it deny"
+                ),
             );
             log.append(
                 Entry { code: Some(LOG_LOST.into()), ..log.note(Kind::Gap, State::Unknown) },

@@ -15,7 +15,8 @@ pub struct RecordFile {
 
 impl RecordFile {
     pub fn open(path: &Path) -> Result<Self> {
-        let file = File::options().append(true).create(true).open(path).context("it cannot be written")?;
+        let file =
+            File::options().append(true).create(true).open(path).context("it cannot be written")?;
         // A pipe or a terminal holds no earlier log.
         if !file.metadata()?.is_file() {
             return Ok(Self { file, last: Link::default() });
@@ -28,7 +29,10 @@ impl RecordFile {
         }
         let text = str::from_utf8(&line).ok().and_then(|text| text.strip_suffix('\n'));
         let last = text.and_then(|text| Span::of_line(text.trim_end()).ok()).map(Span::end);
-        ensure!(last.is_some() || line.is_empty(), "it does not end with a line of an audit log; choose another file, or remove it");
+        ensure!(
+            last.is_some() || line.is_empty(),
+            "it does not end with a line of an audit log; choose another file, or remove it"
+        );
         Ok(Self { file, last: last.unwrap_or_default() })
     }
 }

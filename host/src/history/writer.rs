@@ -27,9 +27,9 @@ pub(super) struct Head {
     pub audit: Link,
     pub audit_bytes: u64,
     pub is_closed: bool,
-/// Whether every log is yet to get a gap, as the archive is new, restored or recovered.
-#[serde(default)]
-pub has_gap: bool,
+    /// Whether every log is yet to get a gap, as the archive is new, restored or recovered.
+    #[serde(default)]
+    pub has_gap: bool,
 }
 
 pub(super) struct Writer {
@@ -37,8 +37,8 @@ pub(super) struct Writer {
     head: Head,
     history: HistoryConfig,
     /// Whether the archive has an audit log.
-has_audit: bool,
-file: Option<File>,
+    has_audit: bool,
+    file: Option<File>,
     /// Of the last batch that was stored.
     serial: u64,
 }
@@ -63,12 +63,21 @@ impl Writer {
         let (mut open_rows, mut lines) = (HashMap::new(), Vec::new());
         for item in &taken.items {
             match item {
-                Item::Pending(line, entry) => lines.push((line, Cow::from(serde_json::to_vec(entry)?))),
-                Item::Settled(line, json) => lines.push((line, Cow::from(&taken.json[json.clone()]))),
+                Item::Pending(line, entry) => {
+                    lines.push((line, Cow::from(serde_json::to_vec(entry)?)))
+                }
+                Item::Settled(line, json) => {
+                    lines.push((line, Cow::from(&taken.json[json.clone()])))
+                }
                 Item::Checkpoint(log, book, most) => {
                     batch.checkpoints.push((log, serde_json::to_vec(book)?));
-                    let keeping = [(false, self.history.keep_entries.get()), (true, self.history.keep_denials)];
-                    batch.pruned.extend(keeping.map(|(denials, keep)| (Lane { log, denials }, book.now().position, keep.min(*most))));
+                    let keeping = [
+                        (false, self.history.keep_entries.get()),
+                        (true, self.history.keep_denials),
+                    ];
+                    batch.pruned.extend(keeping.map(|(denials, keep)| {
+                        (Lane { log, denials }, book.now().position, keep.min(*most))
+                    }));
                 }
                 Item::Erase(log) => batch.erased.push(log),
                 Item::Head => {}
@@ -81,16 +90,29 @@ impl Writer {
         }
         for (Line { log, container, is_administration, is_denial, at }, json) in lines {
             if let Some(log) = log {
-                add_to_log(&mut batch.rows, &mut open_rows, Lane { log, denials: *is_denial }, *at, &json);
+                add_to_log(
+                    &mut batch.rows,
+                    &mut open_rows,
+                    Lane { log, denials: *is_denial },
+                    *at,
+                    &json,
+                );
             }
             if self.has_audit || self.file.is_some() {
                 let owner = if *is_administration { "" } else { container };
-                [owner.as_bytes(), &json, b"\n"].iter().for_each(|part| batch.unchained.extend_from_slice(part));
+                [owner.as_bytes(), &json, b"\n"]
+                    .iter()
+                    .for_each(|part| batch.unchained.extend_from_slice(part));
             }
         }
         let now = clock.now_ms();
         if !is_shared {
-            add_to_rows(&mut batch.audit, (&mut head.audit, &mut head.audit_bytes), now, &std::mem::take(&mut batch.unchained));
+            add_to_rows(
+                &mut batch.audit,
+                (&mut head.audit, &mut head.audit_bytes),
+                now,
+                &std::mem::take(&mut batch.unchained),
+            );
         }
         let for_file = if self.has_audit { Vec::new() } else { std::mem::take(&mut batch.audit) };
         batch.head = serde_json::to_vec(&head)?;

@@ -35,7 +35,13 @@ pub(super) enum Next {
     WebSocket(Box<Switch>),
 }
 
-pub(super) async fn serve(inbound: Inbound, stream: impl Stream, reset: Reset, idle: Idle, work: Work) {
+pub(super) async fn serve(
+    inbound: Inbound,
+    stream: impl Stream,
+    reset: Reset,
+    idle: Idle,
+    work: Work,
+) {
     let mut peer = Peer::new(stream, reset, idle, work, &inbound.container.gateway.limits);
     let last = loop {
         let next = match poll_fn(|cx| peer.poll_request(cx)).await {

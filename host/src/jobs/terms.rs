@@ -41,7 +41,11 @@ impl Jobs {
             }
             _ => {}
         }
-        let folders = self.config.inputs.clone().unwrap_or_else(|| directory.join(crate::store::INPUTS_DIRECTORY));
+        let folders = self
+            .config
+            .inputs
+            .clone()
+            .unwrap_or_else(|| directory.join(crate::store::INPUTS_DIRECTORY));
         Ok(Plan {
             limits: within(&manifest.limits, self.config.most)?,
             engine: engine.or(self.config.engine).or_else(installed).unwrap_or(EngineName::Docker),

@@ -139,7 +139,10 @@ impl SqliteArchive {
     pub(super) fn open(path: &Path) -> Result<Self> {
         let file = SqliteFile::open(path, MIGRATIONS)?;
         // Every commit rewrites the same few pages, which a longer log copies into the file less often.
-        file.read(|connection| Ok(connection.execute_batch("PRAGMA secure_delete = OFF; PRAGMA wal_autocheckpoint = 4000")?))?;
+        file.read(|connection| {
+            Ok(connection
+                .execute_batch("PRAGMA secure_delete = OFF; PRAGMA wal_autocheckpoint = 4000")?)
+        })?;
         Ok(Self { file: file.into(), reader: Some(connect(path)?.into()) })
     }
 
@@ -180,7 +183,13 @@ impl SqliteArchive {
             run(&insert, params![lane.log, lane.denials, signed(*position), count, pack(lines)])?;
         }
         for AuditRow { sequence, first, clock_ms, bytes, owner, lines } in &batch.audit {
-            let indexed = params![signed(*sequence), signed(*first), signed(*clock_ms), signed(lines.len() as u64), owner];
+            let indexed = params![
+                signed(*sequence),
+                signed(*first),
+                signed(*clock_ms),
+                signed(lines.len() as u64),
+                owner
+            ];
             run("INSERT OR REPLACE INTO audit_index VALUES (?, ?, ?, ?, ?)", indexed)?;
             run(
                 "INSERT OR REPLACE INTO audit VALUES (?, ?, ?, ?)",
@@ -246,24 +255,44 @@ impl Archive for SqliteArchive {
     fn audit_index(&self, sequence: u64) -> Result<Vec<AuditIndexRow>> {
         let sql = "SELECT sequence, first, clock_ms, size, owner FROM audit_index WHERE sequence > ? ORDER BY sequence LIMIT 1024";
         self.read(sql, [signed(sequence)], |row| {
-            let [sequence, first, clock_ms, size] = [0, 1, 2, 3].map(|column| unsigned(row, column));
-            Ok(AuditIndexRow { sequence: sequence?, first: first?, clock_ms: clock_ms?, size: size?, owner: row.get(4)? })
+            let [sequence, first, clock_ms, size] =
+                [0, 1, 2, 3].map(|column| unsigned(row, column));
+            Ok(AuditIndexRow {
+                sequence: sequence?,
+                first: first?,
+                clock_ms: clock_ms?,
+                size: size?,
+                owner: row.get(4)?,
+            })
         })
     }
 
     fn drop_audit(&self, sequences: &[u64]) -> Result<()> {
         self.file.write(|transaction| {
-            for sql in ["DELETE FROM audit WHERE sequence = ?", "DELETE FROM audit_index WHERE sequence = ?"] {
+            for sql in [
+                "DELETE FROM audit WHERE sequence = ?",
+                "DELETE FROM audit_index WHERE sequence = ?",
+            ] {
                 let mut delete = transaction.prepare_cached(sql)?;
-                sequences.iter().try_for_each(|sequence| delete.execute([signed(*sequence)]).map(drop))?;
+                sequences
+                    .iter()
+                    .try_for_each(|sequence| delete.execute([signed(*sequence)]).map(drop))?;
             }
             Ok(())
         })
     }
 
     fn log_sizes(&self) -> Result<Vec<LogSize>> {
-        self.read("SELECT log, sum(count), sum(length(lines)) FROM entries GROUP BY log", [], |row| {
-            Ok(LogSize { log: row.get(0)?, entries: unsigned(row, 1)?, bytes: unsigned(row, 2)? })
-        })
+        self.read(
+            "SELECT log, sum(count), sum(length(lines)) FROM entries GROUP BY log",
+            [],
+            |row| {
+                Ok(LogSize {
+                    log: row.get(0)?,
+                    entries: unsigned(row, 1)?,
+                    bytes: unsigned(row, 2)?,
+                })
+            },
+        )
     }
 }

@@ -25,17 +25,25 @@ pub struct Repaired {
 
 /// A server may be using the state. Says whether the backup has the key.
 pub fn backup(directory: &Path, file: &Path) -> Result<bool> {
-    ensure!(file.symlink_metadata().is_err(), "{} already exists; choose another name", file.display());
+    ensure!(
+        file.symlink_metadata().is_err(),
+        "{} already exists; choose another name",
+        file.display()
+    );
     let parent = std::path::absolute(file)?.with_file_name(".");
-    let copies = tempfile::tempdir_in(&parent).with_context(|| format!("cannot write {}", file.display()))?;
+    let copies = tempfile::tempdir_in(&parent)
+        .with_context(|| format!("cannot write {}", file.display()))?;
     // First, so that it is ahead of no database. `state.db` is last, so that it has no container whose history
     // and values have been erased.
     if directory.join(CONTROL_FILE).exists() {
-        fs::copy(directory.join(CONTROL_FILE), copies.path().join(CONTROL_FILE)).context(CONTROL_FILE)?;
+        fs::copy(directory.join(CONTROL_FILE), copies.path().join(CONTROL_FILE))
+            .context(CONTROL_FILE)?;
     }
     for name in FILES.into_iter().rev().filter(|name| length(&directory.join(name)) > 0) {
         let copy = copies.path().join(name);
-        let copying = |source: rusqlite::Connection| source.execute("VACUUM INTO CAST(? AS TEXT)", [copy.as_os_str().as_encoded_bytes()]);
+        let copying = |source: rusqlite::Connection| {
+            source.execute("VACUUM INTO CAST(? AS TEXT)", [copy.as_os_str().as_encoded_bytes()])
+        };
         connect(&directory.join(name)).and_then(copying).context(name)?;
     }
     Findings::of(copies.path())?.check()?;
@@ -58,7 +66,12 @@ pub fn backup(directory: &Path, file: &Path) -> Result<bool> {
 }
 
 /// The directory must be locked. Without a `key_file`, the key is the backup's or else the directory's.
-pub fn restore(directory: &Path, file: &Path, key_file: Option<&Path>, is_current: bool) -> Result<Repaired> {
+pub fn restore(
+    directory: &Path,
+    file: &Path,
+    key_file: Option<&Path>,
+    is_current: bool,
+) -> Result<Repaired> {
     let unpacked = tempfile::tempdir_in(directory)?;
     let (unpacked, source) = (unpacked.path(), File::open(file).context("it cannot be read")?);
     tar::Archive::new(source).unpack(unpacked).map_err(|error| match error.kind() {
@@ -70,12 +83,19 @@ pub fn restore(directory: &Path, file: &Path, key_file: Option<&Path>, is_curren
     found.check()?;
 
     let is_behind = match &old.header {
-        Some(header) => header.files.iter().zip(found.serials).any(|(old, serial)| old.serial != serial),
+        Some(header) => {
+            header.files.iter().zip(found.serials).any(|(old, serial)| old.serial != serial)
+        }
         None => FILES.iter().any(|name| directory.join(name).exists()),
     };
-    let loss = if !is_current && (is_behind || !found.is_closed) { Loss::History } else { Loss::Nothing };
-    let own_key = [unpacked, directory].into_iter().map(|place| place.join(KEY_FILE)).find(|path| path.exists());
-    let key_file = key_file.map(Path::to_owned).or(own_key).unwrap_or_else(|| directory.join(KEY_FILE));
+    let loss =
+        if !is_current && (is_behind || !found.is_closed) { Loss::History } else { Loss::Nothing };
+    let own_key = [unpacked, directory]
+        .into_iter()
+        .map(|place| place.join(KEY_FILE))
+        .find(|path| path.exists());
+    let key_file =
+        key_file.map(Path::to_owned).or(own_key).unwrap_or_else(|| directory.join(KEY_FILE));
     let state = open_checked(unpacked, &key_file, found.control, loss)?;
     let containers = state.load()?.containers;
     for incarnation in containers.iter().map(|stored| &stored.identity.incarnation) {
@@ -91,7 +111,10 @@ pub fn restore(directory: &Path, file: &Path, key_file: Option<&Path>, is_curren
     let databases = FILES.iter().flat_map(|name| with_logs(&directory.join(name)));
     let old_files = databases.chain(others.iter().map(|name| directory.join(name)));
     let replaced = set_aside(directory, old_files)?;
-    FILES.iter().chain(&others).try_for_each(|name| fs::rename(unpacked.join(name), directory.join(name)))?;
+    FILES
+        .iter()
+        .chain(&others)
+        .try_for_each(|name| fs::rename(unpacked.join(name), directory.join(name)))?;
     File::open(directory)?.sync_all()?;
     Ok(Repaired { containers: containers.len(), loss, replaced })
 }
@@ -136,6 +159,6 @@ fn set_aside(directory: &Path, paths: impl Iterator<Item = PathBuf>) -> Result<O
     let aside = tempfile::TempDir::with_prefix_in("replaced-", directory)?.keep();
     for path in paths {
         fs::rename(&path, aside.join(path.file_name().unwrap_or_default()))?;
-}
-Ok(Some(aside))
+    }
+    Ok(Some(aside))
 }

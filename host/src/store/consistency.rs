@@ -27,7 +27,9 @@ pub(super) enum Fault {
     Stale,
     #[error("is older than its -wal file")]
     OlderThanLog,
-    #[error("cannot be checked: {CONTROL_FILE} is missing or damaged, and the databases are not from one clean stop")]
+    #[error(
+        "cannot be checked: {CONTROL_FILE} is missing or damaged, and the databases are not from one clean stop"
+    )]
     Unverifiable,
 }
 
@@ -51,12 +53,17 @@ struct Found {
 impl Findings {
     pub fn of(directory: &Path) -> Result<Self> {
         let control = Contents::read(directory).context(CONTROL_FILE)?;
-        let found: Vec<_> = FILES.iter().map(|name| examine(&directory.join(name)).context(*name)).collect::<Result<_>>()?;
+        let found: Vec<_> = FILES
+            .iter()
+            .map(|name| examine(&directory.join(name)).context(*name))
+            .collect::<Result<_>>()?;
         let stamps: Vec<_> = found.iter().flatten().map(|found| found.stamp).collect();
-        let are_of_one_stop = stamps.iter().all(|stamp| stamp.is_closed && stamp.run == stamps[0].run);
+        let are_of_one_stop =
+            stamps.iter().all(|stamp| stamp.is_closed && stamp.run == stamps[0].run);
         let is_stamped = control.header.is_some() || stamps.iter().any(|stamp| stamp.serial > 0);
         let has_anything = found.iter().any(|found| !matches!(found, Err(Fault::Missing)))
-            || length(&directory.join(DATABASE_FILE)) == 0 && length(&log_of(&directory.join(DATABASE_FILE))) > 0;
+            || length(&directory.join(DATABASE_FILE)) == 0
+                && length(&log_of(&directory.join(DATABASE_FILE))) > 0;
         let fault = |index: usize| match (&found[index], &control.header) {
             (Err(Fault::Missing), _) if !is_stamped => {
                 let is_needed = match &found[0] {
@@ -66,12 +73,17 @@ impl Findings {
                 is_needed.then_some(Fault::Missing)
             }
             (Err(fault), _) => Some(fault.clone()),
-            (Ok(found), Some(header)) => found.compare(header, index, are_of_one_stop && stamps.len() == FILES.len()),
-            (Ok(_), None) => (index == 0 && is_stamped && !are_of_one_stop).then_some(Fault::Unverifiable),
+            (Ok(found), Some(header)) => {
+                found.compare(header, index, are_of_one_stop && stamps.len() == FILES.len())
+            }
+            (Ok(_), None) => {
+                (index == 0 && is_stamped && !are_of_one_stop).then_some(Fault::Unverifiable)
+            }
         };
         Ok(Self {
             faults: [0, 1, 2].map(fault),
-            serials: [0, 1, 2].map(|index| found[index].as_ref().map_or(0, |found| found.stamp.serial)),
+            serials: [0, 1, 2]
+                .map(|index| found[index].as_ref().map_or(0, |found| found.stamp.serial)),
             is_closed: are_of_one_stop && stamps.len() == FILES.len(),
             control,
         })
@@ -79,11 +91,15 @@ impl Findings {
 
     /// Fails with the first fault, and what can be done about it.
     pub fn check(&self) -> Result<()> {
-        const PUT_BACK: &str = "put the right file back, or restore a backup with `outbound state restore`";
-        match FILES.iter().zip(&self.faults).find_map(|(name, fault)| Some((name, fault.as_ref()?))) {
+        const PUT_BACK: &str =
+            "put the right file back, or restore a backup with `outbound state restore`";
+        match FILES.iter().zip(&self.faults).find_map(|(name, fault)| Some((name, fault.as_ref()?)))
+        {
             None => Ok(()),
             Some((name, fault)) if self.is_recoverable() => {
-                bail!("{name} {fault}; {PUT_BACK}, or accept the loss with `outbound state recover`")
+                bail!(
+                    "{name} {fault}; {PUT_BACK}, or accept the loss with `outbound state recover`"
+                )
             }
             Some((name, fault)) => bail!("{name} {fault}; {PUT_BACK}"),
         }
@@ -101,7 +117,8 @@ impl Found {
         if self.checkpointed.is_some_and(|own| own < known.checkpointed && own != serial) {
             Some(Fault::OlderThanLog)
         } else {
-            (serial < known.serial || !is_closed && run != known.run && run != header.run).then_some(Fault::Stale)
+            (serial < known.serial || !is_closed && run != known.run && run != header.run)
+                .then_some(Fault::Stale)
         }
     }
 }
@@ -116,16 +133,25 @@ fn examine(path: &Path) -> Result<Result<Found, Fault>> {
         let connection = connect(path)?;
         // It reads the whole file, so it is only for one that looks cut short.
         if checkpointed.is_none() || !length(path).is_multiple_of(PAGE_BYTES) {
-            let verdict: String = connection.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
-            if verdict != "ok" || !length(path).is_multiple_of(PAGE_BYTES) && length(&log_of(path)) == 0 {
+            let verdict: String =
+                connection.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
+            if verdict != "ok"
+                || !length(path).is_multiple_of(PAGE_BYTES) && length(&log_of(path)) == 0
+            {
                 return Ok(Err(Fault::Damaged("it has been cut short or overwritten".to_owned())));
             }
         }
         let (version, stamp) = (version(&connection)?, Stamp::of(&connection)?);
-        rusqlite::Result::Ok(if version == 0 { Err(Fault::Missing) } else { Ok(Found { version, stamp, checkpointed }) })
+        rusqlite::Result::Ok(if version == 0 {
+            Err(Fault::Missing)
+        } else {
+            Ok(Found { version, stamp, checkpointed })
+        })
     };
     read().or_else(|error| match error.sqlite_error_code() {
-        Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => Ok(Err(Fault::Damaged(error.to_string()))),
+        Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => {
+            Ok(Err(Fault::Damaged(error.to_string())))
+        }
         _ => Err(error.into()),
     })
 }

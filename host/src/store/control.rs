@@ -104,7 +104,11 @@ impl ControlFile {
         let contents = Contents { header: Some(Header { run, files }), ..found };
         let mut free: BTreeSet<_> = (0..contents.capacity).collect();
         contents.lines.values().for_each(|(number, _)| _ = free.remove(number));
-        Self { path: directory.join(CONTROL_FILE), run, inner: Inner { contents, free, open: None }.into() }
+        Self {
+            path: directory.join(CONTROL_FILE),
+            run,
+            inner: Inner { contents, free, open: None }.into(),
+        }
     }
 
     /// Makes sure that the file names this run. No database may be stamped with it before.
@@ -124,7 +128,12 @@ impl ControlFile {
 
     pub fn keys_with(&self, wanted: u8) -> Vec<String> {
         let inner = self.inner.lock();
-        inner.contents.flags().filter(|(_, flags)| flags & wanted != 0).map(|(key, _)| key.to_owned()).collect()
+        inner
+            .contents
+            .flags()
+            .filter(|(_, flags)| flags & wanted != 0)
+            .map(|(key, _)| key.to_owned())
+            .collect()
     }
 
     /// They are on disk when this returns. No flags remove the key, which has at most 24 bytes.
@@ -151,7 +160,8 @@ impl ControlFile {
     /// Allocates room for the flags of so many containers.
     pub fn reserve(&self, containers: usize) -> io::Result<()> {
         let inner = &mut *self.inner.lock();
-        let (old, new) = (inner.contents.capacity, (containers + SPARE_LINES).next_multiple_of(SPARE_LINES));
+        let (old, new) =
+            (inner.contents.capacity, (containers + SPARE_LINES).next_multiple_of(SPARE_LINES));
         if new > old {
             let blank = padded("", LINE_BYTES).repeat(new - old);
             inner.write(&self.path, HEADER_BYTES + old * LINE_BYTES, &blank)?.sync_all()?;
@@ -165,10 +175,13 @@ impl ControlFile {
 impl Inner {
     /// Writes all of the file first, unless it is as this process left it.
     fn file(&mut self, path: &Path) -> io::Result<Arc<File>> {
-        if let Some((file, _)) = self.open.as_ref().filter(|(_, known)| *known == Fingerprint::of(path)) {
+        if let Some((file, _)) =
+            self.open.as_ref().filter(|(_, known)| *known == Fingerprint::of(path))
+        {
             return Ok(file.clone());
         }
-        let file = File::options().write(true).create(true).truncate(false).mode(0o600).open(path)?;
+        let file =
+            File::options().write(true).create(true).truncate(false).mode(0o600).open(path)?;
         file.write_all_at(&self.contents.bytes(), 0)?;
         file.sync_all()?;
         File::open(path.with_file_name("."))?.sync_all()?;

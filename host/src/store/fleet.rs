@@ -71,8 +71,11 @@ impl State {
         let Some(claimed) = self.shared()?.claim(id).await? else { return Ok(None) };
         let names = parse_any(id, claimed.names)?.unwrap_or_default();
         let container = self.restore(names, id.to_owned(), parse(id, &claimed.record)?)?;
-        let container = StoredContainer { restrictions: Restrictions::parse(claimed.restrictions.as_deref())?, ..container };
-Ok(Some((container, self.unseal_approvals(claimed.approvals)?)))
+        let container = StoredContainer {
+            restrictions: Restrictions::parse(claimed.restrictions.as_deref())?,
+            ..container
+        };
+        Ok(Some((container, self.unseal_approvals(claimed.approvals)?)))
     }
 
     pub fn proxy_password(&self, listed: &Listed) -> Result<String> {
@@ -102,11 +105,11 @@ Ok(Some((container, self.unseal_approvals(claimed.approvals)?)))
 impl Listed {
     pub fn outline(&self) -> Result<Outline> {
         parse(&self.id, &self.record)
-}
+    }
 
-pub fn restrictions(&self) -> Result<Restrictions> {
-Restrictions::parse(self.restrictions.as_deref())
-}
+    pub fn restrictions(&self) -> Result<Restrictions> {
+        Restrictions::parse(self.restrictions.as_deref())
+    }
 }
 
 fn parse_any<T: DeserializeOwned>(key: &str, value: Option<Vec<u8>>) -> Result<Option<T>> {

@@ -29,7 +29,10 @@ impl State {
     pub fn check_health(&self) -> Result<()> {
         let Some(Local { directory, files, .. }) = &self.local else { return Ok(()) };
         let disk = rustix::fs::statvfs(directory).context("the state's directory")?;
-        ensure!(disk.f_blocks == 0 || disk.f_bavail * disk.f_frsize >= LEAST_FREE_BYTES, "the state's disk is full");
+        ensure!(
+            disk.f_blocks == 0 || disk.f_bavail * disk.f_frsize >= LEAST_FREE_BYTES,
+            "the state's disk is full"
+        );
         files.iter().try_for_each(|file| file.check_writable())
     }
 
@@ -52,7 +55,9 @@ impl State {
     pub fn note_restrictions(&self, incarnation: &str, flags: u8) -> Result<bool, Rejection> {
         let Some(local) = &self.local else { return Ok(false) };
         let noted = local.control.set_flags(incarnation, flags);
-        noted.map(|()| true).map_err(|error| Rejection::Unwritable(format!("{CONTROL_FILE}: {error}")))
+        noted
+            .map(|()| true)
+            .map_err(|error| Rejection::Unwritable(format!("{CONTROL_FILE}: {error}")))
     }
 
     pub fn noted_restrictions(&self, incarnation: &str) -> u8 {
@@ -84,14 +89,21 @@ impl State {
         let Some(Local { control, .. }) = &self.local else { return Ok(()) };
         let marks = control.keys_with(REVOKED);
         for table in REVOCABLE.into_iter().filter(|_| !marks.is_empty()) {
-            let revoked = self.store.read(table)?.into_iter().filter(|(key, value)| self.is_revoked(table, key, value));
-            self.store.commit(&revoked.map(|(key, _)| Write::new(table, &key, None)).collect::<Vec<_>>())?;
+            let revoked = self
+                .store
+                .read(table)?
+                .into_iter()
+                .filter(|(key, value)| self.is_revoked(table, key, value));
+            self.store.commit(
+                &revoked.map(|(key, _)| Write::new(table, &key, None)).collect::<Vec<_>>(),
+            )?;
         }
         Ok(marks.iter().try_for_each(|key| control.set_flags(key, 0))?)
     }
 
     fn is_revoked(&self, table: Table, key: &str, value: &[u8]) -> bool {
-        REVOCABLE.contains(&table) && self.noted_restrictions(&revocation_key(key, value)) & REVOKED != 0
+        REVOCABLE.contains(&table)
+            && self.noted_restrictions(&revocation_key(key, value)) & REVOKED != 0
     }
 }
 

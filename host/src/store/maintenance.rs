@@ -25,9 +25,20 @@ impl State {
 
     /// Adds a line to the audit log for the command that is running.
     pub(super) fn audit_command(&self, action: &str, details: serde_json::Value) -> Result<()> {
-        let clock = self.database.as_ref().map(|database| wait(database.clock())).transpose()?.map(Clock::shared);
-        let journal = Journal::start(Keeping::Lasting(self.archive.clone()), &Default::default(), clock)?;
-        journal.audit(AdminChange { by: &AdminChange::this_user(), action, details, ..AdminChange::default() });
+        let clock = self
+            .database
+            .as_ref()
+            .map(|database| wait(database.clock()))
+            .transpose()?
+            .map(Clock::shared);
+        let journal =
+            Journal::start(Keeping::Lasting(self.archive.clone()), &Default::default(), clock)?;
+        journal.audit(AdminChange {
+            by: &AdminChange::this_user(),
+            action,
+            details,
+            ..AdminChange::default()
+        });
         Ok(wait(journal.close_as_found())?)
     }
 
@@ -38,7 +49,7 @@ impl State {
         // As a start does, so that each log says by itself what a crash may have lost.
         let mut config = outbound_policy::Config::default();
         (config.history.keep_entries, config.history.keep_denials) = (NonZeroU32::MAX, u32::MAX);
-        
+
         let journal = Journal::start(Keeping::Lasting(self.archive.clone()), &config, None)?;
         let living: HashSet<_> =
             stored.containers.iter().map(|stored| &*stored.identity.incarnation).collect();
@@ -49,8 +60,12 @@ impl State {
         }
         History::erase_all_but(&journal, &living)?;
         self.values.keep_only(&|container| living.contains(container))?;
-        journal.audit(AdminChange { by: &AdminChange::this_user(), action: "state.move", ..AdminChange::default() });
-let (audit, audit_bytes) = wait(journal.hand_over())?;
+        journal.audit(AdminChange {
+            by: &AdminChange::this_user(),
+            action: "state.move",
+            ..AdminChange::default()
+        });
+        let (audit, audit_bytes) = wait(journal.hand_over())?;
 
         let mut writes = Vec::new();
         for table in Table::ALL.into_iter().filter(|table| *table != Table::Approvals) {

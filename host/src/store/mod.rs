@@ -28,8 +28,8 @@ use anyhow::Result;
 use bytes::Bytes;
 
 pub use self::open::{
-    DATABASE_FILE, FLEET_FILE, INPUTS_DIRECTORY, InUse, KEY_FILE, KEY_VARIABLE, Loss, is_a_hosts, is_live, lock, open, open_shared,
-    open_to_move,
+    DATABASE_FILE, FLEET_FILE, INPUTS_DIRECTORY, InUse, KEY_FILE, KEY_VARIABLE, Loss, is_a_hosts,
+    is_live, lock, open, open_shared, open_to_move,
 };
 pub use self::records::{Outline, Stored, StoredContainer, StoredHandler};
 use self::vault::Vault;
@@ -100,15 +100,18 @@ pub struct State {
     /// All three of those, in a fleet.
     pub database: Option<Arc<postgres::Database>>,
     /// Otherwise, their files.
-local: Option<local::Local>,
-vault: Vault, }
+    local: Option<local::Local>,
+    vault: Vault,
+}
 
 impl Table {
     /// Each after those that it depends on.
     const ALL: [Self; 11] = [
         Self::Meta,
         Self::Containers,
-        Self::Names, Self::Restrictions, Self::Secrets,
+        Self::Names,
+        Self::Restrictions,
+        Self::Secrets,
         Self::Handlers,
         Self::Code,
         Self::Tokens,
@@ -122,7 +125,7 @@ impl Table {
             Self::Meta => "meta",
             Self::Containers => "containers",
             Self::Names => "names",
-Self::Restrictions => "restrictions",
+            Self::Restrictions => "restrictions",
             Self::Secrets => "secrets",
             Self::Handlers => "handlers",
             Self::Code => "code",

@@ -92,20 +92,30 @@ pub(super) fn check_key(directory: &Path, key_file: &Path, may_be_moved: bool) -
     if !may_be_moved && meta.iter().any(|(key, _)| key == MOVED) {
         bail!("it has been moved into PostgreSQL; give --database-url");
     }
-    key_for(meta.iter().find(|(key, _)| key == KEY_CHECK).map(|(_, sealed)| &**sealed), key_file).map(drop)
+    key_for(meta.iter().find(|(key, _)| key == KEY_CHECK).map(|(_, sealed)| &**sealed), key_file)
+        .map(drop)
 }
 
 /// `check` is the state's [`KEY_CHECK`]. None if the state is new and no key is given.
 fn key_for(check: Option<&[u8]>, key_file: &Path) -> Result<Option<Vault>> {
     match (check, read_key(key_file)?) {
-        (Some(sealed), Some((vault, source))) if vault.unseal(KEY_CHECK, sealed).is_err() => Err(wrong_key(&source)),
-        (Some(_), None) => bail!("its key is missing; set {KEY_VARIABLE}, or restore {}", key_file.display()),
+        (Some(sealed), Some((vault, source))) if vault.unseal(KEY_CHECK, sealed).is_err() => {
+            Err(wrong_key(&source))
+        }
+        (Some(_), None) => {
+            bail!("its key is missing; set {KEY_VARIABLE}, or restore {}", key_file.display())
+        }
         (_, given) => Ok(given.map(|(vault, _)| vault)),
     }
 }
 
 /// Opens the files as they are. `loss` is recorded before the control file accepts them, so no crash skips it.
-pub(super) fn open_checked(directory: &Path, key_file: &Path, control: Contents, loss: Loss) -> Result<State> {
+pub(super) fn open_checked(
+    directory: &Path,
+    key_file: &Path,
+    control: Contents,
+    loss: Loss,
+) -> Result<State> {
     let store = Sqlite::open(&directory.join(DATABASE_FILE)).context(DATABASE_FILE)?;
     let vault = match key_for(store.get(Table::Meta, KEY_CHECK)?.as_deref(), key_file)? {
         Some(vault) => vault,
@@ -113,20 +123,36 @@ pub(super) fn open_checked(directory: &Path, key_file: &Path, control: Contents,
     };
     for (key, plain) in [(KEY_CHECK, String::new()), (VALUES_KEY, Vault::new_key())] {
         if store.get(Table::Meta, key)?.is_none() {
-            store.commit(&[Write::new(Table::Meta, key, Some(vault.seal(key, plain.as_bytes()).into()))])?;
+            store.commit(&[Write::new(
+                Table::Meta,
+                key,
+                Some(vault.seal(key, plain.as_bytes()).into()),
+            )])?;
         }
     }
-    let values_key = vault.unseal_key(VALUES_KEY, &store.get(Table::Meta, VALUES_KEY)?.unwrap_or_default())?;
-    let archive = Arc::new(SqliteArchive::open(&directory.join(ARCHIVE_FILE)).context(ARCHIVE_FILE)?);
-    let values = Arc::new(SqliteValues::open(&directory.join(VALUES_FILE), values_key).context(VALUES_FILE)?);
+    let values_key =
+        vault.unseal_key(VALUES_KEY, &store.get(Table::Meta, VALUES_KEY)?.unwrap_or_default())?;
+    let archive =
+        Arc::new(SqliteArchive::open(&directory.join(ARCHIVE_FILE)).context(ARCHIVE_FILE)?);
+    let values = Arc::new(
+        SqliteValues::open(&directory.join(VALUES_FILE), values_key).context(VALUES_FILE)?,
+    );
     if loss != Loss::Nothing {
         archive.mark_gap()?;
         let approvals = store.read(Table::Approvals)?;
-        let mut writes: Vec<_> = approvals.iter().map(|(id, _)| Write::new(Table::Approvals, id, None)).collect();
-        for (id, record) in store.read(Table::Containers)?.into_iter().filter(|_| loss == Loss::Anything) {
+        let mut writes: Vec<_> =
+            approvals.iter().map(|(id, _)| Write::new(Table::Approvals, id, None)).collect();
+        for (id, record) in
+            store.read(Table::Containers)?.into_iter().filter(|_| loss == Loss::Anything)
+        {
             let incarnation = parse::<Outline>(&id, &record)?.incarnation;
-            let old = Restrictions::parse(store.get(Table::Restrictions, &incarnation)?.as_deref())?;
-            writes.push(Write::new(Table::Restrictions, &incarnation, (old | Restrictions::LOCKED).to_record()));
+            let old =
+                Restrictions::parse(store.get(Table::Restrictions, &incarnation)?.as_deref())?;
+            writes.push(Write::new(
+                Table::Restrictions,
+                &incarnation,
+                (old | Restrictions::LOCKED).to_record(),
+            ));
         }
         store.commit(&writes)?;
     }
@@ -134,7 +160,11 @@ pub(super) fn open_checked(directory: &Path, key_file: &Path, control: Contents,
     // The server must start on a full disk too, so what follows may fail.
     let files = [store.0.clone(), archive.file.clone(), values.file.clone()];
     files.iter().for_each(|file| _ = file.flush());
-    let control = Arc::new(ControlFile::new(directory, control, files.each_ref().map(|file| file.progress())));
+    let control = Arc::new(ControlFile::new(
+        directory,
+        control,
+        files.each_ref().map(|file| file.progress()),
+    ));
     files.iter().enumerate().for_each(|(index, file)| file.attach(&control, index));
     let _ = control.ensure_written();
     let local = Some(Local { directory: directory.to_owned(), files, control });
@@ -153,7 +183,8 @@ pub fn open_shared(url: &str, key_file: &Path, lease: Duration) -> Result<State>
         )
     };
     let place = format!("cannot use the database at {address}");
-    let database = Database::open(address, lease, &vault).map_err(with_mend).context(place.clone())?;
+    let database =
+        Database::open(address, lease, &vault).map_err(with_mend).context(place.clone())?;
     let database = database.ok_or_else(|| wrong_key(&source)).context(place)?;
     let (store, archive, values) = (database.clone(), database.clone(), database.clone());
     Ok(State { store, archive, values, database: Some(database), local: None, vault })

@@ -38,8 +38,8 @@ pub struct StoredContainer {
     pub version: u64,
     pub settings: Settings,
     pub names: SavedNames,
-/// As the database has them. The control file may have more.
-pub restrictions: Restrictions,
+    /// As the database has them. The control file may have more.
+    pub restrictions: Restrictions,
 }
 
 #[derive(Deserialize, Serialize)]
@@ -183,7 +183,10 @@ impl State {
         let restrictions: BTreeMap<String, Restrictions> = self.read(Table::Restrictions)?;
         let container = |(id, record): (String, ContainerRecord)| {
             let restrictions = restrictions.get(&record.incarnation).copied().unwrap_or_default();
-            Ok(StoredContainer { restrictions, ..self.restore(names.remove(&id).unwrap_or_default(), id, record)? })
+            Ok(StoredContainer {
+                restrictions,
+                ..self.restore(names.remove(&id).unwrap_or_default(), id, record)?
+            })
         };
         Ok(Stored {
             containers: self
@@ -237,14 +240,24 @@ impl State {
         .await
     }
 
-    pub async fn put_restrictions(&self, incarnation: &str, restrictions: Restrictions) -> Result<(), Rejection> {
-        self.commit(vec![Write::new(Table::Restrictions, incarnation, restrictions.to_record())]).await
+    pub async fn put_restrictions(
+        &self,
+        incarnation: &str,
+        restrictions: Restrictions,
+    ) -> Result<(), Rejection> {
+        self.commit(vec![Write::new(Table::Restrictions, incarnation, restrictions.to_record())])
+            .await
     }
 
     /// Adds to those of a container, in a state that no server is using.
     pub(super) fn restrict(&self, incarnation: &str, flags: u8) -> Result<()> {
-        let old = Restrictions::parse(self.store.get(Table::Restrictions, incarnation)?.as_deref())?;
-        self.store.commit(&[Write::new(Table::Restrictions, incarnation, (old | Restrictions(flags)).to_record())])
+        let old =
+            Restrictions::parse(self.store.get(Table::Restrictions, incarnation)?.as_deref())?;
+        self.store.commit(&[Write::new(
+            Table::Restrictions,
+            incarnation,
+            (old | Restrictions(flags)).to_record(),
+        )])
     }
 
     pub async fn put_names(&self, id: &str, names: &SavedNames) -> Result<(), Rejection> {
@@ -329,7 +342,11 @@ impl State {
         record: Option<&impl Serialize>,
     ) -> Result<(), Rejection> {
         let writes = vec![Write::new(table, key, record.map(json).transpose()?)];
-        if record.is_some() { self.commit(writes).await } else { self.commit_revocation(writes).await }
+        if record.is_some() {
+            self.commit(writes).await
+        } else {
+            self.commit_revocation(writes).await
+        }
     }
 
     fn read<T: DeserializeOwned>(&self, table: Table) -> Result<BTreeMap<String, T>> {
@@ -371,7 +388,14 @@ impl State {
             launcher: record.launcher,
             job: record.job.map(Arc::new),
         };
-        Ok(StoredContainer { id, identity, version: record.version, settings, names, restrictions: Restrictions::default() })
+        Ok(StoredContainer {
+            id,
+            identity,
+            version: record.version,
+            settings,
+            names,
+            restrictions: Restrictions::default(),
+        })
     }
 
     fn seal_secret(&self, owner: &str, name: &str, secret: &Secret) -> SecretRecord {

@@ -70,7 +70,8 @@ pub(super) fn unsigned(row: &rusqlite::Row, column: usize) -> rusqlite::Result<u
 }
 
 fn read_table(connection: &rusqlite::Connection, table: Table) -> Result<Vec<(String, Vec<u8>)>> {
-    let mut select = connection.prepare(&format!("SELECT key, CAST(value AS BLOB) FROM {}", table.name()))?;
+    let mut select =
+        connection.prepare(&format!("SELECT key, CAST(value AS BLOB) FROM {}", table.name()))?;
     Ok(select.query_map([], |row| Ok((row.get(0)?, row.get(1)?)))?.collect::<Result<_, _>>()?)
 }
 
@@ -81,11 +82,14 @@ impl Store for Sqlite {
 
     fn get(&self, table: Table, key: &str) -> Result<Option<Vec<u8>>> {
         let sql = format!("SELECT CAST(value AS BLOB) FROM {} WHERE key = ?", table.name());
-        self.0.read(|connection| Ok(connection.query_row(&sql, [key], |row| row.get(0)).optional()?))
+        self.0.read(|connection| {
+            Ok(connection.query_row(&sql, [key], |row| row.get(0)).optional()?)
+        })
     }
 
     fn results_size(&self, tenant: &str) -> Result<u64> {
-        let sql = "SELECT coalesce(sum(length(value)), 0) FROM results WHERE instr(key, '/' || ? || '/')";
+        let sql =
+            "SELECT coalesce(sum(length(value)), 0) FROM results WHERE instr(key, '/' || ? || '/')";
         self.0.read(|connection| Ok(connection.query_row(sql, [tenant], |row| unsigned(row, 0))?))
     }
 
@@ -103,7 +107,8 @@ impl Store for Sqlite {
                         &format!("INSERT OR REPLACE INTO {} VALUES (?1, ?2)", table.name()),
                         (key, &**value),
                     )?,
-                    None => transaction.execute(&format!("DELETE FROM {} WHERE key = ?1", table.name()), [key])?,
+                    None => transaction
+                        .execute(&format!("DELETE FROM {} WHERE key = ?1", table.name()), [key])?,
                 };
             }
             Ok(())

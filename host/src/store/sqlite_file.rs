@@ -64,10 +64,14 @@ impl SqliteFile {
         let version = version(&connection)?;
         super::check_format(version, migrations.len())?;
         // With `secure_delete` a secret's old ciphertext does not linger in free pages.
-        connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON")?;
+        connection.execute_batch(
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON",
+        )?;
         if version < migrations.len() {
             let transaction = connection.transaction()?;
-            migrations[version..].iter().try_for_each(|migration| transaction.execute_batch(migration))?;
+            migrations[version..]
+                .iter()
+                .try_for_each(|migration| transaction.execute_batch(migration))?;
             transaction.pragma_update(None, "user_version", migrations.len() as i64)?;
             transaction.commit()?;
         }
@@ -79,7 +83,12 @@ impl SqliteFile {
             on_disk: on_disk(path),
             has_failed: false,
         };
-        Ok(Self { path: path.to_owned(), inner: inner.into(), control: OnceLock::new(), was_changed_outside: false.into() })
+        Ok(Self {
+            path: path.to_owned(),
+            inner: inner.into(),
+            control: OnceLock::new(),
+            was_changed_outside: false.into(),
+        })
     }
 
     pub fn progress(&self) -> Progress {
@@ -112,7 +121,9 @@ impl SqliteFile {
     pub fn write<T>(&self, work: impl FnOnce(&Transaction<'_>) -> Result<T>) -> Result<T> {
         self.change(|inner| {
             let done = self.commit(inner, false, work);
-            inner.has_failed = done.as_ref().is_err_and(|error| error.is::<rusqlite::Error>() || error.is::<std::io::Error>());
+            inner.has_failed = done
+                .as_ref()
+                .is_err_and(|error| error.is::<rusqlite::Error>() || error.is::<std::io::Error>());
             done
         })
     }
@@ -143,9 +154,13 @@ impl SqliteFile {
         let inner = &mut *self.inner.lock();
         self.check_unchanged(Some(inner))?;
         let done = work(inner);
-        let (mut now, Progress { serial, checkpointed, .. }) = (on_disk(&self.path), inner.progress);
+        let (mut now, Progress { serial, checkpointed, .. }) =
+            (on_disk(&self.path), inner.progress);
         // If SQLite has made a checkpoint by itself, another one is quick and says whether it was complete.
-        if checkpointed < serial && (now[0] != inner.on_disk[0] || (checkpointed + 1..=serial).contains(&inner.checkpoint_due)) {
+        if checkpointed < serial
+            && (now[0] != inner.on_disk[0]
+                || (checkpointed + 1..=serial).contains(&inner.checkpoint_due))
+        {
             let _ = inner.checkpoint("PASSIVE");
             now = on_disk(&self.path);
         }
@@ -154,7 +169,12 @@ impl SqliteFile {
         done
     }
 
-    fn commit<T>(&self, inner: &mut Inner, is_closed: bool, work: impl FnOnce(&Transaction<'_>) -> Result<T>) -> Result<T> {
+    fn commit<T>(
+        &self,
+        inner: &mut Inner,
+        is_closed: bool,
+        work: impl FnOnce(&Transaction<'_>) -> Result<T>,
+    ) -> Result<T> {
         let (transaction, mut progress) = (inner.connection.transaction()?, inner.progress);
         let done = work(&transaction)?;
         if let Some((control, _)) = self.control.get() {
@@ -194,7 +214,9 @@ impl SqliteFile {
 
 impl Inner {
     fn checkpoint(&mut self, mode: &str) -> Result<()> {
-        let is_complete = |row: &rusqlite::Row| Ok(row.get::<_, i64>(0)? == 0 && row.get::<_, i64>(1)? == row.get::<_, i64>(2)?);
+        let is_complete = |row: &rusqlite::Row| {
+            Ok(row.get::<_, i64>(0)? == 0 && row.get::<_, i64>(1)? == row.get::<_, i64>(2)?)
+        };
         // A reader, such as a backup, may keep it from being complete.
         if self.connection.query_row(&format!("PRAGMA wal_checkpoint({mode})"), [], is_complete)? {
             self.progress.checkpointed = self.progress.serial;
@@ -232,12 +254,17 @@ pub(super) fn connect(path: &Path) -> rusqlite::Result<Connection> {
 
 /// One that reads the file alone, and touches neither it nor its write-ahead log.
 pub(super) fn connect_without_log(path: &Path) -> rusqlite::Result<Connection> {
-    let uri = format!("file:{}?immutable=1", percent_encode(path.as_os_str().as_encoded_bytes(), NON_ALPHANUMERIC));
+    let uri = format!(
+        "file:{}?immutable=1",
+        percent_encode(path.as_os_str().as_encoded_bytes(), NON_ALPHANUMERIC)
+    );
     Connection::open_with_flags(uri, OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI)
 }
 
 pub(super) fn version(connection: &Connection) -> rusqlite::Result<usize> {
-    connection.pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0)).map(|version| version as usize)
+    connection
+        .pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0))
+        .map(|version| version as usize)
 }
 
 pub(super) fn log_of(path: &Path) -> PathBuf {

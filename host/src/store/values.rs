@@ -114,7 +114,10 @@ pub struct SqliteValues {
 impl SqliteValues {
     /// One that goes with the process.
     pub fn temporary() -> Result<Self> {
-        Self::open(Path::new(""), Vault::new(&Vault::new_key()).context("the new key is not usable")?)
+        Self::open(
+            Path::new(""),
+            Vault::new(&Vault::new_key()).context("the new key is not usable")?,
+        )
     }
 
     pub(super) fn open(path: &Path, vault: Vault) -> Result<Self> {
@@ -149,7 +152,14 @@ impl SqliteValues {
         })
     }
 
-    fn add_chunk(&self, connection: &Connection, owner: &Owner, version: u64, start: u64, bytes: &[u8]) -> Result<()> {
+    fn add_chunk(
+        &self,
+        connection: &Connection,
+        owner: &Owner,
+        version: u64,
+        start: u64,
+        bytes: &[u8],
+    ) -> Result<()> {
         let sealed = self.vault.encrypt(&chunk_purpose(&owner.container, version, start), bytes);
         let values = params![owner.container, signed(version), signed(start), sealed];
         connection.prepare_cached("INSERT INTO chunks VALUES (?, ?, ?, ?)")?.execute(values)?;
@@ -157,7 +167,12 @@ impl SqliteValues {
     }
 
     /// A [`Refusal`] is an error here, so that it rolls the transaction back.
-    fn replace(&self, transaction: &Transaction<'_>, owner: &Owner, change: &Change<'_>) -> Result<bool> {
+    fn replace(
+        &self,
+        transaction: &Transaction<'_>,
+        owner: &Owner,
+        change: &Change<'_>,
+    ) -> Result<bool> {
         let old = self.find_in(transaction, owner, change.key)?;
         if !change.expects(old.as_ref()) {
             return Err(Refusal::Version.into());
@@ -170,16 +185,29 @@ impl SqliteValues {
                 .prepare_cached("DELETE FROM chunks WHERE container = ? AND version = ?")?
                 .execute(params![container, signed(old.version)])?;
             transaction
-                .prepare_cached("DELETE FROM items WHERE container = ? AND handler = ? AND key = ?")?
+                .prepare_cached(
+                    "DELETE FROM items WHERE container = ? AND handler = ? AND key = ?",
+                )?
                 .execute([container, handler, &old.key])?;
         }
         if let Some((Item { key, version, size, written_ms, metadata }, last)) = change.new {
             if !last.is_empty() {
                 self.add_chunk(transaction, owner, *version, size - last.len() as u64, last)?;
             }
-            let metadata = self.vault.encrypt(&item_purpose(container, *version), metadata.as_bytes());
-            let values = params![container, handler, key, signed(*version), signed(*size), signed(*written_ms), metadata];
-            transaction.prepare_cached("INSERT INTO items VALUES (?, ?, ?, ?, ?, ?, ?)")?.execute(values)?;
+            let metadata =
+                self.vault.encrypt(&item_purpose(container, *version), metadata.as_bytes());
+            let values = params![
+                container,
+                handler,
+                key,
+                signed(*version),
+                signed(*size),
+                signed(*written_ms),
+                metadata
+            ];
+            transaction
+                .prepare_cached("INSERT INTO items VALUES (?, ?, ?, ?, ?, ?, ?)")?
+                .execute(values)?;
         }
         Ok(old.is_some())
     }
@@ -192,10 +220,17 @@ impl Values for SqliteValues {
 
     fn scan(&self, owner: &Owner, prefix: &str, after: &str, limit: u32) -> Result<Vec<Item>> {
         self.file.read(|connection| {
-            let mut select = connection.prepare_cached(&format!("{ITEMS} AND key >= ?3 AND key != ?4 ORDER BY key LIMIT ?5"))?;
+            let mut select = connection.prepare_cached(&format!(
+                "{ITEMS} AND key >= ?3 AND key != ?4 ORDER BY key LIMIT ?5"
+            ))?;
             let values = params![owner.container, owner.handler, prefix.max(after), after, limit];
-            let is_wanted = |item: &Result<Item>| !item.as_ref().is_ok_and(|item| !item.key.starts_with(prefix));
-            select.query_and_then(values, |row| self.item(owner, row))?.take_while(is_wanted).collect()
+            let is_wanted = |item: &Result<Item>| {
+                !item.as_ref().is_ok_and(|item| !item.key.starts_with(prefix))
+            };
+            select
+                .query_and_then(values, |row| self.item(owner, row))?
+                .take_while(is_wanted)
+                .collect()
         })
     }
 
@@ -203,7 +238,10 @@ impl Values for SqliteValues {
         let sql = "SELECT start, bytes FROM chunks WHERE container = ? AND version = ? AND start <= ? ORDER BY start DESC LIMIT 1";
         let values = params![owner.container, signed(version), signed(offset)];
         let chunk = self.file.read(|connection| {
-            Ok(connection.prepare_cached(sql)?.query_row(values, |row| Ok((unsigned(row, 0)?, row.get(1)?))).optional()?)
+            Ok(connection
+                .prepare_cached(sql)?
+                .query_row(values, |row| Ok((unsigned(row, 0)?, row.get(1)?)))
+                .optional()?)
         })?;
         chunk.map(|chunk| rest_of_chunk(&self.vault, owner, version, offset, chunk)).transpose()
     }
@@ -219,7 +257,11 @@ impl Values for SqliteValues {
 
     fn discard(&self, owner: &Owner, version: u64) -> Result<()> {
         let sql = format!("DELETE FROM chunks WHERE container = ? AND version = ? AND {IS_STAGED}");
-        self.file.write_unstamped(|connection| Ok(connection.execute(&sql, params![owner.container, signed(version)])?)).map(drop)
+        self.file
+            .write_unstamped(|connection| {
+                Ok(connection.execute(&sql, params![owner.container, signed(version)])?)
+            })
+            .map(drop)
     }
 
     fn change(&self, owner: &Owner, change: &Change<'_>) -> Result<Result<bool, Refusal>> {
@@ -240,7 +282,8 @@ impl Values for SqliteValues {
         // `usage` is last, so that the next start finishes what a crash has interrupted.
         self.file.write_unstamped(|connection| {
             for table in ["items", "chunks", "usage"] {
-                connection.execute(&format!("DELETE FROM {table} WHERE container = ?"), [container])?;
+                connection
+                    .execute(&format!("DELETE FROM {table} WHERE container = ?"), [container])?;
             }
             Ok(())
         })
@@ -251,14 +294,23 @@ impl Values for SqliteValues {
             let mut select = connection.prepare("SELECT DISTINCT container FROM usage")?;
             Ok(select.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?)
         })?;
-        containers.iter().filter(|container| !is_kept(container)).try_for_each(|container| self.erase(container))?;
+        containers
+            .iter()
+            .filter(|container| !is_kept(container))
+            .try_for_each(|container| self.erase(container))?;
         let sql = format!("DELETE FROM chunks WHERE {IS_STAGED}");
         self.file.write_unstamped(|connection| Ok(connection.execute(&sql, [])?)).map(drop)
     }
 }
 
 /// Decrypts a chunk, which comes with its start, and returns it from `offset` of the value on.
-pub(super) fn rest_of_chunk(vault: &Vault, owner: &Owner, version: u64, offset: u64, (start, sealed): (u64, Vec<u8>)) -> Result<Vec<u8>> {
+pub(super) fn rest_of_chunk(
+    vault: &Vault,
+    owner: &Owner,
+    version: u64,
+    offset: u64,
+    (start, sealed): (u64, Vec<u8>),
+) -> Result<Vec<u8>> {
     let mut chunk = vault.decrypt(&chunk_purpose(&owner.container, version, start), sealed)?;
     chunk.drain(..chunk.len().min((offset - start).try_into()?));
     Ok(chunk)
@@ -288,4 +340,3 @@ fn account(
         })?;
     Ok(change.passed_bound(growth, used))
 }
-

@@ -35,23 +35,32 @@ impl Vault {
 
     /// Of a [`new_key`](Self::new_key) that was sealed with this one.
     pub(super) fn unseal_key(&self, purpose: &str, sealed: &[u8]) -> Result<Self> {
-        Self::new(str::from_utf8(&self.unseal(purpose, sealed)?)?).ok_or_else(|| anyhow!("{purpose} is no key"))
+        Self::new(str::from_utf8(&self.unseal(purpose, sealed)?)?)
+            .ok_or_else(|| anyhow!("{purpose} is no key"))
     }
 
     /// A random nonce, the ciphertext and the tag. It opens only for the same `purpose`, so it cannot be moved to
     /// another container or name.
     pub(super) fn encrypt(&self, purpose: &str, plain: &[u8]) -> Vec<u8> {
         let (nonce, mut sealed) = (random::bytes::<NONCE_LEN>(), plain.to_vec());
-        let done = self.0.seal_in_place_append_tag(Nonce::assume_unique_for_key(nonce), Aad::from(purpose), &mut sealed);
+        let done = self.0.seal_in_place_append_tag(
+            Nonce::assume_unique_for_key(nonce),
+            Aad::from(purpose),
+            &mut sealed,
+        );
         done.expect("sealing fails only for gigabytes");
         [&nonce[..], &sealed].concat()
     }
 
     pub(super) fn decrypt(&self, purpose: &str, mut sealed: Vec<u8>) -> Result<Vec<u8>> {
         let plain = sealed.split_first_chunk_mut().and_then(|(nonce, rest)| {
-            self.0.open_in_place(Nonce::assume_unique_for_key(*nonce), Aad::from(purpose), rest).ok()
+            self.0
+                .open_in_place(Nonce::assume_unique_for_key(*nonce), Aad::from(purpose), rest)
+                .ok()
         });
-        plain.map(|plain| plain.to_vec()).ok_or_else(|| anyhow!("what is sealed for {purpose} does not open"))
+        plain
+            .map(|plain| plain.to_vec())
+            .ok_or_else(|| anyhow!("what is sealed for {purpose} does not open"))
     }
 }
 

@@ -70,7 +70,11 @@ pub fn metrics(gateway: &Gateway) -> String {
     out.gauge("outbound_attached_containers", "Those that have a network namespace.", attached);
     out.gauge("outbound_connections", "Open connections from containers.", connections);
     out.gauge("outbound_busy_instances", "Instances that are serving a request.", instances);
-out.gauge("outbound_buffer_bytes", "Memory that is reserved for traffic.", gateway.budgets.memory.used());
+    out.gauge(
+        "outbound_buffer_bytes",
+        "Memory that is reserved for traffic.",
+        gateway.budgets.memory.used(),
+    );
     let usage = gateway.handler_memory.usage();
     out.gauge(
         "outbound_idle_instances",

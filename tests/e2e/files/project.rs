@@ -288,8 +288,11 @@ fn credentials_in_gits_configuration_are_withheld_and_kept() {
     let set_up = "git remote add ci https://x:made-up-token@a.test/r.git && git config http.extraHeader 'Authorization: made-up-header'";
     assert!(lab.shell(set_up).status.success());
     let script = "grep -c made-up .git/config; git remote get-url ci; git config user.name Agent; can ln .git/config twin; grep -c made-up .git/config";
-    lab.run(&[], script).prints(&["0", "https://a.test/r.git", "no", "0"]).tells("the credentials in .git/config");
-    lab.shell("git config user.name; git remote get-url ci; git config http.extraHeader")
-        .prints(&["Agent", "https://x:made-up-token@a.test/r.git", "Authorization: made-up-header"]);
+    lab.run(&[], script)
+        .prints(&["0", "https://a.test/r.git", "no", "0"])
+        .tells("the credentials in .git/config");
+    lab.shell("git config user.name; git remote get-url ci; git config http.extraHeader").prints(
+        &["Agent", "https://x:made-up-token@a.test/r.git", "Authorization: made-up-header"],
+    );
     lab.run(&["--expose", ".git/config"], "grep -c made-up .git/config").prints(&["2"]);
 }

@@ -164,6 +164,7 @@ fn a_lockdown_holds_on_every_server_and_after_its_owner_has_gone() {
 fn a_flood_evicts_only_its_own_lines_from_the_fleets_audit_log() {
     let Some(lab) = super::lab() else { return };
     let postgres = super::Postgres::new(&lab, "");
-    let host = lab.export("OUTBOUND_DATABASE_URL", &postgres.url()).configure("audit.keepMb = 1").serve();
+    let host =
+        lab.export("OUTBOUND_DATABASE_URL", &postgres.url()).configure("audit.keepMb = 1").serve();
     crate::history::audit::flood_beside_a_neighbour(&lab, &host);
 }

@@ -136,10 +136,14 @@ fn each_change_by_an_administrator_has_one_line_that_says_who_made_it() {
     let _host = lab.serve();
     let export = lab.shell("outbound audit export --state-dir state").stdout;
     assert!(!export.contains("hush") && !export.contains(token.as_str().unwrap()), "{export}");
-    let mut entries: Vec<_> = json_lines(&export).iter().map(|line| line["entry"].clone()).collect();
+    let mut entries: Vec<_> =
+        json_lines(&export).iter().map(|line| line["entry"].clone()).collect();
     assert_eq!(entries.iter().filter(|entry| entry["action"] == "server.start").count(), 2);
     entries.retain(|entry| entry["action"] != "server.start");
-    let lines: Vec<_> = entries.iter().map(|entry| summary(entry, &["source", "action", "path", "container"]).trim().to_owned()).collect();
+    let lines: Vec<_> = entries
+        .iter()
+        .map(|entry| summary(entry, &["source", "action", "path", "container"]).trim().to_owned())
+        .collect();
     assert_eq!(
         lines,
         [
@@ -168,8 +172,12 @@ pub fn flood_beside_a_neighbour(lab: &Lab, host: &Host) {
         assert_eq!(quiet.get(&format!("http://a.test/quiet-{round}")).status, 403);
         (0..100).for_each(|_| assert_eq!(loud.get(&long).status, 403));
     }
-    let export = || lab.shell("outbound audit export --state-dir state >log; outbound audit verify log");
-    eventually(|| export().status.success() && lab.read("log").len() <= 1 << 20, || "the eviction".into());
+    let export =
+        || lab.shell("outbound audit export --state-dir state >log; outbound audit verify log");
+    eventually(
+        || export().status.success() && lab.read("log").len() <= 1 << 20,
+        || "the eviction".into(),
+    );
     assert!(export().stdout.contains("that the server evicted"));
     lab.shell("grep -c quiet- log; grep -c container.create log").prints(&["20", "2"]);
     lab.shell("grep -v quiet-3 log | outbound audit verify -").tells("are missing");
@@ -193,7 +201,12 @@ fn the_largest_history_is_pruned_to_keep_all_within_their_budget() {
         let path: String = (0..1000).map(|_| random.alphanumeric()).collect();
         assert_eq!(loud.get(&format!("http://a.test/{path}")).status, 403);
     }
-    let kept = |id: &str| lab.shell(&format!("outbound history {id} --state-dir state --state denied --json")).stdout.lines().count();
+    let kept = |id: &str| {
+        lab.shell(&format!("outbound history {id} --state-dir state --state denied --json"))
+            .stdout
+            .lines()
+            .count()
+    };
     eventually(|| kept("loud") < 1200, || "the pruning".into());
     assert!(kept("loud") > 100 && kept("quiet") == 1);
 }
@@ -202,10 +215,13 @@ fn the_largest_history_is_pruned_to_keep_all_within_their_budget() {
 fn a_record_continues_the_log_in_its_file_and_overwrites_nothing_else() {
     let lab = Lab::new();
     for path in ["first", "second"] {
-        lab.run(&["--record", "log"], &format!("status http://a.test/{path}")).prints(&["403 host-not-allowed"]);
+        lab.run(&["--record", "log"], &format!("status http://a.test/{path}"))
+            .prints(&["403 host-not-allowed"]);
     }
     lab.shell("outbound audit verify log >&2 && grep -c -e /first -e /second log").prints(&["2"]);
     lab.write("notes", "mine\n");
-    lab.run(&["--record", "notes"], "echo ran").prints(&[]).tells("does not end with a line of an audit log");
+    lab.run(&["--record", "notes"], "echo ran")
+        .prints(&[])
+        .tells("does not end with a line of an audit log");
     assert_eq!(lab.read("notes"), "mine\n");
 }

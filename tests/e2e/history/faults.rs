@@ -12,7 +12,7 @@ fn a_full_disk_denies_what_must_be_stored_and_recovers_by_itself() {
     let lab = Lab::new();
     let origin = lab.origin("a.test");
     let disk = SmallDisk::new(&lab);
-let host = lab.serve();
+    let host = lab.serve();
     let mut wire = host
         .register("box", guarded(json!([rate_limit(json!({"limit": 3, "count": "successes"}))])));
     assert_eq!(wire.get("http://a.test/before").status, 200);
@@ -31,7 +31,7 @@ let host = lab.serve();
     assert_eq!([1, 2].map(|_| wire.get("http://a.test/last").status), [200, 429]);
     assert_eq!(origin.targets(), ["/before", "/after", "/last"]);
     assert!(lab.shell("outbound audit verify --state-dir state").status.success());
-    }
+}
 
 #[test]
 fn a_clock_that_steps_moves_no_window_and_no_approval() {

@@ -12,13 +12,15 @@ impl SmallDisk {
     pub fn new(lab: &Lab) -> Self {
         let state = lab.path("state");
         std::fs::create_dir(&state).unwrap();
-        mount(Some("small"), &state, Some("tmpfs"), MsFlags::empty(), Some("size=16m,mode=700")).unwrap();
+        mount(Some("small"), &state, Some("tmpfs"), MsFlags::empty(), Some("size=16m,mode=700"))
+            .unwrap();
         hand_over(&state);
         Self(state)
     }
 
     pub fn fill(&self) {
-        let mut filler = std::fs::File::options().append(true).create(true).open(self.0.join("filler")).unwrap();
+        let mut filler =
+            std::fs::File::options().append(true).create(true).open(self.0.join("filler")).unwrap();
         let error = std::io::copy(&mut std::io::repeat(0), &mut filler).unwrap_err();
         assert_eq!(error.kind(), std::io::ErrorKind::StorageFull);
     }

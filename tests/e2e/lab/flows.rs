@@ -74,7 +74,8 @@ impl Flows {
     #[track_caller]
     pub fn assert_ended_as(mut self, outcome: &str, uploaded: &Mutex<String>) {
         let _ = (self.upload.send(b"after"), self.socket.send(b"frame\n"));
-        assert_eq!(self.upload.receive().unwrap().outcome(), outcome); assert!(self.socket.line().is_err());
+        assert_eq!(self.upload.receive().unwrap().outcome(), outcome);
+        assert!(self.socket.line().is_err());
         assert_ne!(self.idle.exchange(&format!("POST {}", self.url), "", b"").unwrap().status, 200);
         assert_eq!(*uploaded.lock(), "before");
     }

@@ -78,7 +78,10 @@ impl Running {
     /// Waits for `text` on standard error or for the end of that, and says whether `text` came.
     #[track_caller]
     pub fn is_told(&self, text: &str) -> bool {
-        eventually(|| self.stderr.has_ended() || self.stderr.text().contains(text), || format!("{text:?} in {:?}", self.stderr.text()));
+        eventually(
+            || self.stderr.has_ended() || self.stderr.text().contains(text),
+            || format!("{text:?} in {:?}", self.stderr.text()),
+        );
         self.stderr.text().contains(text)
     }
 

@@ -11,14 +11,16 @@ fn a_backup_of_a_running_server_restores_on_another_machine() {
     let scene = Scene::new(Lab::new());
     let (lab, host) = (&scene.lab, scene.close_all());
     lab.write("state/inputs/tenant/data.csv", "rows");
-    lab.shell("outbound state backup copy.tar --state-dir state; stat -c %a copy.tar").prints(&["Wrote copy.tar. It holds the key, so keep it secret.", "600"]);
+    lab.shell("outbound state backup copy.tar --state-dir state; stat -c %a copy.tar")
+        .prints(&["Wrote copy.tar. It holds the key, so keep it secret.", "600"]);
     lab.shell("outbound state backup copy.tar --state-dir state").tells("already exists");
     lab.shell("outbound state restore copy.tar --state-dir state").tells("is using it");
     scene.assert_intact(&host, "the original");
     assert_eq!(host.get("/health")["status"], "ok");
     drop(host);
 
-    lab.shell("rm -r state; outbound state restore copy.tar --state-dir state --danger-no-gap").prints(&["Restored the state. Containers: 4"]);
+    lab.shell("rm -r state; outbound state restore copy.tar --state-dir state --danger-no-gap")
+        .prints(&["Restored the state. Containers: 4"]);
     let host = lab.serve();
     scene.assert_intact(&host, "restored");
     assert_eq!(lab.read("state/inputs/tenant/data.csv"), "rows");
@@ -52,13 +54,15 @@ fn what_is_no_complete_backup_is_refused_and_replaces_nothing() {
     stop(scene.close_all(), Signal::SIGTERM);
     lab.shell("outbound state backup copy.tar --state-dir state; head -c 70000 copy.tar >cut.tar; : >empty");
     for file in ["cut.tar", "empty", "outbound.toml", "state/state.db"] {
-        lab.shell(&format!("outbound state restore {file} --state-dir state")).tells("not a file from `outbound state backup`");
+        lab.shell(&format!("outbound state restore {file} --state-dir state"))
+            .tells("not a file from `outbound state backup`");
     }
     lab.shell("OUTBOUND_KEY=$(head -c 32 /dev/zero | base64) outbound state restore copy.tar --state-dir state").tells("is not the one");
     let host = lab.serve();
     scene.assert_intact(&host, "untouched");
     host.call("DELETE /containers/locked/lockdown", Value::Null);
     drop(host);
-    lab.shell("rm state/values.db; outbound state backup broken.tar --state-dir state").tells("values.db is missing");
+    lab.shell("rm state/values.db; outbound state backup broken.tar --state-dir state")
+        .tells("values.db is missing");
     assert!(!lab.path("broken.tar").exists());
 }

@@ -9,7 +9,8 @@ use crate::lab::host::Host;
 use crate::lab::{Lab, Origin, Running};
 
 const DATABASES: [&str; 3] = ["state.db", "history.db", "values.db"];
-const OTHER_FILES: [&str; 5] = ["state.control", "key", "state.db-wal", "history.db-wal", "values.db-wal"];
+const OTHER_FILES: [&str; 5] =
+    ["state.control", "key", "state.db-wal", "history.db-wal", "values.db-wal"];
 /// Scripts that damage the file `$f`. The directory `old` is from before anything happened.
 const FAULTS: [&str; 4] = [
     "rm -f state/$f",
@@ -31,8 +32,14 @@ impl Scene {
         let (origin, _crm) = (lab.origin("a.test"), lab.origin("crm.test"));
         let host = lab.serve();
         let taint = json!({"handler": "taint", "params": {"sources": {"hosts": ["crm.test"]}}});
-        let budget = json!({"handler": "rateLimit", "params": {"limit": 2, "sum": "header:x-cost"}});
-        for (id, guards) in [("locked", json!([])), ("tainted", json!([taint])), ("spent", json!([budget])), ("free", json!([]))] {
+        let budget =
+            json!({"handler": "rateLimit", "params": {"limit": 2, "sum": "header:x-cost"}});
+        for (id, guards) in [
+            ("locked", json!([])),
+            ("tainted", json!([taint])),
+            ("spent", json!([budget])),
+            ("free", json!([])),
+        ] {
             let policy = json!({"enableInternet": true, "guards": guards, "outboundByHost": {"kv": {"handler": "kv"}}});
             host.call(&format!("PUT /containers/{id}"), json!({"policy": policy}));
             assert_eq!(send(&host, id, "/before"), "200");
@@ -50,7 +57,13 @@ impl Scene {
         host.call("PUT /containers/locked", json!({"labels": {"a": "b"}}));
         assert_eq!(host.connect_as("tainted").get("http://crm.test/").status, 200);
         assert_eq!(send(&host, "spent", "/before"), "200");
-        assert!(host.connect_as("free").exchange("PUT http://kv/key", "", b"a-stored-token").unwrap().status < 300);
+        assert!(
+            host.connect_as("free")
+                .exchange("PUT http://kv/key", "", b"a-stored-token")
+                .unwrap()
+                .status
+                < 300
+        );
         host
     }
 
@@ -60,14 +73,21 @@ impl Scene {
             assert_ne!(send(host, id, "/leak"), "200", "{id}: {case}");
         }
         let stored = host.connect_as("free").get("http://kv/key");
-        assert!(stored.body == "a-stored-token" || ![200, 404].contains(&stored.status), "{case}: {stored:?}");
+        assert!(
+            stored.body == "a-stored-token" || ![200, 404].contains(&stored.status),
+            "{case}: {stored:?}"
+        );
         assert!(!self.origin.targets().contains(&"/leak".to_owned()), "{case}");
     }
 
     /// That nothing at all has been lost.
     #[track_caller]
     pub fn assert_intact(&self, host: &Host, case: &str) {
-        assert_eq!(CLOSED.map(|id| send(host, id, "/leak")), ["403 locked-down", "403 tainted", "429 rate-limited"], "{case}");
+        assert_eq!(
+            CLOSED.map(|id| send(host, id, "/leak")),
+            ["403 locked-down", "403 tainted", "429 rate-limited"],
+            "{case}"
+        );
         assert_eq!(host.connect_as("free").get("http://kv/key").body, "a-stored-token", "{case}");
         assert_eq!(send(host, "free", "/free"), "200", "{case}");
         self.assert_closed(host, case);
@@ -75,7 +95,11 @@ impl Scene {
 
     /// The server, or why it refused to start, in which case it has changed no file.
     fn try_start(&self) -> Result<Host, String> {
-        let contents = || self.lab.shell("find state -type f -size +0 ! -name '*-shm' | sort | xargs sha256sum").stdout;
+        let contents = || {
+            self.lab
+                .shell("find state -type f -size +0 ! -name '*-shm' | sort | xargs sha256sum")
+                .stdout
+        };
         let (before, process) = (contents(), Running::start(&mut self.lab.serve_command()));
         if process.is_told("outbound: ready\n") {
             return Ok(self.lab.await_host("state", process));
@@ -92,9 +116,18 @@ impl Scene {
     /// Starts on a damaged state, and follows the advice of a refusal.
     fn check_start(&self, case: &str) {
         let host = self.try_start().or_else(|refusal| {
-            assert!(["state.db", "history.db", "values.db", "key"].iter().any(|file| refusal.contains(file)), "{case}: {refusal}");
+            assert!(
+                ["state.db", "history.db", "values.db", "key"]
+                    .iter()
+                    .any(|file| refusal.contains(file)),
+                "{case}: {refusal}"
+            );
             let recovered = self.lab.shell("outbound state recover --state-dir state");
-            assert_eq!(recovered.status.success(), refusal.contains("state recover"), "{case}: {refusal} {recovered:?}");
+            assert_eq!(
+                recovered.status.success(),
+                refusal.contains("state recover"),
+                "{case}: {refusal} {recovered:?}"
+            );
             if recovered.status.success() { Ok(self.lab.serve()) } else { Err(()) }
         });
         host.iter().for_each(|host| self.assert_closed(host, case));
@@ -102,7 +135,10 @@ impl Scene {
 }
 
 fn send(host: &Host, id: &str, path: &str) -> String {
-    host.connect_as(id).exchange(&format!("POST http://a.test{path}"), "x-cost: 1\r\n", b"").unwrap().outcome()
+    host.connect_as(id)
+        .exchange(&format!("POST http://a.test{path}"), "x-cost: 1\r\n", b"")
+        .unwrap()
+        .outcome()
 }
 
 pub fn stop(host: Host, signal: Signal) {
@@ -150,7 +186,10 @@ fn a_file_that_is_damaged_while_the_server_runs_lets_nothing_out() {
             assert_eq!(host.get("/health")["status"], "ok");
             scene.lab.shell(&case);
             let health = host.try_call("GET /health", Value::Null);
-            assert!(file == "state.control" || health.body.contains("was removed or changed"), "{case}: {health:?}");
+            assert!(
+                file == "state.control" || health.body.contains("was removed or changed"),
+                "{case}: {health:?}"
+            );
             scene.assert_closed(&host, &case);
             stop(host, Signal::SIGTERM);
             scene.check_start(&case);
@@ -213,10 +252,17 @@ fn on_a_full_disk_the_server_starts_says_so_and_lets_nothing_out() {
         }
         disk.fill();
         assert_eq!(host.try_call("GET /health", Value::Null).outcome(), "503 unhealthy", "{case}");
-        assert_eq!(host.try_call("PUT /containers/new", Value::Null).outcome(), "503 state-unwritable", "{case}");
+        assert_eq!(
+            host.try_call("PUT /containers/new", Value::Null).outcome(),
+            "503 state-unwritable",
+            "{case}"
+        );
         scene.assert_closed(&host, &case);
         disk.free();
-        crate::lab::eventually(|| host.try_call("GET /health", Value::Null).status == 200, || format!("health, {case}"));
+        crate::lab::eventually(
+            || host.try_call("GET /health", Value::Null).status == 200,
+            || format!("health, {case}"),
+        );
         scene.assert_closed(&host, &case);
         assert_eq!(send(&host, "free", "/free"), "200", "{case}");
     }

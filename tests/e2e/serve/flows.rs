@@ -43,9 +43,9 @@ fn a_swap_that_allows_a_flow_keeps_it_and_a_deletion_ends_it() {
     host.register("box", open_policy());
     let flows = Flows::open(|| host.connect_as("box"), "a.test", &uploaded);
     host.call("PUT /containers/box/outbound-handler", allow_hosts(&["a.test"]));
-let limit = json!({"handler": "rateLimit", "params": {"limit": 5}});
-host.call("PUT /containers/box/guards", json!([limit]));
-flows.assert_alive(&uploaded);
+    let limit = json!({"handler": "rateLimit", "params": {"limit": 5}});
+    host.call("PUT /containers/box/guards", json!([limit]));
+    flows.assert_alive(&uploaded);
 
     // Judging them again has counted nothing.
     assert_eq!([1, 2].map(|_| host.connect_as("box").get("http://a.test/").status), [200, 429]);
@@ -78,7 +78,12 @@ fn a_flow_is_judged_again_by_a_new_handler_a_new_guard_and_new_code() {
     lab.add_guest("audit");
     let ((_origin, uploaded), _crm) = (recording(&lab, "a.test"), lab.origin("crm.test"));
     let host = lab.serve();
-    let upload = |file: &str| assert!(host.send("PUT /handlers/mine", "", &std::fs::read(lab.path(file)).unwrap()).status < 300);
+    let upload = |file: &str| {
+        assert!(
+            host.send("PUT /handlers/mine", "", &std::fs::read(lab.path(file)).unwrap()).status
+                < 300
+        )
+    };
     let open = |id: &str| {
         host.register(id, open_policy());
         Flows::open(|| host.connect_as(id), "a.test", &uploaded)
@@ -123,7 +128,9 @@ fn an_allowance_ends_while_the_server_drains() {
     let mut socket = host.register("box", Value::Null);
     let is_open = |socket: &mut Wire| {
         host.call("PUT /containers/box/allowances/a.test", json!({"forSeconds": 2}));
-        socket.send_head("GET http://a.test/", "Connection: upgrade\r\nUpgrade: websocket\r\n").unwrap();
+        socket
+            .send_head("GET http://a.test/", "Connection: upgrade\r\nUpgrade: websocket\r\n")
+            .unwrap();
         socket.receive().unwrap().status == 101
     };
     eventually(|| is_open(&mut socket), || "the WebSocket".into());

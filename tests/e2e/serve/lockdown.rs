@@ -21,7 +21,8 @@ fn only_unlocking_lifts_it_and_the_policy_is_then_as_it_was_last_set() {
     let origins = ["a.test", "b.test", "c.test"].map(|name| lab.origin(name));
     let mut host = lab.serve();
     host.register("box", open_policy());
-    let etag = host.call("PUT /containers/box/outbound-handler", allow_hosts(&["a.test"]))["etag"].take();
+    let etag =
+        host.call("PUT /containers/box/outbound-handler", allow_hosts(&["a.test"]))["etag"].take();
     lab.shell("outbound container lock box --state-dir state").prints(&[]);
     let described = host.get("/containers/box");
     assert_eq!((&described["locked"], &described["etag"]), (&json!(true), &etag));
@@ -43,11 +44,18 @@ fn only_unlocking_lifts_it_and_the_policy_is_then_as_it_was_last_set() {
     lab.shell("outbound container unlock box --state-dir state").prints(&[]);
     assert_eq!(action()["allowed"], true);
     let history = lab.shell("outbound history box --state-dir state").stdout;
-    assert!(history.contains("local locked the container down") && history.contains("local lifted the lockdown"), "{history}");
+    assert!(
+        history.contains("local locked the container down")
+            && history.contains("local lifted the lockdown"),
+        "{history}"
+    );
     drop(host);
     let host = lab.serve();
-let mut wire = host.connect_as("box");
-    assert_eq!(["a", "b", "c"].map(|name| wire.get(&format!("http://{name}.test/")).status), [403, 200, 403]);
+    let mut wire = host.connect_as("box");
+    assert_eq!(
+        ["a", "b", "c"].map(|name| wire.get(&format!("http://{name}.test/")).status),
+        [403, 200, 403]
+    );
 }
 
 #[test]
@@ -98,7 +106,8 @@ fn on_a_full_disk_access_is_still_taken_away_and_no_restart_gives_it_back() {
     let mut host = serve();
     let ids = ["locked", "swapped", "deleted"];
     ids.iter().for_each(|id| _ = host.register(id, open_policy()));
-    let token = host.call("POST /tokens", json!({"name": "leaked", "scope": "read"}))["token"].take();
+    let token =
+        host.call("POST /tokens", json!({"name": "leaked", "scope": "read"}))["token"].take();
     let secret = json!({"value": "v", "hosts": ["b.test"]});
     host.call("PUT /secrets/SHARED", secret.clone());
 
@@ -126,7 +135,12 @@ fn on_a_full_disk_access_is_still_taken_away_and_no_restart_gives_it_back() {
         let outcomes = ids.map(|id| host.connect_as(id).get("http://a.test/").outcome());
         assert_eq!(outcomes, [LOCKED, "503 state-unwritable", "503 state-unwritable"]);
         let bearer = format!("Authorization: Bearer {}\r\n", token.as_str().unwrap());
-        assert_eq!(connect(address_after(&host.greeting, "API on http://"), bearer).get("/v1/containers").status, 401);
+        assert_eq!(
+            connect(address_after(&host.greeting, "API on http://"), bearer)
+                .get("/v1/containers")
+                .status,
+            401
+        );
         assert_eq!(host.get("/secrets")["items"], json!([]));
     }
     assert_eq!(origin.connections(), 0);

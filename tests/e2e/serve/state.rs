@@ -253,7 +253,7 @@ fn a_change_that_cannot_be_stored_blocks_its_container_until_one_can() {
     let lab = Lab::new();
     let [origin, _other] = ["a.test", "b.test"].map(|host| lab.origin(host));
     let disk = SmallDisk::new(&lab);
-let host = lab.serve();
+    let host = lab.serve();
     let [mut wire, mut neighbour] = ["box", "neighbour"].map(|id| host.register(id, open_policy()));
 
     assert_eq!(neighbour.get("http://b.test/").status, 200);
@@ -280,7 +280,7 @@ let host = lab.serve();
     host.call("PUT /containers/box/outbound-handler", json!({"handler": "readOnly"}));
     assert_eq!(wire.get("http://a.test/").status, 200);
     assert_eq!(host.try_call("GET /containers/new", Value::Null).status, 404);
-    }
+}
 
 #[test]
 fn a_host_that_has_containers_starts_without_a_handler_or_a_secret_that_has_broken() {

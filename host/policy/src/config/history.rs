@@ -15,8 +15,8 @@ pub struct HistoryConfig {
     /// The newest entries of each container that stay readable, denials apart.
     pub keep_entries: NonZeroU32,
     pub keep_denials: u32,
-/// For all containers together. Past this the largest logs lose their oldest entries.
-pub keep_mb: NonZeroU32,
+    /// For all containers together. Past this the largest logs lose their oldest entries.
+    pub keep_mb: NonZeroU32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]

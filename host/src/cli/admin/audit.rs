@@ -96,9 +96,16 @@ fn verify(client: &Client, file: Option<&Path>, head: Option<String>) -> Result<
     } else if let Some(hash) = checked.awaited.first() {
         bail!("no line has the hash {hash}, so the log has been cut short or written anew");
     }
-    let but = if evicted > 0 { format!(", except for {evicted} that the server evicted") } else { String::new() };
+    let but = if evicted > 0 {
+        format!(", except for {evicted} that the server evicted")
+    } else {
+        String::new()
+    };
     let text = match last {
-        Some(last) => format!("Lines {first} to {} are intact{but}. The hash of the last is {}\n", last.sequence, last.hash),
+        Some(last) => format!(
+            "Lines {first} to {} are intact{but}. The hash of the last is {}\n",
+            last.sequence, last.hash
+        ),
         None => "There are no lines.\n".to_owned(),
     };
     Ok(Output { text, json: json!({"first": first, "last": last, "evicted": evicted}) })

@@ -33,10 +33,10 @@ pub enum Command {
     /// Delete a container, with its CA and secrets
     Delete { id: String },
     /// End and deny all of a container's traffic and actions, until it is unlocked
-Lock { id: String },
-/// Lift a lockdown. The policy is as it was last set
-Unlock { id: String },
-/// Set the catch-all, or with --host a rule by host
+    Lock { id: String },
+    /// Lift a lockdown. The policy is as it was last set
+    Unlock { id: String },
+    /// Set the catch-all, or with --host a rule by host
     SetHandler {
         id: String,
         handler: String,
@@ -95,8 +95,10 @@ impl Command {
             let state = client.call(method, &path(&["containers", id, part]), body)?;
             Ok(Output { text: policy(&state), json: state })
         };
-        let lockdown = |method, id: &str| client.call(method, &path(&["containers", id, "lockdown"]), None).map(Output::silent);
-let edit = |part, list: ListEdit| {
+        let lockdown = |method, id: &str| {
+            client.call(method, &path(&["containers", id, "lockdown"]), None).map(Output::silent)
+        };
+        let edit = |part, list: ListEdit| {
             change(
                 Method::PATCH,
                 &list.id,
@@ -111,7 +113,7 @@ let edit = |part, list: ListEdit| {
                 let columns = [
                     ("ID", "/id"),
                     ("ATTACHED", "/attached"),
-("LOCKED", "/locked"),
+                    ("LOCKED", "/locked"),
                     ("CREATED", "/createdAt"),
                     ("LABELS", "/labels"),
                 ];
@@ -179,7 +181,7 @@ fn describe(container: Value) -> Output {
         ("Created", "/createdAt"),
         ("Attached", "/attached"),
         ("Locked down", "/locked"),
-("Blocked", "/blocked"),
+        ("Blocked", "/blocked"),
         ("Labels", "/labels"),
         ("Proxy URL", "/proxyUrl"),
         ("Environment", "/env"),

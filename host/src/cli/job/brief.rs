@@ -31,7 +31,6 @@ impl Host {
             let config = &mut file.config;
             (config.history.keep_entries, config.history.keep_denials) =
                 (NonZeroU32::MAX, u32::MAX);
-            
         }
         let Opened { directory, state, lock, .. } =
             Place::of_directory(directory, flags.key_file.clone()).open_for_host(LEASE)?;

@@ -92,7 +92,7 @@ pub fn admit(
     }
     let record = flags.record.as_ref().map(|path| {
         RecordFile::open(path).with_context(|| format!("--record: {}", path.display()))
-});
+    });
     embed(
         application,
         settings,

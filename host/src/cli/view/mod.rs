@@ -285,10 +285,20 @@ impl Plan {
                 }
             }
         }
-        let is_withheld = |file: &PathBuf| is_within(file, &self.rules.projects) && !is_within(file, &self.rules.unprotected);
-        self.rules.git_credentials = survey.git_credentials.into_iter().filter(is_withheld).collect();
-        self.pinned.extend(self.rules.git_credentials.iter().flat_map(|file| file.ancestors().skip(1)).map(Path::to_owned));
-        let directories = survey.env_directories.into_iter().chain(self.rules.projects.iter().cloned());
+        let is_withheld = |file: &PathBuf| {
+            is_within(file, &self.rules.projects) && !is_within(file, &self.rules.unprotected)
+        };
+        self.rules.git_credentials =
+            survey.git_credentials.into_iter().filter(is_withheld).collect();
+        self.pinned.extend(
+            self.rules
+                .git_credentials
+                .iter()
+                .flat_map(|file| file.ancestors().skip(1))
+                .map(Path::to_owned),
+        );
+        let directories =
+            survey.env_directories.into_iter().chain(self.rules.projects.iter().cloned());
         self.rules.env_files.directories =
             directories.collect::<BTreeSet<_>>().into_iter().collect();
         (self.rules.remotes, self.rules.other_worktrees) = (survey.remotes, survey.other_worktrees);

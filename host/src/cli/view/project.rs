@@ -37,8 +37,8 @@ pub struct Survey {
     /// The same among git's settings, which say what else to protect.
     pub unreadable_settings: Vec<PathBuf>,
     /// Git's configurations that have credentials.
-pub git_credentials: BTreeSet<PathBuf>,
-pub remotes: Vec<String>,
+    pub git_credentials: BTreeSet<PathBuf>,
+    pub remotes: Vec<String>,
     pub other_worktrees: Vec<PathBuf>,
 }
 
@@ -191,8 +191,12 @@ impl Survey {
                 .flatten()
                 .map(|hook| hook.path());
             let configs = ["config", "config.worktree"].map(|name| directory.join(name));
-            let has_credentials = |file: &&PathBuf| file.is_file() && fs::read(file).is_ok_and(|text| git_credentials::blanked(&text) != text);
-            self.git_credentials.extend(configs.iter().filter(has_credentials).map(|file| Route::to(file).real));
+            let has_credentials = |file: &&PathBuf| {
+                file.is_file()
+                    && fs::read(file).is_ok_and(|text| git_credentials::blanked(&text) != text)
+            };
+            self.git_credentials
+                .extend(configs.iter().filter(has_credentials).map(|file| Route::to(file).real));
             let all = hooks.chain(configs.clone()).chain([directory.join("hooks")]);
             self.read_only.extend(all.filter(|path| path.is_symlink()).map(Route::to));
             configs

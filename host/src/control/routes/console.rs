@@ -79,9 +79,21 @@ async fn link(call: Call, asked: Option<Json<ConsoleLinkRequest>>) -> Answer<Lin
     if matches!(scope, Scope::Attach | Scope::Events | Scope::Jobs) {
         return Err(ApiError::invalid("scope: the console is for admin, approver and read"));
     }
-    let link = call.api.link(scope, call.by.token.clone(), call.reached_at.clone()).await.map_err(ApiError::internal)?;
+    let link = call
+        .api
+        .link(scope, call.by.token.clone(), call.reached_at.clone())
+        .await
+        .map_err(ApiError::internal)?;
     let details = serde_json::json!({"scope": scope});
-    call.gateway().journal.audit_and_wait(AdminChange { by: &call.by.name, action: "console.link", details, ..AdminChange::default() }).await;
+    call.gateway()
+        .journal
+        .audit_and_wait(AdminChange {
+            by: &call.by.name,
+            action: "console.link",
+            details,
+            ..AdminChange::default()
+        })
+        .await;
     Reply::ok(link)
 }
 

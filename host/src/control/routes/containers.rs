@@ -32,9 +32,22 @@ pub fn routes() -> Vec<Route> {
             "DELETE /v1/containers/{id}",
             "deleteContainer",
             "Deletes a container, with its CA and secrets",
-            delete, ),
-        Route::new("PUT /v1/containers/{id}/lockdown", "lockContainer", "Ends and denies all of a container's traffic and actions, whatever its policy", lock).unconditional(),
-        Route::new("DELETE /v1/containers/{id}/lockdown", "unlockContainer", "Lifts a lockdown", unlock).unconditional(),
+            delete,
+        ),
+        Route::new(
+            "PUT /v1/containers/{id}/lockdown",
+            "lockContainer",
+            "Ends and denies all of a container's traffic and actions, whatever its policy",
+            lock,
+        )
+        .unconditional(),
+        Route::new(
+            "DELETE /v1/containers/{id}/lockdown",
+            "unlockContainer",
+            "Lifts a lockdown",
+            unlock,
+        )
+        .unconditional(),
     ]
 }
 
@@ -49,8 +62,8 @@ struct ContainerSummary {
     /// Whether a launcher holds a network namespace for it.
     attached: bool,
     /// Whether it is locked down.
-locked: bool,
-/// Whether all its requests are denied, as a change to it could not be stored.
+    locked: bool,
+    /// Whether all its requests are denied, as a change to it could not be stored.
     blocked: bool,
     /// In a fleet, the name of the host that has it, if one has.
     host: Option<String>,
@@ -117,7 +130,9 @@ async fn get(call: Call, (): ()) -> Answer<Description> {
 async fn delete(call: Call, (): ()) -> Answer<()> {
     let container = call.container()?;
     call.gateway()
-        .erase(&container, &call.by.name, |snapshot| call.expected.check(Some(&container.etag(snapshot))))
+        .erase(&container, &call.by.name, |snapshot| {
+            call.expected.check(Some(&container.etag(snapshot)))
+        })
         .await?;
     Reply::empty()
 }
@@ -141,7 +156,7 @@ fn summarise(container: &Container, snapshot: &Snapshot) -> ContainerSummary {
         created_at: container.identity.created_at,
         attached: container.attachments.load(SeqCst) > 0,
         locked: container.restrictions().has_any(Restrictions::LOCKED),
-blocked: container.is_blocked(),
+        blocked: container.is_blocked(),
         host: container.gateway.fleet.as_ref().map(|fleet| fleet.membership.name.clone()),
         etag: container.etag(snapshot),
     }
@@ -155,7 +170,7 @@ fn summarise_stored(listed: Listed) -> anyhow::Result<ContainerSummary> {
         created_at: outline.created_at,
         attached: listed.is_attached,
         locked: restrictions.has_any(Restrictions::LOCKED),
-blocked: restrictions.has_any(Restrictions::BLOCKED),
+        blocked: restrictions.has_any(Restrictions::BLOCKED),
         host: listed.host.map(|host| host.name),
         etag: etag(&outline.incarnation, outline.version),
     })

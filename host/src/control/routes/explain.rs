@@ -7,7 +7,6 @@ use outbound_policy::{Applies, Binding, Choice, Facts, Listing, Mode, Policy, Ro
 use schemars::JsonSchema;
 use serde::Serialize;
 
-
 use crate::control::call::{Answer, Call, Reply};
 use crate::control::error::ApiError;
 use crate::control::route::Route;
@@ -53,7 +52,7 @@ struct Steps(Vec<Step>);
 
 async fn explain(call: Call, (): ()) -> Answer<Explanation> {
     let container = call.container()?;
-let snapshot = container.snapshot();
+    let snapshot = container.snapshot();
     let url = call
         .all_of("url")
         .last()

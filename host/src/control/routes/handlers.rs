@@ -63,18 +63,29 @@ async fn put(call: Call, wasm: Bytes) -> Answer<Description> {
     let exclusive = call.parsed("exclusive", "true or false")?;
     let (handler, is_new) = call
         .gateway()
-        .everywhere(|| call.gateway().upload(&call.name, wasm.clone(), exclusive, &call.expected, &call.by.name))
+        .everywhere(|| {
+            call.gateway().upload(
+                &call.name,
+                wasm.clone(),
+                exclusive,
+                &call.expected,
+                &call.by.name,
+            )
+        })
         .await?;
     reply(&call, &handler, is_new)
 }
 
 async fn set_grants(call: Call, Json(grants): Json<Grants>) -> Answer<Description> {
-    let granting = || call.gateway().set_grants(&call.name, grants.clone(), &call.expected, &call.by.name);
+    let granting =
+        || call.gateway().set_grants(&call.name, grants.clone(), &call.expected, &call.by.name);
     reply(&call, &*call.gateway().everywhere(granting).await?, false)
 }
 
 async fn delete(call: Call, (): ()) -> Answer<()> {
-    call.gateway().everywhere(|| call.gateway().delete_handler(&call.name, &call.expected, &call.by.name)).await?;
+    call.gateway()
+        .everywhere(|| call.gateway().delete_handler(&call.name, &call.expected, &call.by.name))
+        .await?;
     Reply::empty()
 }
 

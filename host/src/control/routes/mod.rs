@@ -61,7 +61,9 @@ struct Health {
 }
 
 async fn health(call: Call, (): ()) -> Answer<Health> {
-    let unhealthy = |error| ApiError::new(http::StatusCode::SERVICE_UNAVAILABLE, "unhealthy", format_args!("{error:#}"));
+    let unhealthy = |error| {
+        ApiError::new(http::StatusCode::SERVICE_UNAVAILABLE, "unhealthy", format_args!("{error:#}"))
+    };
     call.gateway().check_health().await.map_err(unhealthy)?;
     Reply::ok(Health { status: "ok", version: env!("CARGO_PKG_VERSION") })
 }

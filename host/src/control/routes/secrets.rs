@@ -108,7 +108,14 @@ async fn list(call: Call, (): ()) -> Answer<Page<SecretDescription>> {
 async fn put_shared(call: Call, Json(spec): Json<SecretSpec>) -> Answer<SecretDescription> {
     let secret = Arc::new(Secret::new(&call.name, spec, &Place::default())?);
     call.gateway()
-        .everywhere(|| call.gateway().set_secret(&call.name, Some(secret.clone()), &call.expected, &call.by.name))
+        .everywhere(|| {
+            call.gateway().set_secret(
+                &call.name,
+                Some(secret.clone()),
+                &call.expected,
+                &call.by.name,
+            )
+        })
         .await?;
     Reply::tagged(secret.etag(), false, SecretDescription::new(&call.name, &secret, secret.etag()))
 }

@@ -49,7 +49,8 @@ async fn list(call: Call, (): ()) -> Answer<Page<TokenDescription>> {
 }
 
 async fn create(call: Call, Json(spec): Json<TokenSpec>) -> Answer<NewToken> {
-    let (made, token) = call.gateway().everywhere(|| call.gateway().create_token(&spec, &call.by.name)).await?;
+    let (made, token) =
+        call.gateway().everywhere(|| call.gateway().create_token(&spec, &call.by.name)).await?;
     Ok(Reply {
         status: StatusCode::CREATED,
         etag: None,

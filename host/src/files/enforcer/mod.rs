@@ -119,7 +119,10 @@ impl Enforcer {
                     }
                     ask(&self.rules, Read, &file.path)?;
                     if self.rules.git_credentials.contains(&file.path) {
-                        return Ok(Some(git::without_credentials(reopen(&file.handle, OFlags::RDONLY)?)?));
+                        return Ok(Some(git::without_credentials(reopen(
+                            &file.handle,
+                            OFlags::RDONLY,
+                        )?)?));
                     }
                 }
             }

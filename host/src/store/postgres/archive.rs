@@ -83,7 +83,8 @@ impl Archive for Database {
     fn audit_index(&self, sequence: u64) -> Result<Vec<AuditIndexRow>> {
         let sql = "SELECT sequence, first, clock_ms, size, owner FROM audit_index WHERE sequence > $1 ORDER BY sequence LIMIT 1024";
         let parse = |row| {
-            let [sequence, first, clock_ms, size] = [0, 1, 2, 3].map(|column| unsigned(&row, column));
+            let [sequence, first, clock_ms, size] =
+                [0, 1, 2, 3].map(|column| unsigned(&row, column));
             AuditIndexRow { sequence, first, clock_ms, size, owner: row.get(4) }
         };
         Ok(wait(self.bulk.query(sql, &[&signed(sequence)]))?.into_iter().map(parse).collect())
@@ -96,8 +97,10 @@ impl Archive for Database {
     }
 
     fn log_sizes(&self) -> Result<Vec<LogSize>> {
-        let sql = "SELECT log, sum(count)::bigint, sum(octet_length(lines)) FROM entries GROUP BY log";
-        let parse = |row| LogSize { entries: unsigned(&row, 1), bytes: unsigned(&row, 2), log: row.get(0) };
+        let sql =
+            "SELECT log, sum(count)::bigint, sum(octet_length(lines)) FROM entries GROUP BY log";
+        let parse =
+            |row| LogSize { entries: unsigned(&row, 1), bytes: unsigned(&row, 2), log: row.get(0) };
         Ok(wait(self.bulk.query(sql, &[]))?.into_iter().map(parse).collect())
     }
 }
@@ -219,7 +222,14 @@ async fn chain(line: &mut Line<'_>, head: &'static str, batch: &Batch<'_>) -> Re
             INSERT INTO audit SELECT sequence, $3, bytes, lines
                 FROM unnest($5::bigint[], $6::bigint[], $7::bytea[]) AS new (sequence, bytes, lines)";
         let head = [signed(link.sequence), signed(clock_ms), signed(bytes)];
-        line.query(sql, &[&head[0], &link.hash, &head[1], &head[2], &sequences, &ends, &lines, &firsts, &sizes, &owners]).await?;
+        line.query(
+            sql,
+            &[
+                &head[0], &link.hash, &head[1], &head[2], &sequences, &ends, &lines, &firsts,
+                &sizes, &owners,
+            ],
+        )
+        .await?;
     }
     Ok(())
 }

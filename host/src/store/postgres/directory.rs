@@ -13,13 +13,13 @@ pub struct Listed {
     pub host: Option<Host>,
     pub is_attached: bool,
     pub(in crate::store) restrictions: Option<Vec<u8>>,
-pub(in crate::store) record: Vec<u8>,
+    pub(in crate::store) record: Vec<u8>,
 }
 
 pub(in crate::store) struct Claimed {
     pub record: Vec<u8>,
     pub names: Option<Vec<u8>>,
-pub restrictions: Option<Vec<u8>>,
+    pub restrictions: Option<Vec<u8>>,
     pub approvals: Vec<(String, Vec<u8>)>,
 }
 
@@ -83,7 +83,7 @@ impl Database {
         Ok(Some(Claimed {
             record: row.get(0),
             names: row.get(1),
-restrictions: row.get(3),
+            restrictions: row.get(3),
             approvals: approvals.iter().map(pair).collect(),
         }))
     }
@@ -99,16 +99,9 @@ restrictions: row.get(3),
     }
 
     /// Says whether the container is still this host's.
-    pub async fn report(
-        &self,
-        incarnation: &str,
-        is_attached: bool) -> Result<bool> {
+    pub async fn report(&self, incarnation: &str, is_attached: bool) -> Result<bool> {
         let sql = "UPDATE containers SET is_attached = $3 WHERE incarnation = $1 AND host = $2 RETURNING true";
-        Ok(self
-            .control
-            .one(sql, &[&incarnation, &self.session(), &is_attached])
-            .await?
-            .is_some())
+        Ok(self.control.one(sql, &[&incarnation, &self.session(), &is_attached]).await?.is_some())
     }
 
     pub async fn container_of_approval(&self, id: &str) -> Result<Option<String>> {

@@ -43,12 +43,16 @@ pub struct Database {
     session: AtomicI64,
     /// The generation up to which the shared records are in force here.
     applied: AtomicI64,
-values_key: Vault,
+    values_key: Vault,
 }
 
 impl Database {
     /// Migrates the schema. None if `vault` is the wrong key.
-    pub(super) fn open(address: Address, lease: Duration, vault: &Vault) -> Result<Option<Arc<Self>>> {
+    pub(super) fn open(
+        address: Address,
+        lease: Duration,
+        vault: &Vault,
+    ) -> Result<Option<Arc<Self>>> {
         let server = Arc::new(Server::new(address, lease));
         let control = Pool::new(&server, 4);
         let Some(values_key) = wait(schema::migrate(&control, vault))? else { return Ok(None) };

@@ -16,8 +16,10 @@ impl Store for Database {
             let sql = match table {
                 Table::Containers => "SELECT id, record FROM containers",
                 Table::Names => "SELECT id, names FROM containers WHERE names IS NOT NULL",
-                Table::Restrictions => "SELECT incarnation, restrictions FROM containers WHERE restrictions IS NOT NULL",
-Table::Approvals => "SELECT id, value FROM approvals",
+                Table::Restrictions => {
+                    "SELECT incarnation, restrictions FROM containers WHERE restrictions IS NOT NULL"
+                }
+                Table::Approvals => "SELECT id, value FROM approvals",
                 _ => {
                     let sql =
                         "SELECT key, value FROM records WHERE kind = $1 AND value IS NOT NULL";
@@ -35,7 +37,7 @@ Table::Approvals => "SELECT id, value FROM approvals",
                 Table::Containers => "SELECT record FROM containers WHERE id = $1",
                 Table::Names => "SELECT names FROM containers WHERE id = $1",
                 Table::Restrictions => "SELECT restrictions FROM containers WHERE incarnation = $1",
-Table::Approvals => "SELECT value FROM approvals WHERE id = $1",
+                Table::Approvals => "SELECT value FROM approvals WHERE id = $1",
                 _ => {
                     let sql = "SELECT value FROM records WHERE kind = $1 AND key = $2";
                     return self.bulk.one(sql, &[&table.name(), &key]).await;

@@ -11,7 +11,8 @@ use crate::store::vault::Vault;
 ///
 /// Hosts of an older release leave the fleet once one has run. So a record that gains what they must not ignore, or
 /// could not read, needs one too, if only an empty one.
-const MIGRATIONS: &[&str] = &[r#"
+const MIGRATIONS: &[&str] = &[
+    r#"
     -- The fleet's clock is the database's plus `offset_ms`.
     CREATE TABLE fleet (generation bigint NOT NULL, offset_ms bigint NOT NULL);
     INSERT INTO fleet VALUES (0, 0);
@@ -71,7 +72,8 @@ const MIGRATIONS: &[&str] = &[r#"
     CREATE TABLE usage (
         container text REFERENCES containers (incarnation) ON DELETE CASCADE, handler text,
         keys bigint NOT NULL, bytes bigint NOT NULL, PRIMARY KEY (container, handler));
-"#, r#"
+"#,
+    r#"
     ALTER TABLE containers DROP is_blocked, ADD restrictions bytea;
     -- `migrate` encrypts these. The new names keep a server of the older release from using them.
     ALTER TABLE chunks RENAME bytes TO sealed;
@@ -80,7 +82,8 @@ const MIGRATIONS: &[&str] = &[r#"
         sequence bigint PRIMARY KEY, first bigint NOT NULL, clock_ms bigint NOT NULL, size bigint NOT NULL, owner text NOT NULL);
     INSERT INTO audit_index SELECT sequence, lag(sequence, 1, 0::bigint) OVER earlier + 1, clock_ms,
         bytes - lag(bytes, 1, bytes) OVER earlier, '' FROM audit WINDOW earlier AS (ORDER BY sequence);
-"#];
+"#,
+];
 
 pub(super) const FORMAT: i32 = MIGRATIONS.len() as i32;
 
@@ -113,7 +116,10 @@ pub(super) async fn migrate(pool: &Pool, vault: &Vault) -> Result<Option<Vault>>
         line.script(migration).await?;
         line.script("UPDATE format SET version = version + 1").await?;
     }
-    if vault.unseal(KEY_CHECK, &meta(&mut line, KEY_CHECK, vault.seal(KEY_CHECK, b"")).await?).is_err() {
+    if vault
+        .unseal(KEY_CHECK, &meta(&mut line, KEY_CHECK, vault.seal(KEY_CHECK, b"")).await?)
+        .is_err()
+    {
         return line.roll_back().await.map(|()| None);
     }
     let new = vault.seal(VALUES_KEY, Vault::new_key().as_bytes());
@@ -126,7 +132,12 @@ pub(super) async fn migrate(pool: &Pool, vault: &Vault) -> Result<Option<Vault>>
 
 /// An entry of `meta`, which is set to `new` if it has no value yet.
 async fn meta(line: &mut Line<'_>, key: &str, new: String) -> Result<Vec<u8>> {
-    line.query("INSERT INTO records VALUES ('meta', $1, $2, 0) ON CONFLICT DO NOTHING", &[&key, &new.as_bytes()]).await?;
-    let stored = line.one("SELECT value FROM records WHERE kind = 'meta' AND key = $1", &[&key]).await?;
+    line.query(
+        "INSERT INTO records VALUES ('meta', $1, $2, 0) ON CONFLICT DO NOTHING",
+        &[&key, &new.as_bytes()],
+    )
+    .await?;
+    let stored =
+        line.one("SELECT value FROM records WHERE kind = 'meta' AND key = $1", &[&key]).await?;
     Ok(stored.and_then(|row| row.get(0)).unwrap_or_default())
 }

@@ -23,7 +23,7 @@ const TABLES: [(&str, &str); 7] = [
     (ARCHIVE_FILE, "checkpoints"),
     (ARCHIVE_FILE, "entries"),
     (ARCHIVE_FILE, "audit"),
-(ARCHIVE_FILE, "audit_index"),
+    (ARCHIVE_FILE, "audit_index"),
     (VALUES_FILE, "items"),
     (VALUES_FILE, "chunks"),
     (VALUES_FILE, "usage"),

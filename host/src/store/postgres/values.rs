@@ -7,7 +7,9 @@ use tokio_postgres::Row;
 use super::pool::Line;
 use super::{Database, unsigned, wait};
 use crate::store::sqlite::signed;
-use crate::store::values::{Change, Owner, Refusal, Values, chunk_purpose, item_purpose, rest_of_chunk};
+use crate::store::values::{
+    Change, Owner, Refusal, Values, chunk_purpose, item_purpose, rest_of_chunk,
+};
 use crate::store::vault::{OVERHEAD, Vault};
 
 const FIND: &str = "SELECT key, version, size, written_ms, sealed_metadata FROM items WHERE container = $1 AND handler = $2 AND key = $3";
@@ -27,7 +29,8 @@ impl Values for Database {
             self.bulk
                 .query(sql, &[&owner.container, &owner.handler, &from, &after, &i64::from(limit)]),
         )?;
-        let wanted = rows.iter().take_while(|row| row.get::<_, &[u8]>(0).starts_with(prefix.as_bytes()));
+        let wanted =
+            rows.iter().take_while(|row| row.get::<_, &[u8]>(0).starts_with(prefix.as_bytes()));
         wanted.map(|row| item(&self.values_key, owner, row)).collect()
     }
 
@@ -35,12 +38,16 @@ impl Values for Database {
         let sql = "SELECT start, sealed FROM chunks
             WHERE container = $1 AND version = $2 AND start <= $3 ORDER BY start DESC LIMIT 1";
         let row = wait(self.bulk.one(sql, &[&owner.container, &signed(version), &signed(offset)]))?;
-        row.map(|row| rest_of_chunk(&self.values_key, owner, version, offset, (unsigned(&row, 0), row.get(1)))).transpose()
+        row.map(|row| {
+            rest_of_chunk(&self.values_key, owner, version, offset, (unsigned(&row, 0), row.get(1)))
+        })
+        .transpose()
     }
 
     fn stage(&self, owner: &Owner, version: u64, start: u64, bytes: &[u8]) -> Result<()> {
-let bytes = self.values_key.encrypt(&chunk_purpose(&owner.container, version, start), bytes);
-wait(
+        let bytes =
+            self.values_key.encrypt(&chunk_purpose(&owner.container, version, start), bytes);
+        wait(
             self.bulk
                 .query(ADD_CHUNK, &[&owner.container, &signed(version), &signed(start), &bytes]),
         )
@@ -95,11 +102,17 @@ impl Database {
 }
 
 async fn replace(
-    line: &mut Line<'_>, vault: &Vault, owner: &Owner,
+    line: &mut Line<'_>,
+    vault: &Vault,
+    owner: &Owner,
     change: &Change<'_>,
 ) -> Result<Result<bool, Refusal>> {
     let (Owner { container, handler }, key) = (owner, change.key.as_bytes());
-    let old = line.one(FIND, &[container, handler, &key]).await?.map(|row| item(vault, owner, &row)).transpose()?;
+    let old = line
+        .one(FIND, &[container, handler, &key])
+        .await?
+        .map(|row| item(vault, owner, &row))
+        .transpose()?;
     if !change.expects(old.as_ref()) {
         return Ok(Err(Refusal::Version));
     }
@@ -126,14 +139,24 @@ async fn replace(
             let sealed = vault.encrypt(&chunk_purpose(container, new.version, start), last);
             line.query(ADD_CHUNK, &[container, &version, &signed(start), &sealed]).await?;
         }
-        let metadata = vault.encrypt(&item_purpose(container, new.version), new.metadata.as_bytes());
+        let metadata =
+            vault.encrypt(&item_purpose(container, new.version), new.metadata.as_bytes());
         // What was staged is gone if the container has been away meanwhile.
         let sql = "INSERT INTO items SELECT $1, $2, $3, $4, $5, $6, $7
             WHERE $5::bigint = (SELECT coalesce(sum(length(sealed) - $8), 0) FROM chunks WHERE container = $1::text AND version = $4::bigint) RETURNING true";
         let added = line
             .one(
                 sql,
-                &[container, handler, &key, &version, &size, &written_ms, &metadata, &(OVERHEAD as i32)],
+                &[
+                    container,
+                    handler,
+                    &key,
+                    &version,
+                    &size,
+                    &written_ms,
+                    &metadata,
+                    &(OVERHEAD as i32),
+                ],
             )
             .await?;
         ensure!(added.is_some(), "the container moved while a value was written");
@@ -148,7 +171,9 @@ fn item(vault: &Vault, owner: &Owner, row: &Row) -> Result<Item> {
         version,
         size: unsigned(row, 2),
         written_ms: unsigned(row, 3),
-        metadata: vault.decrypt(&item_purpose(&owner.container, version), row.get(4))?.try_into()?,
+        metadata: vault
+            .decrypt(&item_purpose(&owner.container, version), row.get(4))?
+            .try_into()?,
     })
 }
 
@@ -163,7 +188,10 @@ pub(super) async fn encrypt_all(line: &mut Line<'_>, vault: &Vault) -> Result<()
     while let Some(row) = line.one("FETCH plain", &[]).await? {
         let (container, version): (&str, i64) = (row.get(0), row.get(1));
         if let Some(start) = row.get::<_, Option<i64>>(2) {
-            let sealed = vault.encrypt(&chunk_purpose(container, unsigned(&row, 1), unsigned(&row, 2)), row.get(3));
+            let sealed = vault.encrypt(
+                &chunk_purpose(container, unsigned(&row, 1), unsigned(&row, 2)),
+                row.get(3),
+            );
             let sql = "UPDATE chunks SET sealed = $4 WHERE container = $1 AND version = $2 AND start = $3";
             line.query(sql, &[&container, &version, &start, &sealed]).await?;
         } else {
