@@ -12,7 +12,7 @@ use tokio::sync::Semaphore;
 
 use super::{Answer, Ask, Description, Footprint};
 use crate::capture::{self, Listeners, namespace};
-use crate::container::{Container, Part};
+use crate::container::{Condition, Container, Part};
 use crate::gateway::{Gateway, Rejection, Scope};
 use crate::secrets::{Secret, SecretSpec};
 use crate::{channel, listen};

@@ -3,6 +3,7 @@
 //! The head of its request goes through the guards and the handler that it has not passed yet. Nothing leaves, and
 //! the flow sends nothing meanwhile. It goes on only if they all forward it to where it is going.
 
+use std::pin::Pin;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
@@ -130,7 +131,7 @@ impl Operation {
             ),
             snapshot,
         });
-        let result = Box::pin(again.clone().run(request.into())).await;
+        let result = again.clone().run_boxed(request).await;
         if again.recheck.as_ref().is_some_and(|recheck| recheck.was_forwarded.load(Relaxed)) {
             hold.discard();
             *self.judgement.passed.lock() = again.judgement.passed.lock().clone();
@@ -145,6 +146,14 @@ impl Operation {
             let _ = hold.release(Err(why)).await;
             let _ = self.judgement.denial.set(denial);
         }
+    }
+
+    /// The type is stated, as this is called by what it calls.
+    fn run_boxed(
+        self: Arc<Self>,
+        request: Request,
+    ) -> Pin<Box<dyn Future<Output = Result<Response, Problem>> + Send>> {
+        Box::pin(self.run(request.into()))
     }
 
     fn versions(&self, current: &Snapshot) -> Versions {

@@ -148,7 +148,7 @@ fn examine(path: &Path) -> Result<Result<Found, Fault>> {
             Ok(Found { version, stamp, checkpointed })
         })
     };
-    read().or_else(|error| match error.sqlite_error_code() {
+    read().or_else(|error: rusqlite::Error| match error.sqlite_error_code() {
         Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => {
             Ok(Err(Fault::Damaged(error.to_string())))
         }

@@ -245,10 +245,12 @@ pub(super) fn connect(path: &Path) -> rusqlite::Result<Connection> {
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
         version(&connection).map(|_| connection)
     };
-    with_vfs("unix").or_else(|error| match error.sqlite_error().map(|error| error.extended_code) {
-        // A full disk has no room for the `-shm` file. This does without one, and shuts other processes out.
-        Some(ffi::SQLITE_IOERR_SHMSIZE | ffi::SQLITE_IOERR_SHMOPEN) => with_vfs("unix-excl"),
-        _ => Err(error),
+    with_vfs("unix").or_else(|error| {
+        match error.sqlite_error().map(|error| error.extended_code.get()) {
+            // A full disk has no room for the `-shm` file. This does without one, and shuts other processes out.
+            Some(ffi::SQLITE_IOERR_SHMSIZE | ffi::SQLITE_IOERR_SHMOPEN) => with_vfs("unix-excl"),
+            _ => Err(error),
+        }
     })
 }
 

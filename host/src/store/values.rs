@@ -275,7 +275,8 @@ impl Values for SqliteValues {
         let sql =
             "SELECT coalesce(sum(bytes * (container = ?)), 0), coalesce(sum(bytes), 0) FROM usage";
         let read = |row: &Row<'_>| Ok((unsigned(row, 0)?, unsigned(row, 1)?));
-        Ok(self.0.lock().prepare_cached(sql)?.query_row([container], read)?)
+        self.file
+            .read(|connection| Ok(connection.prepare_cached(sql)?.query_row([container], read)?))
     }
 
     fn erase(&self, container: &str) -> Result<()> {

@@ -94,7 +94,7 @@ fn handlers_tokens_approvals_values_and_the_audit_log_are_every_hosts() {
 fn of_changes_that_race_on_three_hosts_each_condition_is_met_once() {
     let Some(Fleet { scene, b, c, .. }) = &Fleet::new(&[]) else { return };
     let race = |line: &str, headers: &str, body: Value| {
-        let send = |host: &crate::lab::host::Host| {
+        let send = |host: &Host| {
             let (mut api, line, body) =
                 (host.api(), line.replacen(' ', " /v1", 1), body.to_string());
             move || api.exchange(&line, headers, body.as_bytes()).unwrap().status

@@ -267,7 +267,7 @@ impl<'a> Bench<'a> {
             let action = Action {
                 name: name.clone(),
                 resource: step.resource.clone(),
-                input: step.input.clone(),
+                input: step.input.as_ref().map(serde_json::value::to_raw_value).transpose()?,
                 reads: None,
                 id: None,
                 timeout_seconds: None,

@@ -42,7 +42,7 @@ pub struct Plan {
     store: Store,
     covers: BTreeMap<PathBuf, Cover>,
     pinned: BTreeSet<PathBuf>,
-    rules: Rules,
+    pub rules: Rules,
     /// The `.env` files that are hidden.
     pub env_files: Vec<PathBuf>,
 }
