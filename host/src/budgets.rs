@@ -1,6 +1,8 @@
 //! What the process has of memory, connections and temporary disk, and each container's part of it.
 
-use outbound_budget::{Account, Budget, Idle, Memory, MemoryBudget, NoMemory, Reservation, Wait};
+use outbound_budget::{
+    Account, Budget, Idle, Memory, MemoryBudget, NoMemory, Reservation, Wait, machine,
+};
 use outbound_message::{Code, Problem};
 use outbound_policy::config::Limits;
 
@@ -58,7 +60,7 @@ impl Budgets {
         listen::close_when_descriptors_run_out([origins.clone(), clients.clone()]);
         Self {
             limits,
-            memory: MemoryBudget::new(mib(limits.host_buffer_mb)),
+            memory: MemoryBudget::new(mib(limits.host_buffer_mb).min(machine::memory() / 4)),
             clients,
             origins,
             excess: Budget::new(affordable(4096, 16)),

@@ -123,13 +123,20 @@ impl Authority {
         config.alpn_protocols = ["h2", "http/1.1", "http/1.0"].map(Vec::from).into();
         config.session_storage = self.sessions.clone();
         let config = Arc::new(config);
-        let is_crowded = LEAVES.load(Relaxed) >= ALL_CACHED_LEAVES;
-        if self.leaves.len() >= if is_crowded { FEW_LEAVES } else { CACHED_LEAVES } {
+        if self.leaves.len() >= CACHED_LEAVES {
+            self.leaves.clear();
+        }
+        self.sweep();
+        self.leaves.insert(host.clone(), Leaf::new(config.clone(), now));
+        Ok(config)
+    }
+
+    /// Drops its leaves if it has more than a few, while all containers together have too many.
+    pub fn sweep(&self) {
+        if LEAVES.load(Relaxed) >= ALL_CACHED_LEAVES && self.leaves.len() >= FEW_LEAVES {
             self.leaves.clear();
             self.leaves.shrink_to_fit();
         }
-        self.leaves.insert(host.clone(), Leaf::new(config.clone(), now));
-        Ok(config)
     }
 
     fn issue(&self, host: &Host, now: OffsetDateTime) -> anyhow::Result<CertificateDer<'static>> {

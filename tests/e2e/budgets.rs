@@ -32,13 +32,13 @@ fn lab() -> Lab {
     Lab::new()
 }
 
-fn serve_with_open_files(lab: &Lab, count: u64) -> Host {
+fn serve_under_limit(lab: &Lab, resource: libc::__rlimit_resource_t, count: u64) -> Host {
     lab.share_compiled_code("state");
     let (mut command, limit) =
         (lab.serve_command(), libc::rlimit { rlim_cur: count, rlim_max: count });
     let lower = move || {
         // SAFETY: it gets a valid structure.
-        let result = unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &raw const limit) };
+        let result = unsafe { libc::setrlimit(resource, &raw const limit) };
         if result == 0 { Ok(()) } else { Err(std::io::Error::last_os_error()) }
     };
     // SAFETY: it makes one system call.
@@ -136,10 +136,9 @@ fn noisy_neighbours_at_once_stay_under_a_memory_cap_and_a_quiet_container_is_ser
     let _large = lab.origin_with("large.test", BOTH, |_| async { reply(&ZEROS[..]) });
     let secret =
         "secrets.TOKEN = { fromEnv = 'TOKEN', hosts = ['secret.test'], allowPlaintext = true }";
-    let host = lab
-        .export("TOKEN", "s3cr3t/value+0123456789")
-        .configure(&format!("{OPEN}\n{secret}"))
-        .serve();
+    lab.export("TOKEN", "s3cr3t/value+0123456789").configure(&format!("{OPEN}\n{secret}"));
+    // This limit counts memory that is allocated and never touched too.
+    let host = serve_under_limit(&lab, libc::RLIMIT_DATA, 2 << 30);
     let [zstd, br, downloads, heads, idle, quiet] =
         ["zstd", "br", "downloads", "heads", "idle", "quiet"].map(|id| register(&host, id));
     let before = memory_mib(&host, "VmRSS:");
@@ -192,7 +191,6 @@ fn noisy_neighbours_at_once_stay_under_a_memory_cap_and_a_quiet_container_is_ser
     });
     let peak = memory_mib(&host, "VmHWM:");
     assert!(peak < CAP_MIB, "the peak was {peak} MiB, from {before} MiB");
-    eprintln!("MEASURED {before} {peak} {}", reserved());
 }
 
 #[test]
@@ -229,7 +227,7 @@ fn with_few_open_files_the_idle_connections_of_one_container_make_way_for_the_ne
             reply("ok")
         }
     });
-    let host = serve_with_open_files(lab.configure(OPEN), 1024);
+    let host = serve_under_limit(lab.configure(OPEN), libc::RLIMIT_NOFILE, 1024);
     let mut left_open = Vec::new();
     for id in ["a", "b", "c", "d", "e"] {
         for mut wire in send_at_once(&host, &register(&host, id), 240, "http://a.test/") {
@@ -243,7 +241,7 @@ fn with_few_open_files_the_idle_connections_of_one_container_make_way_for_the_ne
 fn a_failed_accept_is_logged_and_closes_idle_connections() {
     let lab = lab();
     let _origin = lab.origin("a.test");
-    let host = serve_with_open_files(lab.configure(OPEN), 128);
+    let host = serve_under_limit(lab.configure(OPEN), libc::RLIMIT_NOFILE, 128);
     let mut idle = host.register("box", Value::Null);
     assert_eq!(idle.get("http://a.test/").status, 200);
     let callers: Vec<_> = (0..128).map(|_| host.api()).collect();

@@ -5,6 +5,7 @@
 //! the heavy users that wait or are refused. Before anything is refused, [`Idle`] connections are closed.
 
 mod idle;
+pub mod machine;
 mod memory;
 mod reservation;
 

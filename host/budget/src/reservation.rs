@@ -54,6 +54,11 @@ impl Reservation {
         self.amount
     }
 
+    /// Whether its account has no more left than the headroom for new work.
+    pub fn is_scarce(&self) -> bool {
+        self.account.available() < self.account.limit() / 8
+    }
+
     pub fn is_of(&self, account: &Account) -> bool {
         std::sync::Arc::ptr_eq(&self.account.0, &account.0)
     }

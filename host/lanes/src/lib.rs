@@ -78,12 +78,8 @@ impl Lanes {
         Arc::new(Self { runtime, threads, company: Company::new() })
     }
 
-    pub fn lane(self: &Arc<Self>) -> Lane {
-        self.lane_with(Memory::current())
-    }
-
     /// `memory` is the [current](Memory::current) one of its tasks.
-    pub fn lane_with(self: &Arc<Self>, memory: Memory) -> Lane {
+    pub fn lane(self: &Arc<Self>, memory: Memory) -> Lane {
         Lane(Arc::new(Inner { lanes: self.clone(), queue: Mutex::default(), memory }))
     }
 }

@@ -2,6 +2,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
+use outbound_budget::Memory;
 use outbound_lanes::{Lanes, spawn, thread_time};
 use tokio::task::yield_now;
 
@@ -13,7 +14,7 @@ fn burn(time: Duration) {
 #[tokio::test]
 async fn a_quiet_lane_does_not_wait_for_all_tasks_of_a_busy_one() {
     let (lanes, done) = (Lanes::new(), Arc::new(AtomicUsize::new(0)));
-    let (busy, quiet) = (lanes.lane(), lanes.lane());
+    let (busy, quiet) = (lanes.lane(Memory::current()), lanes.lane(Memory::current()));
     let work = |done: Arc<AtomicUsize>| async move {
         burn(Duration::from_micros(100));
         done.fetch_add(1, Relaxed)
@@ -29,7 +30,7 @@ async fn a_quiet_lane_does_not_wait_for_all_tasks_of_a_busy_one() {
 #[tokio::test]
 async fn a_heavy_lane_goes_behind_only_when_it_has_company() {
     let (lanes, has_ended) = (Lanes::new(), Arc::new(AtomicBool::new(false)));
-    let (heavy, quiet) = (lanes.lane(), lanes.lane());
+    let (heavy, quiet) = (lanes.lane(Memory::current()), lanes.lane(Memory::current()));
     let spin = |polls| async move {
         for _ in 0..polls {
             burn(Duration::from_millis(2));
@@ -57,7 +58,7 @@ async fn a_heavy_lane_goes_behind_only_when_it_has_company() {
 
 #[tokio::test]
 async fn a_task_stays_in_its_parents_lane_and_a_panic_ends_only_its_own() {
-    let lane = Lanes::new().lane();
+    let lane = Lanes::new().lane(Memory::current());
     lane.spawn(async { panic!("on purpose") }).detach();
     let own = lane.clone();
     let child = lane.spawn(async { spawn(async move { own.is_current() }).await });

@@ -12,9 +12,9 @@ use crate::codec::Codec;
 
 /// The most that one [`Decoder::pull`] yields, however well the input was compressed.
 const CHUNK: usize = 32 * 1024;
-/// A codec takes a step only when it has a reservation for all that it could come to need, so codecs never
-/// wait for each other with a part each. Up to this size it gives back the unused part after the step, as most
-/// bodies are far smaller than their window.
+/// A codec takes a step only when it has a reservation for all that it could come to need. Up to this size it
+/// gives back the unused part after the step, as most bodies are far smaller than their window. It keeps all
+/// when memory is scarce, or codecs could wait for each other with a part each.
 const SMALL_CODEC: usize = 1 << 20;
 
 /// A content coding that the host can undo.
@@ -175,7 +175,8 @@ impl Decoder {
         chunk.truncate(length);
         self.is_drained = length < CHUNK;
         match codec.size() {
-            size if size > SMALL_CODEC && memory.amount() >= size + self.extra => {}
+            size if (size > SMALL_CODEC || memory.is_scarce())
+                && memory.amount() >= size + self.extra => {}
             size => memory.force(size + self.extra),
         }
         Ok((length > 0).then(|| chunk.into()))
@@ -302,6 +303,28 @@ mod tests {
                 assert!((4 << 20..16 << 20).contains(&peak), "{coding:?} took {peak}");
             }
             assert_eq!(budget.used(), 0);
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn slow_streams_that_each_hold_a_part_all_finish() {
+        let budget = MemoryBudget::new(300 << 20);
+        Memory::set_current(Some(budget.account(36 << 20)));
+        let readers = [(); 60].map(|()| {
+            tokio::spawn(async {
+                let (mut decoder, mut length) = (Coding::Zstd.decoder(), 0);
+                for piece in zstd_zeros(22, 12).chunks(4) {
+                    decoder.push(Bytes::copy_from_slice(piece));
+                    while let Some(chunk) = poll_fn(|cx| decoder.poll_pull(cx)).await.unwrap() {
+                        length += chunk.len();
+                    }
+                    tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+                }
+                length
+            })
+        });
+        for reader in readers {
+            assert_eq!(reader.await.unwrap(), 12 << 17);
         }
     }
 

@@ -135,7 +135,12 @@ impl Container {
         // Without the query, which may hold a credential.
         let url = shown.url.split('?').next().unwrap_or_default();
         let text = format!("{} asks for approval {} of {} {url}", self.id, shown.id, shown.method);
-        log::line(Level::Info, &text);
+        let (id, method) = (&shown.id, &shown.method);
+        log::about(
+            &self.id,
+            Level::Info,
+            format_args!("asks for approval {id} of {method} {url:.200}"),
+        );
         if let Some(webhook) = &gateway.approvals.webhook {
             webhook.announce(gateway.clone(), &shown, url, &text);
         }

@@ -184,11 +184,8 @@ impl Acceptor {
             Ok(slot) => (Socket::new(stream, slot.idle.clone(), slot), false),
             Err((why, excess)) => {
                 if !self.has_warned.swap(true, Relaxed) {
-                    let (id, why) = (&self.container.id, &why.message);
-                    log::line(
-                        Level::Warn,
-                        format_args!("{id}: new connections are refused: {why}"),
-                    );
+                    let text = format_args!("new connections are refused: {}", why.message);
+                    log::about(&self.container.id, Level::Warn, text);
                 }
                 (Socket::new(stream, Idle::default(), excess), true)
             }

@@ -122,7 +122,7 @@ impl Container {
             let _ = state.note_restrictions(&identity.incarnation, restrictions.0);
         }
         let Accounts { memory, clients, origins, excess, held_bodies } = gateway.budgets.accounts();
-        let lane = gateway.lanes.lane_with(memory);
+        let lane = gateway.lanes.lane(memory);
         Self {
             id,
             identity,
@@ -288,6 +288,7 @@ impl Container {
     pub fn sweep(&self) {
         self.instances.sweep();
         self.connections.sweep();
+        self.identity.authority.sweep();
     }
 }
 

@@ -64,6 +64,7 @@ impl Shelf {
         work: impl FnOnce(&dyn Values, &Owner) -> anyhow::Result<T> + Send + 'static,
     ) -> Task<'static, T> {
         let Self { container, owner } = self.clone();
+        let id = container.id.clone();
         let running = tokio::task::spawn_blocking(move || {
             anyhow::ensure!(!container.has_moved(), "the container has moved to another host");
             let values = match &mut *container.gateway.values.lock() {
@@ -77,9 +78,13 @@ impl Shelf {
             }
             Ok(done)
         });
-        Box::pin(async {
+        Box::pin(async move {
             running.await.map_err(anyhow::Error::from).flatten().map_err(|error| {
-                log::line(Level::Error, format_args!("cannot use the handlers' store: {error:#}"));
+                log::about(
+                    &id,
+                    Level::Error,
+                    format_args!("cannot use the handlers' store: {error:#}"),
+                );
                 Code::StateUnwritable
                     .because("the store cannot be used just now; try again shortly")
             })

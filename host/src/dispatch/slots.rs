@@ -98,6 +98,7 @@ impl Slots {
 mod tests {
     use std::num::NonZeroU32;
 
+    use outbound_budget::Memory;
     use outbound_lanes::Lanes;
 
     use super::*;
@@ -106,7 +107,8 @@ mod tests {
     async fn containers_share_the_servers_slots_and_none_can_take_all() {
         let host = Arc::new(Semaphore::new(1));
         let limits = Limits { host_instances: NonZeroU32::MIN, ..Limits::default() };
-        let [one, other] = [(); 2].map(|()| Slots::new(limits, host.clone(), Lanes::new().lane()));
+        let [one, other] = [(); 2]
+            .map(|()| Slots::new(limits, host.clone(), Lanes::new().lane(Memory::current())));
         let (shared, _reserved) = (one.take().await.unwrap(), one.take().await.unwrap());
         assert_eq!(one.take().await.unwrap_err().kind, Code::Overloaded);
 
@@ -123,7 +125,7 @@ mod tests {
         let slots = Slots::new(
             Limits { instances: NonZeroU32::MIN, queue: 1, ..Limits::default() },
             Semaphore::new(9).into(),
-            Lanes::new().lane(),
+            Lanes::new().lane(Memory::current()),
         );
         let held = slots.take().await.unwrap();
         let (queued, refused, ()) =

@@ -219,7 +219,7 @@ impl Caller for Step {
             }
             self.hold_body(request).await?;
             let place = container.slots.approval_waits.try_acquire();
-            if place.is_err() {
+            if place.is_err() || container.instances.is_crowded() {
                 ask.wait = Duration::ZERO;
             }
             let digest = digest_of(request).unwrap_or_default();

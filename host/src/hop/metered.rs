@@ -22,6 +22,9 @@ const FREE: usize = 16 << 10;
 /// Where the payload is reserved as a window, only the frames below this size are counted.
 const SMALL_FRAME: usize = 1024;
 
+/// One byte of a head can stand for a whole line, which takes about this much once it is decoded.
+const HEAD_EXPANSION: usize = 80;
+
 const PREFACE: usize = 24;
 const DATA: u8 = 0x0;
 const HEADERS: u8 = 0x1;
@@ -61,14 +64,16 @@ struct Held {
     total: usize,
     /// A stream up to this one that is not in `frames` has ended, and the crate drops its frames.
     last_stream: u32,
-    /// The head that is arriving, and whether its last frame has begun.
+    /// The cost of the head that is arriving, and whether its last frame has begun.
     head: (usize, bool),
+    /// The most that a head can cost, as the crate drops the lines beyond its limit.
+    largest_head: usize,
     memory: Reservation,
     reader: Option<Waker>,
 }
 
 impl<S> Metered<S> {
-    pub fn new(stream: S, peer: Peer) -> (Self, Meter) {
+    pub fn new(stream: S, peer: Peer, head_limit: usize) -> (Self, Meter) {
         let memory = Memory::current();
         let mut fixed = memory.required().reservation();
         fixed.force(CONNECTION_COST);
@@ -78,6 +83,7 @@ impl<S> Metered<S> {
             total: 0,
             last_stream: 0,
             head: (0, false),
+            largest_head: head_limit * 5 / 2,
             memory: memory.buffer(),
             reader: None,
         })));
@@ -101,7 +107,9 @@ impl<S> Metered<S> {
             match kind {
                 DATA => held.add(u32::from_be_bytes([s0 & 0x7f, s1, s2, s3]), self.skipped),
                 HEADERS | PUSH_PROMISE | CONTINUATION => {
-                    held.head = (held.head.0 + self.skipped, flags & END_HEADERS != 0);
+                    let is_last = flags & END_HEADERS != 0;
+                    let cost = self.skipped * if is_last { 1 } else { HEAD_EXPANSION };
+                    held.head = (held.largest_head.min(held.head.0 + cost), is_last);
                 }
                 _ => {}
             }
@@ -116,6 +124,13 @@ impl Meter {
 
     fn open(&self, id: u32) -> StreamMeter {
         let mut held = self.0.lock();
+        // Streams that were passed over have been refused by the crate.
+        let passed = held.last_stream + 1..id;
+        if held.peer == Peer::Client && passed.len() > 1 {
+            let refused = held.frames.extract_if(|stream, _| passed.contains(stream));
+            let cost: usize = refused.flat_map(|(_, costs)| costs).map(|cost| cost as usize).sum();
+            held.release(cost);
+        }
         held.last_stream = held.last_stream.max(id);
         held.frames.entry(id).or_default();
         StreamMeter { meter: self.clone(), id }
@@ -217,7 +232,7 @@ mod tests {
         let budget = MemoryBudget::new(30 << 20);
         Memory::set_current(Some(budget.account(3 << 20)));
         let input = frame(DATA, 0, 1, 1).repeat(10_000);
-        let (mut stream, meter) = Metered::new(&input[..], Peer::Origin);
+        let (mut stream, meter) = Metered::new(&input[..], Peer::Origin, 0);
         let body = meter.open(1);
         assert!(!read(&mut stream).await);
         assert!((1 << 20..2 << 20).contains(&budget.used()));
@@ -228,15 +243,26 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
+    async fn the_frames_of_a_refused_stream_count_only_until_a_later_one_is_taken() {
+        let budget = MemoryBudget::new(30 << 20);
+        Memory::set_current(Some(budget.account(3 << 20)));
+        let input = [vec![0; PREFACE], frame(DATA, 0, 1, 2 * FREE)].concat();
+        let (mut stream, meter) = Metered::new(&input[..], Peer::Client, 0);
+        assert!(read(&mut stream).await);
+        assert!(budget.used() > CONNECTION_COST);
+        let _next = meter.open(3);
+        assert_eq!(budget.used(), CONNECTION_COST);
+    }
+
+    #[tokio::test(start_paused = true)]
     async fn a_head_counts_until_it_is_complete_and_an_ended_stream_not_at_all() {
         let budget = MemoryBudget::new(30 << 20);
         Memory::set_current(Some(budget.account(3 << 20)));
         let unfinished =
-            [vec![0; PREFACE], frame(HEADERS, 0, 3, FREE), frame(CONTINUATION, 0, 3, 5000)]
-                .concat();
-        let (mut stream, meter) = Metered::new(&unfinished[..], Peer::Client);
+            [vec![0; PREFACE], frame(HEADERS, 0, 3, 1000), frame(CONTINUATION, 0, 3, 500)].concat();
+        let (mut stream, meter) = Metered::new(&unfinished[..], Peer::Client, 1 << 20);
         assert!(read(&mut stream).await);
-        assert_eq!(budget.used(), CONNECTION_COST + 5000);
+        assert_eq!(budget.used(), CONNECTION_COST + 1500 * HEAD_EXPANSION - FREE);
 
         drop(meter.open(1));
         let rest = [frame(CONTINUATION, END_HEADERS, 3, 1), frame(DATA, 0, 1, 2 * FREE)].concat();

@@ -18,8 +18,10 @@ use crate::log::{self, Level};
 pub async fn serve_peer(inbound: Inbound, workload: Socket, door: Arc<Door>, peer: Destination) {
     workload.reset.arm();
     let container = &inbound.container;
-    match container.open_peer(&peer, dial(container, &door, &peer)).await {
-        Ok((stream, address)) => {
+    let opening =
+        async { Ok((container.connections.place().await?, dial(container, &door, &peer).await?)) };
+    match container.open_peer(&peer, opening).await {
+        Ok((_place, (stream, address))) => {
             let is_allowed = |snapshot: &Snapshot| {
                 snapshot.policy.is_peer(&peer) && snapshot.policy.denied_address(address).is_none()
             };
@@ -68,12 +70,13 @@ pub async fn serve_visitor(
     let opening = async {
         container.check_open(&container.current())?;
         container.note_arrival(Arrival { protocol: "tcp", from, port }).await?;
-        door.dial_own(port).await.map_err(|error| {
+        let place = container.connections.place().await?;
+        door.dial_own(port).await.map(|server| (place, server)).map_err(|error| {
             Code::Unreachable.because(format_args!("port {port} inside cannot be reached: {error}"))
         })
     };
     match opening.await {
-        Ok(server) => join(&container, visitor, server, |_| true).await,
+        Ok((_place, server)) => join(&container, visitor, server, |_| true).await,
         Err(problem) => log::about(&container.id, Level::Debug, problem),
     }
 }

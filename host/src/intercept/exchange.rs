@@ -22,11 +22,7 @@ pub(super) fn memory_for<'a, B>(
     request: &http::Request<B>,
 ) -> impl Future<Output = Result<Reservation, Problem>> + use<'a, B> {
     let target = request.uri().path_and_query().map_or(0, |target| target.as_str().len());
-    let headers = request
-        .headers()
-        .iter()
-        .map(|(name, value)| HEADER_COST + name.as_str().len() + value.len());
-    let head = target + headers.sum::<usize>();
+    let head = target + headers_cost(request.headers());
     async move {
         let mut memory = Memory::current().required().reservation();
         let reserved = match head {
@@ -38,6 +34,11 @@ pub(super) fn memory_for<'a, B>(
         };
         reserved.map(|()| memory).map_err(no_memory).inspect_err(|problem| inbound.refuse(problem))
     }
+}
+
+/// The memory that they take.
+pub(super) fn headers_cost(headers: &http::HeaderMap) -> usize {
+    headers.iter().map(|(name, value)| HEADER_COST + name.as_str().len() + value.len()).sum()
 }
 
 pub(super) fn exchange(

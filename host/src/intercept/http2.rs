@@ -9,19 +9,21 @@ use std::time::Duration;
 use bytes::Bytes;
 use h2::server::{Builder, SendResponse};
 use h2::{Reason, RecvStream};
+use http::{HeaderMap, HeaderValue};
 use http_body::Body as _;
-use outbound_budget::Idle;
+use outbound_budget::{Idle, Memory};
 use outbound_message::{Body, Code, Interims, Response, framing};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::exchange::{exchange, memory_for};
+use super::exchange::{exchange, headers_cost, memory_for};
 use super::linger::Upload;
 use super::{IDLE_GRACE, Inbound, UNUSED_GRACE, reply};
+use crate::budgets::FIXED_COST;
 use crate::clock::seconds;
 use crate::gateway::Work;
 use crate::hop::http2::{self, SEND_BUFFER, Sending};
-use crate::hop::metered::{Metered, Peer, StreamMeter};
+use crate::hop::metered::{FRAME_COST, Metered, Peer, StreamMeter};
 
 /// What a stream may have in flight.
 const STREAM_WINDOW: u32 = 256 * 1024;
@@ -49,7 +51,7 @@ pub(super) async fn serve(
         .initial_connection_window_size(
             limits.streams.get().saturating_mul(STREAM_WINDOW).min(i32::MAX as u32),
         );
-    let (stream, meter) = Metered::new(stream, Peer::Client);
+    let (stream, meter) = Metered::new(stream, Peer::Client, limits.head_bytes() as usize);
     let serving = async {
         let Ok(connection) = timeout(inbound.patience(), builder.handshake(stream)).await else {
             return Ok(());
@@ -137,6 +139,7 @@ async fn answer(
     let Some(response) = response else { return };
     let (mut head, body) = response.into_parts();
     framing::state_length(&mut head.headers, &body);
+    count_until_sent(&mut head.headers);
     let is_whole = body.is_end_stream();
     let Ok(stream) = respond.send_response(http::Response::from_parts(head, ()), is_whole) else {
         return respond.send_reset(Reason::INTERNAL_ERROR);
@@ -157,6 +160,20 @@ async fn answer(
     }
 }
 
+/// Has a large head count against the container for as long as it is queued.
+fn count_until_sent(headers: &mut HeaderMap) {
+    let cost = headers_cost(headers);
+    let Some(value) = headers.values_mut().next().filter(|_| cost > FIXED_COST) else { return };
+    let mut memory = Memory::current().required().reservation();
+    memory.force(cost);
+    let bytes = Memory::attach(Bytes::copy_from_slice(value.as_bytes()), memory);
+    if let Ok(counted) = HeaderValue::from_maybe_shared(bytes) {
+        *value = counted;
+        // Or HPACK would keep it in its table.
+        value.set_sensitive(true);
+    }
+}
+
 /// None if the client cancels the request, which drops all that was under way for it.
 async fn await_response(
     inbound: &Inbound,
@@ -172,14 +189,20 @@ async fn await_response(
     let interims = Interims::default();
     let mut answering =
         pin!(exchange(inbound, http::Request::from_parts(head, body), Some(interims.clone())));
-    let mut response = None;
+    let (mut response, mut interim_bytes) = (None, 0);
     let response = poll_fn(|cx| {
         if respond.poll_reset(cx).is_ready() {
             return Poll::Ready(None);
         }
-        while let Some((status, headers)) =
+        while let Some((status, mut headers)) =
             ready!(interims.poll_before(answering.as_mut(), &mut response, cx))
         {
+            // The crate queues them without bound.
+            interim_bytes += FRAME_COST + headers_cost(&headers);
+            if interim_bytes > inbound.container.gateway.limits.head_bytes() as usize {
+                continue;
+            }
+            count_until_sent(&mut headers);
             let mut interim = http::Response::new(());
             (*interim.status_mut(), *interim.headers_mut()) = (status, headers);
             let _ = respond.send_informational(interim);

@@ -105,7 +105,7 @@ pub(super) async fn open(
         .max_header_list_size(limits.bytes as u32)
         .max_send_buffer_size(SEND_BUFFER)
         .initial_max_send_streams(first_limit);
-    let (stream, meter) = Metered::new(stream, Peer::Origin);
+    let (stream, meter) = Metered::new(stream, Peer::Origin, limits.bytes);
     let (sender, mut driver) = builder.handshake(stream).await.map_err(|error| failed(&error))?;
     let streams = Arc::new(Health {
         window,

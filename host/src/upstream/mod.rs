@@ -165,9 +165,8 @@ impl Upstream {
                 Found::Ready(connection) => connection,
                 pending => {
                     // Boxed, to keep the handshake's state out of every request's future.
-                    let obtaining = self.obtain(pending, &key, size, pool, policy);
                     let connection =
-                        Box::pin(self.in_time(&key.origin.destination, obtaining)).await?;
+                        Box::pin(self.obtain(pending, &key, size, pool, policy)).await?;
                     sender.check()?;
                     connection
                 }
@@ -208,7 +207,7 @@ impl Upstream {
         pool: &Pool,
         policy: &Policy,
     ) -> Result<Stream, Problem> {
-        let place = self.in_time(destination, pool.place()).await?;
+        let place = pool.place().await?;
         let reaching =
             self.reach(destination, policy, |socket| Box::new(ResetUnlessDone::new(socket)));
         let stream = EarlyClose::new(self.in_time(destination, reaching).await?.0);
@@ -223,10 +222,11 @@ impl Upstream {
         pool: &Pool,
         policy: &Policy,
     ) -> Result<Connection, Problem> {
+        let destination = &key.origin.destination;
         // An origin that does not answer would make each request wait for all before it.
         for _ in 0..TURNS_WAITED {
             let Found::Dialing(dialing) = found else { break };
-            let is_up = dialing.ended().await;
+            let is_up = self.in_time(destination, async { Ok(dialing.ended().await) }).await?;
             found = pool.find(key, window, policy);
             if !is_up {
                 break;
@@ -237,7 +237,8 @@ impl Upstream {
             Found::Dialing(dialing) => (dialing.home, None),
             Found::Nothing(home, turn) => (home, turn),
         };
-        self.open(key, home, turn, window, pool.place().await?, policy).await
+        let place = pool.place().await?;
+        self.in_time(destination, self.open(key, home, turn, window, place, policy)).await
     }
 
     async fn open(

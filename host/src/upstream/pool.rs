@@ -29,7 +29,7 @@ pub struct Pool {
 }
 
 /// Held for as long as a connection is open.
-pub(super) type Place = ConnectionSlot;
+pub type Place = ConnectionSlot;
 
 /// A tunnel or a WebSocket, which is never pooled but has a place all the same.
 pub(super) struct Counted<S> {
@@ -127,7 +127,7 @@ impl Pool {
     }
 
     /// Where there is none, idle connections are closed until one is free.
-    pub(super) async fn place(&self) -> Result<Place, Problem> {
+    pub async fn place(&self) -> Result<Place, Problem> {
         self.limit.take(&Idle::default(), Wait::ForRelease).await
     }
 

@@ -4,6 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use bytes::Bytes;
+use outbound_budget::{Memory, NoMemory};
+use outbound_message::Code;
 use wasmtime::{ResourceLimiter, Result};
 
 use crate::capacity::Reservation;
@@ -70,23 +72,26 @@ impl Budget {
     pub(crate) fn charge(&self, bytes: usize) -> Result<Charge> {
         self.check(bytes)?;
         let reserved = self.reservation.as_ref().map(|call| call.account.reserve(bytes));
-        let _reservation = reserved.transpose().map_err(wasmtime::Error::new)?;
-        self.charged.fetch_add(bytes, Relaxed);
-        Ok(Charge { bytes, charged: self.charged.clone(), _reservation })
+        Ok(self.count(bytes, reserved.transpose().map_err(wasmtime::Error::new)?))
     }
 
-    /// `bytes`, charged for until they have been sent.
+    /// `bytes`, which count as the container's traffic until they have been sent. Stopping a call would not free them.
     pub(crate) fn hold(&self, bytes: Vec<u8>) -> Result<Bytes> {
-        struct Held(Vec<u8>, #[expect(dead_code, reason = "kept for its drop")] Charge);
+        self.check(bytes.len())?;
+        let mut traffic = Memory::current().buffer();
+        let overloaded = |_| {
+            wasmtime::Error::new(
+                Code::Overloaded.because(format_args!("made a body, but {NoMemory}")),
+            )
+        };
+        traffic.try_resize(bytes.len()).map_err(overloaded)?;
+        let charge = self.count(bytes.len(), None);
+        Ok(Memory::attach(bytes.into(), (charge, traffic)))
+    }
 
-        impl AsRef<[u8]> for Held {
-            fn as_ref(&self) -> &[u8] {
-                &self.0
-            }
-        }
-
-        let charge = self.charge(bytes.len())?;
-        Ok(Bytes::from_owner(Held(bytes, charge)))
+    fn count(&self, bytes: usize, _reservation: Option<Reservation>) -> Charge {
+        self.charged.fetch_add(bytes, Relaxed);
+        Charge { bytes, charged: self.charged.clone(), _reservation }
     }
 
     fn check(&self, bytes: usize) -> Result<()> {

@@ -6,7 +6,6 @@
 //! the containers that are over theirs are stopped.
 
 mod idle;
-mod machine;
 #[cfg(test)]
 mod tests;
 
@@ -16,6 +15,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use outbound_budget::machine;
 use outbound_message::{Code, Problem};
 use outbound_policy::config::Limits;
 use parking_lot::{Mutex, MutexGuard};
@@ -215,7 +215,14 @@ impl Account {
         self.capacity.freed.notified()
     }
 
-    /// For what may outlast its call, such as the body of a response.
+    /// Whether half of the room for new requests is taken, and this account has half of its share.
+    pub(crate) fn is_crowding(&self) -> bool {
+        let (ledger, half) = (self.capacity.ledger.lock(), self.capacity.mark(Purpose::Begin) / 2);
+        let own = ledger.by_account.get(&self.id);
+        ledger.reserved > half && own.is_some_and(|own| *own > half / ledger.by_account.len())
+    }
+
+    /// For what may outlast its call, such as a list of patterns.
     pub(crate) fn reserve(&self, bytes: usize) -> Result<Reservation, Problem> {
         let mut reservation = Reservation { account: self.clone(), call: None, bytes: 0 };
         reservation.grow_to(bytes).map(|()| reservation)

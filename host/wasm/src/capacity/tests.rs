@@ -101,18 +101,11 @@ async fn a_request_that_found_no_room_is_woken_when_there_is_some() {
 }
 
 #[test]
-fn the_lowest_limit_of_the_enclosing_cgroups_counts() {
-    let root = tempfile::tempdir().unwrap();
-    for (file, limit) in [
-        ("a/memory.max", "500\n"),
-        ("a/b/memory.max", "max\n"),
-        ("memory/memory.limit_in_bytes", "300\n"),
-    ] {
-        std::fs::create_dir_all(root.path().join(file).parent().unwrap()).unwrap();
-        std::fs::write(root.path().join(file), limit).unwrap();
-    }
-    let limit = |groups| machine::cgroup_limit(groups, root.path());
-    assert_eq!(limit("0::/a/b\n"), Some(500));
-    assert_eq!(limit("4:cpu:/a\n3:memory:/docker/id\n"), Some(300));
-    assert_eq!(limit("0::/\n"), None);
+fn a_container_is_crowding_only_with_half_its_share_of_a_half_full_capacity() {
+    let capacity = Capacity::of(800, 800);
+    let (greedy, quiet) = (capacity.account(), capacity.account());
+    let (_quiet, _first) = (begin(&quiet, 10).unwrap(), begin(&greedy, 200).unwrap());
+    assert!(!greedy.is_crowding());
+    let _second = begin(&greedy, 100).unwrap();
+    assert!(greedy.is_crowding() && !quiet.is_crowding());
 }
