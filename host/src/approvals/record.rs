@@ -62,8 +62,17 @@ pub struct Record {
     pub is_claimed: bool,
 }
 
-/// Many frameworks act on these in place of the request's own method.
-const OVERRIDES: [&str; 3] = ["x-http-method-override", "x-http-method", "x-method-override"];
+/// Servers act on these in place of the request's own method, or take from them what it acts on.
+const OVERRIDES: [&str; 8] = [
+    "x-http-method-override",
+    "x-http-method",
+    "x-method-override",
+    "x-amz-target",
+    "x-amz-copy-source",
+    "x-amz-acl",
+    "soapaction",
+    "destination",
+];
 
 /// With all that makes it more than it seems. A WebSocket is more than the GET that opens it.
 pub fn method_of(request: &Request) -> String {

@@ -40,8 +40,16 @@ impl Signer {
             new.as_file().sync_all()?;
             Ok(new.persist_noclobber(file).map(drop)?)
         };
-        if !file.exists() {
-            create().with_context(|| format!("{} cannot be created", file.display()))?;
+        // The server must start on a full disk too.
+        if !file.exists()
+            && let Err(error) = create()
+        {
+            let text = format_args!(
+                "{} cannot be created, so the webhook's receiver cannot verify it: {error}",
+                file.display()
+            );
+            crate::log::line(crate::log::Level::Error, text);
+            return Ok(Self::random());
         }
         Self::read(file)
     }

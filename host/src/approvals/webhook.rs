@@ -15,9 +15,8 @@ use super::Approval;
 use super::signature::Signer;
 use crate::gateway::Gateway;
 use crate::log::{self, Level};
+use crate::store::WEBHOOK_SECRET_FILE;
 
-/// In the state directory.
-const SECRET_FILE: &str = "webhook-secret";
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// The seconds before each attempt. The approval's ID tells a repeat.
 const PAUSES: [u64; 4] = [0, 1, 10, 60];
@@ -42,7 +41,7 @@ impl Webhook {
         let signer = match (&config.webhook_secret_file, directory) {
             _ if !has_approvers => return Ok(None),
             (Some(file), _) => Signer::read(file),
-            (None, Some(directory)) => Signer::read_or_create(&directory.join(SECRET_FILE)),
+            (None, Some(directory)) => Signer::read_or_create(&directory.join(WEBHOOK_SECRET_FILE)),
             (None, None) => Ok(Signer::random()),
         };
         let signer = signer

@@ -208,7 +208,7 @@ async fn rotate(
     spec: SecretSpec,
 ) -> Result<(), Rejection> {
     let secret = Secret::new(&name, spec, &Place::at("secrets").key(&name))?;
-    let change = container.change("local", Part::Secrets, |_, settings| {
+    let change = container.change("local", Part::Secret, |_, settings| {
         if container.is_blocked() || !settings.secrets.contains_key(&name) {
             return Err(Rejection::Precondition);
         }

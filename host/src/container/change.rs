@@ -16,14 +16,30 @@ use crate::handlers::check_bindings;
 use crate::history::AdminChange;
 use crate::log::{self, Level};
 
-/// What a change sets. If it cannot be stored, the container is blocked until that part or its policy is set:
-/// the change may have been meant to take something away.
+/// What a change sets, as a flag of [`Restrictions`]. If it cannot be stored, the container is blocked until that
+/// part is set: the change may have been meant to take something away.
 #[derive(Clone, Copy)]
 pub enum Part {
-    Policy,
-    Secrets,
     /// It neither blocks the container nor unblocks it.
-    Other,
+    Other = 0,
+    /// The whole policy, or the deletion.
+    Container = 2,
+    CatchAll = 4,
+    ByHost = 8,
+    Lists = 16,
+    Guards = 32,
+    Secret = 64,
+    SecretDeletion = 128,
+}
+
+impl Part {
+    fn unblocks(self) -> Restrictions {
+        match self {
+            Self::Container => Restrictions::BLOCKED,
+            Self::CatchAll => Restrictions(self as u8 | Self::Container as u8),
+            _ => Restrictions(self as u8),
+        }
+    }
 }
 
 impl Container {
@@ -69,16 +85,11 @@ impl Container {
             .await?;
             new
         };
-        let (blocks, unblocks) = match part {
-            Part::Policy => (Restrictions::POLICY_NOT_STORED, Restrictions::BLOCKED),
-            Part::Secrets => (Restrictions::SECRET_NOT_STORED, Restrictions::SECRET_NOT_STORED),
-            Part::Other => Default::default(),
-        };
         if let Some(state) = &gateway.state {
-            state.put_container(self, &new).await.inspect_err(|_| self.block(blocks))?;
+            state.put_container(self, &new).await.inspect_err(|_| self.block(part))?;
         }
         let new = self.publish(new);
-        let unblocked = self.lift(unblocks).await;
+        let unblocked = self.lift(part.unblocks()).await;
         if new.policy_version != old.policy_version {
             self.note_change(super::summary::of_change(&old.settings, &new.settings), by).await;
         } else if matches!(unblocked, Ok(true)) {
@@ -116,7 +127,7 @@ impl Container {
     pub async fn switch(&self, handler: &str, known: u64, target: Binding) -> Result<u64, Problem> {
         let mut was_set = false;
         let by = format!("handler:{handler}");
-        let changed = self.change(&by, Part::Policy, |old, settings| {
+        let changed = self.change(&by, Part::CatchAll, |old, settings| {
             // Requests that race to make the same switch all get what they asked for.
             was_set = settings.overrides.outbound.as_ref() == Some(&target);
             if was_set || old.policy_version != known || self.restrictions().check().is_err() {
@@ -159,7 +170,7 @@ impl Container {
         allowed(&old)?;
         if let Some(state) = &self.gateway.state {
             let deleted = state.delete_container(&self.id, &self.identity.incarnation).await;
-            deleted.inspect_err(|_| self.block(Restrictions::POLICY_NOT_STORED))?;
+            deleted.inspect_err(|_| self.block(Part::Container))?;
         }
         self.publish(Snapshot {
             settings: Settings::default(),
@@ -248,7 +259,8 @@ impl Container {
         }
     }
 
-    fn block(&self, cause: Restrictions) {
+    fn block(&self, part: Part) {
+        let cause = Restrictions(part as u8);
         if cause != Restrictions::default() {
             log::line(
                 Level::Error,

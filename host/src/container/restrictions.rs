@@ -5,6 +5,7 @@
 use std::ops::BitOr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering::SeqCst};
+use std::time::Duration;
 
 use bytes::Bytes;
 use outbound_message::{Code, Problem};
@@ -12,6 +13,9 @@ use serde::Deserialize;
 
 use super::{Condition, Container};
 use crate::gateway::Rejection;
+
+/// How long a lockdown's reply waits for its line in the audit log, which a slow disk may hold up.
+const AUDIT_WAIT: Duration = Duration::from_millis(20);
 
 /// A set of flags. It is stored as this number.
 #[derive(Clone, Copy, Default, PartialEq, Deserialize)]
@@ -28,10 +32,8 @@ pub(super) struct RestrictionState {
 
 impl Restrictions {
     pub const LOCKED: Self = Self(1);
-    /// A change to the policy, or the deletion, could not be stored.
-    pub const POLICY_NOT_STORED: Self = Self(2);
-    pub const SECRET_NOT_STORED: Self = Self(4);
-    pub const BLOCKED: Self = Self(Self::POLICY_NOT_STORED.0 | Self::SECRET_NOT_STORED.0);
+    /// Each of these says that a change to one [`Part`](super::Part) could not be stored.
+    pub const BLOCKED: Self = Self(!1);
 
     pub fn parse(record: Option<&[u8]>) -> anyhow::Result<Self> {
         Ok(record.map(serde_json::from_slice).transpose()?.unwrap_or_default())
@@ -88,9 +90,10 @@ impl Container {
         let is_durable = self.restrict(Restrictions::LOCKED);
         if !was_locked {
             let (container, by) = (self.clone(), by.to_owned());
-            tokio::spawn(async move {
+            let noting = tokio::spawn(async move {
                 container.note_change("locked the container down".to_owned(), &by).await
             });
+            let _ = tokio::time::timeout(AUDIT_WAIT, noting).await;
         }
         // Otherwise the upkeep has the database catch up.
         if is_durable { Ok(()) } else { self.save_restrictions().await }
@@ -114,6 +117,11 @@ impl Container {
         .await
     }
 
+    pub fn has_unsaved_restrictions(&self) -> bool {
+        self.restricted.stored.try_lock().ok().and_then(|stored| *stored)
+            != Some(self.restrictions())
+    }
+
     /// Writes them to the database, unless it has them.
     pub async fn save_restrictions(&self) -> Result<(), Rejection> {
         let mut stored = self.restricted.stored.lock().await;
@@ -121,7 +129,7 @@ impl Container {
     }
 
     /// Says whether that is on disk already. It syncs on this thread, as another may not be to be had.
-    pub(super) fn restrict(&self, added: Restrictions) -> bool {
+    pub fn restrict(&self, added: Restrictions) -> bool {
         let mut additions = self.restricted.additions.lock();
         *additions += 1;
         let flags = self.restricted.flags.fetch_or(added.0, SeqCst) | added.0;

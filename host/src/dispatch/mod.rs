@@ -65,6 +65,8 @@ struct AsSent {
     headers: HeaderMap,
     websocket: bool,
     has_body: bool,
+    /// Whether the workload had yet to send some of its body.
+    was_unfinished: bool,
 }
 
 /// How far along its chain a request is.
@@ -100,6 +102,7 @@ impl Operation {
             headers: request.headers.clone(),
             websocket: request.websocket,
             has_body: !request.body.is_end_stream(),
+            was_unfinished: !request.body.is_whole(),
         };
         let (snapshot, (trace, hold)) =
             (container.snapshot(), Trace::begin(&container, id.to_string(), request, false));

@@ -1,14 +1,15 @@
 //! Judges an open flow again after its policy or one of its handlers has changed.
 //!
 //! The head of its request goes through the guards and the handler that it has not passed yet. Nothing leaves, and
-//! the flow sends nothing meanwhile. It goes on only if they all forward it to where it is going.
+//! the flow sends nothing meanwhile. It goes on only if they all forward it to where it is going. A handler's own
+//! upload, in a side request, goes on only while that handler is unchanged.
 
 use std::pin::Pin;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use outbound_message::{Body, Code, Problem, Request, Response};
-use outbound_policy::{Destination, Mode, Rule};
+use outbound_policy::{Destination, Mode, Role, Rule};
 use parking_lot::Mutex;
 
 use super::{AsSent, Operation};
@@ -31,6 +32,7 @@ pub(super) struct Recheck {
     of: Arc<Operation>,
     /// Where the flow is going.
     destination: Destination,
+    skipped_handler: AtomicBool,
     was_forwarded: AtomicBool,
 }
 
@@ -66,10 +68,10 @@ impl Recheck {
     /// The handlers get an error, so that none takes a made-up response for the origin's.
     pub fn note_forward(&self, request: &Request) -> Result<Response, Problem> {
         let destination = &request.origin.destination;
-        self.was_forwarded.store(
-            [&self.destination, &self.of.first.origin.destination].contains(&destination),
-            Relaxed,
-        );
+        // A handler that was skipped would have sent it on to where it is going.
+        let is_unchanged =
+            self.skipped_handler.load(Relaxed) && *destination == self.of.first.origin.destination;
+        self.was_forwarded.store(is_unchanged || *destination == self.destination, Relaxed);
         Err(Code::Revoked.because("this request is already under way, and was only judged again"))
     }
 }
@@ -82,7 +84,9 @@ impl Operation {
 
     /// Whether this is a recheck that has no need to run `rule`.
     pub(super) fn skips(&self, rule: &Arc<Rule>) -> bool {
-        let Some(Recheck { of, .. }) = self.recheck.as_deref() else { return false };
+        let Some(Recheck { of, skipped_handler, .. }) = self.recheck.as_deref() else {
+            return false;
+        };
         let Some(handler) = self.container.gateway.handlers.get(&rule.binding.handler) else {
             return false;
         };
@@ -90,6 +94,7 @@ impl Operation {
             |(old, ran): &(Arc<Rule>, _)| old.binding == rule.binding && Arc::ptr_eq(ran, &handler);
         let skips =
             rule.binding.mode == Mode::Observe || of.judgement.passed.lock().iter().any(is_same);
+        skipped_handler.fetch_or(skips && rule.role != Role::Guard, Relaxed);
         skips.then(|| self.judgement.add_passed(rule, &handler)).is_some()
     }
 
@@ -127,7 +132,13 @@ impl Operation {
             rehearsal: None,
             judgement: Judgement::new(&snapshot, versions.2),
             recheck: Some(
-                Recheck { of: self.clone(), destination, was_forwarded: false.into() }.into(),
+                Recheck {
+                    of: self.clone(),
+                    destination,
+                    skipped_handler: false.into(),
+                    was_forwarded: false.into(),
+                }
+                .into(),
             ),
             snapshot,
         });

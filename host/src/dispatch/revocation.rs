@@ -41,7 +41,8 @@ impl Departure {
     ) -> Self {
         let is_open_ended = request.websocket
             || request.method == http::Method::CONNECT
-            || !request.body.is_whole();
+            || !request.body.is_whole()
+            || operation.first.was_unfinished && !is_side;
         let is_flow = (is_open_ended || trace.claimed_digest().is_some())
             && operation.first.action.is_none()
             && operation.recheck.is_none();

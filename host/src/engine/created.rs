@@ -137,6 +137,8 @@ struct SpecProcess {
 #[derive(Deserialize)]
 struct SpecMount {
     #[serde(default)]
+    r#type: String,
+    #[serde(default)]
     source: PathBuf,
     destination: PathBuf,
     #[serde(default)]
@@ -263,8 +265,8 @@ impl Created {
     }
 
     fn take_from(&mut self, Spec { process, mounts, linux }: Spec) {
-        let is_own = |space: &SpecNamespace| space.r#type == "pid" && space.path.is_empty();
-        self.shares_processes |= !linux.namespaces.iter().any(is_own);
+        let is_own = |space: &SpecNamespace, kind| space.r#type == kind && space.path.is_empty();
+        self.shares_processes |= !linux.namespaces.iter().any(|space| is_own(space, "pid"));
         let config = &mut self.config;
         config.cap_add = process.capabilities.into_values().flatten().collect();
         (config.masked_paths, config.readonly_paths) = (linux.masked_paths, linux.readonly_paths);
@@ -277,10 +279,16 @@ impl Created {
             let numbers = format!("{}:{}", number(rule.major), number(rule.minor));
             config.device_cgroup_rules.push(format!("{kind} {numbers} {access}"));
         }
-        for SpecMount { source, destination, options } in mounts {
+        let has_own_cgroups = linux.namespaces.iter().any(|space| is_own(space, "cgroup"));
+        for SpecMount { r#type, source, destination, options } in mounts {
             let is_writable = !options.iter().any(|option| option == "ro");
             match layers(options.iter().map(String::as_str), &destination) {
                 layers if !layers.is_empty() => self.mounts.extend(layers),
+                _ if is_writable
+                    && (r#type == "sysfs" || r#type.starts_with("cgroup") && !has_own_cgroups) =>
+                {
+                    self.mounts.push(Mounted::new("/sys".as_ref(), &destination, true));
+                }
                 // A file system that is made for it has only a name.
                 _ if source.is_relative()
                     && !options.iter().any(|option| option.ends_with("bind")) => {}
@@ -306,6 +314,13 @@ impl Created {
         );
         for (mount, Volume { options }) in mounts.iter().zip(volumes) {
             let device = options.get("device").map(Path::new).filter(|path| path.is_absolute());
+            let kind = options.get("type").map_or("", String::as_str);
+            anyhow::ensure!(
+                ["", "none", "bind", "tmpfs", "overlay"].contains(&kind)
+                    || kind != "proc" && device.is_some_and(Path::exists),
+                "the volume {} is refused: a file system of the type {kind} can lead past the policy; mount it on this machine, and give its path",
+                mount.name
+            );
             self.mounts.extend(device.map(|device| mount.with_source(device)));
             let listed = options.get("o").into_iter().flat_map(|list| list.split(','));
             self.mounts.extend(layers(listed, &mount.destination));

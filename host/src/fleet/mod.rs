@@ -7,6 +7,7 @@ mod lease;
 mod ownership;
 mod shared;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering::Acquire};
 use std::time::{Duration, Instant};
@@ -15,6 +16,7 @@ use tokio::sync::Mutex;
 
 pub use self::errands::{Delivery, Errand};
 pub use self::ownership::{Location, Tenure};
+use crate::container::Restrictions;
 use crate::gateway::{Gateway, Rejection};
 use crate::history::uptime_ms;
 use crate::store::State;
@@ -43,6 +45,8 @@ pub struct Fleet {
     clock_offset_ms: AtomicI64,
     /// Since when shared records could not be applied, although the database answers.
     failing_since: parking_lot::Mutex<Option<Instant>>,
+    /// Of containers that it gave up before these could be stored: by ID, with the incarnation.
+    unsaved: parking_lot::Mutex<HashMap<String, (String, Restrictions)>>,
     /// Held while shared records are applied.
     applying: Mutex<()>,
 }
@@ -57,6 +61,7 @@ impl Fleet {
             ended: 0.into(),
             clock_offset_ms: 0.into(),
             failing_since: parking_lot::Mutex::default(),
+            unsaved: parking_lot::Mutex::default(),
             applying: Mutex::default(),
         }
     }

@@ -201,6 +201,12 @@ impl Gateway {
                 let _ = self.release(&container.id, None).await;
             }
         }
+        let unsaved: Vec<_> = fleet.unsaved.lock().keys().cloned().collect();
+        for id in unsaved {
+            if self.locate(&id).await.is_ok() {
+                fleet.unsaved.lock().remove(&id);
+            }
+        }
         for id in fleet.database.orphans().await.unwrap_or_default() {
             let _ = self.locate(&id).await;
         }
@@ -211,6 +217,12 @@ impl Gateway {
     pub(super) async fn give_up_all(&self) -> Result<Vec<MutexGuard<'_, ()>>> {
         let turns = self.all_turns().await;
         for container in self.containers() {
+            if let Some(fleet) =
+                self.fleet.as_ref().filter(|_| container.has_unsaved_restrictions())
+            {
+                let unsaved = (container.identity.incarnation.clone(), container.restrictions());
+                fleet.unsaved.lock().insert(container.id.clone(), unsaved);
+            }
             self.abandon(&container).await;
         }
         Ok(self.journal.flush().await.map(|()| turns)?)
@@ -261,6 +273,11 @@ impl Gateway {
             };
             *container.tenure.was_fetched.lock() = was_given;
             self.adopt_approvals(approvals);
+            if let Some((incarnation, restrictions)) = fleet.unsaved.lock().remove(id)
+                && incarnation == container.identity.incarnation
+            {
+                container.restrict(restrictions);
+            }
 
             self.insert(container);
             log::about(id, Level::Debug, "it is this host's now");

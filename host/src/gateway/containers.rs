@@ -122,10 +122,9 @@ impl Gateway {
                     .map(|()| (container, false));
             }
             let part = match () {
-                () if registration.policy.is_some() || registration.adjustments().is_some() => {
-                    Part::Policy
-                }
-                () if !registration.secrets.is_empty() => Part::Secrets,
+                () if registration.policy.is_some() => Part::Container,
+                () if registration.adjustments().is_some() => Part::Lists,
+                () if !registration.secrets.is_empty() => Part::Secret,
                 () => Part::Other,
             };
             let update = |old: &Snapshot, settings: &mut Settings| {

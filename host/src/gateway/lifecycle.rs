@@ -45,14 +45,20 @@ impl Gateway {
 
     /// Stores all that is left. Nothing can use the state afterwards.
     pub async fn close(self: &Arc<Self>) {
-        let mut saved = Ok(());
-        for container in self.containers() {
-            saved = saved.and(container.save_restrictions().await);
-        }
+        let save_restrictions = async || {
+            let mut saved = Ok(());
+            for container in self.containers() {
+                saved = saved.and(container.save_restrictions().await);
+            }
+            saved
+        };
+        let _ = save_restrictions().await;
         self.leave_fleet().await;
         self.journal.close().await;
         Exporter::finish(self).await;
-        let closed = saved
+        // Again, as `control.sock` takes a lockdown until the end.
+        let closed = save_restrictions()
+            .await
             .map_err(Into::into)
             .and_then(|()| self.state.iter().try_for_each(|state| state.close()));
         if let Err(error) = closed {

@@ -2,6 +2,7 @@
 //!
 //! A backup is a tar file of the state's own files.
 
+use std::collections::HashMap;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
@@ -10,11 +11,16 @@ use serde_json::json;
 
 use super::consistency::{FILES, Fault, Findings, length};
 use super::control::{CONTROL_FILE, Contents};
-use super::open::{DATABASE_FILE, INPUTS_DIRECTORY, KEY_FILE, Loss, open_checked};
+use super::open::{
+    DATABASE_FILE, INPUTS_DIRECTORY, KEY_CHECK, KEY_FILE, Loss, WEBHOOK_SECRET_FILE, open_checked,
+    read_key_file,
+};
+use super::sqlite::{Sqlite, read_table};
 use super::sqlite_file::{connect, log_of};
+use super::{State, Table, Write};
 
 /// What a backup has besides the databases and the control file, if the directory has it.
-const EXTRAS: [&str; 2] = [KEY_FILE, INPUTS_DIRECTORY];
+const EXTRAS: [&str; 3] = [KEY_FILE, WEBHOOK_SECRET_FILE, INPUTS_DIRECTORY];
 
 pub struct Repaired {
     pub containers: usize,
@@ -62,7 +68,12 @@ pub fn backup(directory: &Path, file: &Path) -> Result<bool> {
     written.as_file().sync_all()?;
     written.persist_noclobber(file)?;
     File::open(parent)?.sync_all()?;
-    Ok(directory.join(KEY_FILE).exists())
+    let meta = Sqlite::peek(&copies.path().join(DATABASE_FILE))?;
+    let check = meta.iter().find(|(key, _)| key == KEY_CHECK);
+    let key = read_key_file(&directory.join(KEY_FILE)).ok().flatten();
+    Ok(key
+        .zip(check)
+        .is_some_and(|((vault, _), (_, sealed))| vault.unseal(KEY_CHECK, sealed).is_ok()))
 }
 
 /// The directory must be locked. Without a `key_file`, the key is the backup's or else the directory's.
@@ -103,6 +114,10 @@ pub fn restore(
             state.restrict(incarnation, flags)?;
         }
     }
+    if old.header.is_some_and(|header| header.files[0].serial > found.serials[0]) {
+        // A file that cannot be read is a usual reason for a restore.
+        state.store.commit(&kept_from(directory, &state).unwrap_or_default())?;
+    }
     state.audit_command("state.restore", json!({"gap": loss != Loss::Nothing}))?;
     state.close()?;
 
@@ -119,9 +134,27 @@ pub fn restore(
     Ok(Repaired { containers: containers.len(), loss, replaced })
 }
 
+/// What a restore must not undo, if `directory` has a later copy of the same state: the revocation of a token, and
+/// the synthetic addresses that running containers hold.
+fn kept_from(directory: &Path, restored: &State) -> Result<Vec<Write>> {
+    ensure!(length(&directory.join(DATABASE_FILE)) > 0, "it is missing");
+    let later = connect(&directory.join(DATABASE_FILE))?;
+    let read = |table| read_table(&later, table).map(HashMap::<String, Vec<u8>>::from_iter);
+    let check = read(Table::Meta)?.remove(KEY_CHECK);
+    ensure!(check == restored.store.get(Table::Meta, KEY_CHECK)?, "it is another state");
+    let (tokens, mut names) = (read(Table::Tokens)?, read(Table::Names)?);
+    let revoked = restored.store.read(Table::Tokens)?.into_iter();
+    let revoked = revoked.filter(|(name, token)| tokens.get(name) != Some(token));
+    let named =
+        restored.store.read(Table::Containers)?.into_iter().filter_map(|(id, _)| {
+            Some(Write::new(Table::Names, &id, Some(names.remove(&id)?.into())))
+        });
+    Ok(revoked.map(|(name, _)| Write::new(Table::Tokens, &name, None)).chain(named).collect())
+}
+
 /// Takes the files as they are, and replaces those that cannot be read by empty ones. The directory must be locked.
 pub fn recover(directory: &Path, key_file: &Path) -> Result<Repaired> {
-    let found = Findings::of(directory)?;
+    let found = Findings::of_all_pages(directory)?;
     if !found.is_recoverable() {
         found.check()?;
     }

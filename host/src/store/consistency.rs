@@ -52,10 +52,19 @@ struct Found {
 
 impl Findings {
     pub fn of(directory: &Path) -> Result<Self> {
+        Self::find(directory, false)
+    }
+
+    /// The same, after reading every page.
+    pub fn of_all_pages(directory: &Path) -> Result<Self> {
+        Self::find(directory, true)
+    }
+
+    fn find(directory: &Path, reads_all: bool) -> Result<Self> {
         let control = Contents::read(directory).context(CONTROL_FILE)?;
         let found: Vec<_> = FILES
             .iter()
-            .map(|name| examine(&directory.join(name)).context(*name))
+            .map(|name| examine(&directory.join(name), reads_all).context(*name))
             .collect::<Result<_>>()?;
         let stamps: Vec<_> = found.iter().flatten().map(|found| found.stamp).collect();
         let are_of_one_stop =
@@ -123,7 +132,7 @@ impl Found {
     }
 }
 
-fn examine(path: &Path) -> Result<Result<Found, Fault>> {
+fn examine(path: &Path, reads_all: bool) -> Result<Result<Found, Fault>> {
     // SQLite would delete the write-ahead log of an empty file.
     if length(path) == 0 {
         return Ok(Err(Fault::Missing));
@@ -131,8 +140,8 @@ fn examine(path: &Path) -> Result<Result<Found, Fault>> {
     let read = || {
         let checkpointed = Stamp::of(&connect_without_log(path)?).ok().map(|stamp| stamp.serial);
         let connection = connect(path)?;
-        // It reads the whole file, so it is only for one that looks cut short.
-        if checkpointed.is_none() || !length(path).is_multiple_of(PAGE_BYTES) {
+        // It reads the whole file, so a start does it only for one that looks cut short.
+        if reads_all || checkpointed.is_none() || !length(path).is_multiple_of(PAGE_BYTES) {
             let verdict: String =
                 connection.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
             if verdict != "ok"

@@ -28,8 +28,8 @@ use anyhow::Result;
 use bytes::Bytes;
 
 pub use self::open::{
-    DATABASE_FILE, FLEET_FILE, INPUTS_DIRECTORY, InUse, KEY_FILE, KEY_VARIABLE, Loss, is_a_hosts,
-    is_live, lock, open, open_shared, open_to_move,
+    DATABASE_FILE, FLEET_FILE, INPUTS_DIRECTORY, InUse, KEY_FILE, KEY_VARIABLE, Loss,
+    WEBHOOK_SECRET_FILE, is_a_hosts, is_live, lock, open, open_shared, open_to_move,
 };
 pub use self::records::{Outline, Stored, StoredContainer, StoredHandler};
 use self::vault::Vault;

@@ -28,6 +28,8 @@ pub const FLEET_FILE: &str = "fleet";
 pub const KEY_FILE: &str = "key";
 /// Where tenants have the inputs of their jobs, unless another place is configured.
 pub const INPUTS_DIRECTORY: &str = "inputs";
+/// What signs the approval webhook, unless another file is configured.
+pub const WEBHOOK_SECRET_FILE: &str = "webhook-secret";
 pub const KEY_VARIABLE: &str = "OUTBOUND_KEY";
 /// An entry of `meta` that is sealed with the key, to tell a wrong one from damage.
 pub(super) const KEY_CHECK: &str = "key-check";

@@ -40,16 +40,14 @@ impl Sqlite {
             return Ok(Vec::new());
         }
         let connection = connect_without_log(path)?;
-        // After a crash in a checkpoint, only the log makes the file whole.
-        let is_torn = |error: &anyhow::Error| {
-            error.downcast_ref().and_then(rusqlite::Error::sqlite_error_code)
-                == Some(rusqlite::ErrorCode::DatabaseCorrupt)
-        };
         let meta = version(&connection).map_err(Into::into).and_then(|version| {
             super::check_format(version, MIGRATIONS.len())?;
             if version == 0 { Ok(Vec::new()) } else { read_table(&connection, Table::Meta) }
         });
-        meta.or_else(|error| if is_torn(&error) { Ok(Vec::new()) } else { Err(error) })
+        // After a crash in a checkpoint, only the log makes the file whole.
+        meta.or_else(|error| {
+            if super::sqlite_file::is_corrupt(&error) { Ok(Vec::new()) } else { Err(error) }
+        })
     }
 
     pub(super) fn open(path: &Path) -> Result<Self> {
@@ -69,7 +67,10 @@ pub(super) fn unsigned(row: &rusqlite::Row, column: usize) -> rusqlite::Result<u
     row.get(column).map(i64::cast_unsigned)
 }
 
-fn read_table(connection: &rusqlite::Connection, table: Table) -> Result<Vec<(String, Vec<u8>)>> {
+pub(super) fn read_table(
+    connection: &rusqlite::Connection,
+    table: Table,
+) -> Result<Vec<(String, Vec<u8>)>> {
     let mut select =
         connection.prepare(&format!("SELECT key, CAST(value AS BLOB) FROM {}", table.name()))?;
     Ok(select.query_map([], |row| Ok((row.get(0)?, row.get(1)?)))?.collect::<Result<_, _>>()?)

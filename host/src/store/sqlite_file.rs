@@ -40,6 +40,7 @@ pub(super) struct SqliteFile {
     /// With this file's place in it. Commits are stamped once it is set.
     control: OnceLock<(Arc<ControlFile>, usize)>,
     was_changed_outside: AtomicBool,
+    is_damaged: AtomicBool,
 }
 
 struct Inner {
@@ -88,6 +89,7 @@ impl SqliteFile {
             inner: inner.into(),
             control: OnceLock::new(),
             was_changed_outside: false.into(),
+            is_damaged: false.into(),
         })
     }
 
@@ -102,7 +104,7 @@ impl SqliteFile {
     pub fn read<T>(&self, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
         let inner = self.inner.lock();
         self.check_unchanged(Some(&inner))?;
-        work(&inner.connection)
+        work(&inner.connection).inspect_err(|error| self.note_damage(error))
     }
 
     /// For a read on another connection. It does not wait for a write, which has just made the same check.
@@ -114,6 +116,11 @@ impl SqliteFile {
     pub fn check_writable(&self) -> Result<()> {
         let has_failed = self.inner.try_lock().is_some_and(|inner| inner.has_failed);
         self.check_readable()?;
+        ensure!(
+            !self.is_damaged.load(Relaxed),
+            "{} is damaged; stop the server, and run `outbound state restore` or `recover`",
+            self.name()
+        );
         if has_failed { self.write(|_| Ok(())).context(self.name()) } else { Ok(()) }
     }
 
@@ -153,7 +160,7 @@ impl SqliteFile {
     fn change<T>(&self, work: impl FnOnce(&mut Inner) -> Result<T>) -> Result<T> {
         let inner = &mut *self.inner.lock();
         self.check_unchanged(Some(inner))?;
-        let done = work(inner);
+        let done = work(inner).inspect_err(|error| self.note_damage(error));
         let (mut now, Progress { serial, checkpointed, .. }) =
             (on_disk(&self.path), inner.progress);
         // If SQLite has made a checkpoint by itself, another one is quick and says whether it was complete.
@@ -207,9 +214,18 @@ impl SqliteFile {
         Ok(())
     }
 
+    fn note_damage(&self, error: &anyhow::Error) {
+        self.is_damaged.fetch_or(is_corrupt(error), Relaxed);
+    }
+
     fn name(&self) -> String {
         self.path.file_name().unwrap_or_default().to_string_lossy().into_owned()
     }
+}
+
+pub(super) fn is_corrupt(error: &anyhow::Error) -> bool {
+    error.downcast_ref().and_then(rusqlite::Error::sqlite_error_code)
+        == Some(rusqlite::ErrorCode::DatabaseCorrupt)
 }
 
 impl Inner {

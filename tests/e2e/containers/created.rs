@@ -25,7 +25,9 @@ fn no_spelling_of_a_flag_gives_a_secret_or_the_machine_away() {
         let lab = lab_with_secret();
         let volumes = "for name in keys plain; do $ENGINE volume create --opt type=none --opt o=bind --opt device=$PWD/$name of-$name; done";
         machine.arrange(&lab, volumes);
+        machine.arrange(&lab, "$ENGINE volume create --opt type=proc --opt device=proc of-proc");
         let common = [
+            ("-v of-proc:/k:ro", "the volume of-proc is refused"),
             ("-v of-keys:/k:ro", "keys is refused: it holds"),
             ("-v of-plain:/k", "plain is refused: the rules for files hold only"),
             ("-v /proc:/outside:ro", "mounting /proc is refused"),
@@ -43,6 +45,10 @@ fn no_spelling_of_a_flag_gives_a_secret_or_the_machine_away() {
             _ => &[
                 ("--mount type=bind,dst=$PWD/keys/token", "keys/token is refused"),
                 ("--security-opt unmask:ALL", "unmasks /proc"),
+                (
+                    "--cgroupns host --security-opt unmask=/sys/fs/cgroup",
+                    "mounting /sys is refused",
+                ),
                 ("--security-opt unmask=/proc/sys", "unmasks /proc/sys"),
             ],
         };

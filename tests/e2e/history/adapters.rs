@@ -31,7 +31,7 @@ fn a_read_that_the_hook_reports_taints_however_the_file_is_named() {
     let lab = Lab::new();
     let origin = lab.origin("a.test");
     lab.shell(
-        "mkdir private docs; touch private/customers docs/readme; ln -s ../private docs/link",
+        "mkdir private docs; touch private/customers docs/readme; ln -s ../private docs/link; ln -s ../docs/readme private/out",
     );
     let private = lab.path("private").canonicalize().unwrap();
     lab.configure(&format!(
@@ -47,6 +47,7 @@ fn a_read_that_the_hook_reports_taints_however_the_file_is_named() {
         r#"Read '{"file_path":"private/customers"}'"#,
         r#"Read '{"file_path":"docs/link/customers"}'"#,
         r#"Read '{"file_path":"docs/link/../private/customers"}'"#,
+        r#"Read '{"file_path":"private/out"}'"#,
         r#"Grep '{"pattern":"@"}'"#,
         r#"Grep '{"path":"private "}'"#,
         r#"Grep '{"path":"docs/link/../../private"}'"#,
@@ -60,7 +61,7 @@ fn a_read_that_the_hook_reports_taints_however_the_file_is_named() {
             .prints(&["0", "0", "0", "0", "200", "0", "403 tainted", "2"])
             .tells("has read sensitive data");
     }
-    assert_eq!(origin.targets(), ["/before"; 6]);
+    assert_eq!(origin.targets(), ["/before"; 7]);
 }
 
 #[test]

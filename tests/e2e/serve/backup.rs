@@ -1,7 +1,7 @@
 //! `outbound state backup` and `restore`.
 
 use nix::sys::signal::Signal;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::fault_matrix::{Scene, stop};
 use crate::lab::Lab;
@@ -45,6 +45,32 @@ fn restoring_an_older_backup_forgets_no_lockdown_taint_or_spending() {
         scene.assert_closed(&host, "restored");
         assert_eq!(host.connect_as("free").get("http://a.test/").status, 200);
     }
+}
+
+#[test]
+fn a_restore_does_not_bring_a_revoked_token_back() {
+    let lab = Lab::new();
+    let host = lab.serve();
+    for name in ["kept", "revoked"] {
+        host.call("POST /tokens", json!({"name": name, "scope": "read"}));
+    }
+    lab.shell("outbound state backup copy.tar --state-dir state");
+    host.call("DELETE /tokens/revoked", Value::Null);
+    stop(host, Signal::SIGTERM);
+    lab.shell("outbound state restore copy.tar --state-dir state");
+    let tokens = lab.serve().get("/tokens").to_string();
+    assert!(tokens.contains("kept") && !tokens.contains("revoked"), "{tokens}");
+}
+
+#[test]
+fn recover_finds_a_damaged_page_that_a_start_does_not_read() {
+    let scene = Scene::new(Lab::new());
+    let lab = &scene.lab;
+    stop(scene.close_all(), Signal::SIGTERM);
+    lab.shell("dd if=/dev/zero of=state/values.db bs=4096 seek=1 count=1 conv=notrunc status=none");
+    let recovered = lab.shell("outbound state recover --state-dir state").stdout;
+    assert!(recovered.contains("replaced-"), "{recovered}");
+    scene.assert_closed(&lab.serve(), "recovered");
 }
 
 #[test]

@@ -121,6 +121,46 @@ fn a_flow_is_judged_again_by_a_new_handler_a_new_guard_and_new_code() {
 }
 
 #[test]
+fn a_flow_that_a_handler_sent_elsewhere_ends_with_that_handler() {
+    let lab = Lab::with_probe();
+    let (_origin, uploaded) = recording(&lab, "b.test");
+    let host = lab.configure("handlers.probe.file = 'probe.wasm'").serve();
+    let rewriting =
+        json!({"handler": "probe", "params": {"do": "rewrite", "arg": "http://b.test/"}});
+    host.register("box", json!({"policy": {"outbound": rewriting}}));
+    let open = || Flows::open(|| host.connect_as("box"), "a.test", &uploaded);
+    let flows = open();
+    host.call(
+        "PUT /containers/box/guards",
+        json!([{"handler": "rateLimit", "params": {"limit": 9}}]),
+    );
+    flows.assert_alive(&uploaded);
+    let flows = open();
+    host.call("PUT /containers/box/outbound-handler", allow_hosts(&["a.test"]));
+    flows.assert_ended(&uploaded);
+}
+
+#[test]
+fn an_upload_that_a_guard_reads_to_its_end_is_judged_again() {
+    let lab = Lab::with_probe();
+    let origin = lab.origin("a.test");
+    let host = lab.configure("handlers.probe.file = 'probe.wasm'").serve();
+    let policy = json!({"enableInternet": true, "guards": [{"handler": "mcpTools", "params": {"deny": ["x"]}}]});
+    let mut wire = host.register("box", json!({"policy": policy}));
+    assert_eq!(wire.exchange("POST http://a.test/before", "", b"{}").unwrap().status, 200);
+    wire.send_head("POST http://a.test/after", "Content-Length: 2\r\nExpect: 100-continue\r\n")
+        .unwrap();
+    assert_eq!(wire.receive().unwrap().status, 100);
+    host.call(
+        "PUT /containers/box/outbound-handler",
+        json!({"handler": "probe", "params": {"do": "deny"}}),
+    );
+    wire.send(b"{}").unwrap();
+    assert_eq!(wire.receive().unwrap().outcome(), "403 revoked");
+    assert_eq!(origin.targets(), ["/before"]);
+}
+
+#[test]
 fn an_allowance_ends_while_the_server_drains() {
     let lab = Lab::new();
     let (_origin, _) = recording(&lab, "a.test");

@@ -276,6 +276,8 @@ fn a_change_that_cannot_be_stored_blocks_its_container_until_one_can() {
     assert_eq!(lab.join("box", &[]).ask("status http://a.test/"), "503 state-unwritable");
     lab.shell("outbound run --state-dir state --id box --allow a.test true")
         .tells("box is blocked");
+    host.call("PUT /containers/box/denied-hosts", json!(["b.test"]));
+    host.call("PUT /containers/box/allowances/a.test", Value::Null);
     assert_eq!(host.get("/containers/box")["blocked"], true);
     host.call("PUT /containers/box/outbound-handler", json!({"handler": "readOnly"}));
     assert_eq!(wire.get("http://a.test/").status, 200);

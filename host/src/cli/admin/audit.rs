@@ -94,7 +94,8 @@ fn verify(client: &Client, file: Option<&Path>, head: Option<String>) -> Result<
     if let (Some(file), None) = (file, last) {
         bail!("{} has no lines", file.display());
     } else if let Some(hash) = checked.awaited.first() {
-        bail!("no line has the hash {hash}, so the log has been cut short or written anew");
+        let or = if evicted > 0 { ", or the server has evicted that line" } else { "" };
+        bail!("no line has the hash {hash}, so the log has been cut short or written anew{or}");
     }
     let but = if evicted > 0 {
         format!(", except for {evicted} that the server evicted")

@@ -97,6 +97,16 @@ impl Call {
         let action = Action { id: self.tool_use_id.clone(), ..self.action(&input)? };
         let mut actions =
             if action.name == "tool:call" { self.files_of(&input) } else { Vec::new() };
+        if action.name.starts_with("fs:") {
+            let start = input["pattern"]
+                .as_str()
+                .and_then(paths::start_of_glob)
+                .filter(|_| action.name == "fs:list");
+            let named =
+                ["file_path", "notebook_path", "path"].iter().find_map(|key| input[key].as_str());
+            let linked = paths::through_link(&self.cwd, start.or(named).unwrap_or("."));
+            actions.extend(linked.map(|path| self.on_file(action.name, &path)));
+        }
         actions.push(action);
         // No later hook names those that have no ID.
         let mut unnamed = Vec::new();

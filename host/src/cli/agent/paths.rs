@@ -23,6 +23,12 @@ pub fn read(cwd: &Path, path: &str) -> PathBuf {
     all.chain([follow(&absolute(cwd, path), MAX_LINKS)]).find(|file| file.exists()).unwrap_or(first)
 }
 
+/// The path with its links left in, if that is not what is opened. A rule may name either.
+pub fn through_link(cwd: &Path, path: &str) -> Option<PathBuf> {
+    let named = follow(&absolute(cwd, path), 0);
+    (named != opened(cwd, path)).then(|| if named.is_dir() { named.join("**") } else { named })
+}
+
 /// A directory stands for all that is below it.
 pub fn searched(cwd: &Path, path: &str) -> PathBuf {
     let place = opened(cwd, path);

@@ -120,9 +120,14 @@ impl Bind {
         Ok(binds)
     }
 
+    /// One that is read-only counts if it may have credentials to hide.
     pub fn project(&self) -> Option<PathBuf> {
-        (self.flag.is_some() && !self.mount.is_read_only && self.source.is_dir())
-            .then(|| self.source.clone())
+        let has_credentials =
+            || [".git", ".env"].iter().any(|name| self.source.join(name).exists());
+        (self.flag.is_some()
+            && self.source.is_dir()
+            && (!self.mount.is_read_only || has_credentials()))
+        .then(|| self.source.clone())
     }
 
     pub fn alias(&self) -> Option<Alias> {
@@ -171,12 +176,12 @@ impl Bind {
             .any(|watched| watches.applies(watched, source, is_directory) != Applies::No)
     }
 
-    /// For a source that is the kernel's. A device in a directory is closed to the workload by its control group.
+    /// For a source that is the kernel's.
     fn power_over_kernel(&self) -> Option<&'static str> {
         let source = &self.source;
         if source.starts_with("/dev") {
-            let is_raw = !source.is_dir() && is_raw_device(source);
-            is_raw.then_some("it leads to the machine's disks or memory; leave it out")
+            is_raw_device(source)
+                .then_some("it leads to the machine's disks or memory; leave it out")
         } else if source.starts_with("/proc") && (source.is_dir() || source.ends_with("kcore")) {
             Some("it leads to processes outside, and to their files; leave it out")
         } else {

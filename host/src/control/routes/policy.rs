@@ -23,21 +23,21 @@ pub fn routes() -> Vec<Route> {
             "Sets the catch-all",
             |call, Json(binding): Json<Binding>| {
                 let binding = Call::gateway(&call).handlers.settled(binding);
-                set(call, |overrides| overrides.outbound = Some(binding))
+                set(call, Part::CatchAll, |overrides| overrides.outbound = Some(binding))
             },
         ),
         Route::new(
             "DELETE /v1/containers/{id}/outbound-handler",
             "unsetOutboundHandler",
             "Brings back the configured catch-all",
-            |call, ()| set(call, |overrides| overrides.outbound = None),
+            |call, ()| set(call, Part::CatchAll, |overrides| overrides.outbound = None),
         ),
         Route::new(
             "PUT /v1/containers/{id}/outbound-by-host",
             "setOutboundByHost",
             "Replaces the runtime rules by host",
             |call, Json(rules): Json<BTreeMap<String, Binding>>| {
-                change(call, |_, overrides| {
+                change(call, Part::ByHost, |_, overrides| {
                     overrides.outbound_by_host.clear();
                     merge(
                         overrides,
@@ -51,21 +51,21 @@ pub fn routes() -> Vec<Route> {
             "patchOutboundByHost",
             "Merges rules by host; null removes one",
             |call, Json(rules): Json<BTreeMap<String, Option<Binding>>>| {
-                change(call, |_, overrides| merge(overrides, rules))
+                change(call, Part::ByHost, |_, overrides| merge(overrides, rules))
             },
         ),
         Route::new(
             "DELETE /v1/containers/{id}/outbound-by-host",
             "unsetOutboundByHost",
             "Removes the runtime rules by host",
-            |call, ()| set(call, |overrides| overrides.outbound_by_host.clear()),
+            |call, ()| set(call, Part::ByHost, |overrides| overrides.outbound_by_host.clear()),
         ),
         Route::new(
             "PUT /v1/containers/{id}/allowed-hosts",
             "setAllowedHosts",
             "Replaces allowedHosts",
             |call, Json(list): Json<Vec<Pattern>>| {
-                set(call, |overrides| overrides.allowed_hosts = Some(list))
+                set(call, Part::Lists, |overrides| overrides.allowed_hosts = Some(list))
             },
         ),
         Route::new(
@@ -73,7 +73,7 @@ pub fn routes() -> Vec<Route> {
             "patchAllowedHosts",
             "Adds to and removes from allowedHosts",
             |call, Json(edit): Json<ListEdit>| {
-                change(call, move |policy, overrides| {
+                change(call, Part::Lists, move |policy, overrides| {
                     if policy.allowed_hosts().is_none() && edit.add.is_empty() {
                         let why = "there is no list to remove from, so this would shut nothing; add the host to denied-hosts, or set a list";
                         return Err(Tier::Runtime.place().key("allowedHosts").invalid(why));
@@ -87,14 +87,14 @@ pub fn routes() -> Vec<Route> {
             "DELETE /v1/containers/{id}/allowed-hosts",
             "unsetAllowedHosts",
             "Brings back the configured allowedHosts",
-            |call, ()| set(call, |overrides| overrides.allowed_hosts = None),
+            |call, ()| set(call, Part::Lists, |overrides| overrides.allowed_hosts = None),
         ),
         Route::new(
             "PUT /v1/containers/{id}/denied-hosts",
             "setDeniedHosts",
             "Replaces deniedHosts",
             |call, Json(list): Json<Vec<Pattern>>| {
-                set(call, |overrides| overrides.denied_hosts = Some(list))
+                set(call, Part::Lists, |overrides| overrides.denied_hosts = Some(list))
             },
         ),
         Route::new(
@@ -102,7 +102,7 @@ pub fn routes() -> Vec<Route> {
             "patchDeniedHosts",
             "Adds to and removes from deniedHosts",
             |call, Json(edit): Json<ListEdit>| {
-                change(call, move |policy, overrides| {
+                change(call, Part::Lists, move |policy, overrides| {
                     overrides.denied_hosts = Some(edit.apply(Some(policy.denied_hosts()))?);
                     Ok(())
                 })
@@ -112,21 +112,21 @@ pub fn routes() -> Vec<Route> {
             "DELETE /v1/containers/{id}/denied-hosts",
             "unsetDeniedHosts",
             "Brings back the configured deniedHosts",
-            |call, ()| set(call, |overrides| overrides.denied_hosts = None),
+            |call, ()| set(call, Part::Lists, |overrides| overrides.denied_hosts = None),
         ),
         Route::new(
             "PUT /v1/containers/{id}/guards",
             "setGuards",
             "Replaces the guards",
             |call, Json(guards): Json<Vec<Binding>>| {
-                set(call, |overrides| overrides.guards = Some(guards))
+                set(call, Part::Guards, |overrides| overrides.guards = Some(guards))
             },
         ),
         Route::new(
             "DELETE /v1/containers/{id}/guards",
             "unsetGuards",
             "Brings back the configured guards",
-            |call, ()| set(call, |overrides| overrides.guards = None),
+            |call, ()| set(call, Part::Guards, |overrides| overrides.guards = None),
         ),
         Route::new(
             "PUT /v1/containers/{id}/allowances/{pattern}",
@@ -140,7 +140,7 @@ pub fn routes() -> Vec<Route> {
             "Ends an allowance",
             |call, ()| async move {
                 let pattern = pattern_of(&call)?.to_string();
-                set(call, |overrides| _ = overrides.allowances.remove(&pattern)).await
+                set(call, Part::Lists, |overrides| _ = overrides.allowances.remove(&pattern)).await
             },
         ),
     ]
@@ -295,15 +295,16 @@ async fn allow(call: Call, term: Option<Json<AllowanceTerm>>) -> Answer<PolicySt
     let seconds = term.and_then(|Json(term)| term.for_seconds);
     let end =
         seconds.map(|seconds| container.allowance_time_ms() + 1000 * i64::from(seconds.get()));
-    set(call, |overrides| _ = overrides.allowances.insert(pattern.to_string(), end)).await
+    set(call, Part::Other, |overrides| _ = overrides.allowances.insert(pattern.to_string(), end))
+        .await
 }
 
 fn pattern_of(call: &Call) -> Result<Pattern, Invalid> {
     call.name.parse().map_err(|error| Place::at("pattern").invalid(error))
 }
 
-async fn set(call: Call, edit: impl FnOnce(&mut Overrides)) -> Answer<PolicyState> {
-    change(call, |_, overrides| {
+async fn set(call: Call, part: Part, edit: impl FnOnce(&mut Overrides)) -> Answer<PolicyState> {
+    change(call, part, |_, overrides| {
         edit(overrides);
         Ok(())
     })
@@ -312,10 +313,11 @@ async fn set(call: Call, edit: impl FnOnce(&mut Overrides)) -> Answer<PolicyStat
 
 async fn change(
     call: Call,
+    part: Part,
     edit: impl FnOnce(&Policy, &mut Overrides) -> Result<(), Invalid>,
 ) -> Answer<PolicyState> {
     let container = call.container()?;
-    let changing = container.change(&call.by.name, Part::Policy, |old, settings| {
+    let changing = container.change(&call.by.name, part, |old, settings| {
         call.expected.check(Some(&container.etag(old)))?;
         Ok(edit(&old.policy, &mut settings.overrides)?)
     });

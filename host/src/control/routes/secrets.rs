@@ -141,7 +141,8 @@ async fn delete_own(call: Call, (): ()) -> Answer<()> {
 /// Returns the container's new etag.
 async fn set_own(call: &Call, secret: Option<Arc<Secret>>) -> Result<String, ApiError> {
     let container = call.container()?;
-    let changing = container.change(&call.by.name, Part::Secrets, |old, settings| {
+    let part = if secret.is_some() { Part::Secret } else { Part::SecretDeletion };
+    let changing = container.change(&call.by.name, part, |old, settings| {
         call.expected.check(Some(&container.etag(old)))?;
         match secret {
             Some(secret) => settings.put_secret(call.name.clone(), secret),
