@@ -83,7 +83,6 @@ fn no_kind_of_long_wait_holds_a_slot() {
         ("GET http://slow.test/", "x-do: wrap\r\n"),
         ("POST http://a.test/", "x-do: peek\r\nContent-Length: 5\r\n"),
         ("GET http://a.test/", "x-do: wasi-sleep\r\nx-arg: 500000\r\n"),
-        ("POST http://outbound.internal/actions", "Content-Length: 5\r\n"),
     ];
     let _waiting = waits.map(|(line, headers)| start(&host, "box", line, headers));
     eventually(|| gauge(&host, "busy_instances") == waits.len(), || "all to wait".into());

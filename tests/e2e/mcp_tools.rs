@@ -131,7 +131,13 @@ fn a_call_has_the_outcome_of_its_result_or_its_task_in_json_and_in_a_stream() {
     {
         let id = format!("{query}-{}", guards[0]["handler"].as_str().unwrap());
         host.register(&id, json!({"policy": {"enableInternet": true, "guards": guards}}));
-        let send = |line: &str, body: &[u8]| host.connect_as(&id).exchange(line, "", body).unwrap();
+        let send = |line: &str, body: &[u8]| {
+            let mut wire = host.connect_as(&id);
+            let mut received = wire.exchange(line, "", body).unwrap();
+            let chunks = wire.chunks_of(&received).unwrap();
+            received.body += &chunks;
+            received
+        };
         let ask = |method: &str, reply: Value| {
             let params =
                 json!({"name": "test", "taskId": "t", "notifications": {"taskIds": ["t"]}});

@@ -52,6 +52,7 @@ async fn the_heaviest_users_idle_connections_are_closed_first() {
     let oldest = idle_connection(&light);
     sleep(Duration::from_secs(5)).await;
     let _others: Vec<_> = (0..11).map(|_| idle_connection(&heavy)).collect();
+    tokio::task::yield_now().await;
     newcomer.reserve(4, Wait::ForIdle).await.unwrap();
     assert!(!oldest.is_finished() && heavy.used() <= 7);
 }

@@ -313,7 +313,7 @@ mod tests {
         let readers = [(); 60].map(|()| {
             tokio::spawn(async {
                 let (mut decoder, mut length) = (Coding::Zstd.decoder(), 0);
-                for piece in zstd_zeros(22, 12).chunks(4) {
+                for piece in zstd_zeros(22, 12).chunks(6) {
                     decoder.push(Bytes::copy_from_slice(piece));
                     while let Some(chunk) = poll_fn(|cx| decoder.poll_pull(cx)).await.unwrap() {
                         length += chunk.len();

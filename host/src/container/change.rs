@@ -25,11 +25,11 @@ pub enum Part {
     /// The whole policy, or the deletion.
     Container = 2,
     CatchAll = 4,
-    ByHost = 8,
-    Lists = 16,
-    Guards = 32,
-    Secret = 64,
-    SecretDeletion = 128,
+    /// The lists, and the rules by host.
+    Hosts = 8,
+    Guards = 16,
+    Secret = 32,
+    SecretDeletion = 64,
 }
 
 impl Part {

@@ -33,7 +33,7 @@ pub(super) struct RestrictionState {
 impl Restrictions {
     pub const LOCKED: Self = Self(1);
     /// Each of these says that a change to one [`Part`](super::Part) could not be stored.
-    pub const BLOCKED: Self = Self(!1);
+    pub const BLOCKED: Self = Self(0b111_1110);
 
     pub fn parse(record: Option<&[u8]>) -> anyhow::Result<Self> {
         Ok(record.map(serde_json::from_slice).transpose()?.unwrap_or_default())

@@ -15,6 +15,7 @@ use super::arguments::Invocation;
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
+#[derive(Clone)]
 pub struct Engine {
     pub name: &'static str,
     common: Vec<String>,

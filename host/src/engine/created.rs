@@ -386,3 +386,35 @@ fn read_spec(path: &Path, monitor: u32) -> Result<Spec> {
 fn or_empty<'a, D: Deserializer<'a>, T: Default + Deserialize<'a>>(from: D) -> Result<T, D::Error> {
     Ok(Option::deserialize(from)?.unwrap_or_default())
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    /// Podman makes this of `--security-opt unmask=/sys/fs/cgroup`, on cgroups of version 2.
+    #[test]
+    fn writable_cgroups_count_as_the_machines_unless_it_has_a_namespace_for_them() {
+        for (namespace, mode, expected) in [("pid", "rw", 1), ("pid", "ro", 0), ("cgroup", "rw", 0)]
+        {
+            let config =
+                json!({"Privileged": false, "NetworkMode": "", "PidMode": "", "IpcMode": ""});
+            let mut created = Created {
+                id: String::new(),
+                mounts: Vec::new(),
+                devices: Vec::new(),
+                config: from_value(config).unwrap(),
+                shares_processes: false,
+            };
+            let mount = json!({"type": "cgroup", "source": "cgroup", "destination": "/sys/fs/cgroup", "options": [mode]});
+            let spec = json!({"process": {"capabilities": {}}, "mounts": [mount], "linux": {"namespaces": [{"type": namespace}]}});
+            created.take_from(from_value(spec).unwrap());
+            let of_the_machine = created
+                .mounts
+                .iter()
+                .filter(|mount| mount.is_writable && mount.source == Path::new("/sys"));
+            assert_eq!(of_the_machine.count(), expected, "{namespace} {mode}");
+        }
+    }
+}

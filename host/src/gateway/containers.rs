@@ -123,7 +123,7 @@ impl Gateway {
             }
             let part = match () {
                 () if registration.policy.is_some() => Part::Container,
-                () if registration.adjustments().is_some() => Part::Lists,
+                () if registration.adjustments().is_some() => Part::Hosts,
                 () if !registration.secrets.is_empty() => Part::Secret,
                 () => Part::Other,
             };

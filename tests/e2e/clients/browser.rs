@@ -35,7 +35,7 @@ fn chromium_loads_a_page_and_leaves_the_users_database_as_it_was() {
     }
     for (place, other) in [(OLD, NEW), (NEW, OLD)] {
         let lab = lab();
-        let make = format!("mkdir -p {place}; certutil -N --empty-password -d sql:{place}");
+        let make = format!("mkdir -p {place}; certutil -N --empty-password -d sql:$(echo {place})");
         prepare(&lab, &format!("{make}; cp -r {place} before"));
         load_page(&lab);
         prepare(&lab, &format!("diff -r before {place}; [ ! -e {other} ]"));

@@ -16,9 +16,9 @@ fn a_large_push_follows_its_probe_and_is_cloned_again() {
         lab.export("TOKEN", "real-git-token")
             .configure("secrets.TOKEN = { fromEnv = 'TOKEN', hosts = ['git.test'] }");
         // Random bytes do not compress, and it takes long to try.
-        lab.write("~/.gitconfig", format!("[http]\nversion = {version}\n[core]\ncompression = 0"));
         let script = format!(
             "set -e
+            git config --global http.version {version}; git config --global core.compression 0
             git clone https://git.test/project.git work; cd work
             head -c 30000000 /dev/urandom >large; git add large; {COMMIT}
             git push origin HEAD:main
@@ -41,7 +41,7 @@ fn githubs_token_alone_lets_git_push_and_its_placeholder_is_not_saved() {
     for name in ["GITHUB_TOKEN", "GH_TOKEN"] {
         let lab = Lab::new();
         let _origin = git::serve_to(&lab, "github.com", "x-access-token");
-        lab.write(".gitconfig", "[credential]\nhelper = store");
+        lab.write("~/.gitconfig", "[credential]\nhelper = store");
         lab.export(name, "real-git-token")
             .export("GIT_CONFIG_COUNT", "1")
             .export("GIT_CONFIG_KEY_0", "users.own")

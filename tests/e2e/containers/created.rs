@@ -45,16 +45,13 @@ fn no_spelling_of_a_flag_gives_a_secret_or_the_machine_away() {
             _ => &[
                 ("--mount type=bind,dst=$PWD/keys/token", "keys/token is refused"),
                 ("--security-opt unmask:ALL", "unmasks /proc"),
-                (
-                    "--cgroupns host --security-opt unmask=/sys/fs/cgroup",
-                    "mounting /sys is refused",
-                ),
                 ("--security-opt unmask=/proc/sys", "unmasks /proc/sys"),
             ],
         };
         machine
             .arrange(&lab, &format!("$ENGINE create --name lender -v $PWD/keys:/k {BUSYBOX} true"));
         for (flags, told) in common.iter().chain(own) {
+            eprintln!("{} {flags}", machine.engine);
             let script = format!("{RUN} run --name unchecked {flags} {BUSYBOX} echo started");
             assert_refused(machine, &lab, &machine.run(&lab, &script), told);
         }

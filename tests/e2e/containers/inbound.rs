@@ -9,7 +9,7 @@ use crate::lab::running::OBEY;
 use crate::lab::{Lab, Running, eventually};
 
 /// `echoes FD WORD` prints what comes back, or `nothing`.
-const ECHOES: &str = r#"echoes() { (echo $2 >&$1; timeout ${3:-60} head -n 1 <&$1) 2>&- | grep . || echo nothing; }; export -f echoes"#;
+const ECHOES: &str = r#"echoes() { (echo $2 >&$1; timeout ${3:-60} head -n 1 <&$1) 2>&- | grep . || echo nothing; }"#;
 
 /// A workload that echoes TCP and UDP, and a visitor on its machine.
 struct Scene<'a> {
@@ -34,8 +34,8 @@ impl<'a> Scene<'a> {
             server.wait_until_told(" on AF=");
             server
         });
-        let visitor =
-            obeying(machine.as_root(lab, &format!("{ECHOES}; exec nearby bash -c '{OBEY}'")));
+        let mut visitor = obeying(machine.as_root(lab, &format!("exec nearby bash -c '{OBEY}'")));
+        visitor.say(ECHOES);
         Self { machine, lab, space, flags, servers, visitor }
     }
 

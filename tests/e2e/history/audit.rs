@@ -86,7 +86,7 @@ fn verifying_finds_a_line_that_was_changed_removed_moved_or_cut_off() {
             .stdout
             .contains(head.as_str().unwrap())
     );
-    for edit in ["0,/\\/path/s//\\/else/", "$s/box/fox/", "3d", "3{h;d};4G", "3p", "$d"] {
+    for edit in ["0,/\\/path/s//\\/else/", "$s/admin/event/", "3d", "3{h;d};4G", "3p", "$d"] {
         assert!(!verify(edit), "{edit}");
     }
 }

@@ -61,6 +61,21 @@ impl Wire {
         Ok(received)
     }
 
+    /// The body of a response that has been received, if that is chunked.
+    pub fn chunks_of(&mut self, received: &Received) -> io::Result<String> {
+        let mut body = Vec::new();
+        while received.header("transfer-encoding") == "chunked" {
+            let length = usize::from_str_radix(self.line()?.trim(), 16).unwrap();
+            let mut chunk = vec![0; length + 2];
+            self.stream.read_exact(&mut chunk)?;
+            body.extend(&chunk[..length]);
+            if length == 0 {
+                break;
+            }
+        }
+        Ok(String::from_utf8(body).unwrap())
+    }
+
     pub fn line(&mut self) -> io::Result<String> {
         let mut line = String::new();
         if self.stream.read_line(&mut line)? == 0 {

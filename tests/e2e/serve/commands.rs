@@ -57,7 +57,9 @@ fn the_commands_do_all_that_the_api_does() {
     let created = shown["createdAt"].as_str().unwrap();
     assert_eq!(
         run("outbound container list --label team=a"),
-        format!("ID   ATTACHED  CREATED               LABELS\nbox  no        {created}  team=a\n")
+        format!(
+            "ID   ATTACHED  LOCKED  CREATED               LABELS\nbox  no        no      {created}  team=a\n"
+        )
     );
     assert_eq!(
         run(

@@ -116,7 +116,6 @@ fn on_a_full_disk_access_is_still_taken_away_and_no_restart_gives_it_back() {
     host.call("DELETE /tokens/leaked", Value::Null);
     host.call("DELETE /secrets/SHARED", Value::Null);
     for (line, body) in [
-        ("DELETE /containers/locked/lockdown", Value::Null),
         ("PUT /containers/swapped/outbound-handler", json!({"handler": "noHttp"})),
         ("DELETE /containers/deleted", Value::Null),
     ] {

@@ -54,7 +54,14 @@ fn an_allowance_outlasts_a_crash_and_ends_at_its_time() {
     let mut wire = host.connect_as("box");
     assert_eq!([wire.get("http://a.test/").status, wire.get("http://b.test/").status], [200, 403]);
     assert_eq!(short.connections(), 0);
-    let milestones = &host.get("/containers/box/overview")["milestones"];
-    let last = milestones.as_array().unwrap().last().unwrap();
-    assert_eq!([&last["source"], &last["change"]], ["host", "ended the allowance of b.test"]);
+    let last = || {
+        host.get("/containers/box/overview")["milestones"]
+            .as_array()
+            .unwrap()
+            .last()
+            .unwrap()
+            .clone()
+    };
+    eventually(|| last()["source"] == "host", || last().to_string());
+    assert_eq!(last()["change"], "ended the allowance of b.test");
 }

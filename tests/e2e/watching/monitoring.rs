@@ -149,15 +149,20 @@ fn requests_go_on_while_a_collector_hangs_or_fails_and_it_gets_them_later() {
     assert_eq!(both("failing"), [200, 403]);
     host.process.wait_until_told("cannot export to otlp.endpoint");
     collector.status.store(200, SeqCst);
-    eventually(|| metrics(&host).contains(r#"{outcome="sent"} 2"#), || metrics(&host));
-    assert_eq!(column(&collector.decoded(&lab)["logs"], "url.full"), ["http://b.test/failing"]);
+    eventually(|| metrics(&host).contains(r#"{outcome="sent"} 4"#), || metrics(&host));
+    let logs = &collector.decoded(&lab)["logs"];
+    assert_eq!(
+        column(logs, "eventName"),
+        ["outbound.admin", "outbound.admin", "outbound.decision"]
+    );
+    assert_eq!(logs[2]["url.full"], "http://b.test/failing");
 
     collector.status.store(0, SeqCst);
     let before = collector.origin.seen().len();
     both("first");
     eventually(|| collector.origin.seen().len() > before, || "an export".into());
     assert!((0..200).all(|_| both("hanging") == [200, 403]));
-    assert!(metrics(&host).contains(r#"{outcome="sent"} 2"#));
+    assert!(metrics(&host).contains(r#"{outcome="sent"} 4"#));
 }
 
 #[test]

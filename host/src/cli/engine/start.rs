@@ -1,7 +1,7 @@
 //! Starts the container that has been created and checked, so that it behaves as under the engine's `run`.
 
 use std::io::{self, Read, Write};
-use std::os::unix::process::ExitStatusExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::Stdio;
 
 use nix::sys::signal::Signal;
@@ -19,7 +19,8 @@ const FAILED: u8 = 125;
 /// Of Docker's standard error: enough for its own message.
 const KEPT: usize = 4096;
 
-/// The client shares this process's group, so it has the terminal and that one's signals by itself.
+/// Podman's client shares this process's group, so it has the terminal's signals by itself. Docker's `start` would end
+/// at SIGINT or SIGTERM, so it is kept from signals, and they go to the container with `docker kill`.
 pub fn run_client(engine: &Engine, invocation: &Invocation, id: &str) -> io::Result<Ended> {
     let mut signals = SignalsInfo::<WithRawSiginfo>::new(FORWARDED)?;
     let shows = |stream: &str| {
@@ -37,14 +38,31 @@ pub fn run_client(engine: &Engine, invocation: &Invocation, id: &str) -> io::Res
     } else if !shows("stderr") {
         command.stderr(Stdio::null());
     }
+    let passes_signals = !engine.is_podman()
+        && !invocation.has("detach")
+        && (invocation.has("sig-proxy") || invocation.values("sig-proxy").next().is_none());
+    if passes_signals {
+        // SAFETY: it makes one system call. The terminal can still be read and written.
+        unsafe { command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) };
+    }
     let mut client = command.spawn()?;
     let (pid, handle) = (Pid::from_raw(client.id().cast_signed()), signals.handle());
+    let (signalled, id) = (engine.clone(), id.to_owned());
     std::thread::Builder::new().name("signals".into()).spawn(move || {
-        for info in signals
-            .forever()
-            .filter(|info| info.si_code != libc::SI_KERNEL || info.si_signo == libc::SIGHUP)
-        {
-            let _ = nix::sys::signal::kill(pid, Signal::try_from(info.si_signo).ok());
+        for info in signals.forever() {
+            let number = info.si_signo;
+            let has_arrived = match passes_signals {
+                true => {
+                    number != libc::SIGWINCH
+                        && signalled
+                            .call(&["kill", &format!("--signal={number}"), "--", &id])
+                            .is_ok()
+                }
+                false => info.si_code == libc::SI_KERNEL && number != libc::SIGHUP,
+            };
+            if !has_arrived {
+                let _ = nix::sys::signal::kill(pid, Signal::try_from(number).ok());
+            }
         }
     })?;
     let said = client.stderr.take().map(|said| pass_on(said, shows("stderr"))).unwrap_or_default();

@@ -37,7 +37,7 @@ pub fn routes() -> Vec<Route> {
             "setOutboundByHost",
             "Replaces the runtime rules by host",
             |call, Json(rules): Json<BTreeMap<String, Binding>>| {
-                change(call, Part::ByHost, |_, overrides| {
+                change(call, Part::Hosts, |_, overrides| {
                     overrides.outbound_by_host.clear();
                     merge(
                         overrides,
@@ -51,21 +51,21 @@ pub fn routes() -> Vec<Route> {
             "patchOutboundByHost",
             "Merges rules by host; null removes one",
             |call, Json(rules): Json<BTreeMap<String, Option<Binding>>>| {
-                change(call, Part::ByHost, |_, overrides| merge(overrides, rules))
+                change(call, Part::Hosts, |_, overrides| merge(overrides, rules))
             },
         ),
         Route::new(
             "DELETE /v1/containers/{id}/outbound-by-host",
             "unsetOutboundByHost",
             "Removes the runtime rules by host",
-            |call, ()| set(call, Part::ByHost, |overrides| overrides.outbound_by_host.clear()),
+            |call, ()| set(call, Part::Hosts, |overrides| overrides.outbound_by_host.clear()),
         ),
         Route::new(
             "PUT /v1/containers/{id}/allowed-hosts",
             "setAllowedHosts",
             "Replaces allowedHosts",
             |call, Json(list): Json<Vec<Pattern>>| {
-                set(call, Part::Lists, |overrides| overrides.allowed_hosts = Some(list))
+                set(call, Part::Hosts, |overrides| overrides.allowed_hosts = Some(list))
             },
         ),
         Route::new(
@@ -73,7 +73,7 @@ pub fn routes() -> Vec<Route> {
             "patchAllowedHosts",
             "Adds to and removes from allowedHosts",
             |call, Json(edit): Json<ListEdit>| {
-                change(call, Part::Lists, move |policy, overrides| {
+                change(call, Part::Hosts, move |policy, overrides| {
                     if policy.allowed_hosts().is_none() && edit.add.is_empty() {
                         let why = "there is no list to remove from, so this would shut nothing; add the host to denied-hosts, or set a list";
                         return Err(Tier::Runtime.place().key("allowedHosts").invalid(why));
@@ -87,14 +87,14 @@ pub fn routes() -> Vec<Route> {
             "DELETE /v1/containers/{id}/allowed-hosts",
             "unsetAllowedHosts",
             "Brings back the configured allowedHosts",
-            |call, ()| set(call, Part::Lists, |overrides| overrides.allowed_hosts = None),
+            |call, ()| set(call, Part::Hosts, |overrides| overrides.allowed_hosts = None),
         ),
         Route::new(
             "PUT /v1/containers/{id}/denied-hosts",
             "setDeniedHosts",
             "Replaces deniedHosts",
             |call, Json(list): Json<Vec<Pattern>>| {
-                set(call, Part::Lists, |overrides| overrides.denied_hosts = Some(list))
+                set(call, Part::Hosts, |overrides| overrides.denied_hosts = Some(list))
             },
         ),
         Route::new(
@@ -102,7 +102,7 @@ pub fn routes() -> Vec<Route> {
             "patchDeniedHosts",
             "Adds to and removes from deniedHosts",
             |call, Json(edit): Json<ListEdit>| {
-                change(call, Part::Lists, move |policy, overrides| {
+                change(call, Part::Hosts, move |policy, overrides| {
                     overrides.denied_hosts = Some(edit.apply(Some(policy.denied_hosts()))?);
                     Ok(())
                 })
@@ -112,7 +112,7 @@ pub fn routes() -> Vec<Route> {
             "DELETE /v1/containers/{id}/denied-hosts",
             "unsetDeniedHosts",
             "Brings back the configured deniedHosts",
-            |call, ()| set(call, Part::Lists, |overrides| overrides.denied_hosts = None),
+            |call, ()| set(call, Part::Hosts, |overrides| overrides.denied_hosts = None),
         ),
         Route::new(
             "PUT /v1/containers/{id}/guards",
@@ -140,7 +140,7 @@ pub fn routes() -> Vec<Route> {
             "Ends an allowance",
             |call, ()| async move {
                 let pattern = pattern_of(&call)?.to_string();
-                set(call, Part::Lists, |overrides| _ = overrides.allowances.remove(&pattern)).await
+                set(call, Part::Hosts, |overrides| _ = overrides.allowances.remove(&pattern)).await
             },
         ),
     ]
