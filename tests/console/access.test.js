@@ -3,6 +3,7 @@
 import assert from "node:assert/strict";
 import { execFile, spawn } from "node:child_process";
 import { once } from "node:events";
+import { mkdtemp } from "node:fs/promises";
 import { test } from "node:test";
 import { promisify } from "node:util";
 
@@ -96,8 +97,9 @@ test("a reader is offered no change, and an approver only approvals", async (t) 
 test("run --console shows the command's requests, and can allow them", async (t) => {
   const host = await startHost(t, { serve: false });
   const script = "curl -s http://b.test/first; read -r _; curl -s http://b.test/second; read -r _";
-  const flags = "run --console --config outbound.toml --allow a.test -- sh -c".split(" ");
-  host.process = spawn(binary, [...flags, script], host.options);
+  const flags = "run --console --config ../outbound.toml --allow a.test -- sh -c".split(" ");
+  const cwd = await mkdtemp(`${host.dir}/project-`);
+  host.process = spawn(binary, [...flags, script], { ...host.options, cwd });
   host.exited = once(host.process, "exit");
   const log = await readUntil(host.process.stderr, /#code=/);
 

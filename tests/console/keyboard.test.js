@@ -37,7 +37,8 @@ test("a denial is found and allowed, while the stream moves on", async (t) => {
   const page = await openConsole(t, host, "activity");
   await row(page, "/last").waitFor();
 
-  await tabTo(page, /a.test\/last/);
+  await tabTo(page, /console\.link/);
+  await tabTo(page, /a.test\/last/, "ArrowDown");
   await page.keyboard.press("ArrowDown");
   await hasFocus(page, /b.test\/wanted/);
   // More than the list holds.

@@ -63,7 +63,7 @@ enum Command {
     Doctor(doctor::Flags),
     #[command(flatten)]
     Admin(admin::Command),
-    /// Work on the state of a host that is stopped
+    /// Back up, restore, recover or move the state
     #[command(subcommand)]
     State(state::Command),
     /// Run recorded history against another policy, offline, and print the decisions that differ

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 
 use super::{directories, variables};
-use crate::store::backup::{self, Repaired};
+use crate::store::backup::{self, Repaired, Tokens};
 use crate::store::postgres::URL_VARIABLE;
 use crate::store::{self, Loss, State};
 
@@ -126,8 +126,9 @@ impl Place {
         let (directory, key_file) = self.paths()?;
         ensure!(
             directory.join(store::DATABASE_FILE).exists(),
-            "there is no state in {}; give its --state-dir",
-            directory.display()
+            "there is no state in {}: it has no {}; give its --state-dir, or restore a backup with `outbound state restore`",
+            directory.display(),
+            store::DATABASE_FILE
         );
         Ok((directory, key_file))
     }
@@ -217,7 +218,7 @@ impl Command {
     }
 }
 
-fn report(done: &str, Repaired { containers, loss, replaced }: &Repaired) -> Result<()> {
+fn report(done: &str, Repaired { containers, loss, tokens, replaced }: &Repaired) -> Result<()> {
     let mut text = format!("{done} Containers: {containers}\n");
     if *loss != Loss::Nothing {
         text += "Each one's history now has a gap, so `taint` denies, and so do budgets until the gap has left their window.\n";
@@ -225,6 +226,15 @@ fn report(done: &str, Repaired { containers, loss, replaced }: &Repaired) -> Res
     if *loss == Loss::Anything {
         text += "Each one is locked down. Check its policy, and then run `outbound container unlock ID`.\n";
     }
+    text += match tokens {
+        Tokens::Current => "",
+        Tokens::AsInBackup => {
+            "Tokens and containers that were removed since the backup are back. Remove them again.\n"
+        }
+        Tokens::AllRevoked => {
+            "Every token is revoked. Make new ones with `outbound token create`.\n"
+        }
+    };
     if let Some(directory) = replaced {
         text += &format!("The files that were replaced are in {}\n", directory.display());
     }

@@ -86,7 +86,7 @@ impl Container {
             new
         };
         if let Some(state) = &gateway.state {
-            state.put_container(self, &new).await.inspect_err(|_| self.block(part))?;
+            state.put_container(self, &new).await.map_err(|why| self.block(part, why))?;
         }
         let new = self.publish(new);
         let unblocked = self.lift(part.unblocks()).await;
@@ -170,7 +170,7 @@ impl Container {
         allowed(&old)?;
         if let Some(state) = &self.gateway.state {
             let deleted = state.delete_container(&self.id, &self.identity.incarnation).await;
-            deleted.inspect_err(|_| self.block(Part::Container))?;
+            deleted.map_err(|why| self.block(Part::Container, why))?;
         }
         self.publish(Snapshot {
             settings: Settings::default(),
@@ -259,14 +259,17 @@ impl Container {
         }
     }
 
-    fn block(&self, part: Part) {
-        let cause = Restrictions(part as u8);
-        if cause != Restrictions::default() {
-            log::line(
-                Level::Error,
-                format_args!("{} is blocked until the change that failed is repeated", self.id),
-            );
-            self.restrict(cause);
+    /// For a change that could not be stored. Returns `why`, with what follows from it.
+    fn block(&self, part: Part, why: Rejection) -> Rejection {
+        if matches!(part, Part::Other) {
+            return why;
+        }
+        self.restrict(Restrictions(part as u8));
+        let text = format!("{} is blocked until the change that failed is repeated", self.id);
+        log::line(Level::Error, &text);
+        match why {
+            Rejection::Unwritable(cause) => Rejection::Unwritable(format!("{cause}; {text}")),
+            other => other,
         }
     }
 

@@ -20,7 +20,7 @@ impl Gateway {
             .map(|(name, secret)| (name.clone(), secret.audited()))
             .collect();
         let policy = crate::crypto::sha256(json!(self.default_policy).to_string());
-        let details = json!({"version": env!("CARGO_PKG_VERSION"), "policy": policy, "handlers": handlers, "secrets": secrets});
+        let details = json!({"version": env!("CARGO_PKG_VERSION"), "cleanStop": self.journal.was_closed, "policy": policy, "handlers": handlers, "secrets": secrets});
         let by = &AdminChange::this_user();
         self.journal
             .audit_and_wait(AdminChange {

@@ -45,7 +45,7 @@ pub struct Journal {
     /// None where the archive has no audit log.
     pub(super) audit: Option<AuditConfig>,
     /// Whether the host before this one stored all that it had.
-    pub(super) was_closed: bool,
+    pub was_closed: bool,
     /// Whether the archive is new, restored or recovered, and so may lack what containers have done.
     pub(super) has_gap: bool,
     pub(super) checkpoint_after: u32,

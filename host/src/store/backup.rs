@@ -2,7 +2,7 @@
 //!
 //! A backup is a tar file of the state's own files.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
@@ -15,9 +15,11 @@ use super::open::{
     DATABASE_FILE, INPUTS_DIRECTORY, KEY_CHECK, KEY_FILE, Loss, WEBHOOK_SECRET_FILE, open_checked,
     read_key_file,
 };
+use super::records::{Outline, parse};
 use super::sqlite::{Sqlite, read_table};
 use super::sqlite_file::{connect, log_of};
 use super::{State, Table, Write};
+use crate::container::Restrictions;
 
 /// What a backup has besides the databases and the control file, if the directory has it.
 const EXTRAS: [&str; 3] = [KEY_FILE, WEBHOOK_SECRET_FILE, INPUTS_DIRECTORY];
@@ -25,8 +27,18 @@ const EXTRAS: [&str; 3] = [KEY_FILE, WEBHOOK_SECRET_FILE, INPUTS_DIRECTORY];
 pub struct Repaired {
     pub containers: usize,
     pub loss: Loss,
+    pub tokens: Tokens,
     /// The directory that the replaced files were moved to, if there were any.
     pub replaced: Option<PathBuf>,
+}
+
+/// What has become of the tokens.
+#[derive(Clone, Copy)]
+pub enum Tokens {
+    Current,
+    /// Some may have been revoked since the backup.
+    AsInBackup,
+    AllRevoked,
 }
 
 /// A server may be using the state. Says whether the backup has the key.
@@ -114,10 +126,12 @@ pub fn restore(
             state.restrict(incarnation, flags)?;
         }
     }
-    if old.header.is_some_and(|header| header.files[0].serial > found.serials[0]) {
-        // A file that cannot be read is a usual reason for a restore.
-        state.store.commit(&kept_from(directory, &state).unwrap_or_default())?;
-    }
+    let is_older = old.header.is_some_and(|header| header.files[0].serial >= found.serials[0]);
+    // A file that cannot be read is a usual reason for a restore.
+    let kept = is_older.then(|| kept_from(directory, &state).ok()).flatten();
+    kept.iter().try_for_each(|writes| state.store.commit(writes))?;
+    let tokens =
+        if kept.is_some() || loss == Loss::Nothing { Tokens::Current } else { Tokens::AsInBackup };
     state.audit_command("state.restore", json!({"gap": loss != Loss::Nothing}))?;
     state.close()?;
 
@@ -131,11 +145,11 @@ pub fn restore(
         .chain(&others)
         .try_for_each(|name| fs::rename(unpacked.join(name), directory.join(name)))?;
     File::open(directory)?.sync_all()?;
-    Ok(Repaired { containers: containers.len(), loss, replaced })
+    Ok(Repaired { containers: containers.len(), loss, tokens, replaced })
 }
 
 /// What a restore must not undo, if `directory` has a later copy of the same state: the revocation of a token, and
-/// the synthetic addresses that running containers hold.
+/// the synthetic addresses that running containers hold. A container that was deleted comes back locked down.
 fn kept_from(directory: &Path, restored: &State) -> Result<Vec<Write>> {
     ensure!(length(&directory.join(DATABASE_FILE)) > 0, "it is missing");
     let later = connect(&directory.join(DATABASE_FILE))?;
@@ -143,13 +157,26 @@ fn kept_from(directory: &Path, restored: &State) -> Result<Vec<Write>> {
     let check = read(Table::Meta)?.remove(KEY_CHECK);
     ensure!(check == restored.store.get(Table::Meta, KEY_CHECK)?, "it is another state");
     let (tokens, mut names) = (read(Table::Tokens)?, read(Table::Names)?);
+    let living = read(Table::Containers)?
+        .into_iter()
+        .map(|(id, record)| Ok(parse::<Outline>(&id, &record)?.incarnation));
+    let living: HashSet<_> = living.collect::<Result<_>>()?;
+    let mut writes = Vec::new();
+    for (id, record) in restored.store.read(Table::Containers)? {
+        let incarnation = parse::<Outline>(&id, &record)?.incarnation;
+        if !living.contains(&incarnation) {
+            writes.push(Write::new(
+                Table::Restrictions,
+                &incarnation,
+                Restrictions::LOCKED.to_record(),
+            ));
+        } else if let Some(names) = names.remove(&id) {
+            writes.push(Write::new(Table::Names, &id, Some(names.into())));
+        }
+    }
     let revoked = restored.store.read(Table::Tokens)?.into_iter();
     let revoked = revoked.filter(|(name, token)| tokens.get(name) != Some(token));
-    let named =
-        restored.store.read(Table::Containers)?.into_iter().filter_map(|(id, _)| {
-            Some(Write::new(Table::Names, &id, Some(names.remove(&id)?.into())))
-        });
-    Ok(revoked.map(|(name, _)| Write::new(Table::Tokens, &name, None)).chain(named).collect())
+    Ok(revoked.map(|(name, _)| Write::new(Table::Tokens, &name, None)).chain(writes).collect())
 }
 
 /// Takes the files as they are, and replaces those that cannot be read by empty ones. The directory must be locked.
@@ -172,11 +199,20 @@ pub fn recover(directory: &Path, key_file: &Path) -> Result<Repaired> {
     let replaced = set_aside(directory, unusable)?;
     let state = open_checked(directory, key_file, found.control, loss)?;
     let containers = state.load()?.containers.len();
+    let mut tokens = Tokens::Current;
+    // Which of them have been revoked is not known, and one of those could unlock the containers.
+    if found.faults[0].is_some() {
+        let all = state.store.read(Table::Tokens)?;
+        let writes: Vec<_> =
+            all.iter().map(|(name, _)| Write::new(Table::Tokens, name, None)).collect();
+        state.store.commit(&writes)?;
+        tokens = Tokens::AllRevoked;
+    }
     if loss != Loss::Nothing {
         state.audit_command("state.recover", json!({"locked": loss == Loss::Anything}))?;
     }
     state.close()?;
-    Ok(Repaired { containers, loss, replaced })
+    Ok(Repaired { containers, loss, tokens, replaced })
 }
 
 fn with_logs(path: &Path) -> [PathBuf; 3] {

@@ -39,8 +39,8 @@ impl Sqlite {
         if !path.exists() {
             return Ok(Vec::new());
         }
-        let connection = connect_without_log(path)?;
-        let meta = version(&connection).map_err(Into::into).and_then(|version| {
+        let meta = connect_without_log(path).map_err(Into::into).and_then(|connection| {
+            let version = version(&connection)?;
             super::check_format(version, MIGRATIONS.len())?;
             if version == 0 { Ok(Vec::new()) } else { read_table(&connection, Table::Meta) }
         });

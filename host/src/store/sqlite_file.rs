@@ -224,8 +224,11 @@ impl SqliteFile {
 }
 
 pub(super) fn is_corrupt(error: &anyhow::Error) -> bool {
-    error.downcast_ref().and_then(rusqlite::Error::sqlite_error_code)
-        == Some(rusqlite::ErrorCode::DatabaseCorrupt)
+    use rusqlite::ErrorCode::{DatabaseCorrupt, NotADatabase};
+    matches!(
+        error.downcast_ref().and_then(rusqlite::Error::sqlite_error_code),
+        Some(DatabaseCorrupt | NotADatabase)
+    )
 }
 
 impl Inner {

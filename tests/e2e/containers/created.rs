@@ -14,9 +14,9 @@ fn lab_with_secret() -> Lab {
 }
 
 #[track_caller]
-fn assert_refused(machine: &Machine, lab: &Lab, output: &Output, told: &str) {
+fn assert_refused(machine: &Machine, lab: &Lab, name: &str, output: &Output, told: &str) {
     assert_eq!(output.prints(&[]).tells(told).status.code(), Some(125), "{output:?}");
-    machine.forgets(lab, "unchecked");
+    machine.forgets(lab, name);
 }
 
 #[test]
@@ -51,9 +51,8 @@ fn no_spelling_of_a_flag_gives_a_secret_or_the_machine_away() {
         machine
             .arrange(&lab, &format!("$ENGINE create --name lender -v $PWD/keys:/k {BUSYBOX} true"));
         for (flags, told) in common.iter().chain(own) {
-            eprintln!("{} {flags}", machine.engine);
             let script = format!("{RUN} run --name unchecked {flags} {BUSYBOX} echo started");
-            assert_refused(machine, &lab, &machine.run(&lab, &script), told);
+            assert_refused(machine, &lab, "unchecked", &machine.run(&lab, &script), told);
         }
         let harmless =
             "-v of-plain:/k:ro -v /anonymous -v /sys/kernel:/s:ro --device /dev/fuse --init";
@@ -97,13 +96,13 @@ fn podmans_own_settings_cannot_do_so_either_to_a_run_or_to_a_job() {
         ("volumes = ['$PWD/keys:/k:ro']", "keys is refused: it holds", "keys; take that out"),
         ("volumes = ['$PWD/keys:/k:O']", "keys is refused: it holds", "keys; take that out"),
     ] {
-        let output = with(setting, &format!("{RUN} run --name unchecked {BUSYBOX} echo started"));
-        assert_refused(machine, &lab, &output, told);
+        let output = with(setting, &format!("{RUN} run --name configured {BUSYBOX} echo started"));
+        assert_refused(machine, &lab, "configured", &output, told);
         assert_eq!(with(setting, job).tells(told_of_job).status.code(), Some(2));
     }
     let capabilities = "default_capabilities = ['SYS_ADMIN']";
-    let output = with(capabilities, &format!("{RUN} run --name unchecked {BUSYBOX} echo started"));
-    assert_refused(machine, &lab, &output, "--cap-add=SYS_ADMIN is refused");
+    let output = with(capabilities, &format!("{RUN} run --name configured {BUSYBOX} echo started"));
+    assert_refused(machine, &lab, "configured", &output, "--cap-add=SYS_ADMIN is refused");
     assert!(with("", job).status.success());
     let echo = format!(
         "OTHER_TOKEN=kept-out {RUN} run --rm {BUSYBOX} sh -c 'echo ${{OTHER_TOKEN:-absent}}'"

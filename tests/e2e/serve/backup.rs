@@ -48,18 +48,30 @@ fn restoring_an_older_backup_forgets_no_lockdown_taint_or_spending() {
 }
 
 #[test]
-fn a_restore_does_not_bring_a_revoked_token_back() {
+fn neither_a_restore_nor_a_recovery_undoes_a_revocation() {
     let lab = Lab::new();
     let host = lab.serve();
     for name in ["kept", "revoked"] {
         host.call("POST /tokens", json!({"name": name, "scope": "read"}));
     }
+    host.call("PUT /containers/deleted", Value::Null);
     lab.shell("outbound state backup copy.tar --state-dir state");
+    host.call("DELETE /containers/deleted", Value::Null);
     host.call("DELETE /tokens/revoked", Value::Null);
     stop(host, Signal::SIGTERM);
     lab.shell("outbound state restore copy.tar --state-dir state");
-    let tokens = lab.serve().get("/tokens").to_string();
+    lab.shell("cp state/state.db stale");
+    let host = lab.serve();
+    let tokens = host.get("/tokens").to_string();
     assert!(tokens.contains("kept") && !tokens.contains("revoked"), "{tokens}");
+    assert_eq!(host.get("/containers/deleted")["locked"], true);
+
+    host.call("DELETE /tokens/kept", Value::Null);
+    stop(host, Signal::SIGTERM);
+    let recovered =
+        lab.shell("cp stale state/state.db; outbound state recover --state-dir state").stdout;
+    assert!(recovered.contains("Every token is revoked"), "{recovered}");
+    assert_eq!(lab.serve().get("/tokens")["items"], json!([]));
 }
 
 #[test]

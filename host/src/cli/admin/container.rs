@@ -114,6 +114,7 @@ impl Command {
                     ("ID", "/id"),
                     ("ATTACHED", "/attached"),
                     ("LOCKED", "/locked"),
+                    ("BLOCKED", "/blocked"),
                     ("CREATED", "/createdAt"),
                     ("LABELS", "/labels"),
                 ];
