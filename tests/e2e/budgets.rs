@@ -217,6 +217,20 @@ fn uploads_and_compressed_replies_wait_for_memory_and_all_get_through() {
 }
 
 #[test]
+fn the_interim_responses_of_an_http2_request_are_bounded() {
+    let lab = lab();
+    let hints = format!("HTTP/1.1 103 Early Hints\r\nx-hint: {}\r\n\r\n", "h".repeat(3000));
+    let last =
+        format!("HTTP/1.1 200 OK\r\nx-last: {}\r\nContent-Length: 0\r\n\r\n", "l".repeat(100));
+    lab.answering("a.test", hints.repeat(12) + &last);
+    let script = "curl -s --http2-prior-knowledge -D - http://a.test/ | grep -o '^x-[a-z]*' | uniq -c | xargs";
+    lab.configure(OPEN).run(&[], script).prints(&["12 x-hint 1 x-last"]);
+    lab.configure(&format!("{OPEN}\nlimits.headKb = 16"))
+        .run(&[], script)
+        .prints(&["4 x-hint 1 x-last"]);
+}
+
+#[test]
 fn with_few_open_files_the_idle_connections_of_one_container_make_way_for_the_next() {
     let lab = lab();
     let all = Arc::new(tokio::sync::Barrier::new(240));

@@ -39,8 +39,15 @@ impl Sqlite {
         if !path.exists() {
             return Ok(Vec::new());
         }
-        let meta = connect_without_log(path).map_err(Into::into).and_then(|connection| {
-            let version = version(&connection)?;
+        let connection = connect_without_log(path)?;
+        let found = version(&connection);
+        anyhow::ensure!(
+            !found.as_ref().is_err_and(
+                |error| error.sqlite_error_code() == Some(rusqlite::ErrorCode::NotADatabase)
+            ),
+            "it is not a database; put the right file back, or restore a backup with `outbound state restore`"
+        );
+        let meta = found.map_err(Into::into).and_then(|version| {
             super::check_format(version, MIGRATIONS.len())?;
             if version == 0 { Ok(Vec::new()) } else { read_table(&connection, Table::Meta) }
         });

@@ -224,11 +224,8 @@ impl SqliteFile {
 }
 
 pub(super) fn is_corrupt(error: &anyhow::Error) -> bool {
-    use rusqlite::ErrorCode::{DatabaseCorrupt, NotADatabase};
-    matches!(
-        error.downcast_ref().and_then(rusqlite::Error::sqlite_error_code),
-        Some(DatabaseCorrupt | NotADatabase)
-    )
+    error.downcast_ref().and_then(rusqlite::Error::sqlite_error_code)
+        == Some(rusqlite::ErrorCode::DatabaseCorrupt)
 }
 
 impl Inner {

@@ -95,6 +95,10 @@ fn nothing_is_planted_through_a_containers_bind_mount() {
         run("", &lab).prints(&["done"]).tells(".envrc: other programs would run it");
         assert_is_unchanged(&lab);
         lab.write("plants", succeeding(&PLANTS[..1]) + "cat .env");
+        let read_only = format!(
+            r#"outbound $ENGINE run --rm -v "$PWD:/work:ro" {GIT} sh -c 'cat /work/.env && echo read'"#
+        );
+        machine.run(&lab, &read_only).prints(&["read"]);
         run("--danger-all-files", &lab).prints(&[PLANTS[0], "#mine"]);
     }
 }

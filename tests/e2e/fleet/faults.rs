@@ -96,6 +96,23 @@ fn a_host_that_is_cut_off_denies_before_another_takes_over_and_then_joins_again(
 }
 
 #[test]
+fn a_lockdown_that_could_not_be_stored_holds_when_its_host_joins_again() {
+    let Some(Fleet { scene, c, cables, .. }) = &Fleet::new(&[]) else { return };
+    scene.passes(GET);
+    cables[0].cut(true);
+    assert_eq!(scene.host.try_call("PUT /containers/box/lockdown", json!(null)).status, 503);
+    eventually(|| names(c, "hosts", "name") == ["b", "c"], || "its removal".into());
+    cables[0].cut(false);
+    eventually(
+        || scene.host.try_call("GET /containers/box", json!(null)).status == 200,
+        || "the host to join".into(),
+    );
+    scene.denies(GET, "403 locked-down");
+    c.call("DELETE /containers/box/lockdown", json!(null));
+    scene.passes(GET);
+}
+
+#[test]
 fn a_host_that_wakes_after_its_lease_lets_nothing_through_and_writes_nothing() {
     let Some(mut fleet) = Fleet::new(&[limit(2)]) else { return };
     let mut stale = fleet.scene.connect();

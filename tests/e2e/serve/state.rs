@@ -202,7 +202,7 @@ fn a_second_host_a_wrong_key_and_a_newer_format_are_refused_with_the_state_untou
         .unwrap();
     refused(Some(lab.read("moved").trim()), "format 99, from a newer release");
     lab.write("state/state.db", "not a database, but long enough to be taken for the head of one");
-    refused(None, "state.db is damaged");
+    refused(None, "state.db: it is not a database; put the right file back");
 }
 
 #[test]
