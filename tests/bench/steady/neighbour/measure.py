@@ -111,7 +111,8 @@ def make_cases() -> list[Case]:
     return [
         Case(f"floods over {noisy.FLOODING} connections", "flood", _INJECT, is_past_a_limit=False),
         Case(f"spins in its handler, {noisy.FLOODING} at once", "flood", {"handler": "spin"}),
-        Case(f"holds {noisy.HELD:,} connections", "hold", _INJECT),
+        # Its idle ones are closed for its new ones.
+        Case(f"holds {noisy.HELD:,} connections", "hold", _INJECT, is_past_a_limit=False),
         Case(f"trickles {noisy.TRICKLING:,} heads", "trickle", _INJECT, is_past_a_limit=False),
         Case("asks for new names", "names", _INJECT, is_past_a_limit=False),
     ]
