@@ -127,11 +127,15 @@ fn noisy_neighbours_at_once_stay_under_a_memory_cap_and_a_quiet_container_is_ser
         ("/br", "br", brotli(&ZEROS, 4)),
         ("/small", "br", brotli(b"small", 1)),
     ];
+    // The replies wait for the last request, which the memory that they take could otherwise keep out.
+    let gate = crate::lab::origin::Gate::default();
+    let opened = gate.service();
     let encoded = lab.origin_with("secret.test", BOTH, move |request: Request| {
         let (_, coding, body) = bodies.iter().find(|body| body.0 == request.uri().path()).unwrap();
         let mut response = reply(body.clone());
         response.headers_mut().insert("content-encoding", coding.parse().unwrap());
-        async { response }
+        let opened = opened(request);
+        async { (opened.await, response).1 }
     });
     let _large = lab.origin_with("large.test", BOTH, |_| async { reply(&ZEROS[..]) });
     let secret =
@@ -170,7 +174,11 @@ fn noisy_neighbours_at_once_stay_under_a_memory_cap_and_a_quiet_container_is_ser
     });
     let _zstd = send_at_once(&host, &zstd, 24, "http://secret.test/zstd");
     let _br = send_at_once(&host, &br, 200, "http://secret.test/br");
-    eventually(|| encoded.seen().len() == 224, || "every request".into());
+    eventually(
+        || encoded.seen().len() == 224,
+        || format!("every request, not {}", encoded.seen().len()),
+    );
+    gate.open();
     let reserved = || metric(&host, "outbound_buffer_bytes") >> 20;
     eventually(
         || memory_mib(&host, "VmRSS:") > before + 500,
@@ -237,7 +245,8 @@ fn with_few_open_files_the_idle_connections_of_one_container_make_way_for_the_ne
     let _origin = lab.origin_with("a.test", BOTH, move |_| {
         let all = all.clone();
         async move {
-            all.wait().await;
+            // Without a limit, one refused request would hide its reason behind the wait of the others.
+            let _ = tokio::time::timeout(std::time::Duration::from_secs(15), all.wait()).await;
             reply("ok")
         }
     });

@@ -367,7 +367,9 @@ fn layers<'a>(options: impl Iterator<Item = &'a str>, target: &Path) -> Vec<Moun
 }
 
 fn describe<T: DeserializeOwned>(engine: &Engine, kind: &str, names: &[&str]) -> Result<T> {
-    let json = engine.call(&[&[kind, "inspect", "--"], names].concat())?;
+    let inspect = || engine.call(&[&[kind, "inspect", "--"], names].concat());
+    // Podman 4 can fail while another container is being removed.
+    let json = inspect().or_else(|_| inspect())?;
     serde_json::from_str(&json)
         .with_context(|| format!("{} describes the {kind} in an unknown way", engine.name))
 }

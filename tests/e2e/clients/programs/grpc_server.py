@@ -32,9 +32,10 @@ def time_left(_, context):
 def hang(request, context):
     """Answers once, and then waits for the call to be ended from outside."""
     over = queue.Queue()
-    context.add_callback(lambda: over.put(b"ended"))
+    for waiting in (over, ended):
+        context.add_callback(lambda waiting=waiting: waiting.put(b"ended"))
     yield request
-    ended.put(over.get())
+    over.get()
 
 
 METHODS = {
