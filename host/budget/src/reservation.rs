@@ -14,8 +14,9 @@ use crate::{Account, Idle};
 /// A reservation that waits tries again after a pause, which doubles from the first of these to the second.
 /// A queue would be stopped by one whose owner no longer polls it.
 const PAUSES: (Duration, Duration) = (Duration::from_millis(2), Duration::from_millis(50));
-/// How long [`Wait::ForIdle`] waits when no connection is idle, and when some are.
-const FOR_IDLE: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(2));
+/// How long [`Wait::ForIdle`] waits when no connection is idle, and when some are. One may become closable only
+/// after 1.5 s, and a busy server needs a margin beyond that.
+const FOR_IDLE: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(4));
 const FOR_RELEASE: Duration = Duration::from_secs(60);
 
 pub struct Reservation {
