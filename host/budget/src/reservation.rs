@@ -18,6 +18,8 @@ const PAUSES: (Duration, Duration) = (Duration::from_millis(2), Duration::from_m
 /// after 1.5 s, and a busy server needs a margin beyond that.
 const FOR_IDLE: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(4));
 const FOR_RELEASE: Duration = Duration::from_secs(60);
+/// A buffer leaves this fraction of its account for new connections and requests.
+const HEADROOM_FRACTION: usize = 8;
 
 pub struct Reservation {
     account: Account,
@@ -57,7 +59,7 @@ impl Reservation {
 
     /// Whether its account has no more left than the headroom for new work.
     pub fn is_scarce(&self) -> bool {
-        self.account.available() < self.account.limit() / 8
+        self.account.available() < self.account.limit() / HEADROOM_FRACTION
     }
 
     pub fn is_of(&self, account: &Account) -> bool {
@@ -148,7 +150,7 @@ impl Reservation {
     /// An account that uses little needs little, and may be getting the last of the budget. Work that has
     /// begun may use half of it, so that it can finish when new work cannot start.
     fn headroom(&self) -> usize {
-        let part = if self.amount == 0 { 8 } else { 16 };
+        let part = if self.amount == 0 { HEADROOM_FRACTION } else { 2 * HEADROOM_FRACTION };
         if self.leaves_headroom { self.account.used().min(self.account.limit() / part) } else { 0 }
     }
 }

@@ -76,7 +76,7 @@ impl Pool {
 
     /// Whether more calls that only wait would soon leave no memory for the container's other requests.
     pub fn is_crowded(&self) -> bool {
-        self.account.is_crowding()
+        self.account.is_crowded()
     }
 
     /// Drops the instances that have been idle since the last sweep.

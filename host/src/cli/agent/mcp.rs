@@ -164,29 +164,27 @@ impl Relay {
             let members = keys.iter().map(|key| (key, message.params.get(*key)));
             to_raw_value(&members.collect::<BTreeMap<_, _>>()).ok()
         };
-        let action =
-            match &*message.method.as_deref().unwrap_or_default().trim().to_ascii_lowercase() {
-                "tools/call" => {
-                    let tool: String =
-                        read(param("name")).ok_or_else(|| refusal("a call names its tool"))?;
-                    let input = param("arguments").map(ToOwned::to_owned);
-                    Action::new("mcp:call", &format!("{}/{tool}", self.name), input)
+        let method = message.method.as_deref().unwrap_or_default().trim().to_ascii_lowercase();
+        let action = match &*method {
+            "tools/call" => {
+                let tool: String =
+                    read(param("name")).ok_or_else(|| refusal("a call names its tool"))?;
+                let input = param("arguments").map(ToOwned::to_owned);
+                Action::new("mcp:call", &format!("{}/{tool}", self.name), input)
+            }
+            "resources/read" => Action::new("mcp:read", self.name, input_of(&["uri"])),
+            "prompts/get" => Action::new("mcp:read", self.name, input_of(&["name", "arguments"])),
+            method => {
+                if method == "notifications/cancelled" {
+                    let call = self.calls.lock().remove(&key_of(param("requestId"))).flatten();
+                    call.inspect(|call| self.settle(call, Ending::Unknown));
+                } else if let Some(poll) = Poll::of(method, param("taskId")) {
+                    push(&self.polls, (poll, key_of(message.id)));
                 }
-                "resources/read" => Action::new("mcp:read", self.name, input_of(&["uri"])),
-                "prompts/get" => {
-                    Action::new("mcp:read", self.name, input_of(&["name", "arguments"]))
-                }
-                method => {
-                    if method == "notifications/cancelled" {
-                        let call = self.calls.lock().remove(&key_of(param("requestId"))).flatten();
-                        call.inspect(|call| self.settle(call, Ending::Unknown));
-                    } else if let Some(poll) = Poll::of(method, param("taskId")) {
-                        push(&self.polls, (poll, key_of(message.id)));
-                    }
-                    tell_server(&mut self.server.lock(), &line);
-                    return Ok(None);
-                }
-            };
+                tell_server(&mut self.server.lock(), &line);
+                return Ok(None);
+            }
+        };
         // The line goes on as it came, so the server must find nothing else in it than the guards do.
         canonical(whole, str::to_owned).map_err(refusal)?;
         let is_misspelled = |key: &String| {

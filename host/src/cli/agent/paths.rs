@@ -26,12 +26,15 @@ pub fn read(cwd: &Path, path: &str) -> PathBuf {
 /// The path with its links left in, if that is not what is opened. A rule may name either.
 pub fn through_link(cwd: &Path, path: &str) -> Option<PathBuf> {
     let named = follow(&absolute(cwd, path), 0);
-    (named != opened(cwd, path)).then(|| if named.is_dir() { named.join("**") } else { named })
+    (named != opened(cwd, path)).then(|| with_contents(named))
+}
+
+pub fn searched(cwd: &Path, path: &str) -> PathBuf {
+    with_contents(opened(cwd, path))
 }
 
 /// A directory stands for all that is below it.
-pub fn searched(cwd: &Path, path: &str) -> PathBuf {
-    let place = opened(cwd, path);
+fn with_contents(place: PathBuf) -> PathBuf {
     if place.is_dir() { place.join("**") } else { place }
 }
 

@@ -216,7 +216,7 @@ impl Account {
     }
 
     /// Whether half of the room for new requests is taken, and this account has half of its share.
-    pub(crate) fn is_crowding(&self) -> bool {
+    pub(crate) fn is_crowded(&self) -> bool {
         let (ledger, half) = (self.capacity.ledger.lock(), self.capacity.mark(Purpose::Begin) / 2);
         let own = ledger.by_account.get(&self.id);
         ledger.reserved > half && own.is_some_and(|own| *own > half / ledger.by_account.len())

@@ -101,11 +101,11 @@ async fn a_request_that_found_no_room_is_woken_when_there_is_some() {
 }
 
 #[test]
-fn a_container_is_crowding_only_with_half_its_share_of_a_half_full_capacity() {
+fn a_container_is_crowded_only_with_half_its_share_of_a_half_full_capacity() {
     let capacity = Capacity::of(800, 800);
     let (greedy, quiet) = (capacity.account(), capacity.account());
     let (_quiet, _first) = (begin(&quiet, 10).unwrap(), begin(&greedy, 200).unwrap());
-    assert!(!greedy.is_crowding());
+    assert!(!greedy.is_crowded());
     let _second = begin(&greedy, 100).unwrap();
-    assert!(greedy.is_crowding() && !quiet.is_crowding());
+    assert!(greedy.is_crowded() && !quiet.is_crowded());
 }
