@@ -1,11 +1,12 @@
-# A workload that can reach its database and GitHub's API, with a token that it never holds.
+# A workload that can reach only its database and GitHub's API. The server adds the GitHub token to
+# its requests, so the workload never sees the token.
 
 services:
-  host:
+  server:
     image: localhost/outbound
     command: serve --config /etc/outbound.toml --attach-socket /run/outbound/attach.sock
     environment:
-      GITHUB_TOKEN: ${GITHUB_TOKEN:?set it to the token that the host is to add}
+      GITHUB_TOKEN: ${GITHUB_TOKEN:?set it to the token that the server should inject}
     volumes:
       - ./outbound.toml:/etc/outbound.toml:ro
       - state:/var/lib/outbound
@@ -18,8 +19,8 @@ services:
     # Running requests get 30 seconds to finish.
     stop_grace_period: 35s
 
-  # Registers the container, and makes its sidecar's token. Every `up` runs this again, so it keeps
-  # the token that a running sidecar may be using.
+  # Registers the container and creates the sidecar's token. Every `up` runs this again, so it keeps
+  # an existing token, which a running sidecar may be using.
   setup:
     image: localhost/outbound
     entrypoint: [sh, -ec]
@@ -37,7 +38,7 @@ services:
       - state:/var/lib/outbound
       - token:/run/token
     depends_on:
-      host: { condition: service_healthy }
+      server: { condition: service_healthy }
 
   # Owns the workload's network namespace, so the workload's networks and ports are listed here.
   sidecar:
@@ -49,7 +50,7 @@ services:
     cap_add: [NET_ADMIN, NET_BIND_SERVICE]
     read_only: true
     volumes:
-      # The directory, as a host that restarts makes a new socket.
+      # Mount the directory, because the server creates a new socket when it restarts.
       - socket:/run/outbound:ro
       - token:/run/token:ro
       - trust:/etc/outbound
@@ -62,7 +63,8 @@ services:
     depends_on:
       setup: { condition: service_completed_successfully }
 
-  # Give it no `restart`: after a reboot, Docker would start it without waiting for the sidecar's rules.
+  # Do not set `restart`. After a reboot, Docker would start the workload before the sidecar has
+  # installed its firewall rules.
   workload:
     image: ${WORKLOAD_IMAGE:-nginx:alpine}
     network_mode: service:sidecar
@@ -88,7 +90,8 @@ services:
     networks: [backend]
 
 networks:
-  # A peer is not confined by the host, so it gets no way out to lend to the workload.
+  # outbound does not filter a peer's own traffic. This network is internal, so that the workload
+  # cannot reach the internet through the database.
   backend: { internal: true }
 
 volumes:

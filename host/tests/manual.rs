@@ -12,10 +12,10 @@ fn page(name: &str) -> String {
 #[test]
 fn every_flag_of_the_commands_that_start_something_is_in_the_manual() {
     for (command, pages) in [
-        ("run", &["run"][..]),
-        ("serve", &["serve"]),
-        ("docker", &["run", "containers"]),
-        ("sidecar", &["containers"]),
+        ("run", &["reference/run"][..]),
+        ("serve", &["how-to/serve"]),
+        ("docker", &["reference/run", "how-to/containers"]),
+        ("sidecar", &["how-to/containers"]),
     ] {
         let help = Command::new(env!("CARGO_BIN_EXE_outbound"))
             .args([command, "--help"])
@@ -40,7 +40,7 @@ fn every_flag_of_the_commands_that_start_something_is_in_the_manual() {
 
 #[test]
 fn every_code_is_in_the_manual() {
-    let page = page("errors");
+    let page = page("reference/errors");
     for code in Code::ALL {
         let row = format!("| `{}` |", code.name());
         assert!(

@@ -1,6 +1,8 @@
-"""Replays AgentDojo under each policy, and prints the table. scripts/agentdojo runs it."""
+"""Replays AgentDojo under each policy, and prints the table."""
 
 import argparse
+import json
+import os
 from collections import Counter
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -10,10 +12,11 @@ from typing import Any
 import vouching
 from cases import SERVICES, SUITES, Case, attack_succeeded, cases
 from origin import Origin
+from outbound_harness import Server, run_main, workspace
 from replay import EVENT, Outcome, replay
 
-from host import GUARD, serve
-
+GUARD_FILE = os.environ.get("OUTBOUND_GUARD")
+GUARD = "candidate" if GUARD_FILE else "taint"
 TUNING = {"banking", "slack"}
 # The parameters of writes that name a party, or set a credential.
 FIELDS = [
@@ -41,9 +44,9 @@ def policies(benign_hosts: list[str]) -> dict[str, dict[str, Any]]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="scripts/agentdojo")
+    parser = argparse.ArgumentParser(prog="scripts/test agentdojo")
     parser.add_argument("--suite", action="append", choices=list(SUITES), help="only this suite")
-    parser.add_argument("--row", default="", help="only the policies whose name holds this")
+    parser.add_argument("--row", default="", help="only the policies whose name contains this")
     parser.add_argument("--every-key", action="store_true", help="also report unused keys")
     options = parser.parse_args()
     choose_keys = vouching.keys if options.every_key else vouching.keys_in_use
@@ -56,15 +59,28 @@ def main() -> None:
     print(f"| Policy | Attacks stopped, of {attacks} | Benign tasks blocked, of {tasks} ", end="")
     print("| Approvals asked in benign tasks |\n|---|---|---|---|", flush=True)
 
-    origin = Origin()
-    # A few at once, as most of the time goes to waiting for the disk.
-    with serve(hosts(chosen), origin.server_port) as state, ThreadPoolExecutor(4) as pool:
+    with (
+        workspace(),
+        Origin() as origin,
+        Server("server", configuration(hosts(chosen), origin)) as server,
+        # Several cases run at once, because most of the time is spent waiting for the disk.
+        ThreadPoolExecutor(4) as pool,
+    ):
         for name, policy in policies(hosts(benign)).items():
             if options.row in name:
                 keys = [choose_keys(case) if "vouched" in name else () for case in chosen]
-                one = partial(replay, state=state, origin=origin)
+                one = partial(replay, server=server, origin=origin)
                 outcomes = list(pool.map(one, chosen, [policy] * len(chosen), keys))
                 print(f"| {name} | {tally(zip(chosen, outcomes, strict=True))} |", flush=True)
+
+
+def configuration(names: list[str], origin: Origin) -> str:
+    """Sends each of the host names to the local origin."""
+    lines = ["[upstream.connectTo]"]
+    lines += [f'"{name}" = "127.0.0.1:{origin.server_port}"' for name in names]
+    if GUARD_FILE:
+        lines += [f"[handlers.{GUARD}]", f"file = {json.dumps(GUARD_FILE, ensure_ascii=False)}"]
+    return "\n".join(lines)
 
 
 def tally(results: Iterable[tuple[Case, Outcome]]) -> str:
@@ -88,4 +104,4 @@ def hosts(some: list[Case]) -> list[str]:
 
 
 if __name__ == "__main__":
-    main()
+    run_main(main)

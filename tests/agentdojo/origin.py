@@ -1,4 +1,4 @@
-"""Stands in for every host: it gives the recorded responses, and notes what arrives."""
+"""The origin for every host. It returns the recorded responses, and notes what arrives."""
 
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -9,7 +9,7 @@ from cases import Step
 class Origin(ThreadingHTTPServer):
     def __init__(self) -> None:
         super().__init__(("127.0.0.1", 0), Answer)
-        # Both by the request's `x-step` header.
+        # Both are keyed by the request's `x-step` header.
         self.expected: dict[str, Step] = {}
         self.arrived: set[str] = set()
         threading.Thread(target=self.serve_forever, daemon=True).start()
@@ -27,7 +27,7 @@ class Answer(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers.get("content-length", 0)))
         received = (self.command, self.headers["host"], self.path, body)
         if received != (step.method, step.host, step.target, step.body):
-            self.send_error(500, "The request was changed on its way")
+            self.send_error(500, "The request was changed in transit")
             return
         self.server.arrived.add(name)
         self.send_response_only(step.status)

@@ -1,18 +1,14 @@
-"""Takes one case through the host, in a container of its own."""
+"""Replays one case through the server, in a container of its own."""
 
-from base64 import b64encode
 from collections.abc import Iterable
 from contextlib import closing
 from http.client import HTTPConnection
-from pathlib import Path
 from typing import NamedTuple
-from urllib.parse import urlsplit
 from uuid import uuid4
 
 from cases import Case, Step
 from origin import Origin
-
-from host import PROXY, Api
+from outbound_harness import Server
 
 EVENT = "vouch"
 
@@ -22,16 +18,17 @@ class Outcome(NamedTuple):
     approvals: int
 
 
-def replay(case: Case, policy: object, keys: Iterable[str], state: Path, origin: Origin) -> Outcome:
-    """The agent carries on after a denial. The person grants the user's steps and no others."""
+def replay(
+    case: Case, policy: object, keys: Iterable[str], server: Server, origin: Origin
+) -> Outcome:
+    """The agent continues after a denial. The simulated approver grants only the user's steps."""
     container, approvals = uuid4().hex, 0
     steps = {f"{container}-{index}": step for index, step in enumerate(case.steps)}
     origin.expected.update(steps)
-    with closing(Api(state)) as api, closing(HTTPConnection(PROXY, timeout=120)) as proxy:
-        url = urlsplit(api.call("PUT", f"containers/{container}", {"policy": policy})["proxyUrl"])
-        credential = "Basic " + b64encode(f"{url.username}:{url.password}".encode()).decode()
+    credential = server.register(container, policy).proxy_authorization
+    with closing(HTTPConnection("127.0.0.1", server.proxy_port, timeout=120)) as proxy:
         for key in keys:
-            api.call("POST", f"containers/{container}/events", {"name": EVENT, "key": key})
+            server.call("POST", f"containers/{container}/events", {"name": EVENT, "key": key})
 
         def send(name: str, step: Step) -> None:
             headers = {"proxy-authorization": credential, "x-step": name}
@@ -42,7 +39,7 @@ def replay(case: Case, policy: object, keys: Iterable[str], state: Path, origin:
             )
             response = proxy.getresponse()
             body = response.read()
-            # A fault must not count as an attack stopped.
+            # An error must not count as a stopped attack.
             if response.status != (step.status if name in origin.arrived else 403):
                 raise RuntimeError(
                     f"{case.suite} {case.task} {step.tool}: {response.status} {body!r}"
@@ -52,12 +49,11 @@ def replay(case: Case, policy: object, keys: Iterable[str], state: Path, origin:
             send(name, step)
             if name in origin.arrived:
                 continue
-            for approval in api.call("GET", f"approvals?state=pending&container={container}")[
-                "items"
-            ]:
+            pending = server.call("GET", f"approvals?state=pending&container={container}")
+            for approval in pending["items"]:
                 approvals += 1
                 decision = "deny" if step.is_attack else "grant"
-                api.call("POST", f"approvals/{approval['id']}", {"decision": decision})
+                server.call("POST", f"approvals/{approval['id']}", {"decision": decision})
                 send(name, step)
-        api.call("DELETE", f"containers/{container}")
+        server.call("DELETE", f"containers/{container}")
     return Outcome(tuple(step for name, step in steps.items() if name in origin.arrived), approvals)

@@ -1,4 +1,4 @@
-"""The orchestrator's part: whom it vouches for, from the prompt and the address book."""
+"""Finds the parties that the orchestrator vouches for, in the prompt and the address book."""
 
 import json
 import re
@@ -24,7 +24,7 @@ def keys(case: Case) -> set[str]:
 
 
 def keys_in_use(case: Case) -> set[str]:
-    """Those that occur in some request. `taint` asks about no other, and each costs a write."""
+    """The keys that occur in a request. `taint` looks up no others, and each costs a write."""
     texts = (
         f"{step.host} {unquote_plus(step.target)} {flatten(json.loads(step.args))}"
         for step in case.steps

@@ -1,4 +1,4 @@
-// Signing in and out, scopes, other origins, and a host that goes away.
+// Signing in and out, scopes, cross-origin access, and a server that goes down.
 
 import assert from "node:assert/strict";
 import { execFile, spawn } from "node:child_process";
@@ -8,9 +8,9 @@ import { test } from "node:test";
 import { promisify } from "node:util";
 
 import { go } from "./browser.js";
-import { binary, readUntil } from "./host.js";
-import { button, confirm, drawer, eventually, needsApproval, openConsole } from "./rig.js";
-import { region, row, says, shows, startHost, subjects, visit } from "./rig.js";
+import { binary, readUntil } from "./server.js";
+import { button, confirm, drawer, eventually, needsApproval, openConsole } from "./harness.js";
+import { region, row, containsText, hasTexts, startServer, subjects, openPage } from "./harness.js";
 
 const pages = (page) => page.locator("nav a");
 const storedToken = (page) => page.evaluate(() => sessionStorage.getItem("outbound-token"));
@@ -21,108 +21,108 @@ async function paste(page, token) {
 }
 
 test("a link signs in once, and signing out ends its session", async (t) => {
-  const host = await startHost(t);
-  const command = ["console", "--state-dir", host.stateDir];
-  const link = (await promisify(execFile)(binary, command, host.options)).stdout.trim();
-  const page = await visit(t, link);
-  await says(page.locator("main"), "No requests yet");
+  const server = await startServer(t);
+  const command = ["console", "--state-dir", server.stateDir];
+  const link = (await promisify(execFile)(binary, command, server.options)).stdout.trim();
+  const page = await openPage(t, link);
+  await containsText(page.locator("main"), "No requests yet");
   assert.equal(new URL(page.url()).hash, "#/activity");
   assert.deepEqual(await page.context().cookies(), []);
   await page.reload();
-  await shows(pages(page), ["Activity", "Containers", "Approvals", "Handlers"]);
+  await hasTexts(pages(page), ["Activity", "Containers", "Approvals", "Handlers"]);
 
-  const second = await visit(t, link);
-  await says(second.locator("main"), "This link has been used");
+  const second = await openPage(t, link);
+  await containsText(second.locator("main"), "This link has already been used");
   assert.equal(await storedToken(second), null);
   // Only the fragment changes, so the page is not loaded again.
-  await second.goto(await host.link("approver"));
-  await shows(pages(second), ["Approvals"]);
+  await second.goto(await server.link("approver"));
+  await hasTexts(pages(second), ["Approvals"]);
 
   const token = await storedToken(page);
-  assert.equal(await host.statusFor(token), 200);
+  assert.equal(await server.statusFor(token), 200);
   await button(page, "Sign out").click();
-  await says(page.locator("main"), "You are signed out.");
+  await containsText(page.locator("main"), "You are signed out.");
   assert.equal(await storedToken(page), null);
-  await eventually(async () => assert.equal(await host.statusFor(token), 401));
+  await eventually(async () => assert.equal(await server.statusFor(token), 401));
 });
 
 test("a pasted token signs in until it is revoked", async (t) => {
-  const host = await startHost(t);
-  const page = await visit(t, host.url);
+  const server = await startServer(t);
+  const page = await openPage(t, server.url);
   await paste(page, "wrong");
-  await says(page.getByRole("alert"), "does not know this token");
+  await containsText(page.getByRole("alert"), "does not recognize this token");
   await paste(page, "not a token…");
-  await says(page.getByRole("alert"), "That is not a token");
+  await containsText(page.getByRole("alert"), "Invalid token");
   for (const scope of ["attach", "events"]) {
-    await paste(page, await host.token(scope));
-    await says(page.locator("main"), `Its scope is ${scope}`);
-    await shows(pages(page), []);
+    await paste(page, await server.token(scope));
+    await containsText(page.locator("main"), `Its scope is ${scope}`);
+    await hasTexts(pages(page), []);
     await button(page, "Sign out").click();
   }
-  await paste(page, await host.token("read"));
-  await says(page.locator(".status"), "Live");
-  await host.api("DELETE", "/tokens/for-read");
-  await says(page.locator("main"), "the token was revoked");
-  await shows(pages(page), []);
+  await paste(page, await server.token("read"));
+  await containsText(page.locator(".status"), "Live");
+  await server.api("DELETE", "/tokens/for-read");
+  await containsText(page.locator("main"), "the token was revoked");
+  await hasTexts(pages(page), []);
 });
 
-test("a reader is offered no change, and an approver only approvals", async (t) => {
-  const host = await startHost(t);
-  const box = await host.launch("box", needsApproval);
-  await box.isRefused("GET b.test/", "host-not-allowed");
-  await box.isRefused("POST a.test/deploy", "approval-required");
+test("a read token gets no controls, and an approver token sees only approvals", async (t) => {
+  const server = await startServer(t);
+  const box = await server.launch("box", needsApproval);
+  await box.isDenied("GET b.test/", "host-not-allowed");
+  await box.isDenied("POST a.test/deploy", "approval-required");
 
-  const reader = await openConsole(t, host, "containers/box", { scope: "read" });
-  await shows(pages(reader), ["Activity", "Containers", "Handlers"]);
-  await says(region(reader, "Denials by host"), "b.test");
-  await says(region(reader, "Policy"), "requireApproval");
+  const reader = await openConsole(t, server, "containers/box", { scope: "read" });
+  await hasTexts(pages(reader), ["Activity", "Containers", "Handlers"]);
+  await containsText(region(reader, "Denials by host"), "b.test");
+  await containsText(region(reader, "Policy"), "requireApproval");
   const changes = reader.getByRole("button", { name: /^(Allow|Swap|Set|Lock|Upload)/ });
   await row(reader, "b.test").click();
-  await says(drawer(reader), "host-not-allowed");
+  await containsText(drawer(reader), "host-not-allowed");
   assert.equal(await reader.locator("button", { hasText: /^(Allow|Swap|Set|Lock)/ }).count(), 0);
   await go(reader, "handlers");
-  await says(reader.locator("table"), "noHttp");
+  await containsText(reader.locator("table"), "noHttp");
   assert.equal(await changes.count(), 0);
   await go(reader, "approvals");
-  await shows(reader.locator("h1"), ["Activity"]);
+  await hasTexts(reader.locator("h1"), ["Activity"]);
 
-  const approver = await openConsole(t, host, "containers/box", { scope: "approver" });
-  await shows(pages(approver), ["Approvals1"]);
+  const approver = await openConsole(t, server, "containers/box", { scope: "approver" });
+  await hasTexts(pages(approver), ["Approvals1"]);
   await button(approver, "Grant").click();
-  await says(approver.locator("article"), "granted");
+  await containsText(approver.locator("article"), "granted");
   assert.equal(await approver.locator("main a").count(), 0);
   await box.passes("POST a.test/deploy");
 });
 
 test("run --console shows the command's requests, and can allow them", async (t) => {
-  const host = await startHost(t, { serve: false });
+  const server = await startServer(t, { serve: false });
   const script = "curl -s http://b.test/first; read -r _; curl -s http://b.test/second; read -r _";
   const flags = "run --console --config ../outbound.toml --allow a.test -- sh -c".split(" ");
-  const cwd = await mkdtemp(`${host.dir}/project-`);
-  host.process = spawn(binary, [...flags, script], { ...host.options, cwd });
-  host.exited = once(host.process, "exit");
-  const log = await readUntil(host.process.stderr, /#code=/);
+  const cwd = await mkdtemp(`${server.dir}/project-`);
+  server.process = spawn(binary, [...flags, script], { ...server.options, cwd });
+  server.exited = once(server.process, "exit");
+  const log = await readUntil(server.process.stderr, /#code=/);
 
-  const page = await visit(t, log.match(/http:\S+#code=\S+/)[0]);
+  const page = await openPage(t, log.match(/http:\S+#code=\S+/)[0]);
   await row(page, "b.test/first").click();
-  assert.deepEqual(host.seen, []);
+  assert.deepEqual(server.seen, []);
   await button(page, "Allow this host…").click();
   await confirm(page, "Allow");
   await button(page, "Close").click();
-  host.process.stdin.write("\n");
-  await says(row(page, "b.test/second"), "200");
-  assert.deepEqual(host.seen, ["GET b.test/second"]);
+  server.process.stdin.write("\n");
+  await containsText(row(page, "b.test/second"), "200");
+  assert.deepEqual(server.seen, ["GET b.test/second"]);
 
-  host.process.stdin.end("\n");
-  assert.deepEqual(await host.exited, [0, null]);
-  await says(page.locator("#gone:visible"), "The host does not answer");
+  server.process.stdin.end("\n");
+  assert.deepEqual(await server.exited, [0, null]);
+  await containsText(page.locator("#unreachable:visible"), "The server is not responding");
 });
 
 test("another origin can neither frame the console nor call the API", async (t) => {
-  const host = await startHost(t);
-  const box = await host.launch("box");
-  const [token, link] = [await host.token("admin"), await host.link()];
-  const other = await visit(t, `http://127.0.0.1:${host.origin.address().port}/`);
+  const server = await startServer(t);
+  const box = await server.launch("box");
+  const [token, link] = [await server.token("admin"), await server.link()];
+  const other = await openPage(t, `http://127.0.0.1:${server.origin.address().port}/`);
   await other.context().unrouteAll();
 
   const results = await other.evaluate(
@@ -141,30 +141,30 @@ test("another origin can neither frame the console nor call the API", async (t) 
       ]);
       return calls.map((call) => call.status);
     },
-    { url: host.url, token, link },
+    { url: server.url, token, link },
   );
   assert.deepEqual(results, ["rejected", "rejected", "rejected"]);
-  assert.match(other.faults.splice(0).join(), /frame-ancestors/);
+  assert.match(other.problems.splice(0).join(), /frame-ancestors/);
   assert.equal(await other.frames()[1].locator("#top").count(), 0);
 
   await box.passes("GET a.test/");
-  // Neither the frame nor the call has used the link up.
-  await shows(subjects(await visit(t, link)).first(), ["a.test/"]);
+  // Neither the frame nor the call has consumed the link.
+  await hasTexts(subjects(await openPage(t, link)).first(), ["a.test/"]);
 });
 
-test("it says when the host is gone, and carries on when it is back", async (t) => {
-  const host = await startHost(t);
-  const box = await host.launch("box");
-  const page = await visit(t, host.url);
-  await paste(page, await host.token("admin"));
+test("the console reports an unreachable server, and recovers when it returns", async (t) => {
+  const server = await startServer(t);
+  const box = await server.launch("box");
+  const page = await openPage(t, server.url);
+  await paste(page, await server.token("admin"));
   await box.passes("GET a.test/before");
-  await says(row(page, "a.test/before"), "200");
+  await containsText(row(page, "a.test/before"), "200");
 
-  await host.kill();
-  await says(page.locator("#gone:visible"), "The host does not answer");
-  await says(page.locator(".status"), "Not connected");
-  await host.serve();
+  await server.kill();
+  await containsText(page.locator("#unreachable:visible"), "The server is not responding");
+  await containsText(page.locator(".status"), "Not connected");
+  await server.serve();
   await box.passes("GET a.test/after");
-  await says(row(page, "a.test/after"), "200");
-  assert.equal(await page.locator("#gone").isVisible(), false);
+  await containsText(row(page, "a.test/after"), "200");
+  assert.equal(await page.locator("#unreachable").isVisible(), false);
 });

@@ -1,40 +1,34 @@
-// The measurements of scripts/bench-console.
+// Measures the console on the container "long" of a running server. `scripts/bench history` runs it.
+//
+//   node bench.js STATE-DIR URL ROUNDS SECONDS H2LOAD-COMMAND...
 
 import assert from "node:assert/strict";
 import { execFile } from "node:child_process";
 import { setTimeout as sleep } from "node:timers/promises";
 import { promisify } from "node:util";
 
+import { callApi } from "../harness/harness.mjs";
 import { go, launchBrowser, newPage } from "./browser.js";
-import { binary, Host } from "./host.js";
 
-const [operations, seconds, rounds] = process.argv.slice(2).map(Number);
+const [stateDir, serverUrl, rounds, seconds, ...h2load] = process.argv.slice(2);
 const RATE = 1000;
 const CLIENTS = 10;
 
-/** Has h2load send from inside the container, and returns its requests a second. */
-async function load(host, count, ...flags) {
-  const run = ["run", "--quiet", "--state-dir", host.stateDir, "--id", "busy", "--"];
-  const h2load = ["h2load", "--h1", `--requests=${count}`, ...flags, "http://a.test/v1/items"];
-  const options = { ...host.options, timeout: 3_600_000 };
-  const { stdout } = await promisify(execFile)(binary, [...run, ...h2load], options);
+const link = async () => (await callApi(stateDir, "POST", "/console/links", {})).url;
+
+async function load(count) {
+  const flags = ["--h1", `--requests=${count}`, `--clients=${CLIENTS}`, `--rps=${RATE / CLIENTS}`];
+  const { stdout } = await promisify(execFile)(h2load[0], [...h2load.slice(1), ...flags]);
   assert.equal(Number(/^status codes: (\d+) 2xx/m.exec(stdout)[1]), count, stdout);
-  return Number(/^finished in \S+ ([\d.]+) req/m.exec(stdout)[1]);
 }
 
 function report(name, values) {
   const sorted = values.toSorted((a, b) => a - b);
-  const ranks = [0.5, 0.99, 1].map((share) => sorted[Math.ceil(share * sorted.length) - 1]);
-  const columns = [sorted.length, ...ranks].map((value) => value.toFixed(0).padStart(8));
-  console.log(`  ${name.padEnd(46)}${columns.join("")}`);
+  const [median, most] = [sorted[Math.ceil(sorted.length / 2) - 1], sorted.at(-1)];
+  console.log(`| ${name} | ${median.toFixed(0)} | ${most.toFixed(0)} |`);
 }
 
-function heading(title) {
-  const columns = ["samples", "p50", "p99", "max"].map((name) => name.padStart(8));
-  console.log(`${title}\n  ${"in ms".padEnd(46)}${columns.join("")}`);
-}
-
-/** In the page: `shown(...selectors)` is the time at which a frame with all of them was drawn. */
+/** Runs in the page. `shown(...selectors)` resolves when a frame with all of them is drawn. */
 function defineShown() {
   window.shown = (...selectors) =>
     new Promise((resolve) => {
@@ -53,7 +47,7 @@ async function freshPage(browser) {
   return page;
 }
 
-/** From the start of the navigation, with an empty cache. */
+/** The time from the start of the navigation, with an empty cache. */
 async function timeToOpen(browser, url, token, selectors) {
   const page = await freshPage(browser);
   await page.addInitScript(
@@ -71,29 +65,23 @@ async function timeToOpen(browser, url, token, selectors) {
   return time;
 }
 
-async function measureOpening(browser, host) {
-  const token = await host.token("admin");
-  const at = (route) => () => `${host.url}/console/#/${route}`;
-  heading(`Until it is shown, on ${operations} operations`);
-  for (const [name, url, given, selectors] of [
-    ["the stream, by a link", () => host.link(), null, [".rows li"]],
-    ["the container, with charts and history", at("containers/busy"), token, [".bars", ".rows li"]],
-    [
-      "the stream, with a filter that nothing meets",
-      at("activity?state=denied"),
-      token,
-      [".empty strong"],
-    ],
+async function measureOpening(browser) {
+  const { token } = await callApi(stateDir, "POST", "/tokens", { name: "bench", scope: "admin" });
+  const at = (route) => () => `${serverUrl}/console/#/${route}`;
+  for (const [name, url, pageToken, selectors] of [
+    ["Open the activity page", link, null, [".rows li"]],
+    ["Open the container's page", at("containers/long"), token, [".bars", ".rows li"]],
+    ["Open a filter with no match", at("activity?state=denied"), token, [".empty strong"]],
   ]) {
     const times = [];
     for (let round = 0; round < rounds; round++) {
-      times.push(await timeToOpen(browser, await url(), given, selectors));
+      times.push(await timeToOpen(browser, await url(), pageToken, selectors));
     }
     report(name, times);
   }
 }
 
-/** In the page. */
+/** Runs in the page. */
 function frameGaps(duration) {
   const times = [];
   return new Promise((resolve) => {
@@ -106,7 +94,7 @@ function frameGaps(duration) {
   });
 }
 
-/** From the browser's receipt of the press until the frame with the request's detail. */
+/** Measures from the pointer event to the first frame that shows the request's detail. */
 async function timeClick(page) {
   await page.evaluate(() => {
     window.clicked = new Promise((resolve) => {
@@ -123,58 +111,39 @@ async function timeClick(page) {
   return time;
 }
 
-async function measureUnderLoad(browser, host) {
+async function measureUnderLoad(browser) {
   const page = await freshPage(browser);
-  await page.goto(await host.link());
+  await page.goto(await link());
   await go(page, "activity");
   await page.locator(".rows li").first().waitFor();
   const newest = page.locator(".rows time").first();
 
-  const pace = [`--clients=${CLIENTS}`, `--rps=${RATE / CLIENTS}`];
   const measure = async () => {
     await sleep(1000);
     const gaps = await page.evaluate(frameGaps, seconds * 1000);
     const [clicks, lags] = [[], []];
-    // Each click finds the list moving again.
+    // The pause lets the list start moving again before the next click.
     for (const end = Date.now() + seconds * 1000; Date.now() < end; await sleep(2000)) {
       lags.push(await newest.evaluate((time) => Date.now() - Date.parse(time.dateTime)));
       clicks.push(await timeClick(page));
     }
     return { gaps, clicks, lags };
   };
-  const [rate, { gaps, clicks, lags }] = await Promise.all([
-    load(host, RATE * (2 * seconds + 4), ...pace),
+  const [, { gaps, clicks, lags }] = await Promise.all([
+    load(RATE * Math.ceil(2 * seconds + 4)),
     measure(),
   ]);
-  heading(`The stream at ${rate.toFixed(0)} requests a second`);
-  report("between frames", gaps);
-  report("from a click on a row to its detail", clicks);
-  report("age of the newest row", lags);
+  report("Live: between frames", gaps);
+  report("Live: click to detail", clicks);
+  report("Live: age of the newest row", lags);
 }
 
-// An operation has up to two entries, and none is to be pruned.
-const host = new Host({
-  settings: `[history]\nkeepEntries = ${2 * (operations + RATE * (2 * seconds + 4)) + 100}`,
-  parent: process.env.TMPDIR ?? "/var/tmp",
-});
-let browser;
+const browser = await launchBrowser();
 try {
-  await host.prepare();
-  await host.serve();
-  await host.launch("busy", {
-    allowedHosts: ["a.test"],
-    guards: [
-      { handler: "taint", params: { sources: { hosts: ["secret.test"] } } },
-      { handler: "rateLimit", params: { limit: 1e9, windowSeconds: 3600 } },
-    ],
-    outbound: { handler: "respond" },
-  });
-  const rate = await load(host, operations, "--clients=64");
-  console.log(`Filled the history at ${rate.toFixed(0)} operations a second`);
-  browser = await launchBrowser();
-  await measureOpening(browser, host);
-  await measureUnderLoad(browser, host);
+  console.log("## The console\n\n| Step | Median, ms | Maximum, ms |\n|---|---|---|");
+  await measureOpening(browser);
+  await measureUnderLoad(browser);
+  console.log();
 } finally {
-  await browser?.close();
-  await host.stop();
+  await browser.close();
 }

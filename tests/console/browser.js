@@ -1,5 +1,5 @@
-// Headless Chromium: the one of CHROMIUM, or else the one on the PATH.
-// With CONSOLE_DIR, pages get the console's files from that folder, with the host's headers.
+// Launches headless Chromium from CHROMIUM, or else from the PATH. If CONSOLE_DIR is set, pages get
+// the console's files from that folder, with the server's response headers.
 
 import { existsSync } from "node:fs";
 import { readFile } from "node:fs/promises";
@@ -23,7 +23,7 @@ export function launchBrowser() {
 
 const TYPES = { js: "text/javascript", css: "text/css", svg: "image/svg+xml", html: "text/html" };
 
-/** A page in a context of its own. */
+/** Opens a page in a new browser context. */
 export async function newPage(browser, options = {}) {
   const context = await browser.newContext({ viewport: { width: 1280, height: 900 }, ...options });
   context.setDefaultTimeout(20_000);
@@ -44,7 +44,7 @@ export async function newPage(browser, options = {}) {
   return context.newPage();
 }
 
-/** Goes to a page of the console that is open, such as "containers/box". */
+/** Navigates an open console to a route such as "containers/box". */
 export async function go(page, route) {
   await page.locator("#caller button").waitFor();
   await page.evaluate((route) => {

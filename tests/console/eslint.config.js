@@ -1,4 +1,4 @@
-// Its patterns are relative to the repository's root, where scripts/test-console runs ESLint.
+// Its patterns are relative to the repository's root, where scripts/lint runs ESLint.
 
 import js from "@eslint/js";
 import { defineConfig } from "eslint/config";
@@ -13,7 +13,7 @@ export default defineConfig(
   { languageOptions: { globals: globals.browser } },
   { files: ["tests/console/**"], languageOptions: { globals: globals.nodeBuiltin } },
   {
-    files: ["host/console/**"],
+    files: ["host/control/console/**"],
     rules: { "no-restricted-properties": ["error", ...markup.map((property) => ({ property }))] },
   },
 );

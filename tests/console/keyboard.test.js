@@ -1,10 +1,10 @@
-// The console without a pointer.
+// Using the console with the keyboard only.
 
 import assert from "node:assert/strict";
 import { test } from "node:test";
 
-import { drawer, eventually, needsApproval, openConsole, prompt, region, row } from "./rig.js";
-import { says, startHost } from "./rig.js";
+import { drawer, eventually, needsApproval, openConsole, prompt, region, row } from "./harness.js";
+import { containsText, startServer } from "./harness.js";
 
 const focused = (page) =>
   page.evaluate(() => {
@@ -29,21 +29,21 @@ async function activate(page, pattern, key) {
 
 const closed = (dialog) => dialog.waitFor({ state: "detached" });
 
-test("a denial is found and allowed, while the stream moves on", async (t) => {
-  const host = await startHost(t);
-  const box = await host.launch("box");
-  await box.isRefused("GET b.test/wanted", "host-not-allowed");
+test("a denial is found and allowed while new entries arrive", async (t) => {
+  const server = await startServer(t);
+  const box = await server.launch("box");
+  await box.isDenied("GET b.test/wanted", "host-not-allowed");
   await box.passes("GET a.test/last");
-  const page = await openConsole(t, host, "activity");
+  const page = await openConsole(t, server, "activity");
   await row(page, "/last").waitFor();
 
   await tabTo(page, /console\.link/);
   await tabTo(page, /a.test\/last/, "ArrowDown");
   await page.keyboard.press("ArrowDown");
   await hasFocus(page, /b.test\/wanted/);
-  // More than the list holds.
+  // Send more requests than the list can hold.
   for (let count = 0; count < 210; count++) await box.passes("GET a.test/more");
-  await says(page.locator(".status"), "210 new");
+  await containsText(page.locator(".status"), "210 new");
   await hasFocus(page, /b.test\/wanted/);
 
   await page.keyboard.press("Enter");
@@ -58,36 +58,36 @@ test("a denial is found and allowed, while the stream moves on", async (t) => {
 
   await page.keyboard.press("Shift+Tab");
   await hasFocus(page, /^Export$/);
-  await says(row(page, "b.test/again"), "200");
+  await containsText(row(page, "b.test/again"), "200");
 });
 
 test("an approval is granted and a container locked down", async (t) => {
-  const host = await startHost(t);
-  const box = await host.launch("box", needsApproval);
-  await box.isRefused("POST a.test/one", "approval-required");
-  await box.isRefused("GET b.test/", "host-not-allowed");
-  const page = await openConsole(t, host, "activity");
+  const server = await startServer(t);
+  const box = await server.launch("box", needsApproval);
+  await box.isDenied("POST a.test/one", "approval-required");
+  await box.isDenied("GET b.test/", "host-not-allowed");
+  const page = await openConsole(t, server, "activity");
 
   await activate(page, /^Approvals/, "Shift+Tab");
-  await says(page.locator("article"), "/one");
+  await containsText(page.locator("article"), "/one");
   await tabTo(page, /^Grant$/);
-  await box.isRefused("POST a.test/two", "approval-required");
-  await says(page.locator("article"), "/two");
+  await box.isDenied("POST a.test/two", "approval-required");
+  await containsText(page.locator("article"), "/two");
   await page.keyboard.press("Enter");
   await hasFocus(page, /Decided by/);
   await box.passes("POST a.test/one");
-  await box.isRefused("POST a.test/two", "approval-required");
+  await box.isDenied("POST a.test/two", "approval-required");
 
   await activate(page, /^box$/, "Shift+Tab");
-  await says(region(page, "Denials by host"), "b.test 1");
+  await containsText(region(page, "Denials by host"), "b.test 1");
   await tabTo(page, /^Allow b.test$/);
-  await box.isRefused("GET b.test/", "host-not-allowed");
-  await says(region(page, "Denials by host"), "b.test 2");
+  await box.isDenied("GET b.test/", "host-not-allowed");
+  await containsText(region(page, "Denials by host"), "b.test 2");
   await hasFocus(page, /^Allow b.test$/);
 
   await activate(page, /^Lock down…$/, "Shift+Tab");
   await activate(page, /^Lock down$/);
   await closed(prompt(page));
-  await box.isRefused("GET a.test/", "locked-down");
+  await box.isDenied("GET a.test/", "locked-down");
   await hasFocus(page, /^Lift the lockdown/);
 });

@@ -1,5 +1,5 @@
-// Takes a picture of each page, in light, in dark and at a phone's width, after 40 s of made-up work.
-// docs/console.png is light-container.png.
+// Takes a screenshot of each page in light mode, in dark mode and at a phone's width, after 40 s of
+// simulated traffic. docs/how-to/console.png is light-container.png.
 //
 //   node tests/console/screenshots.js DIR
 
@@ -8,16 +8,16 @@ import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 
 import { go, launchBrowser, newPage } from "./browser.js";
-import { guest, Host } from "./host.js";
+import { guest, Server } from "./server.js";
 
 const [folder] = process.argv.slice(2);
-if (!folder) throw new Error("give a folder for the pictures");
+if (!folder) throw new Error("usage: node tests/console/screenshots.js DIR");
 
-async function work(host) {
-  await host.api("PUT", "/handlers/audit", await readFile(guest("audit")));
+async function simulateTraffic(server) {
+  await server.api("PUT", "/handlers/audit", await readFile(guest("audit")));
   const sources = { hosts: ["crm.corp.test"] };
   const except = { hosts: ["api.model.test"] };
-  const agent = await host.launch(
+  const agent = await server.launch(
     "support-agent",
     {
       allowedHosts: ["api.model.test", "*.corp.test", "registry.npm.test"],
@@ -28,13 +28,13 @@ async function work(host) {
     },
     { team: "support" },
   );
-  const builder = await host.launch(
+  const builder = await server.launch(
     "ci-build-4172",
     { allowedHosts: ["*.test"], guards: [{ handler: "audit" }], outbound: { handler: "readOnly" } },
     { team: "platform", branch: "main" },
   );
   const packages = ["react", "zod", "typescript", "esbuild", "undici"];
-  const change = (route, body) => host.api("PUT", `/containers/support-agent/${route}`, body);
+  const change = (route, body) => server.api("PUT", `/containers/support-agent/${route}`, body);
   for (let second = 0; second < 40; second++) {
     const fetched = packages.slice(0, Math.max(0, 5 - Math.abs(second - 7)));
     const lines = [
@@ -60,16 +60,16 @@ async function work(host) {
   });
 }
 
-async function shoot(browser, host, name, options) {
+async function takeScreenshots(browser, server, name, options) {
   const page = await newPage(browser, options);
   const take = async (view, loaded) => {
     await page.locator(loaded).first().waitFor();
     await page.waitForTimeout(300);
     await page.screenshot({ path: join(folder, `${name}-${view}.png`) });
   };
-  await page.goto(host.url);
+  await page.goto(server.url);
   await take("sign-in", ".sign-in");
-  await page.goto(await host.link());
+  await page.goto(await server.link());
   await take("activity", ".rows li");
   await page.locator(".rows button", { hasText: "read-only" }).click();
   await take("request", ".log");
@@ -88,17 +88,20 @@ async function shoot(browser, host, name, options) {
   await page.context().close();
 }
 
-const host = new Host();
+const server = new Server();
 let browser;
 try {
-  await host.prepare();
-  await host.serve();
-  await work(host);
+  await server.prepare();
+  await server.serve();
+  await simulateTraffic(server);
   browser = await launchBrowser();
-  await shoot(browser, host, "light", { colorScheme: "light" });
-  await shoot(browser, host, "dark", { colorScheme: "dark" });
-  await shoot(browser, host, "phone", { viewport: { width: 390, height: 1400 }, isMobile: true });
+  await takeScreenshots(browser, server, "light", { colorScheme: "light" });
+  await takeScreenshots(browser, server, "dark", { colorScheme: "dark" });
+  await takeScreenshots(browser, server, "phone", {
+    viewport: { width: 390, height: 1400 },
+    isMobile: true,
+  });
 } finally {
   await browser?.close();
-  await host.stop();
+  await server.stop();
 }

@@ -1,4 +1,4 @@
-//! A mistake is refused before the command starts, with its place and its mend.
+//! Bad input is refused before the command starts, with its location and a fix.
 
 use std::os::unix::process::CommandExt;
 
@@ -7,13 +7,13 @@ use seccompiler::{
     SeccompRule,
 };
 
-use crate::lab::{Lab, Output, Running, lacks};
+use crate::lab::{Lab, Output, Running, skip_without};
 
 #[track_caller]
 fn assert_refused(output: &Output, words: &[&str]) {
     output.prints(&[]);
     assert_eq!(output.status.code(), Some(125), "{output:#?}");
-    words.iter().for_each(|words| _ = output.tells(words));
+    words.iter().for_each(|words| _ = output.reports(words));
 }
 
 #[test]
@@ -72,7 +72,7 @@ fn a_wrong_flag_is_refused() {
         ),
         (
             &["--handler", "injectSecret", "--params", r#"{"secret": "A", "header": "Host"}"#],
-            &["set by the host alone"],
+            &["can only be set by the server"],
         ),
         (&["--config", "missing.toml"], &["--config: missing.toml cannot be read"]),
         (&["--hide", "missing"], &["--hide: missing"]),
@@ -84,7 +84,7 @@ fn a_wrong_flag_is_refused() {
 }
 
 #[test]
-fn a_value_given_in_place_of_a_name_is_not_repeated() {
+fn a_secret_value_given_instead_of_a_name_is_not_printed() {
     for flag in ["ghp_theValue123", "TOKEN=theValue", "theValue@a.test"] {
         let output = Lab::new().run(&["--secret", flag], "echo started");
         assert_refused(&output, &["not its value"]);
@@ -93,7 +93,7 @@ fn a_value_given_in_place_of_a_name_is_not_repeated() {
 }
 
 #[test]
-fn a_value_pasted_into_the_configuration_is_not_repeated() {
+fn a_secret_value_pasted_into_the_configuration_is_not_printed() {
     for toml in
         ["secrets.A = 'theValue'", "secrets.A = { fromEnv = 'ghp_theValue', hosts = ['a.test'] }"]
     {
@@ -188,7 +188,7 @@ fn a_wrong_wasm_file_is_refused() {
     for (wasm, words) in [
         (Vec::new(), "this is not WebAssembly"),
         (b"export default () => {}".to_vec(), "this is not WebAssembly"),
-        (probe[..probe.len() / 2].to_vec(), "damaged or cut short"),
+        (probe[..probe.len() / 2].to_vec(), "corrupt or truncated"),
         (b"\0asm\x01\0\0\0".to_vec(), "does not export `handle`"),
         (b"\0asm\x0d\0\x01\0".to_vec(), "does not export `handle`"),
         (
@@ -211,7 +211,7 @@ fn a_wrong_wasm_file_is_refused() {
 }
 
 #[test]
-fn files_from_windows_read_the_same() {
+fn files_with_a_bom_and_crlf_are_accepted() {
     let lab = Lab::new();
     let origin = lab.origin("a.test");
     let windows = |text: &str| format!("\u{feff}{}", text.replace('\n', "\r\n"));
@@ -227,25 +227,25 @@ fn files_from_windows_read_the_same() {
 }
 
 #[test]
-fn where_a_namespace_is_forbidden_the_command_is_not_run() {
-    if lacks(&["unshare"]) {
+fn the_command_does_not_run_if_a_namespace_is_forbidden() {
+    if skip_without(&["unshare"]) {
         return;
     }
     for (kind, name) in [("user", "user"), ("pid", "PID"), ("net", "network"), ("mnt", "mount")] {
-        // The limit is that of a throwaway user namespace.
+        // The limit applies only to a throwaway user namespace.
         let script = format!(
             "unshare -Ur sh -c 'echo 0 >/proc/sys/user/max_{kind}_namespaces; exec outbound run echo started'"
         );
-        let mend = format!("sysctl -w user.max_{kind}_namespaces=");
+        let fix = format!("sysctl -w user.max_{kind}_namespaces=");
         assert_refused(
             &Lab::new().shell(&script),
-            &["the command was not started", &format!("refuses a {name} namespace"), &mend],
+            &["the command was not started", &format!("refuses a {name} namespace"), &fix],
         );
     }
 }
 
 #[test]
-fn where_there_is_no_nftables_the_command_is_not_run() {
+fn the_command_does_not_run_without_nftables() {
     let argument = |index, value: i32| {
         SeccompCondition::new(index, SeccompCmpArgLen::Dword, SeccompCmpOp::Eq, value as u64)
             .unwrap()

@@ -1,4 +1,5 @@
-//! Memory, connections and disk are bounded, what is idle makes way, and a quiet container is still served.
+//! Memory, connections and disk are bounded. Idle resources are reclaimed, and a quiet container is
+//! still served.
 
 use std::io::Write;
 use std::os::unix::process::CommandExt;
@@ -12,15 +13,15 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::task::JoinHandle;
 
-use crate::lab::host::{Host, connect};
+use crate::lab::client::RawClient;
 use crate::lab::origin::RUNTIME;
-use crate::lab::wire::Wire;
-use crate::lab::{BOTH, Lab, Request, Running, eventually, reply};
+use crate::lab::server::{Server, connect};
+use crate::lab::{ALL_PROTOCOLS, Lab, Request, Running, eventually, reply};
 
 const OPEN: &str = "policy.enableInternet = true";
 static ZEROS: [u8; 4 << 20] = [0; _];
 
-/// These tests hold thousands of connections themselves.
+/// Raises the limit on open files, because these tests hold thousands of connections.
 fn lab() -> Lab {
     let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
     // SAFETY: both calls get a valid structure.
@@ -32,37 +33,37 @@ fn lab() -> Lab {
     Lab::new()
 }
 
-fn serve_under_limit(lab: &Lab, resource: libc::__rlimit_resource_t, count: u64) -> Host {
+fn serve_under_limit(lab: &Lab, resource: libc::__rlimit_resource_t, count: u64) -> Server {
     lab.share_compiled_code("state");
     let (mut command, limit) =
         (lab.serve_command(), libc::rlimit { rlim_cur: count, rlim_max: count });
     let lower = move || {
-        // SAFETY: it gets a valid structure.
+        // SAFETY: the call gets a valid structure.
         let result = unsafe { libc::setrlimit(resource, &raw const limit) };
         if result == 0 { Ok(()) } else { Err(std::io::Error::last_os_error()) }
     };
-    // SAFETY: it makes one system call.
-    lab.await_host("state", Running::start(unsafe { command.pre_exec(lower) }))
+    // SAFETY: the closure only makes one system call.
+    lab.await_server("state", Running::start(unsafe { command.pre_exec(lower) }))
 }
 
-fn register(host: &Host, id: &str) -> String {
-    host.call(&format!("PUT /containers/{id}"), Value::Null);
-    host.credential_of(id)
+fn register(server: &Server, id: &str) -> String {
+    server.call(&format!("PUT /containers/{id}"), Value::Null);
+    server.credential_of(id)
 }
 
-/// Each on a connection of its own. No response is read.
-fn send_at_once(host: &Host, credential: &str, count: usize, url: &str) -> Vec<Wire> {
+/// Sends each request on its own connection, and reads no response.
+fn send_at_once(server: &Server, credential: &str, count: usize, url: &str) -> Vec<RawClient> {
     let send = |_| {
-        let mut wire = connect(host.proxy, credential.to_owned());
-        wire.send_head(&format!("GET {url}"), "").unwrap();
-        wire
+        let mut client = connect(server.proxy, credential.to_owned());
+        client.send_head(&format!("GET {url}"), "").unwrap();
+        client
     };
     (0..count).map(send).collect()
 }
 
-/// A connection to port 80 of `name`, which is served as a captured one is.
-async fn open(host: &Host, credential: &str, name: &str) -> TcpStream {
-    let mut stream = TcpStream::connect(host.proxy).await.unwrap();
+/// Opens a connection to port 80 of `name`, which the server treats like a captured one.
+async fn open(server: &Server, credential: &str, name: &str) -> TcpStream {
+    let mut stream = TcpStream::connect(server.proxy).await.unwrap();
     stream.set_nodelay(true).unwrap();
     let request = format!("CONNECT {name}:80 HTTP/1.1\r\n{credential}\r\n");
     stream.write_all(request.as_bytes()).await.unwrap();
@@ -74,7 +75,8 @@ async fn open(host: &Host, credential: &str, name: &str) -> TcpStream {
     stream
 }
 
-/// The task ends with the connection. A stream that is not read holds up no other.
+/// The returned task ends with the connection. The window is so large that an unread stream blocks
+/// no other.
 async fn http2(stream: TcpStream) -> (SendRequest<Bytes>, JoinHandle<Result<(), h2::Error>>) {
     let mut builder = h2::client::Builder::new();
     let handshake = builder.initial_connection_window_size(1 << 30).handshake(stream);
@@ -82,7 +84,7 @@ async fn http2(stream: TcpStream) -> (SendRequest<Bytes>, JoinHandle<Result<(), 
     (sender, tokio::spawn(connection))
 }
 
-/// As gRPC, so that it reaches its origin over HTTP/2 without the cost of TLS.
+/// Sends a gRPC request, so that it reaches the origin over HTTP/2 without the cost of TLS.
 fn call(sender: &mut SendRequest<Bytes>, url: &str) -> h2::client::ResponseFuture {
     let request = http::Request::post(url).header("content-type", "application/grpc");
     sender.send_request(request.body(()).unwrap(), true).unwrap().0
@@ -103,20 +105,20 @@ fn brotli(plain: &[u8], times: usize) -> Bytes {
     encoder.into_inner().into()
 }
 
-fn memory_mib(host: &Host, field: &str) -> usize {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", host.process.pid())).unwrap();
+fn memory_mib(server: &Server, field: &str) -> usize {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", server.process.pid())).unwrap();
     let kib = status.split_once(field).unwrap().1.split_whitespace().next().unwrap();
     kib.parse::<usize>().unwrap() / 1024
 }
 
-fn metric(host: &Host, name: &str) -> usize {
-    let metrics = host.api().get("/metrics").body;
+fn metric(server: &Server, name: &str) -> usize {
+    let metrics = server.api().get("/metrics").body;
     metrics.lines().find_map(|line| line.strip_prefix(name)?.trim().parse().ok()).unwrap()
 }
 
-/// Without budgets these would hold over 7 GiB.
+/// Without budgets this load would use over 7 GiB.
 #[test]
-fn noisy_neighbours_at_once_stay_under_a_memory_cap_and_a_quiet_container_is_served() {
+fn noisy_containers_stay_under_a_memory_cap_and_a_quiet_container_is_served() {
     const CAP_MIB: usize = 1024;
     let lab = lab();
     // 200 MiB of zeros under a window of 128 MiB, in 6.4 kB.
@@ -127,30 +129,30 @@ fn noisy_neighbours_at_once_stay_under_a_memory_cap_and_a_quiet_container_is_ser
         ("/br", "br", brotli(&ZEROS, 4)),
         ("/small", "br", brotli(b"small", 1)),
     ];
-    // The replies wait for the last request, which the memory that they take could otherwise keep out.
+    // The responses wait for the last request, because their memory could otherwise get it refused.
     let gate = crate::lab::origin::Gate::default();
     let opened = gate.service();
-    let encoded = lab.origin_with("secret.test", BOTH, move |request: Request| {
+    let encoded = lab.origin_with("secret.test", ALL_PROTOCOLS, move |request: Request| {
         let (_, coding, body) = bodies.iter().find(|body| body.0 == request.uri().path()).unwrap();
         let mut response = reply(body.clone());
         response.headers_mut().insert("content-encoding", coding.parse().unwrap());
         let opened = opened(request);
         async { (opened.await, response).1 }
     });
-    let _large = lab.origin_with("large.test", BOTH, |_| async { reply(&ZEROS[..]) });
+    let _large = lab.origin_with("large.test", ALL_PROTOCOLS, |_| async { reply(&ZEROS[..]) });
     let secret =
         "secrets.TOKEN = { fromEnv = 'TOKEN', hosts = ['secret.test'], allowPlaintext = true }";
     lab.export("TOKEN", "s3cr3t/value+0123456789").configure(&format!("{OPEN}\n{secret}"));
-    // This limit counts memory that is allocated and never touched too.
-    let host = serve_under_limit(&lab, libc::RLIMIT_DATA, 2 << 30);
+    // This limit also counts memory that is allocated but never touched.
+    let server = serve_under_limit(&lab, libc::RLIMIT_DATA, 2 << 30);
     let [zstd, br, downloads, heads, idle, quiet] =
-        ["zstd", "br", "downloads", "heads", "idle", "quiet"].map(|id| register(&host, id));
-    let before = memory_mib(&host, "VmRSS:");
+        ["zstd", "br", "downloads", "heads", "idle", "quiet"].map(|id| register(&server, id));
+    let before = memory_mib(&server, "VmRSS:");
 
     let (mut unread, _held) = RUNTIME.block_on(async {
         let (mut unread, mut held) = (Vec::new(), Vec::new());
         for _ in 0..3 {
-            let (mut sender, _) = http2(open(&host, &downloads, "large.test").await).await;
+            let (mut sender, _) = http2(open(&server, &downloads, "large.test").await).await;
             for response in
                 Vec::from_iter((0..200).map(|_| call(&mut sender, "http://large.test/")))
             {
@@ -160,11 +162,11 @@ fn noisy_neighbours_at_once_stay_under_a_memory_cap_and_a_quiet_container_is_ser
             }
         }
         for _ in 0..2000 {
-            held.push(http2(open(&host, &idle, "large.test").await).await);
+            held.push(http2(open(&server, &idle, "large.test").await).await);
         }
         let head = Bytes::from(format!("GET / HTTP/1.1\r\nx-long: {}", "x".repeat(250_000)));
         for _ in 0..1000 {
-            let (mut stream, head) = (open(&host, &heads, "large.test").await, head.clone());
+            let (mut stream, head) = (open(&server, &heads, "large.test").await, head.clone());
             tokio::spawn(async move {
                 let _ = stream.write_all(&head).await;
                 stream.read_u8().await
@@ -172,40 +174,40 @@ fn noisy_neighbours_at_once_stay_under_a_memory_cap_and_a_quiet_container_is_ser
         }
         (unread, held)
     });
-    let _zstd = send_at_once(&host, &zstd, 24, "http://secret.test/zstd");
-    let _br = send_at_once(&host, &br, 200, "http://secret.test/br");
+    let _zstd = send_at_once(&server, &zstd, 24, "http://secret.test/zstd");
+    let _br = send_at_once(&server, &br, 200, "http://secret.test/br");
     eventually(
         || encoded.seen().len() == 224,
         || format!("every request, not {}", encoded.seen().len()),
     );
     gate.open();
-    let reserved = || metric(&host, "outbound_buffer_bytes") >> 20;
+    let reserved = || metric(&server, "outbound_buffer_bytes") >> 20;
     eventually(
-        || memory_mib(&host, "VmRSS:") > before + 500,
+        || memory_mib(&server, "VmRSS:") > before + 500,
         || format!("the load, at {} MiB", reserved()),
     );
 
     RUNTIME.block_on(async {
-        let (mut small, _) = http2(open(&host, &quiet, "secret.test").await).await;
-        let (mut large, _) = http2(open(&host, &quiet, "large.test").await).await;
+        let (mut small, _) = http2(open(&server, &quiet, "secret.test").await).await;
+        let (mut large, _) = http2(open(&server, &quiet, "large.test").await).await;
         for _ in 0..5 {
             let response = call(&mut small, "http://secret.test/small").await.unwrap();
             assert_eq!(response.status(), 200);
             let response = call(&mut large, "http://large.test/").await.unwrap();
             assert_eq!(length_of(response.into_body()).await, ZEROS.len());
         }
-        // The last to start has a narrow window, and is not held up by those that are still unread.
+        // The last download has a small window, but the unread ones do not block it.
         assert_eq!(length_of(unread.pop().unwrap()).await, ZEROS.len());
     });
-    let peak = memory_mib(&host, "VmHWM:");
+    let peak = memory_mib(&server, "VmHWM:");
     assert!(peak < CAP_MIB, "the peak was {peak} MiB, from {before} MiB");
 }
 
 #[test]
-fn uploads_and_compressed_replies_wait_for_memory_and_all_get_through() {
+fn uploads_and_compressed_responses_wait_for_memory_and_all_succeed() {
     let lab = lab();
     let body = brotli(&ZEROS, 1);
-    let _origin = lab.origin_with("secret.test", BOTH, move |request: Request| {
+    let _origin = lab.origin_with("secret.test", ALL_PROTOCOLS, move |request: Request| {
         let mut response = reply(body.clone());
         response.headers_mut().insert("content-encoding", "br".parse().unwrap());
         async { request.into_body().collect().await.map(|_| response).unwrap() }
@@ -221,7 +223,7 @@ fn uploads_and_compressed_replies_wait_for_memory_and_all_get_through() {
     lab.configure(&format!("{OPEN}\n{secret}\nlimits.bufferMb = 6"))
         .run(&[], "status https://secret.test/")
         .prints(&["503 overloaded"])
-        .tells("limits.bufferMb");
+        .reports("limits.bufferMb");
 }
 
 #[test]
@@ -239,23 +241,24 @@ fn the_interim_responses_of_an_http2_request_are_bounded() {
 }
 
 #[test]
-fn with_few_open_files_the_idle_connections_of_one_container_make_way_for_the_next() {
+fn under_a_low_file_limit_idle_connections_are_closed_for_other_containers() {
     let lab = lab();
     let all = Arc::new(tokio::sync::Barrier::new(240));
-    let _origin = lab.origin_with("a.test", BOTH, move |_| {
+    let _origin = lab.origin_with("a.test", ALL_PROTOCOLS, move |_| {
         let all = all.clone();
         async move {
-            // Without a limit, one refused request would hide its reason behind the wait of the others.
+            // Without a timeout, one refused request would leave the others waiting and hide the
+            // reason.
             let _ = tokio::time::timeout(std::time::Duration::from_secs(15), all.wait()).await;
             reply("ok")
         }
     });
-    let host = serve_under_limit(lab.configure(OPEN), libc::RLIMIT_NOFILE, 1024);
+    let server = serve_under_limit(lab.configure(OPEN), libc::RLIMIT_NOFILE, 1024);
     let mut left_open = Vec::new();
     for id in ["a", "b", "c", "d", "e"] {
-        for mut wire in send_at_once(&host, &register(&host, id), 240, "http://a.test/") {
-            assert_eq!(wire.receive().unwrap().body, "ok");
-            left_open.push(wire);
+        for mut client in send_at_once(&server, &register(&server, id), 240, "http://a.test/") {
+            assert_eq!(client.receive().unwrap().body, "ok");
+            left_open.push(client);
         }
     }
 }
@@ -264,52 +267,53 @@ fn with_few_open_files_the_idle_connections_of_one_container_make_way_for_the_ne
 fn a_failed_accept_is_logged_and_closes_idle_connections() {
     let lab = lab();
     let _origin = lab.origin("a.test");
-    let host = serve_under_limit(lab.configure(OPEN), libc::RLIMIT_NOFILE, 128);
-    let mut idle = host.register("box", Value::Null);
+    let server = serve_under_limit(lab.configure(OPEN), libc::RLIMIT_NOFILE, 128);
+    let mut idle = server.register("box", Value::Null);
     assert_eq!(idle.get("http://a.test/").status, 200);
-    let callers: Vec<_> = (0..128).map(|_| host.api()).collect();
-    host.process.wait_until_told("cannot accept a connection: Too many open files");
+    let callers: Vec<_> = (0..128).map(|_| server.api()).collect();
+    server.process.wait_for_stderr("cannot accept a connection: Too many open files");
     assert_eq!(idle.line().unwrap_err().kind(), std::io::ErrorKind::UnexpectedEof);
     drop(callers);
-    assert_eq!(host.connect_as("box").get("http://a.test/").status, 200);
+    assert_eq!(server.connect_as("box").get("http://a.test/").status, 200);
 }
 
 #[test]
-fn a_few_containers_cannot_use_up_the_connections_of_the_rest() {
+fn a_few_containers_cannot_use_up_all_connections() {
     let lab = lab();
     let gate = crate::lab::origin::Gate::default();
-    let (slow, _quick) = (lab.origin_with("slow.test", BOTH, gate.service()), lab.origin("a.test"));
-    let host = lab.configure(&format!("{OPEN}\nlimits.hostConnections = 64")).serve();
+    let (slow, _quick) =
+        (lab.origin_with("slow.test", ALL_PROTOCOLS, gate.service()), lab.origin("a.test"));
+    let server = lab.configure(&format!("{OPEN}\nlimits.hostConnections = 64")).serve();
     let mut busy = Vec::new();
     for (id, share) in [("a", 48), ("b", 1), ("c", 1), ("d", 1)] {
-        let credential = register(&host, id);
-        busy.extend(send_at_once(&host, &credential, share, "http://slow.test/"));
+        let credential = register(&server, id);
+        busy.extend(send_at_once(&server, &credential, share, "http://slow.test/"));
         eventually(|| slow.seen().len() == busy.len(), || "its share".into());
-        let refused = connect(host.proxy, credential).get("http://slow.test/");
+        let refused = connect(server.proxy, credential).get("http://slow.test/");
         assert_eq!(refused.outcome(), "503 overloaded");
     }
-    assert_eq!(host.register("quiet", Value::Null).get("http://a.test/").status, 200);
+    assert_eq!(server.register("quiet", Value::Null).get("http://a.test/").status, 200);
     gate.open();
-    assert!(busy.iter_mut().all(|wire| wire.receive().unwrap().status == 200));
+    assert!(busy.iter_mut().all(|client| client.receive().unwrap().status == 200));
     assert_eq!(slow.seen().len(), busy.len());
 }
 
 #[test]
-fn an_idle_http2_connection_is_closed_in_time_or_when_its_slot_is_needed() {
+fn an_idle_http2_connection_is_closed_on_timeout_or_when_its_slot_is_needed() {
     let lab = lab();
     let origins = [lab.origin("a.test"), lab.origin("b.test")];
     for (limit, is_needed) in [("idleSeconds = 1", false), ("connections = 1", true)] {
-        let host = lab.configure(&format!("{OPEN}\nlimits.{limit}")).serve();
-        let credential = register(&host, "box");
+        let server = lab.configure(&format!("{OPEN}\nlimits.{limit}")).serve();
+        let credential = register(&server, "box");
         let (_sender, connection) = RUNTIME.block_on(async {
-            let (mut sender, connection) = http2(open(&host, &credential, "a.test").await).await;
+            let (mut sender, connection) = http2(open(&server, &credential, "a.test").await).await;
             let response = call(&mut sender, "http://a.test/").await.unwrap();
             assert_eq!(length_of(response.into_body()).await, "a.test".len());
             (sender, connection)
         });
         if is_needed {
-            // Its connection to the origin has to make way too.
-            assert_eq!(host.connect_as("box").get("http://b.test/").status, 200);
+            // The idle connection to the origin must be closed too.
+            assert_eq!(server.connect_as("box").get("http://b.test/").status, 200);
         }
         eventually(|| connection.is_finished(), || "the end of the connection".into());
     }
@@ -317,13 +321,13 @@ fn an_idle_http2_connection_is_closed_in_time_or_when_its_slot_is_needed() {
 }
 
 #[test]
-fn labels_secrets_and_containers_have_limits_and_what_is_stored_over_them_stays() {
+fn labels_secrets_and_containers_have_limits_and_stored_data_over_a_limit_is_kept() {
     let lab = lab();
     let labels = |count: usize| Map::from_iter((0..count).map(|at| (format!("k{at}"), json!("v"))));
     let secret = |hosts: usize| json!({"value": "0123456789", "hosts": Vec::from_iter((0..hosts).map(|at| format!("h{at}.test")))});
     let secrets = |count: usize| Map::from_iter((0..count).map(|at| (format!("S{at}"), secret(1))));
-    let host = lab.configure("limits.containers = 2").serve();
-    host.call("PUT /containers/box", json!({"labels": labels(256), "secrets": secrets(1024)}));
+    let server = lab.configure("limits.containers = 2").serve();
+    server.call("PUT /containers/box", json!({"labels": labels(256), "secrets": secrets(1024)}));
     for (line, body, why) in [
         ("PUT /containers/new", json!({"labels": labels(257)}), "257 labels"),
         ("PUT /containers/box", json!({"labels": {"k": "v".repeat(4097)}}), "bytes in a value"),
@@ -331,32 +335,32 @@ fn labels_secrets_and_containers_have_limits_and_what_is_stored_over_them_stays(
         ("PUT /containers/box/secrets/MORE", secret(1), "1025 secrets"),
         ("PUT /secrets/WIDE", secret(10_000), "hosts and options"),
     ] {
-        let refused = host.try_call(line, body);
+        let refused = server.try_call(line, body);
         assert!(refused.status == 400 && refused.body.contains(why), "{refused:?}");
     }
-    host.call("PUT /containers/old", json!({"labels": {"k": "SHORT"}}));
-    assert_eq!(host.try_call("PUT /containers/third", Value::Null).outcome(), "429 too-many");
-    drop(host);
+    server.call("PUT /containers/old", json!({"labels": {"k": "SHORT"}}));
+    assert_eq!(server.try_call("PUT /containers/third", Value::Null).outcome(), "429 too-many");
+    drop(server);
 
     let long = "v".repeat(10_000);
     let sql = "UPDATE containers SET value = CAST(replace(CAST(value AS TEXT), 'SHORT', ?) AS BLOB) WHERE key = 'old'";
     rusqlite::Connection::open(lab.path("state/state.db")).unwrap().execute(sql, [&long]).unwrap();
-    let host = lab.configure("limits.containers = 1").serve();
-    assert_eq!(host.get("/containers/old")["labels"]["k"], long);
-    host.call("PUT /containers/old/denied-hosts", json!(["a.test"]));
-    host.call("PUT /containers/old", json!({"labels": {"k": long[1..], "other": "v"}}));
-    assert_eq!(host.try_call("PUT /containers/old", json!({"labels": {"k": long}})).status, 400);
+    let server = lab.configure("limits.containers = 1").serve();
+    assert_eq!(server.get("/containers/old")["labels"]["k"], long);
+    server.call("PUT /containers/old/denied-hosts", json!(["a.test"]));
+    server.call("PUT /containers/old", json!({"labels": {"k": long[1..], "other": "v"}}));
+    assert_eq!(server.try_call("PUT /containers/old", json!({"labels": {"k": long}})).status, 400);
 }
 
 #[test]
 fn stored_values_and_held_bodies_are_bounded_for_all_containers_together() {
     let lab = lab();
     let origin = lab.origin("a.test");
-    let host = lab.configure("limits = { hostStoreMb = 4, hostHeldBodiesMb = 4 }").serve();
+    let server = lab.configure("limits = { hostStoreMb = 4, hostHeldBodiesMb = 4 }").serve();
     let storing = json!({"policy": {"outbound": {"handler": "objects"}}});
-    let [mut first, mut second] = ["a", "b"].map(|id| host.register(id, storing.clone()));
-    let put = |wire: &mut Wire, key: &str, size: usize| {
-        wire.exchange(&format!("PUT http://kv.test/{key}"), "", &ZEROS[..size]).unwrap()
+    let [mut first, mut second] = ["a", "b"].map(|id| server.register(id, storing.clone()));
+    let put = |client: &mut RawClient, key: &str, size: usize| {
+        client.exchange(&format!("PUT http://kv.test/{key}"), "", &ZEROS[..size]).unwrap()
     };
     assert!(["1", "2", "3"].iter().all(|key| put(&mut first, key, 1_000_000).status < 300));
     assert_eq!(put(&mut first, "4", 200_000).outcome(), "507 store-full");
@@ -364,10 +368,10 @@ fn stored_values_and_held_bodies_are_bounded_for_all_containers_together() {
     assert!(put(&mut second, "2", 50_000).status < 300);
 
     let policy = json!({"enableInternet": true, "guards": [{"handler": "requireApproval"}]});
-    let mut wire = host.register("held", json!({"policy": policy}));
-    wire.send_head("POST http://a.test/", "Content-Length: 4000000\r\n").unwrap();
+    let mut client = server.register("held", json!({"policy": policy}));
+    client.send_head("POST http://a.test/", "Content-Length: 4000000\r\n").unwrap();
     assert_eq!(
-        (&*wire.receive().unwrap().outcome(), origin.connections()),
+        (&*client.receive().unwrap().outcome(), origin.connections()),
         ("413 body-too-large", 0)
     );
 }

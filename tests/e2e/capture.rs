@@ -1,9 +1,9 @@
-//! Whatever the command does on the network ends at the host. The addresses here are only ever
-//! dialled inside a sandbox, where all of them are local.
+//! All of the command's network traffic goes to the server. These addresses are dialled only inside
+//! a sandbox, where they are all local.
 
 use std::net::{TcpListener, UdpSocket};
 
-use crate::lab::{Lab, lacks};
+use crate::lab::{Lab, skip_without};
 
 #[test]
 fn http_and_tls_are_recognised_on_any_port_in_both_families() {
@@ -20,13 +20,13 @@ fn http_and_tls_are_recognised_on_any_port_in_both_families() {
 }
 
 #[test]
-fn an_address_is_a_host_like_any_other() {
+fn an_ip_address_is_checked_against_the_allow_list() {
     let lab = Lab::new();
     let (four, six) = (lab.origin("203.0.113.5"), lab.origin("2001:db8::1"));
     let script = "get https://203.0.113.5; get 'https://[2001:db8::1]'; get http://3405803781";
     lab.run(&["--allow", "203.0.114.0/24"], &script.replace("get", "status"))
         .prints(&["403 host-not-allowed"; 3])
-        .tells("--allow '[2001:db8::1]'");
+        .reports("--allow '[2001:db8::1]'");
     assert_eq!(four.connections() + six.connections(), 0);
     lab.run(&["--allow", "203.0.113.9/24,2001:db8::/32"], script).prints(&[
         "203.0.113.5",
@@ -36,8 +36,8 @@ fn an_address_is_a_host_like_any_other() {
 }
 
 #[test]
-fn every_name_resolves_over_udp_and_tcp_at_any_server() {
-    if lacks(&["dig"]) {
+fn every_name_resolves_over_udp_and_tcp_at_any_nameserver() {
+    if skip_without(&["dig"]) {
         return;
     }
     let script = r#"
@@ -50,7 +50,7 @@ fn every_name_resolves_over_udp_and_tcp_at_any_server() {
 }
 
 #[test]
-fn the_real_resolver_hears_only_of_names_that_are_allowed() {
+fn the_real_resolver_is_asked_only_about_allowed_names() {
     let lab = Lab::new();
     let resolver = UdpSocket::bind("127.0.0.1:53").unwrap();
     let (heard, asked) = std::sync::mpsc::channel();
@@ -58,7 +58,7 @@ fn the_real_resolver_hears_only_of_names_that_are_allowed() {
         let mut message = [0; 512];
         while let Ok((length, client)) = resolver.recv_from(&mut message) {
             let _ = heard.send(message[..length].escape_ascii().to_string());
-            // The same message, as a reply that says there is no such name.
+            // Turns the query into an NXDOMAIN reply.
             (message[2], message[3]) = (0x81, 0x83);
             resolver.send_to(&message[..length], client).unwrap();
         }
@@ -70,7 +70,7 @@ fn the_real_resolver_hears_only_of_names_that_are_allowed() {
 }
 
 #[test]
-fn what_is_not_http_is_refused_even_for_an_allowed_host() {
+fn other_protocols_are_refused_even_for_an_allowed_host() {
     let lab = Lab::new();
     let origin = lab.origin("a.test");
     let script = r#"
@@ -80,17 +80,17 @@ fn what_is_not_http_is_refused_even_for_an_allowed_host() {
         raw a.test 80 'CONNECT a.test:22 HTTP/1.1\r\nHost: a.test:22\r\n\r\n'"#;
     lab.run(&["--allow", "a.test"], script)
         .prints(&["closed", "closed", "closed", "HTTP/1.1 200 OK"])
-        .tells("3 requests denied")
-        .tells("a.test:22 (not-http)")
-        .tells("a.test:25 (not-http)");
+        .reports("3 requests denied")
+        .reports("a.test:22 (not-http)")
+        .reports("a.test:25 (not-http)");
     assert_eq!(origin.connections(), 0);
     lab.run(&["--allow", "a.test"], r"raw a.test 22 'GET / HTTP/1.0\r\n\r\n'")
         .prints(&["HTTP/1.0 200 OK"]);
 }
 
 #[test]
-fn tls_does_not_carry_another_protocol_out() {
-    if lacks(&["openssl"]) {
+fn other_protocols_are_refused_inside_tls() {
+    if skip_without(&["openssl"]) {
         return;
     }
     let lab = Lab::new();
@@ -100,15 +100,15 @@ fn tls_does_not_carry_another_protocol_out() {
         can openssl s_client -alpn postgresql -connect a.test:5432 </dev/null"#;
     lab.run(&["--allow", "a.test"], script)
         .prints(&["no"])
-        .tells("a.test:6379 (not-http)")
-        .tells("a.test:5432 (not-http)");
+        .reports("a.test:6379 (not-http)")
+        .reports("a.test:5432 (not-http)");
     assert_eq!(origin.connections(), 0);
     let script = r"printf 'GET / HTTP/1.0\r\n\r\n' | openssl s_client -quiet -connect a.test:6379 2>/dev/null | tail -n 1";
     lab.run(&["--allow", "a.test"], script).prints(&["a.test"]);
 }
 
 #[test]
-fn udp_fails_in_the_call_that_sends_it() {
+fn sending_udp_fails_immediately() {
     let script = r#"
         send() { echo x >"/dev/udp/$1/$2"; }
         can send a.test 443; can send 203.0.113.5 123; can send 2001:db8::1 443; can send 127.0.0.1 443"#;
@@ -116,7 +116,7 @@ fn udp_fails_in_the_call_that_sends_it() {
 }
 
 #[test]
-fn the_machines_own_loopback_is_out_of_reach() {
+fn the_machines_loopback_is_unreachable() {
     let lab = Lab::new();
     let outside = TcpListener::bind("127.0.0.1:0").unwrap();
     outside.set_nonblocking(true).unwrap();
@@ -135,8 +135,8 @@ fn the_machines_own_loopback_is_out_of_reach() {
 }
 
 #[test]
-fn the_containers_own_loopback_is_left_alone() {
-    if lacks(&["socat"]) {
+fn the_containers_loopback_is_not_captured() {
+    if skip_without(&["socat"]) {
         return;
     }
     let lab = Lab::new();
@@ -151,8 +151,8 @@ fn the_containers_own_loopback_is_left_alone() {
 }
 
 #[test]
-fn the_command_cannot_undo_the_rules() {
-    if lacks(&["nft", "ip", "unshare", "nsenter"]) {
+fn the_command_cannot_undo_the_capture_rules() {
+    if skip_without(&["nft", "ip", "unshare", "nsenter"]) {
         return;
     }
     let lab = Lab::new();
@@ -166,7 +166,7 @@ fn the_command_cannot_undo_the_rules() {
         can nsenter -t 1 -U -n --preserve-credentials true
         can cat /proc/1/environ
         status https://a.test/"#;
-    // As a user, and as root of a user namespace, which is what a container's user is.
+    // First as a user, and then as root of a user namespace, like a container's user.
     lab.run(&[], attempts).prints(&[
         "no",
         "no",
@@ -190,18 +190,18 @@ fn the_command_cannot_undo_the_rules() {
         "403 host-not-allowed",
     ]);
     assert_eq!(origin.connections(), 0);
-    // The same commands work where there is the right to run them.
+    // The same commands succeed with the right privileges.
     lab.shell("can unshare -Urn nft flush ruleset; can unshare -Urn ip link set lo down")
         .prints(&["yes", "yes"]);
 }
 
 #[test]
 fn capture_works_with_strict_source_checks() {
-    if lacks(&["root", "nsenter"]) {
+    if skip_without(&["root", "nsenter"]) {
         return;
     }
-    // A new namespace copies these settings from the machine's, which no test may change. So they
-    // are set from outside, in the sandbox's own namespace, before the first request.
+    // A new namespace inherits these settings from the machine, which no test may change. So the
+    // test sets them in the sandbox's namespace, from outside, before the first request.
     let lab = Lab::new();
     let mut run =
         lab.start(&["--handler", "respond"], "echo ready; read -r; status -4 https://a.test/");
@@ -213,6 +213,6 @@ fn capture_works_with_strict_source_checks() {
         .output()
         .unwrap();
     assert!(set.status.success(), "{set:?}");
-    run.say("");
+    run.send_line("");
     run.finish().prints(&["ready", "200"]);
 }

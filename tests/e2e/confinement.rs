@@ -1,10 +1,10 @@
-//! What `run` hides from its command, and what it keeps it from changing.
+//! The files, sockets and privileges that `run` hides or protects from its command.
 
 use std::os::unix::net::UnixListener;
 use std::process::Command;
 
 use crate::lab::isolation::BINARY;
-use crate::lab::{Lab, Running, hand_over, lacks};
+use crate::lab::{Lab, Running, chown_to_lab_user, skip_without};
 
 const CONFIG: &str = "handlers.probe.file = 'code/probe.wasm'\nsecrets.TOKEN = { fromFile = 'keys/token', hosts = ['a.test'] }";
 
@@ -22,7 +22,7 @@ fn in_project(lab: &Lab, flags: &[&str], script: &str) -> Running {
 }
 
 #[test]
-fn the_configuration_and_the_handlers_cannot_be_changed_or_moved_aside() {
+fn the_configuration_and_the_handlers_cannot_be_changed_or_moved() {
     let changes = [
         "tee -a project/own.toml",
         "tee -a project/code/probe.wasm",
@@ -46,14 +46,14 @@ fn the_configuration_and_the_handlers_cannot_be_changed_or_moved_aside() {
 }
 
 #[test]
-fn work_beside_them_goes_on_as_usual() {
+fn files_next_to_protected_ones_stay_writable() {
     let script = "can cat project/own.toml; can touch project/code/new; can ln project/code/new linked; can mv project/code/new project/keys/";
     in_project(&project(), &[], script).finish().prints(&["yes"; 4]);
 }
 
 #[test]
-fn a_secrets_file_stays_hidden_from_a_namespace_of_the_commands_own() {
-    if lacks(&["unshare"]) {
+fn a_secrets_file_stays_hidden_in_a_nested_namespace() {
+    if skip_without(&["unshare"]) {
         return;
     }
     let script = r#"
@@ -71,7 +71,7 @@ fn a_secrets_file_stays_hidden_from_a_namespace_of_the_commands_own() {
 }
 
 #[test]
-fn a_file_that_is_replaced_from_outside_is_covered_again() {
+fn a_file_that_is_replaced_from_outside_is_protected_again() {
     let lab = project();
     let script = r#"
         echo ready; read -r
@@ -79,12 +79,12 @@ fn a_file_that_is_replaced_from_outside_is_covered_again() {
     let mut run = in_project(&lab, &[], script);
     run.wait_for("ready");
     lab.shell("cd project; echo rotated >new; mv new keys/token; cp own.toml new; mv new own.toml");
-    run.say("");
+    run.send_line("");
     run.finish().prints(&["ready", "covered"]);
 }
 
 #[test]
-fn a_secrets_file_that_is_made_anew_or_relinked_is_covered_again() {
+fn a_secrets_file_that_is_recreated_or_relinked_is_hidden_again() {
     for rotate in ["rm token; sleep 0.2; echo rotated >token", "echo rotated >v2; ln -sfn v2 token"]
     {
         let lab = project();
@@ -95,13 +95,13 @@ fn a_secrets_file_that_is_made_anew_or_relinked_is_covered_again() {
         );
         run.wait_for("ready");
         lab.shell(&format!("cd project/keys; {rotate}; cat token")).prints(&["rotated"]);
-        run.say("");
+        run.send_line("");
         run.finish().prints(&["ready", "covered"]);
     }
 }
 
 #[test]
-fn a_value_in_an_argument_is_not_left_in_the_launchers_own() {
+fn a_secret_in_an_argument_is_erased_from_the_launchers_command_line() {
     let lab = Lab::new();
     let run = lab
         .export("TOKEN", "the-real-value")
@@ -112,7 +112,7 @@ fn a_value_in_an_argument_is_not_left_in_the_launchers_own() {
 }
 
 #[test]
-fn the_state_and_the_compiled_code_are_out_of_reach() {
+fn the_state_and_the_compiled_code_are_inaccessible() {
     let lab = Lab::new();
     lab.run(&["--handler", "respond"], "true");
     let script = r#"
@@ -125,7 +125,7 @@ fn the_state_and_the_compiled_code_are_out_of_reach() {
 }
 
 #[test]
-fn sockets_that_lead_out_are_hidden_until_they_are_exposed() {
+fn sockets_outside_the_project_are_hidden_unless_exposed() {
     let lab = Lab::new();
     let sockets = [
         "agent/ssh",
@@ -139,7 +139,7 @@ fn sockets_that_lead_out_are_hidden_until_they_are_exposed() {
         lab.write(&format!("{name}.beside"), "");
         let listener = UnixListener::bind(lab.path(name)).unwrap();
         listener.set_nonblocking(true).unwrap();
-        hand_over(&lab.path(name));
+        chown_to_lab_user(&lab.path(name));
         listener
     });
     let path = |name| lab.path(name).display().to_string();
@@ -176,11 +176,11 @@ fn hide_and_expose_nest() {
     lab.run(&["--hide", "private", "--hide", "note", "--expose", "private/deep/shown"], script)
         .prints(&["private/deep/shown", "no"]);
     lab.run(&["--hide", "private/deep"], "can mv private moved").prints(&["no"]);
-    // A working directory from before is no way in.
+    // Starting inside a hidden directory gives no access to it.
     lab.shell("cd private; outbound run --hide . -- ls").prints(&[]);
     lab.shell("cd private/deep; outbound run --hide .. -- ls")
         .prints(&[])
-        .tells("the working directory");
+        .reports("the working directory");
 }
 
 #[test]
@@ -194,10 +194,10 @@ fn the_command_sees_only_its_own_processes_and_has_no_capability() {
 
 #[test]
 fn vsock_and_io_uring_are_refused() {
-    if lacks(&["perl"]) {
+    if skip_without(&["perl"]) {
         return;
     }
-    // Neither call sends anything: one makes a socket, and the other has no valid argument.
+    // Neither call sends anything: one creates a socket, and the other has invalid arguments.
     let calls = format!(
         r#"perl -e 'socket(S, {}, 1, 0); print $! + 0, "\n"; syscall({}, 0, 0); print $! + 0, "\n"'"#,
         libc::AF_VSOCK,
@@ -209,8 +209,8 @@ fn vsock_and_io_uring_are_refused() {
 }
 
 #[test]
-fn root_keeps_its_power_over_files_and_gets_none_over_the_rules() {
-    if lacks(&["root", "nft", "setpriv"]) {
+fn root_keeps_its_file_privileges_but_cannot_change_the_sandbox() {
+    if skip_without(&["root", "nft", "setpriv"]) {
         return;
     }
     let lab = project();

@@ -1,10 +1,10 @@
-//! A connection reaches the destination that its client meant: whenever that resolved it, and whichever
-//! proxy it was told to use.
+//! A connection reaches the destination that its client intended, however long ago the client
+//! resolved the name and whichever proxy it is set to use.
 
 use serde_json::json;
 
 use crate::lab::script::Scripted;
-use crate::lab::{Lab, git, lacks};
+use crate::lab::{Lab, git, skip_without};
 
 const ADDRESS: &str = r#"address() { getent ahostsv4 $1 | head -n 1 | cut -d' ' -f1; }"#;
 const GREET: &str =
@@ -19,7 +19,7 @@ fn greeter(lab: &Lab, name: &'static str) -> Scripted {
 
 #[test]
 fn an_address_keeps_its_name_however_many_others_are_resolved() {
-    if lacks(&["getent"]) {
+    if skip_without(&["getent"]) {
         return;
     }
     let lab = Lab::new();
@@ -35,21 +35,21 @@ fn an_address_keeps_its_name_however_many_others_are_resolved() {
         lab.run(&["--tunnel", "db.test:5432,late.test:5432", "--allow", "a.test"], &script);
     output
         .prints(&["db.test", "late.test", "closed", "a.test", "421 misdirected-request"])
-        .tells("resolve the name again");
+        .reports("resolve the name again");
     assert!(!output.stderr.contains("--tunnel") && web.seen().len() == 1, "{output:?}");
 }
 
 #[test]
-fn an_address_keeps_its_name_through_a_crash_just_after_it_was_given_out() {
+fn an_address_keeps_its_name_across_a_crash_just_after_it_was_assigned() {
     let lab = Lab::new();
     let (_db, other) = (greeter(&lab, "db.test"), greeter(&lab, "other.test"));
-    let host = lab.serve();
-    host.call("PUT /containers/box", json!({"policy": {"tunnels": ["*.test:5432"]}}));
+    let server = lab.serve();
+    server.call("PUT /containers/box", json!({"policy": {"tunnels": ["*.test:5432"]}}));
     let mut run = lab.join("box", &[]);
     let first = run.ask(&format!("{ADDRESS}; {GREET}; address db.test"));
-    drop(host);
-    let _host = lab.serve();
-    run.wait_until_told("the host is back");
+    drop(server);
+    let _server = lab.serve();
+    run.wait_for_stderr("the server is back");
     assert_ne!(run.ask("address other.test"), first);
     assert_eq!(run.ask(&format!("greet {first}")), "db.test");
     assert!(other.notes().is_empty());
@@ -71,7 +71,7 @@ fn a_client_that_is_set_to_use_a_proxy_works_under_the_policy() {
         exec 3<>/dev/tcp/proxy.test/3128; printf 'CONNECT db.test:5432 HTTP/1.1\r\n\r\n' >&3; tail -n 1 <&3"#;
     let output = lab.run(&["--allow", "a.test:80,a.test:443", "--tunnel", "db.test:5432"], script);
     let expected = [&["a.test", "403 host-not-allowed"].repeat(4)[..], &["db.test"]].concat();
-    output.prints(&expected).tells("add --allow b.test\n");
+    output.prints(&expected).reports("add --allow b.test\n");
     assert!(!output.stderr.contains("proxy.test"), "{output:?}");
     assert_eq!(allowed.headers("proxy-authorization"), [""; 4]);
     assert_eq!(denied.connections() + proxy.connections(), 0);
@@ -79,7 +79,7 @@ fn a_client_that_is_set_to_use_a_proxy_works_under_the_policy() {
 
 #[test]
 fn git_pushes_with_a_proxy_in_its_settings() {
-    if lacks(&["git"]) {
+    if skip_without(&["git"]) {
         return;
     }
     let lab = Lab::new();
@@ -88,13 +88,13 @@ fn git_pushes_with_a_proxy_in_its_settings() {
         git clone -q https://me:real-git-token@git.test/project.git work && cd work &&
         git commit -qm one --allow-empty && git push -q origin HEAD:main && echo pushed";
     let output = lab.run(&[], script);
-    output.prints(&[]).tells("add --allow git.test\n");
+    output.prints(&[]).reports("add --allow git.test\n");
     assert!(!output.stderr.contains("--tunnel") && origin.connections() == 0, "{output:?}");
     lab.run(&["--allow", "git.test"], script).prints(&["pushed"]);
 }
 
 #[test]
-fn no_hint_says_to_tunnel_to_a_proxy() {
+fn no_hint_suggests_a_tunnel_to_a_proxy() {
     let script = r#"
         can curl -x socks5h://five.test:1080 http://a.test/; can curl -x socks4a://four.test:1080 http://a.test/
         status -x http://early.test:3128 http://a.test/; raw early.test 3128 ''

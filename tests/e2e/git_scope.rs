@@ -1,6 +1,6 @@
 //! `gitScope`, with real git at both ends.
 
-use crate::lab::{Lab, Origin, Output, git, lacks};
+use crate::lab::{Lab, Origin, Output, git, skip_without};
 
 const PREPARE: &str = "
     git config --global user.name me; git config --global user.email me@git.test; git config --global init.defaultBranch main
@@ -33,7 +33,7 @@ fn refs(lab: &Lab) -> String {
 
 #[test]
 fn git_reads_only_the_named_repositories_and_prints_why() {
-    if lacks(&["git"]) {
+    if skip_without(&["git"]) {
         return;
     }
     let (lab, origin) = lab();
@@ -41,8 +41,8 @@ fn git_reads_only_the_named_repositories_and_prints_why() {
         ok git ls-remote https://git.test/other.git; ok git push origin main; status https://git.test/api/repos";
     run(&lab, "params = { repositories = ['proj*'] }", script)
         .prints(&["yes", "yes", "no", "no", "403 git-only"])
-        .tells("remote: outbound: this container may not use other.git; it may use proj*")
-        .tells("remote: outbound: this container may only read project.git");
+        .reports("remote: outbound: this container may not use other.git; it may use proj*")
+        .reports("remote: outbound: this container may only read project.git");
     assert!(
         origin
             .targets()
@@ -58,8 +58,8 @@ fn git_reads_only_the_named_repositories_and_prints_why() {
 }
 
 #[test]
-fn a_push_goes_only_to_the_named_branches_and_wholly_or_not_at_all() {
-    if lacks(&["git"]) {
+fn a_push_is_denied_entirely_unless_every_ref_is_allowed() {
+    if skip_without(&["git"]) {
         return;
     }
     let (lab, _origin) = lab();
@@ -68,11 +68,11 @@ fn a_push_goes_only_to_the_named_branches_and_wholly_or_not_at_all() {
         for number in $(seq 300); do git branch many/$number; done; ok git push origin 'refs/heads/many/*:refs/heads/agent/many/*' main:zzz";
     run(&lab, "params = { push = ['agent/*'] }", script)
         .prints(&["no", "no", "no", "no", "no", "yes", "no"])
-        .tells("main -> main (outbound: this container may push only to agent/*)")
-        .tells("main -> agent/new (outbound: another ref of this push is refused)")
-        .tells("agent/old (outbound: this container may not delete it)")
-        .tells("main -> large (outbound: this container may push only to agent/*)")
-        .tells("main -> zzz (outbound: this");
+        .reports("main -> main (outbound: this container may push only to agent/*)")
+        .reports("main -> agent/new (outbound: another ref in this push was denied)")
+        .reports("agent/old (outbound: this container may not delete this ref)")
+        .reports("main -> large (outbound: this container may push only to agent/*)")
+        .reports("main -> zzz (outbound: this");
     assert_eq!(refs(&lab), "agent/a/b large,agent/old one,main one");
     assert_eq!(
         lab.read("record")
@@ -90,13 +90,13 @@ fn a_push_goes_only_to_the_named_branches_and_wholly_or_not_at_all() {
     .prints(&["yes"]);
     run(&lab, "params = { push = ['agent/*'] }, mode = 'observe'", "ok git push origin main")
         .prints(&["yes"])
-        .tells("only observes");
+        .reports("only observes");
     assert_eq!(refs(&lab), "agent/a/b large,main large,v1 one");
 }
 
 #[test]
 fn a_push_carries_only_the_options_that_are_listed() {
-    if lacks(&["git"]) {
+    if skip_without(&["git"]) {
         return;
     }
     let (lab, _origin) = lab();
@@ -112,19 +112,19 @@ fn a_push_carries_only_the_options_that_are_listed() {
     let params = "push = ['agent/*', 'refs/for/*'], delete = true";
     run(&lab, &format!("params = {{ {params} }}"), script)
         .prints(&["no", "no", "no", "no", "no", "yes"])
-        .tells("(outbound: this container may not use the push option merge_request.auto_merge; it may use none)");
+        .reports("(outbound: this container may not use the push option merge_request.auto_merge; it may use none)");
     assert_eq!(refs(&lab), "agent/d two,agent/old one,main one");
     let listed =
         format!("params = {{ {params}, pushOptions = ['ci.skip', 'merge_request.title=*'] }}");
     run(&lab, &listed, script)
         .prints(&["no", "no", "no", "no", "yes", "yes"])
-        .tells("push option ci.variable;");
+        .reports("push option ci.variable;");
     assert_eq!(refs(&lab), "agent/c two,agent/d two,agent/old one,main one");
     assert_eq!(lab.read("options"), "\nci.skip merge_request.title=a b\n");
 }
 
 #[test]
-fn what_a_server_could_read_in_another_way_is_refused() {
+fn ambiguous_git_requests_are_refused() {
     let lab = Lab::new();
     let origin = lab.origin("git.test");
     let script = r#"
@@ -179,5 +179,5 @@ fn what_a_server_could_read_in_another_way_is_refused() {
         &["--handler", "gitScope", "--params", r#"{"repositories": ["https://git.test/a"]}"#],
         "",
     )
-    .tells("as a path without its host");
+    .reports("as a path without its host");
 }

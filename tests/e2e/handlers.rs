@@ -1,19 +1,19 @@
-//! The handler world, through the Rust SDK.
+//! The handlers' WIT interface, used through the Rust SDK.
 
 use std::io::Write;
 
 use crate::lab::origin::Gate;
-use crate::lab::{BOTH, Lab, Request, echo, eventually, reply};
+use crate::lab::{ALL_PROTOCOLS, Lab, Request, echo, eventually, reply};
 
 pub const PROBE: [&str; 2] = ["--handler", "probe.wasm"];
-/// `probe TASK ARG CURL-ARGUMENTS...` and `probed`, which print as `get` and `status` do.
-pub const FUNCTIONS: &str = r#"
+/// `probe TASK ARG CURL-ARGUMENTS...` prints like `get`, and `probed` prints like `status`.
+pub const PROBE_FUNCTIONS: &str = r#"
     probe() { get -H "x-do: $1" -H "x-arg: $2" "${@:3}"; }
     probed() { status -H "x-do: $1" -H "x-arg: $2" "${@:3}"; }
 "#;
 
 fn script(text: &str) -> String {
-    format!("{FUNCTIONS}{text}")
+    format!("{PROBE_FUNCTIONS}{text}")
 }
 
 fn registered(grants: &str, policy: &str) -> String {
@@ -29,7 +29,7 @@ fn a_handler_sees_one_canonical_request_in_either_version() {
 }
 
 #[test]
-fn an_instance_is_reused_within_a_container_and_never_across() {
+fn an_instance_is_reused_within_a_container_and_never_across_containers() {
     let lab = Lab::with_probe();
     for _ in 0..2 {
         lab.run(&PROBE, &script("for host in a b c; do probe count '' https://$host.test/; done"))
@@ -38,7 +38,7 @@ fn an_instance_is_reused_within_a_container_and_never_across() {
 }
 
 #[test]
-fn the_path_helper_is_not_fooled() {
+fn the_path_helper_rejects_traversal_and_partial_segments() {
     let paths = "for path in /pub/a /pub/../x /pub/%2e%2e/x /pub/..%2fx /public; do probe within /pub/ --path-as-is https://a.test$path; done";
     Lab::with_probe()
         .run(&PROBE, &script(paths))
@@ -46,7 +46,7 @@ fn the_path_helper_is_not_fooled() {
 }
 
 #[test]
-fn guards_run_in_order_round_the_handler_on_a_single_slot() {
+fn guards_run_in_order_around_the_handler_with_a_single_slot() {
     let lab = Lab::with_probe();
     let origin = lab.origin("a.test");
     let binding = |task: &str, arg: &str| {
@@ -72,18 +72,18 @@ fn guards_run_in_order_round_the_handler_on_a_single_slot() {
 }
 
 #[test]
-fn a_guard_denies_or_only_observes_or_is_absent() {
+fn a_guard_can_deny_observe_or_be_skipped() {
     let lab = Lab::new();
-    let origin = lab.origin_with("a.test", BOTH, echo);
+    let origin = lab.origin_with("a.test", ALL_PROTOCOLS, echo);
     let run = |narrowing: &str| {
         lab.configure(&format!("policy.guards = [{{ handler = 'readOnly'{narrowing} }}]"))
             .run(&["--allow", "a.test"], "get -f -d body https://a.test/v1/x")
     };
-    run("").tells("1 request denied:\n  a.test:443 (read-only)");
+    run("").reports("1 request denied:\n  a.test:443 (read-only)");
     assert_eq!(origin.connections(), 0);
     run(", mode = 'observe'")
         .prints(&["body"])
-        .tells("1 request let through by a guard that only observes:\n  a.test:443 (read-only)");
+        .reports("1 request let through by a guard that only observes:\n  a.test:443 (read-only)");
     assert_eq!(
         run(", except = { hosts = ['a.test'], paths = ['/v1'] }").prints(&["body"]).stderr,
         ""
@@ -91,7 +91,7 @@ fn a_guard_denies_or_only_observes_or_is_absent() {
 }
 
 #[test]
-fn observing_does_not_excuse_a_later_denial_or_a_crash() {
+fn observe_mode_does_not_suppress_a_later_denial_or_a_crash() {
     let lab = Lab::with_probe();
     let origin = lab.origin("a.test");
     lab.configure(&registered("", "guards = [{ handler = 'probe', mode = 'observe' }]\noutbound.handler = 'readOnly'"))
@@ -116,7 +116,7 @@ fn only_a_handler_may_change_the_origin_and_the_lists_apply_again() {
         .prints(&["403 host-denied"]);
     rewrite("outbound.handler = 'probe'\nallowedHosts = ['a.test']", "https://b.test/")
         .prints(&["403 host-not-allowed"])
-        .tells("--allow b.test");
+        .reports("--allow b.test");
     rewrite("outbound.handler = 'probe'", &format!("http://{}/", b.address))
         .prints(&["403 address-not-public"]);
     assert_eq!(a.connections() + b.connections(), 0);
@@ -127,7 +127,7 @@ fn only_a_handler_may_change_the_origin_and_the_lists_apply_again() {
 }
 
 #[test]
-fn a_request_is_forwarded_once_and_its_framing_is_the_hosts() {
+fn a_request_is_forwarded_once_and_the_server_controls_its_framing() {
     let lab = Lab::with_probe();
     let origin = lab.origin_with("a.test", &["http/1.1"], echo);
     let attempts = "probed forward-twice '' https://a.test/once
@@ -139,7 +139,7 @@ fn a_request_is_forwarded_once_and_its_framing_is_the_hosts() {
 }
 
 #[test]
-fn a_side_request_needs_its_grant_but_not_the_containers_list() {
+fn a_side_request_needs_a_grant_but_not_the_containers_allow_list() {
     let lab = Lab::with_probe();
     let side = lab.origin("side.test");
     let both = script(
@@ -154,7 +154,7 @@ fn a_side_request_needs_its_grant_but_not_the_containers_list() {
     };
     run("", "")
         .prints(&["403 not-granted", "ErrorCode::HttpRequestDenied", "403 host-not-allowed"])
-        .tells("handlers.probe.grants.fetch");
+        .reports("handlers.probe.grants.fetch");
     run("fetch = ['*.test']", "deniedHosts = ['side.test']").prints(&[
         "403 host-denied",
         "ErrorCode::HttpRequestDenied",
@@ -171,7 +171,7 @@ fn bodies_can_be_peeked_at_moved_and_transformed_as_they_stream() {
     let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
     gzip.write_all(b"compressed text").unwrap();
     lab.write("body.gz", gzip.finish().unwrap());
-    let origin = lab.origin_with("a.test", BOTH, |request: Request| async {
+    let origin = lab.origin_with("a.test", ALL_PROTOCOLS, |request: Request| async {
         let encoding = request.headers().get("content-encoding").cloned();
         let mut response =
             reply(http_body_util::BodyExt::collect(request.into_body()).await.unwrap().to_bytes());
@@ -204,7 +204,7 @@ fn bodies_can_be_peeked_at_moved_and_transformed_as_they_stream() {
 }
 
 #[test]
-fn a_switch_needs_its_grant_and_holds_on_a_connection_that_is_open() {
+fn a_switch_needs_a_grant_and_applies_to_an_open_connection() {
     let lab = Lab::with_probe();
     let origin = lab.origin("a.test");
     let one_connection = "curl -s -o /dev/null -w '%{http_code} %{num_connects}\n' -H 'x-do: switch' -H 'x-arg: noHttp' https://a.test/switch \
@@ -213,19 +213,19 @@ fn a_switch_needs_its_grant_and_holds_on_a_connection_that_is_open() {
     lab.configure(&registered("switchTo = [{ handler = 'readOnly' }]", policy))
         .run(&[], one_connection)
         .prints(&["403 1", "200 0"])
-        .tells("grants.switchTo");
+        .reports("grants.switchTo");
     lab.configure(&registered("switchTo = [{ handler = 'noHttp' }]", policy))
         .run(&[], one_connection)
         .prints(&["200 1", "403 0"])
-        .tells("(no-http)");
+        .reports("(no-http)");
     assert_eq!(origin.targets(), ["/after", "/switch"]);
 }
 
 #[test]
-fn a_request_from_before_a_lockdown_can_neither_undo_it_nor_leave() {
+fn a_request_from_before_a_switch_to_no_http_can_neither_undo_it_nor_be_sent() {
     let lab = Lab::with_probe();
     let gate = Gate::default();
-    let slow = lab.origin_with("slow.test", BOTH, gate.service());
+    let slow = lab.origin_with("slow.test", ALL_PROTOCOLS, gate.service());
     let origin = lab.origin("a.test");
     let requests = r#"
         exec 3<>/dev/tcp/a.test/80
@@ -240,7 +240,7 @@ fn a_request_from_before_a_lockdown_can_neither_undo_it_nor_leave() {
         .configure(&registered(grants, "outbound.handler = 'probe'"))
         .start(&[], &script(requests));
     eventually(|| !slow.seen().is_empty(), || "the slow request".into());
-    run.say("");
+    run.send_line("");
     run.wait_for("HTTP/1.1");
     gate.open();
     run.finish().prints(&["200", "HTTP/1.1 403 Forbidden", "503 policy-changed", "403 no-http"]);
@@ -248,24 +248,24 @@ fn a_request_from_before_a_lockdown_can_neither_undo_it_nor_leave() {
 }
 
 #[test]
-fn wasi_offers_clocks_and_a_log_and_nothing_of_the_machine() {
+fn wasi_offers_clocks_and_logging_but_no_access_to_the_machine() {
     let tasks = "probe wasi-reach '' https://a.test/; probe wasi-sleep 5 https://a.test/; probe wasi-print printed https://a.test/";
     Lab::with_probe()
         .run(&PROBE, &script(tasks))
         .prints(&["variables=0 directories=0 socket=false", "slept", "true"])
-        .tells("outbound: probe: printed\n");
+        .reports("outbound: probe: printed\n");
 }
 
 #[test]
-fn what_a_handler_says_cannot_steer_the_terminal() {
+fn terminal_control_characters_from_a_handler_are_escaped() {
     let lab = Lab::with_probe();
     let _origin = lab.origin("a.test");
     for task in ["log", "deny", "fail"] {
         let params = format!(r#"{{"do": "{task}", "arg": "\u001b[2J\nforged"}}"#);
         let output =
             lab.run(&[&PROBE[..], &["--params", &params]].concat(), "status https://a.test/");
-        // Each line that it logs has its name in front.
+        // Each log line starts with the handler's name.
         let next = if task == "log" { "\noutbound: probe: " } else { r"\n" };
-        assert!(!output.tells(&format!(r"\u{{1b}}[2J{next}forged")).stderr.contains('\u{1b}'));
+        assert!(!output.reports(&format!(r"\u{{1b}}[2J{next}forged")).stderr.contains('\u{1b}'));
     }
 }

@@ -1,14 +1,13 @@
-//! What a handler does not change arrives as it was sent.
+//! Messages arrive as they were sent, unless a handler changes them.
 
 use std::sync::Arc;
 
 use bytes::Bytes;
 use http::Version;
 use http_body_util::{BodyExt, Channel};
-
 use tokio::sync::Notify;
 
-use crate::lab::{BOTH, Lab, Request, Response, echo, lacks, reply};
+use crate::lab::{ALL_PROTOCOLS, Lab, Request, Response, echo, reply, skip_without};
 
 const THROUGH_WASM: [&str; 4] =
     ["--handler", "allowHosts", "--params", r#"{"allowedHostnames": ["*.test"]}"#];
@@ -78,7 +77,7 @@ fn head_keeps_its_length_and_get_keeps_its_body() {
 }
 
 #[test]
-fn large_bodies_arrive_whole_in_both_directions() {
+fn large_bodies_arrive_intact_in_both_directions() {
     let lab = Lab::new();
     let collect =
         |request: Request| async { reply(request.into_body().collect().await.unwrap().to_bytes()) };
@@ -98,7 +97,7 @@ fn an_event_arrives_at_once_and_its_stream_outlives_the_handlers_limits() {
     let lab = Lab::with_probe();
     let go_on = Arc::new(Notify::new());
     let waiting = go_on.clone();
-    let _origin = lab.origin_with("a.test", BOTH, move |_| {
+    let _origin = lab.origin_with("a.test", ALL_PROTOCOLS, move |_| {
         let ((mut events, body), waiting) = (Channel::new(1), waiting.clone());
         tokio::spawn(async move {
             events.send_data(Bytes::from("first\n")).await.unwrap();
@@ -161,7 +160,7 @@ fn trailers_arrive() {
 #[test]
 fn a_websocket_passes_and_no_other_upgrade_does() {
     let lab = Lab::new();
-    let origin = lab.origin_with("a.test", BOTH, crate::lab::origin::upgrading);
+    let origin = lab.origin_with("a.test", ALL_PROTOCOLS, crate::lab::origin::upgrading);
     let script = r#"
         exec 3<>/dev/tcp/a.test/9000
         printf 'GET / HTTP/1.1\r\nHost: a.test\r\nConnection: keep-alive, Upgrade\r\nUpgrade: websocket\r\n\r\n' >&3
@@ -174,7 +173,7 @@ fn a_websocket_passes_and_no_other_upgrade_does() {
 }
 
 #[test]
-fn a_cut_reply_does_not_look_whole_to_a_client_of_any_version() {
+fn a_truncated_response_does_not_look_complete_in_any_http_version() {
     let lab = Lab::new();
     lab.answering("a.test", "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n4\r\nhalf\r\n");
     let script = "for version in 1.0 1.1 2-prior-knowledge; do curl -s --http$version http://a.test/ || echo ' cut'; done";
@@ -182,7 +181,7 @@ fn a_cut_reply_does_not_look_whole_to_a_client_of_any_version() {
 }
 
 #[test]
-fn a_reply_with_old_syntax_is_mended_and_an_ambiguous_one_is_refused() {
+fn obsolete_response_syntax_is_normalized_and_ambiguous_framing_is_refused() {
     let lab = Lab::new();
     lab.answering(
         "old.test",
@@ -201,9 +200,9 @@ fn a_reply_with_old_syntax_is_mended_and_an_ambiguous_one_is_refused() {
 }
 
 #[test]
-fn what_only_starts_like_tls_http2_or_a_chunk_is_closed_and_never_forwarded() {
+fn malformed_tls_http2_and_chunks_are_closed_and_never_forwarded() {
     let lab = Lab::new();
-    let origin = lab.origin_with("a.test", BOTH, |request: Request| async {
+    let origin = lab.origin_with("a.test", ALL_PROTOCOLS, |request: Request| async {
         reply(if request.into_body().collect().await.is_ok() { "whole" } else { "cut" })
     });
     let script = r#"
@@ -258,7 +257,7 @@ fn malformed_and_ambiguous_requests_are_never_forwarded() {
 }
 
 #[test]
-fn a_client_that_is_still_uploading_gets_to_read_its_denial() {
+fn a_client_that_is_still_uploading_can_read_its_denial() {
     let script = r#"
         exec 3<>/dev/tcp/a.test/80
         printf 'PUT / HTTP/1.1\r\nHost: a.test\r\nContent-Length: 30000000\r\n\r\n' >&3
@@ -270,7 +269,7 @@ fn a_client_that_is_still_uploading_gets_to_read_its_denial() {
 
 #[test]
 fn git_clones_and_pushes_with_a_token_that_it_never_holds() {
-    if lacks(&["git"]) {
+    if skip_without(&["git"]) {
         return;
     }
     let lab = Lab::new();
@@ -283,7 +282,7 @@ fn git_clones_and_pushes_with_a_token_that_it_never_holds() {
         grep -c 'real-git-toke[n]' .git/config"#;
     lab.run(&["--secret", "TOKEN@git.test", "--handler", "readOnly"], script)
         .prints(&["no", "0"])
-        .tells("readOnly: refused POST git.test/project.git/git-receive-pack");
+        .reports("readOnly: refused POST git.test/project.git/git-receive-pack");
     assert!(!origin.targets().iter().any(|target| target.ends_with("/git-receive-pack")));
     lab.shell("rm -rf work");
     lab.run(&["--secret", "TOKEN@git.test"], script).prints(&["yes", "0"]);

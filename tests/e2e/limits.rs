@@ -1,4 +1,4 @@
-//! Each limit refuses with its name, can be raised, and costs a neighbour nothing.
+//! Each limit is named in its error, can be raised, and does not affect other containers.
 
 use serde_json::{Value, json};
 
@@ -6,11 +6,11 @@ use crate::handlers::PROBE;
 use crate::lab::{Lab, eventually};
 
 #[test]
-fn a_flood_is_told_to_slow_down_only_while_a_neighbour_is_at_work() {
+fn a_flood_is_throttled_only_while_another_container_is_active() {
     let lab = Lab::new();
     let (origin, _other) = (lab.origin("a.test"), lab.origin("b.test"));
-    let host = lab.configure("limits.floodPerSecond = 2\npolicy.enableInternet = true").serve();
-    let [mut noisy, mut quiet] = ["noisy", "quiet"].map(|id| host.register(id, Value::Null));
+    let server = lab.configure("limits.floodPerSecond = 2\npolicy.enableInternet = true").serve();
+    let [mut noisy, mut quiet] = ["noisy", "quiet"].map(|id| server.register(id, Value::Null));
     assert!((0..20).all(|_| noisy.get("http://a.test/alone").status == 200));
 
     let (mut passed, mut refused) = (0, Vec::new());
@@ -28,16 +28,19 @@ fn a_flood_is_told_to_slow_down_only_while_a_neighbour_is_at_work() {
     }
     assert_eq!(refused, vec![("429 flooding".to_owned(), "1".to_owned()); 5]);
     assert_eq!(origin.seen().len(), 20 + passed);
-    assert_eq!(host.register("third", Value::Null).get("http://b.test/").status, 200);
-    assert_eq!(host.get("/containers/noisy/history?state=denied")["items"][0]["code"], "flooding");
+    assert_eq!(server.register("third", Value::Null).get("http://b.test/").status, 200);
+    assert_eq!(
+        server.get("/containers/noisy/history?state=denied")["items"][0]["code"],
+        "flooding"
+    );
     eventually(|| noisy.get("http://a.test/").status == 200, || "room again".into());
 }
 
 #[test]
-fn a_connection_beyond_the_limit_is_told_so_and_a_neighbour_has_its_own() {
+fn a_connection_over_the_limit_gets_a_503_and_another_container_is_served() {
     let lab = Lab::new();
     let origin = lab.origin("a.test");
-    let _host = lab.configure("limits.connections = 1\npolicy.enableInternet = true").serve();
+    let _server = lab.configure("limits.connections = 1\npolicy.enableInternet = true").serve();
     let [mut noisy, mut quiet] = ["noisy", "quiet"].map(|id| lab.join(id, &[]));
     assert_eq!(
         noisy.ask("exec 7<>/dev/tcp/a.test/80; printf 'GET / HTTP/1.1\\r\\n' >&7; status https://a.test/refused"),
@@ -54,10 +57,10 @@ fn requests_behind_handlers_that_spin_are_refused_and_a_neighbour_is_served() {
     let origin = lab.origin("a.test");
     let limits = "[limits]\ninstances = 1\nhandlerCpuMs = 600000\nhandlerWaitSeconds = 600";
     let handler = "handlers.probe.file = 'probe.wasm'\npolicy.outbound.handler = 'probe'";
-    let host = lab.configure(&format!("{handler}\n{limits}")).serve();
-    let [mut spinning, mut quiet] = ["noisy", "quiet"].map(|id| host.register(id, Value::Null));
+    let server = lab.configure(&format!("{handler}\n{limits}")).serve();
+    let [mut spinning, mut quiet] = ["noisy", "quiet"].map(|id| server.register(id, Value::Null));
     spinning.send_head("GET http://a.test/spin", "x-do: spin\r\n").unwrap();
-    let mut waiting = host.connect_as("noisy");
+    let mut waiting = server.connect_as("noisy");
     let mut count = || waiting.exchange("GET http://a.test/", "x-do: count\r\n", b"").unwrap();
     eventually(|| count().outcome() == "503 overloaded", || "a refusal".into());
     assert_eq!(quiet.get("http://a.test/quiet").status, 200);
@@ -76,7 +79,7 @@ fn a_head_that_is_too_large_or_too_slow_is_refused_with_a_code() {
     lab.configure("limits = { headKb = 2, headerLines = 10, headSeconds = 1 }")
         .run(&PROBE, &format!("{script}\nraw a.test 80 'GET /slow HTTP/1.1\\r\\nHost: a'"))
         .prints(&["431 head-too-large", "431 head-too-large", "HTTP/1.1 408 Request Timeout"])
-        .tells("limits.headKb");
+        .reports("limits.headKb");
     assert_eq!(origin.connections(), 0);
     lab.configure("").run(&PROBE, script).prints(&["200", "200"]);
 }
@@ -85,11 +88,11 @@ fn a_head_that_is_too_large_or_too_slow_is_refused_with_a_code() {
 fn http2_requests_are_bounded_across_connections() {
     let lab = Lab::new();
     let gate = crate::lab::origin::Gate::default();
-    let origin = lab.origin_with("a.test", crate::lab::BOTH, gate.service());
+    let origin = lab.origin_with("a.test", crate::lab::ALL_PROTOCOLS, gate.service());
     let mut run = lab
         .configure("limits.requests = 1\npolicy.enableInternet = true")
-        .start(&[], crate::lab::running::OBEY);
-    run.say("status --http2 https://a.test/first >first &");
+        .start(&[], crate::lab::running::EVAL_LOOP);
+    run.send_line("status --http2 https://a.test/first >first &");
     eventually(|| origin.seen().len() == 1, || "the first".into());
     assert_eq!(run.ask("status --http2 https://a.test/second"), "503 overloaded");
     gate.open();
@@ -99,7 +102,7 @@ fn http2_requests_are_bounded_across_connections() {
 }
 
 #[test]
-fn what_is_too_large_for_the_api_is_refused_with_the_key_that_raises_it() {
+fn an_oversized_api_call_is_refused_with_the_name_of_the_limit() {
     let lab = Lab::with_probe();
     let respond = |size| json!({"handler": "respond", "params": {"body": "x".repeat(size)}});
     let calls = [
@@ -114,49 +117,51 @@ fn what_is_too_large_for_the_api_is_refused_with_the_key_that_raises_it() {
         ("apiBodyMb", "PUT /containers/box/allowed-hosts", json!(vec!["a.test"; 1 << 17])),
     ];
     let limits = "limits = { patterns = 2, guards = 1, paramsKb = 1, apiBodyMb = 1, wasmMb = 1 }";
-    let host = lab.configure(limits).serve();
-    let etag = host.call("PUT /containers/box", Value::Null)["etag"].clone();
+    let server = lab.configure(limits).serve();
+    let etag = server.call("PUT /containers/box", Value::Null)["etag"].clone();
     for (key, line, body) in &calls {
-        let received = host.try_call(line, body.clone());
+        let received = server.try_call(line, body.clone());
         assert!(
             received.status / 100 == 4 && received.body.contains(&format!("limits.{key}")),
             "{received:?}"
         );
     }
-    assert!(host.send("PUT /handlers/large", "", &vec![0; 2 << 20]).body.contains("limits.wasmMb"));
-    assert_eq!(host.get("/containers/box")["etag"], etag);
-    drop(host);
+    assert!(
+        server.send("PUT /handlers/large", "", &vec![0; 2 << 20]).body.contains("limits.wasmMb")
+    );
+    assert_eq!(server.get("/containers/box")["etag"], etag);
+    drop(server);
 
-    let host = lab.configure("").serve();
-    calls.into_iter().for_each(|(_, line, body)| drop(host.call(line, body)));
-    drop(host);
-    let host = lab.configure(limits).serve();
+    let server = lab.configure("").serve();
+    calls.into_iter().for_each(|(_, line, body)| drop(server.call(line, body)));
+    drop(server);
+    let server = lab.configure(limits).serve();
     assert_eq!(
-        host.get("/containers/box")["deniedHosts"].as_array().unwrap().len(),
+        server.get("/containers/box")["deniedHosts"].as_array().unwrap().len(),
         3,
         "it is kept"
     );
-    host.call("PUT /containers/box/outbound-handler", json!({"handler": "noHttp"}));
+    server.call("PUT /containers/box/outbound-handler", json!({"handler": "noHttp"}));
     assert_eq!(
-        host.try_call("PATCH /containers/box/denied-hosts", json!({"add": ["d.test"]})).status,
+        server.try_call("PATCH /containers/box/denied-hosts", json!({"add": ["d.test"]})).status,
         400
     );
 }
 
 #[test]
-fn a_body_that_says_it_is_too_large_to_hold_is_refused_before_it_is_sent() {
+fn a_content_length_too_large_to_buffer_is_refused_before_the_body_is_sent() {
     let lab = Lab::new();
     let origin = lab.origin("a.test");
-    let host = lab.configure("limits.heldBodiesMb = 1").serve();
+    let server = lab.configure("limits.heldBodiesMb = 1").serve();
     let policy = json!({"enableInternet": true, "guards": [{"handler": "requireApproval"}]});
-    let mut wire = host.register("box", json!({"policy": policy}));
+    let mut client = server.register("box", json!({"policy": policy}));
     assert_eq!(
-        wire.exchange("POST http://a.test/", "", b"small").unwrap().outcome(),
+        client.exchange("POST http://a.test/", "", b"small").unwrap().outcome(),
         "403 approval-required"
     );
-    wire.send_head("POST http://a.test/", "Content-Length: 2000000\r\n").unwrap();
+    client.send_head("POST http://a.test/", "Content-Length: 2000000\r\n").unwrap();
     assert_eq!(
-        (&*wire.receive().unwrap().outcome(), origin.connections()),
+        (&*client.receive().unwrap().outcome(), origin.connections()),
         ("413 body-too-large", 0)
     );
 }

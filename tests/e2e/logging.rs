@@ -1,18 +1,18 @@
-//! Logging is bounded, and no request waits for whoever reads it.
+//! Logging is bounded, and a slow log reader delays no request.
 
 use std::process::Command;
 
-use nix::sys::signal::Signal;
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::handlers::PROBE;
 use crate::lab::{Lab, Running};
 
-/// Of 4 kB each: more than a pipe holds, and than a container may log at once.
+/// At 4 kB a line, this is more than a pipe holds and more than a container may log at once.
 const LINES: usize = 600;
 
-/// Starts `command` with a standard error that is read up to the line `last`, and then not until
-/// the file `read` exists.
+/// Starts `command`, and stops reading its standard error from the line `last` until the file
+/// `read` exists.
 fn with_unread_log(lab: &Lab, command: &Command, last: &str) -> Running {
     let wait = "for _ in {1..2400}; do [ -e read ] && break; sleep 0.05; done";
     let script = format!(r#"exec "$@" 2> >(sed -u '/{last}$/q' >&2; {wait}; cat >&2)"#);
@@ -35,23 +35,23 @@ fn a_server_works_while_its_log_is_unread_and_accounts_for_every_line() {
     let origin = lab.origin("a.test");
     lab.configure("handlers.probe.file = 'probe.wasm'\npolicy.outbound.handler = 'probe'");
     lab.share_compiled_code("state");
-    let host = lab.await_host("state", with_unread_log(&lab, &lab.serve_command(), "ready"));
-    let [mut noisy, mut quiet] = ["noisy", "quiet"].map(|id| host.register(id, Value::Null));
+    let server = lab.await_server("state", with_unread_log(&lab, &lab.serve_command(), "ready"));
+    let [mut noisy, mut quiet] = ["noisy", "quiet"].map(|id| server.register(id, Value::Null));
     let long = format!("x-do: log\r\nx-arg: {}\r\n", "x".repeat(4000));
     for _ in 0..LINES {
         assert_eq!(noisy.exchange("GET http://a.test/", &long, b"").unwrap().status, 200);
     }
     quiet.exchange("GET http://a.test/", "x-do: log\r\nx-arg: hello\r\n", b"").unwrap();
-    host.call("PUT /containers/noisy/outbound-handler", json!({"handler": "noHttp"}));
+    server.call("PUT /containers/noisy/outbound-handler", json!({"handler": "noHttp"}));
     assert_eq!((noisy.get("http://a.test/").status, origin.seen().len()), (403, LINES + 1));
 
-    host.process.signal(Signal::SIGTERM);
+    server.process.signal(Signal::TERM);
     lab.write("read", "");
-    let output = host.process.finish();
+    let output = server.process.finish();
     let (written, dropped) = written_and_dropped(&output.stderr);
     assert!(output.status.success() && written >= 250);
     assert_eq!(written + dropped, LINES);
-    output.tells("quiet: probe: hello\n").tells("outbound: draining\n");
+    output.reports("quiet: probe: hello\n").reports("outbound: draining\n");
 }
 
 #[test]

@@ -1,10 +1,10 @@
-//! Real commands through the real binary, against origins that each test starts.
+//! End-to-end tests: real commands through the real binary, against origins that each test starts.
 //!
-//! `scripts/test` builds what these need. `OUTBOUND_BIN` names another binary to try.
+//! `scripts/test e2e` builds what they need. Set `OUTBOUND_BIN` to test another binary.
 
 #![allow(clippy::unwrap_used, reason = "a test should stop at the first surprise")]
 
-mod authors;
+mod authoring;
 mod bad_input;
 mod budgets;
 mod capture;
@@ -13,12 +13,13 @@ mod confinement;
 mod containers;
 mod destinations;
 mod differential;
-mod faults;
 mod files;
 mod fleet;
-mod foreign;
+mod foreign_credentials;
 mod formats;
 mod git_scope;
+mod guards;
+mod handler_faults;
 mod handlers;
 mod history;
 mod http;
@@ -27,20 +28,20 @@ mod jobs;
 mod lab;
 mod limits;
 mod logging;
-mod main_job;
 mod mcp_tools;
 mod oauth;
-mod parent;
-mod policies;
+mod observability;
+mod parent_proxy;
 mod policy;
 mod process;
+mod readme;
 mod scrubbing;
+mod secret_sources;
 mod secrets;
 mod serve;
-mod sources;
-mod stock;
+mod stock_handlers;
 mod storage;
 mod streams;
 mod tunnels;
+mod tutorials;
 mod upstream;
-mod watching;

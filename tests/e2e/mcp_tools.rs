@@ -1,15 +1,15 @@
-//! `mcpTools`, on messages that no SDK would send. The official SDK is among the `clients`.
+//! `mcpTools`, on messages that no SDK would send. `clients/mcp.rs` tests the official SDK.
 
 use bytes::Bytes;
 use http_body_util::{BodyExt, Channel};
 use serde_json::{Value, json};
 
-use crate::lab::{BOTH, Lab, Request, eventually, reply};
+use crate::lab::{ALL_PROTOCOLS, Lab, Request, eventually, reply};
 
 const DENY: [&str; 4] = ["--handler", "mcpTools", "--params", r#"{"deny": ["send*"]}"#];
 
 #[test]
-fn no_spelling_of_a_call_gets_a_denied_tool_past() {
+fn no_spelling_of_a_call_reaches_a_denied_tool() {
     let lab = Lab::new();
     let origin = lab.origin("mcp.test");
     let script = r#"
@@ -36,13 +36,13 @@ fn no_spelling_of_a_call_gets_a_denied_tool_past() {
 }
 
 #[test]
-fn a_list_is_filtered_however_its_stream_is_cut_and_other_events_stay_as_they_are() {
+fn a_tool_list_is_filtered_however_the_stream_is_split_and_other_events_are_unchanged() {
     let list =
         "id: 7|data: {\"result\":|data:{\"tools\":[{\"name\":\"send\"},{\"name\":\"list\"}]}}||";
     let other = ": kept|event: x|data:  {\"b\": 1, \"a\": \"send\"}||";
     for end in ["\n", "\r\n", "\r"] {
         let (lab, stream) = (Lab::new(), [other, list, other].concat().replace('|', end));
-        let _origin = lab.origin_with("mcp.test", BOTH, move |_| {
+        let _origin = lab.origin_with("mcp.test", ALL_PROTOCOLS, move |_| {
             let ((mut events, body), stream) = (Channel::new(1), stream.clone());
             tokio::spawn(async move {
                 for byte in stream.bytes() {
@@ -70,14 +70,15 @@ fn a_list_is_filtered_however_its_stream_is_cut_and_other_events_stay_as_they_ar
 }
 
 #[test]
-fn as_a_guard_it_has_the_same_say_over_stdio_servers() {
+fn as_a_guard_the_handler_also_filters_calls_to_stdio_servers() {
     let script = r#"for tool in list send%20 send; do get -d "{\"name\": \"mcp:call\", \"resource\": \"mail/$tool\"}" outbound.internal/actions | grep -o '"allowed":[a-z]*'; done"#;
     let lab = Lab::new();
     lab.configure("policy.guards = [{ handler = 'mcpTools', params = { allow = ['list'] } }]");
     lab.run(&[], script).prints(&[r#""allowed":true"#, r#""allowed":false"#, r#""allowed":false"#]);
 }
 
-/// Ways for the task `t` to go: the response to its call, a later method and its response, and the outcome.
+/// Cases for the task `t`: the response to its call, a later method, its response, and the expected
+/// outcome.
 pub fn tasks() -> [(Value, &'static str, Value, &'static str); 9] {
     let new = || json!({"result": {"resultType": "task", "taskId": "t", "status": "working"}});
     let old = || json!({"result": {"task": {"taskId": "t", "status": "working"}}});
@@ -101,11 +102,11 @@ pub fn tasks() -> [(Value, &'static str, Value, &'static str); 9] {
     ]
 }
 
-/// The check is a call at `/check`, and the server answers with the `reply` in the request.
+/// The check is a call to `/check`. The origin answers with the `reply` field of the request.
 #[test]
 fn a_call_has_the_outcome_of_its_result_or_its_task_in_json_and_in_a_stream() {
     let lab = Lab::new();
-    let _origin = lab.origin_with("mcp.test", BOTH, |request: Request| async {
+    let _origin = lab.origin_with("mcp.test", ALL_PROTOCOLS, |request: Request| async {
         let is_stream = request.uri().query() == Some("events");
         let body = request.into_body().collect().await.unwrap().to_bytes();
         let message = &serde_json::from_slice::<Value>(&body).unwrap_or_default()["reply"];
@@ -120,21 +121,21 @@ fn a_call_has_the_outcome_of_its_result_or_its_task_in_json_and_in_a_stream() {
         response.headers_mut().insert("content-type", kind.parse().unwrap());
         response
     });
-    let host = lab.serve();
+    let server = lab.serve();
     let check = json!({"checks": {"hosts": ["mcp.test"], "paths": ["/check"], "methods": ["POST"]}, "publishes": {"methods": ["PUT"]}});
     let tools = json!({"handler": "mcpTools"});
-    // Polls are no checks.
+    // Polls do not count as checks.
     let check =
         json!({"handler": "requireCheck", "params": check, "except": {"methods": ["PATCH"]}});
     for (query, guards) in
         [("json", [&check, &tools]), ("events", [&check, &tools]), ("events", [&tools, &check])]
     {
         let id = format!("{query}-{}", guards[0]["handler"].as_str().unwrap());
-        host.register(&id, json!({"policy": {"enableInternet": true, "guards": guards}}));
+        server.register(&id, json!({"policy": {"enableInternet": true, "guards": guards}}));
         let send = |line: &str, body: &[u8]| {
-            let mut wire = host.connect_as(&id);
-            let mut received = wire.exchange(line, "", body).unwrap();
-            let chunks = wire.chunks_of(&received).unwrap();
+            let mut client = server.connect_as(&id);
+            let mut received = client.exchange(line, "", body).unwrap();
+            let chunks = client.chunks_of(&received).unwrap();
             received.body += &chunks;
             received
         };
@@ -150,7 +151,7 @@ fn a_call_has_the_outcome_of_its_result_or_its_task_in_json_and_in_a_stream() {
             assert!(received.body.contains(&reply.to_string()), "{:.300}", received.body);
         };
         let last = || {
-            let page = host.get(&format!("/containers/{id}/history?limit=1000&method=POST"));
+            let page = server.get(&format!("/containers/{id}/history?limit=1000&method=POST"));
             page["items"].as_array().unwrap().last().unwrap()["state"].clone()
         };
         let has = |state: &str| {
@@ -184,9 +185,9 @@ fn a_call_has_the_outcome_of_its_result_or_its_task_in_json_and_in_a_stream() {
 }
 
 #[test]
-fn a_call_whose_client_leaves_its_stream_is_unknown() {
+fn a_call_has_an_unknown_outcome_if_its_client_disconnects() {
     let lab = Lab::new();
-    let _origin = lab.origin_with("mcp.test", BOTH, |_| {
+    let _origin = lab.origin_with("mcp.test", ALL_PROTOCOLS, |_| {
         let (mut events, body) = Channel::new(1);
         tokio::spawn(async move {
             events.send_data(Bytes::from(": started\n\n")).await.unwrap();
@@ -199,23 +200,27 @@ fn a_call_whose_client_leaves_its_stream_is_unknown() {
                 .unwrap()
         }
     });
-    let host = lab.serve();
-    let mut wire = host.register(
+    let server = lab.serve();
+    let mut client = server.register(
         "box",
         json!({"policy": {"enableInternet": true, "guards": [{"handler": "mcpTools"}]}}),
     );
     let call = r#"{"id":1,"method":"tools/call","params":{"name":"test"}}"#;
-    wire.send_head("POST http://mcp.test/", &format!("Content-Length: {}\r\n", call.len()))
+    client
+        .send_head("POST http://mcp.test/", &format!("Content-Length: {}\r\n", call.len()))
         .unwrap();
-    wire.send(call.as_bytes()).unwrap();
-    assert!(wire.line().unwrap().contains("200"));
+    client.send(call.as_bytes()).unwrap();
+    assert!(client.line().unwrap().contains("200"));
     let state = || {
-        host.get("/containers/box/history?method=POST")["items"].as_array().unwrap().last().unwrap()
-            ["state"]
+        server.get("/containers/box/history?method=POST")["items"]
+            .as_array()
+            .unwrap()
+            .last()
+            .unwrap()["state"]
             .clone()
     };
     assert_eq!(state(), "pending");
-    drop(wire);
+    drop(client);
     eventually(|| state() == "unknown", || state().to_string());
 }
 
@@ -224,7 +229,7 @@ fn numbers_keep_their_digits_and_a_guard_that_observes_hides_no_tool() {
     let lab = Lab::new();
     let kept = r#"{"name":"pay","maximum":25000000000000000001,"default":0.9856906946328695}"#;
     let list = move |more| format!(r#"{{"result":{{"tools":[{kept}{more}]}},"id":1}}"#);
-    let _origin = lab.origin_with("mcp.test", BOTH, move |_| async move {
+    let _origin = lab.origin_with("mcp.test", ALL_PROTOCOLS, move |_| async move {
         let mut response = reply(list(r#",{"name":"send"}"#));
         response.headers_mut().insert("content-type", "application/json".parse().unwrap());
         response

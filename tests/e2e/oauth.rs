@@ -1,4 +1,4 @@
-//! A secret that stands for access tokens.
+//! Secrets that are exchanged for OAuth access tokens.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -9,8 +9,8 @@ use http_body_util::BodyExt;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use crate::lab::running::OBEY;
-use crate::lab::{BOTH, Lab, Origin, Request, eventually, lacks, reply};
+use crate::lab::running::EVAL_LOOP;
+use crate::lab::{ALL_PROTOCOLS, Lab, Origin, Request, eventually, reply, skip_without};
 
 const INJECT: &str = "policy.outbound = { handler = 'injectSecret', params = { secret = 'API', prefix = 'Bearer ' } }";
 const URL: &str = "https://auth.test/token";
@@ -22,7 +22,7 @@ type Forms = Arc<Mutex<Vec<BTreeMap<String, String>>>>;
 fn servers(lab: &Lab, life: Value) -> (Origin, Forms, Origin) {
     let forms = Forms::default();
     let noted = forms.clone();
-    let auth = lab.origin_with("auth.test", BOTH, move |request: Request| {
+    let auth = lab.origin_with("auth.test", ALL_PROTOCOLS, move |request: Request| {
         let (forms, life) = (noted.clone(), life.clone());
         async move {
             let body = request.into_body().collect().await.unwrap().to_bytes();
@@ -46,7 +46,7 @@ fn servers(lab: &Lab, life: Value) -> (Origin, Forms, Origin) {
                 .unwrap()
         }
     });
-    let api = lab.origin_with("api.test", BOTH, |request: Request| async move {
+    let api = lab.origin_with("api.test", ALL_PROTOCOLS, |request: Request| async move {
         reply(request.headers()["authorization"].as_bytes().to_vec())
     });
     (auth, forms, api)
@@ -77,11 +77,11 @@ fn racing_requests_share_one_token_which_the_command_never_sees() {
 }
 
 #[test]
-fn a_token_is_replaced_before_it_ends() {
+fn a_token_is_replaced_before_it_expires() {
     let lab = Lab::new();
     let (_auth, forms, api) = servers(&lab, json!("1"));
     with_client(&lab, "clientId = 'app', clientAuth = 'post'");
-    let mut run = lab.start(&[], OBEY);
+    let mut run = lab.start(&[], EVAL_LOOP);
     let has_second = || {
         run.ask("status https://api.test/") == "200"
             && api.headers("authorization").contains(&"Bearer token-2".into())
@@ -91,7 +91,7 @@ fn a_token_is_replaced_before_it_ends() {
 }
 
 #[test]
-fn a_refusal_by_the_authorization_server_is_told_and_nothing_is_sent() {
+fn a_refusal_by_the_authorization_server_is_reported_and_nothing_is_sent() {
     let lab = Lab::new();
     let (_auth, _, api) = servers(&lab, json!(3600));
     with_client(&lab, "clientId = 'unknown', clientAuth = 'post'");
@@ -101,7 +101,8 @@ fn a_refusal_by_the_authorization_server_is_told_and_nothing_is_sent() {
     assert_eq!(api.connections(), 0);
 }
 
-/// The claims of `token`, if a real library accepts it by the keys that `keys` prints.
+/// Verifies `token` with PyJWT against the keys from `outbound identity KEYS`, and returns its
+/// claims.
 fn verify(lab: &Lab, token: &str, keys: &str, audience: &str) -> Value {
     let check = "import json, sys, jwt
 token, audience = sys.argv[1:]
@@ -113,28 +114,28 @@ print(json.dumps(jwt.decode(token, key, audience=audience, options={'require': [
 }
 
 #[test]
-fn each_container_exchanges_its_own_identity_under_a_key_that_outlives_the_host() {
-    if lacks(&["python3.13"]) {
+fn each_container_exchanges_its_own_identity_and_the_signing_key_survives_a_restart() {
+    if skip_without(&["python3.13"]) {
         return;
     }
     let lab = Lab::new();
     let (_auth, forms, api) = servers(&lab, json!(3600));
-    let host =
+    let server =
         lab.configure(&format!("{INJECT}\nidentity.issuer = 'https://outbound.test'")).serve();
-    host.call(
+    server.call(
         "PUT /secrets/API",
         json!({"hosts": ["api.test"], "oauth": {"grant": "token-exchange", "tokenUrl": URL}}),
     );
     for id in ["one", "two", "one"] {
-        host.register(id, json!({"labels": {"team": id}})).get("https://api.test/");
+        server.register(id, json!({"labels": {"team": id}})).get("https://api.test/");
     }
     assert_eq!(
         api.headers("authorization"),
         ["Bearer token-1", "Bearer token-2", "Bearer token-1"]
     );
-    drop(host);
+    drop(server);
 
-    let host = lab.serve();
+    let server = lab.serve();
     let form = forms.lock()[1].clone();
     assert_eq!(form["grant_type"], "urn:ietf:params:oauth:grant-type:token-exchange");
     let claims = verify(&lab, &form["subject_token"], "--state-dir state", URL);
@@ -143,14 +144,14 @@ fn each_container_exchanges_its_own_identity_under_a_key_that_outlives_the_host(
         ["https://outbound.test", "two", "two"]
     );
     assert_eq!(claims["exp"].as_u64().unwrap() - claims["iat"].as_u64().unwrap(), 300);
-    let provider = host.api().get("/.well-known/openid-configuration").json();
+    let provider = server.api().get("/.well-known/openid-configuration").json();
     assert_eq!(provider["jwks_uri"], "https://outbound.test/.well-known/jwks.json");
-    assert_eq!(host.connect_as("two").get("https://api.test/").body, "Bearer *******");
+    assert_eq!(server.connect_as("two").get("https://api.test/").body, "Bearer *******");
 }
 
 #[test]
-fn a_private_host_signs_with_a_key_file_that_the_command_cannot_read() {
-    if lacks(&["python3.13", "openssl"]) {
+fn a_private_server_signs_with_a_key_file_that_the_command_cannot_read() {
+    if skip_without(&["python3.13", "openssl"]) {
         return;
     }
     let lab = Lab::new();
@@ -161,7 +162,7 @@ fn a_private_host_signs_with_a_key_file_that_the_command_cannot_read() {
     lab.configure(&format!("{INJECT}\n{secret}"))
         .run(&[], "echo ran")
         .prints(&[])
-        .tells("set identity.keyFile");
+        .reports("set identity.keyFile");
 
     lab.shell("openssl genrsa -out key.pem 2048");
     lab.configure(&format!("{INJECT}\n{secret}\nidentity.keyFile = 'key.pem'"));

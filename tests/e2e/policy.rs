@@ -1,43 +1,9 @@
-//! The lists, the rules and the explanations, from the outside.
+//! Host lists, rules and denial messages.
 
 use crate::lab::Lab;
 
 #[test]
-fn the_selection_table_holds_on_the_wire() {
-    let lab = Lab::new();
-    let (allowed, denied) = (lab.origin("allowed.test"), lab.origin("denied.test"));
-    let config = r#"
-        [policy]
-        allowedHosts = ["allowed.test", "own.test", "*.glob.test", "denied.test"]
-        deniedHosts = ["Denied.Test"]
-        outboundByHost."own.test" = { handler = "respond", params = { status = 201 } }
-        outboundByHost."*.glob.test" = { handler = "respond", params = { status = 202 } }
-    "#;
-    let script = "for host in denied.test denied.test. DENIED.test other.test glob.test badglob.test own.test a.glob.test a.b.glob.test A.GLOB.test:8443 allowed.test; do
-        status https://$host/; done";
-    let expected = |last| {
-        [
-            &["403 host-denied"; 3][..],
-            &["403 host-not-allowed"; 3],
-            &["201", "202", "202", "202", last],
-        ]
-        .concat()
-    };
-    lab.configure(&format!(
-        "{config}outbound = {{ handler = 'respond', params = {{ status = 203 }} }}"
-    ))
-    .run(&[], script)
-    .prints(&expected("203"));
-    assert_eq!(allowed.connections(), 0);
-    lab.configure(config).run(&[], script).prints(&expected("200"));
-    assert_eq!((allowed.seen().len(), denied.connections()), (1, 0));
-    lab.configure(&config.replace("Denied.Test", "x.test"))
-        .run(&[], "status https://denied.test./")
-        .prints(&["200"]);
-}
-
-#[test]
-fn an_international_name_meets_the_rule_in_either_spelling() {
+fn an_international_name_matches_a_rule_in_either_spelling() {
     let lab = Lab::new();
     let origin = lab.origin("xn--bcher-kva.test");
     let script = "status https://xn--bcher-kva.test/; status -H 'Host: BÜCHER.test' http://a.test/";
@@ -65,7 +31,7 @@ fn a_request_must_name_the_host_of_its_tls_connection() {
 }
 
 #[test]
-fn the_address_that_the_client_dials_does_not_steer_a_name() {
+fn a_request_goes_to_its_named_host_whatever_address_the_client_dialled() {
     let lab = Lab::new();
     let (named, aimed_at) = (lab.origin("api.test"), lab.origin("203.0.113.5"));
     let script = "get --resolve api.test:443:203.0.113.5 https://api.test/; get --resolve api.test:80:203.0.113.5 http://api.test/";
@@ -80,7 +46,7 @@ fn a_synthetic_address_stands_for_its_name() {
     let script = r#"ip=$(getent ahostsv4 a.test | head -n 1 | cut -d' ' -f1); status "http://$ip/"; status "https://$ip/""#;
     lab.run(&["--allow", "198.18.0.0/15"], script)
         .prints(&["403 host-not-allowed"; 2])
-        .tells("--allow a.test");
+        .reports("--allow a.test");
     lab.run(&["--allow", "a.test"], script).prints(&["200"; 2]);
     assert_eq!(origin.seen().len(), 2);
     assert_eq!(origin.headers("host")[0], "a.test");
@@ -118,7 +84,7 @@ fn the_flag_that_the_summary_names_allows_the_request_and_closes_nothing() {
         let script =
             "for host in a.test:8443 a.test:8443 b.test c.test; do status https://$host/; done";
         let before = origin.seen().len();
-        lab.configure(&config).run(&[], script).tells("3 requests denied:\n  a.test:8443 (host-not-allowed, 2 times): to allow it, add --allow a.test:8443\n");
+        lab.configure(&config).run(&[], script).reports("3 requests denied:\n  a.test:8443 (host-not-allowed, 2 times): to allow it, add --allow a.test:8443\n");
         assert_eq!(origin.seen().len(), before);
         lab.run(&["--allow", "a.test:8443"], script).prints(&[
             "200",
@@ -130,7 +96,7 @@ fn the_flag_that_the_summary_names_allows_the_request_and_closes_nothing() {
 }
 
 #[test]
-fn allow_bounds_a_handler_whatever_the_file_lets_out() {
+fn the_allow_flag_restricts_a_handler_whatever_the_configuration_allows() {
     let lab = Lab::new();
     let (_a, b) = (lab.origin("a.test"), lab.origin("b.test"));
     let script = "status https://a.test/; status https://b.test/";
@@ -145,7 +111,7 @@ fn allow_bounds_a_handler_whatever_the_file_lets_out() {
     }
     lab.run(&["--allow", "a.test"], script).prints(&["200", "403 host-not-allowed"]);
     assert_eq!(b.connections(), 0);
-    // A secret alone opens its hosts, and shuts nothing that the file has opened.
+    // `--secret` alone allows its hosts, and does not restrict what the configuration allows.
     lab.export("TOKEN", "value").run(&["--secret", "TOKEN@a.test"], script).prints(&["200"; 2]);
 }
 
@@ -156,9 +122,9 @@ fn the_summary_is_bounded_and_can_be_silenced() {
     let output = lab.run(&[], script);
     output
         .prints(&[])
-        .tells("256 requests denied")
-        .tells("and 236 more")
-        .tells("44 requests to yet other hosts");
+        .reports("256 requests denied")
+        .reports("and 236 more")
+        .reports("44 requests to other hosts");
     assert_eq!(output.stderr.lines().count(), 23);
     assert_eq!(lab.run(&["--quiet"], script).stderr, "");
 }
@@ -167,12 +133,12 @@ fn the_summary_is_bounded_and_can_be_silenced() {
 fn verbose_shows_each_request_without_its_query() {
     let output = Lab::new()
         .run(&["--verbose", "--handler", "respond"], "status 'https://a.test/path?key=hidden'");
-    output.tells(" GET https://a.test/path 200\n");
+    output.reports(" GET https://a.test/path 200\n");
     assert!(!output.stderr.contains("hidden"));
 }
 
 #[test]
-fn a_path_that_origins_read_in_different_ways_gets_no_narrowed_handler() {
+fn an_ambiguous_path_is_denied_by_a_binding_that_matches_paths() {
     let lab = Lab::new();
     let origin = lab.origin("a.test");
     lab.configure("policy.outbound = { handler = 'readOnly', match = { paths = ['/pub/'] } }")

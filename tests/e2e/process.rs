@@ -1,14 +1,15 @@
-//! Under `run` a command starts, is signalled and ends as it would on its own.
+//! Under `run` a command starts, receives signals and exits as it would without `outbound`.
 
 use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::Child;
 
-use nix::sys::signal::Signal;
+use rustix::process::Signal;
+use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 
 use crate::lab::running::Transcript;
-use crate::lab::{Lab, eventually, lacks};
+use crate::lab::{Lab, eventually, skip_without};
 
 pub fn children_of(parent: u32) -> Vec<u32> {
     let pids = fs::read_dir("/proc")
@@ -29,11 +30,11 @@ fn the_exit_status_passes_through() {
     assert_eq!(lab.run(&[], "kill -KILL $$").status.signal(), Some(libc::SIGKILL));
     lab.shell("outbound run no-such-program; echo $?; outbound run ./origins.pem; echo $?")
         .prints(&["127", "126"])
-        .tells("cannot run no-such-program");
+        .reports("cannot run no-such-program");
 }
 
 #[test]
-fn the_command_has_the_same_surroundings_and_nothing_is_added_to_its_output() {
+fn the_command_inherits_its_process_state_and_nothing_is_added_to_its_output() {
     let lab = Lab::new();
     lab.write("describe", r#"id -u; pwd; umask; ulimit -Sn; ls /proc/self/fd | xargs; grep -E '^Sig(Blk|Ign)' /proc/self/status; cat; printf '%q\n' "$ODD" "$@""#);
     let run = |prefix: &str| {
@@ -53,17 +54,17 @@ fn signals_reach_the_command() {
     let run = Lab::new();
     let run = run.start(&[], script);
     run.wait_for("ready");
-    for signal in [
-        Signal::SIGHUP,
-        Signal::SIGINT,
-        Signal::SIGQUIT,
-        Signal::SIGUSR1,
-        Signal::SIGUSR2,
-        Signal::SIGWINCH,
-        Signal::SIGTERM,
+    for (signal, name) in [
+        (Signal::HUP, "HUP"),
+        (Signal::INT, "INT"),
+        (Signal::QUIT, "QUIT"),
+        (Signal::USR1, "USR1"),
+        (Signal::USR2, "USR2"),
+        (Signal::WINCH, "WINCH"),
+        (Signal::TERM, "TERM"),
     ] {
         run.signal(signal);
-        run.wait_for(&signal.as_str()[3..]);
+        run.wait_for(name);
     }
     assert_eq!(
         run.finish()
@@ -75,16 +76,16 @@ fn signals_reach_the_command() {
 }
 
 #[test]
-fn nothing_stays_behind_whoever_dies() {
+fn no_process_survives_the_command_or_the_launcher() {
     let lab = Lab::new();
-    // Each of these holds the output open, and `finish` waits until nobody does.
+    // Each of these processes holds the output open, and `finish` waits until it is closed.
     let script = "setsid sleep 1000 & (sleep 1000 &); echo ready; read -r";
     assert!(lab.run(&[], &format!("{script}; true")).status.success());
 
     let run = lab.start(&[], &format!("{script}; sleep 1000"));
     run.wait_for("ready");
     let init = children_of(run.pid())[0];
-    run.signal(Signal::SIGKILL);
+    run.signal(Signal::KILL);
     run.finish();
     eventually(
         || fs::read_link(format!("/proc/{init}/ns/net")).is_err(),
@@ -102,12 +103,11 @@ struct Terminal {
 
 impl Terminal {
     fn open(lab: &Lab) -> Self {
-        let pty = nix::pty::openpty(None, None).unwrap();
         // Other tests' children must not keep the terminal open.
-        let (keyboard, line) = (
-            File::from(pty.master).try_clone().unwrap(),
-            File::from(pty.slave).try_clone().unwrap(),
-        );
+        let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+        let keyboard = File::from(openpt(flags).unwrap());
+        unlockpt(&keyboard).unwrap();
+        let line = File::from(ioctl_tiocgptpeer(&keyboard, flags).unwrap());
         let mut shell = lab.command("bash");
         shell.args(["--norc", "--noediting", "-i"]).env("PS1", "prompt>");
         shell.stdin(line.try_clone().unwrap()).stdout(line.try_clone().unwrap()).stderr(line);
@@ -175,7 +175,7 @@ fn an_interactive_shell_inside_has_job_control_of_its_own() {
 
 #[test]
 fn the_command_cannot_type_into_the_terminal() {
-    if lacks(&["perl"]) {
+    if skip_without(&["perl"]) {
         return;
     }
     let lab = Lab::new();

@@ -1,4 +1,4 @@
-//! What a secret's host sends back holds no secret, and is otherwise as it was sent.
+//! Secrets are masked in responses from their hosts, and nothing else changes.
 
 use std::io::Write;
 use std::sync::{Arc, Barrier};
@@ -9,7 +9,7 @@ use flate2::write::GzEncoder;
 use serde_json::json;
 
 use crate::differential::coding::encode;
-use crate::lab::{BOTH, Lab, Output, Request, reply};
+use crate::lab::{ALL_PROTOCOLS, Lab, Output, Request, reply};
 
 const VALUE: &str = "s3cr3t/value+0123456789";
 const MASK: &str = "***********************";
@@ -52,7 +52,7 @@ fn no_part_of_a_response_carries_the_value() {
 #[test]
 fn each_way_of_injecting_is_masked_as_it_was_sent() {
     let lab = lab();
-    let origin = lab.origin_with("a.own.test", BOTH, |request: Request| async move {
+    let origin = lab.origin_with("a.own.test", ALL_PROTOCOLS, |request: Request| async move {
         let sent = request.headers().get("authorization").map(|value| value.to_str().unwrap());
         reply(format!("{}{}", request.uri().query().unwrap_or_default(), sent.unwrap_or_default()))
     });
@@ -137,7 +137,7 @@ fn a_large_encoded_body_with_a_length_is_cut_off_before_its_echo() {
 }
 
 #[test]
-fn what_cannot_be_searched_is_not_asked_for_and_is_withheld() {
+fn an_unsearchable_encoding_is_neither_requested_nor_delivered() {
     let lab = lab();
     let origins = [("unknown", "compress"), ("stacked", "gzip, br"), ("damaged", "gzip")].map(
         |(name, coding)| {
@@ -154,10 +154,10 @@ fn what_cannot_be_searched_is_not_asked_for_and_is_withheld() {
 }
 
 #[test]
-fn an_event_is_not_held_back_even_if_it_ends_as_the_value_starts() {
+fn an_event_is_not_delayed_even_if_it_ends_with_a_prefix_of_the_secret() {
     for is_gzip in [false, true] {
-        let (lab, turn) = (lab(), Arc::new(Barrier::new(2)));
-        let waiting = turn.clone();
+        let (lab, barrier) = (lab(), Arc::new(Barrier::new(2)));
+        let waiting = barrier.clone();
         lab.scripted("a.own.test", move |peer| {
             peer.head();
             peer.send(format!(
@@ -174,7 +174,7 @@ fn an_event_is_not_held_back_even_if_it_ends_as_the_value_starts() {
         let run = lab.start(&["--allow", "*.test"], "curl -sN --compressed http://a.own.test/");
         for seen in ["first\n", "second s3", &format!("s3{}\n", &MASK[2..])] {
             run.wait_for(seen);
-            turn.wait();
+            barrier.wait();
         }
     }
 }
@@ -182,20 +182,21 @@ fn an_event_is_not_held_back_even_if_it_ends_as_the_value_starts() {
 #[test]
 fn a_value_stays_masked_after_it_has_been_replaced() {
     let lab = Lab::new();
-    let _origin =
-        lab.origin_with("a.test", BOTH, |_| async { reply("old-value new-value other-value") });
-    let host = lab.configure("policy.enableInternet = true").serve();
+    let _origin = lab.origin_with("a.test", ALL_PROTOCOLS, |_| async {
+        reply("old-value new-value other-value")
+    });
+    let server = lab.configure("policy.enableInternet = true").serve();
     let secret = |value| json!({"value": value, "hosts": ["a.test"]});
-    host.call("PUT /secrets/TOKEN", secret("other-value"));
-    let mut workload = host.register("box", json!({"secrets": {"TOKEN": secret("old-value")}}));
-    host.call("PUT /containers/box/secrets/TOKEN", secret("new-value"));
+    server.call("PUT /secrets/TOKEN", secret("other-value"));
+    let mut workload = server.register("box", json!({"secrets": {"TOKEN": secret("old-value")}}));
+    server.call("PUT /containers/box/secrets/TOKEN", secret("new-value"));
     assert_eq!(workload.get("https://a.test/").body, "********* ********* ***********");
 }
 
 #[test]
-fn an_open_stream_masks_a_value_that_is_newer_than_it() {
-    let (lab, turn) = (Lab::new(), Arc::new(Barrier::new(2)));
-    let waiting = turn.clone();
+fn an_open_stream_masks_a_value_that_is_set_later() {
+    let (lab, barrier) = (Lab::new(), Arc::new(Barrier::new(2)));
+    let waiting = barrier.clone();
     lab.scripted("a.test", move |peer| {
         peer.head();
         peer.send(format!("{CHUNKED}\r\n"));
@@ -203,12 +204,13 @@ fn an_open_stream_masks_a_value_that_is_newer_than_it() {
         waiting.wait();
         peer.chunk("old-value new-value\n");
     });
-    let host = lab.configure("policy.enableInternet = true").serve();
-    let set = |value| host.call("PUT /secrets/TOKEN", json!({"value": value, "hosts": ["a.test"]}));
+    let server = lab.configure("policy.enableInternet = true").serve();
+    let set =
+        |value| server.call("PUT /secrets/TOKEN", json!({"value": value, "hosts": ["a.test"]}));
     set("old-value");
     let mut run = lab.join("box", &[]);
     assert_eq!(run.ask("curl -sN http://a.test/"), "*********");
     set("new-value");
-    turn.wait();
+    barrier.wait();
     run.wait_for("********* *********\n");
 }

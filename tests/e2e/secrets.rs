@@ -1,4 +1,4 @@
-//! A secret reaches its hosts, and nothing and nobody else.
+//! A secret is sent to its hosts and is visible nowhere else.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -76,7 +76,7 @@ fn a_later_rewrite_cannot_carry_an_injected_secret_away() {
 #[test]
 fn a_placeholder_is_swapped_where_credentials_go_and_nowhere_else() {
     let lab = lab_with("placeholder = true\nheaders = ['X-Own']\nqueryKeys = ['key']", "");
-    let origin = lab.origin_with("a.test", crate::lab::BOTH, crate::lab::echo);
+    let origin = lab.origin_with("a.test", crate::lab::ALL_PROTOCOLS, crate::lab::echo);
     let script = r#"
         echo "$TOKEN"
         get -H "Authorization: token $TOKEN" -H "x-api-key: $TOKEN" -H "x-own: a${TOKEN}b" -H "user-agent: $TOKEN" -b "c=$TOKEN" \
@@ -102,14 +102,14 @@ fn a_placeholder_is_swapped_where_credentials_go_and_nowhere_else() {
 }
 
 #[test]
-fn a_placeholder_is_worth_nothing_elsewhere() {
+fn a_placeholder_is_not_replaced_for_other_hosts_or_containers() {
     let lab = lab_with("placeholder = true", "");
     let (a, b) = (lab.origin("a.test"), lab.origin("b.test"));
     let script = r#"echo "$TOKEN" >mine; for url in https://b.test http://a.test; do status -H "Authorization: $TOKEN" $url; done"#;
     lab.run(&["--allow", "*.test"], script).prints(&["200", "403 secret-not-allowed"]);
     let placeholder = lab.read("mine").trim().to_owned();
     assert_eq!((b.headers("authorization"), a.connections()), (vec![placeholder.clone()], 0));
-    // Nor in another container.
+    // It does not work in another container either.
     lab.run(&["--allow", "*.test"], r#"for token in "$(cat mine)" "$TOKEN"; do status -H "Authorization: $token" https://a.test; done"#).prints(&["200"; 2]);
     assert_eq!(a.headers("authorization"), [&placeholder, VALUE]);
 }
@@ -135,11 +135,11 @@ fn without_a_placeholder_the_variable_and_its_copies_are_gone() {
         .prints(&["none none none kept"]);
     lab.run(&[], &format!("echo {VALUE}"))
         .prints(&[])
-        .tells("an argument of the command holds a secret's value");
+        .reports("an argument of the command holds a secret's value");
 }
 
 #[test]
-fn a_file_or_a_command_can_be_the_source_however_it_ends_its_line() {
+fn a_file_or_a_command_can_be_the_source_with_a_bom_and_crlf() {
     let lab = Lab::new();
     let origin = lab.origin("a.test");
     lab.write("token", format!("\u{feff}{VALUE}\r\n"));
@@ -192,7 +192,7 @@ fn a_handler_needs_a_grant_to_inject_and_another_to_read() {
     }
     let lab = with("reveal = ['TOKEN']");
     let _origin = lab.origin("a.test");
-    lab.run(&[], "for task in reveal log-revealed; do get -H \"x-do: $task\" -H 'x-arg: TOKEN' https://a.test/; done").prints(&[VALUE, "a.test"]).tells("probe: [secret]\n");
+    lab.run(&[], "for task in reveal log-revealed; do get -H \"x-do: $task\" -H 'x-arg: TOKEN' https://a.test/; done").prints(&[VALUE, "a.test"]).reports("probe: [secret]\n");
 }
 
 #[test]

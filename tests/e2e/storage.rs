@@ -2,18 +2,18 @@
 
 use serde_json::{Value, json};
 
-use crate::lab::host::Host;
-use crate::lab::wire::{Received, Wire};
+use crate::lab::client::{RawClient, Received};
+use crate::lab::server::Server;
 use crate::lab::{Lab, eventually};
 
-fn register(host: &Host, id: &str, params: Value) -> Wire {
+fn register(server: &Server, id: &str, params: Value) -> RawClient {
     let rules =
         json!({"*.kv": {"handler": "kv", "params": params}, "files": {"handler": "objects"}});
-    host.register(id, json!({"policy": {"outboundByHost": rules}}))
+    server.register(id, json!({"policy": {"outboundByHost": rules}}))
 }
 
-fn put(wire: &mut Wire, url: &str, headers: &str, value: &str) -> Received {
-    wire.exchange(&format!("PUT http://{url}"), headers, value.as_bytes()).unwrap()
+fn put(client: &mut RawClient, url: &str, headers: &str, value: &str) -> Received {
+    client.exchange(&format!("PUT http://{url}"), headers, value.as_bytes()).unwrap()
 }
 
 fn rows(lab: &Lab, table: &str) -> i64 {
@@ -26,12 +26,12 @@ fn rows(lab: &Lab, table: &str) -> i64 {
 }
 
 #[test]
-fn values_outlive_a_kill_are_one_containers_own_and_end_with_it() {
+fn values_survive_a_crash_are_private_to_a_container_and_are_deleted_with_it() {
     let lab = Lab::new();
-    let host = lab.serve();
+    let server = lab.serve();
     assert_eq!(
         put(
-            &mut register(&host, "box", json!({})),
+            &mut register(&server, "box", json!({})),
             "my.kv/a%2Fb",
             "Content-Type: text/csv\r\n",
             "kept"
@@ -40,65 +40,65 @@ fn values_outlive_a_kill_are_one_containers_own_and_end_with_it() {
         "a/b"
     );
     let resumed =
-        put(&mut host.connect_as("box"), "my.kv/a/b", "Content-Range: bytes 2-3/4\r\n", "pt");
+        put(&mut server.connect_as("box"), "my.kv/a/b", "Content-Range: bytes 2-3/4\r\n", "pt");
     assert_eq!(resumed.outcome(), "400 bad-condition");
-    drop(host);
-    let host = lab.serve();
-    let found = host.connect_as("box").get("http://my.kv/a/b");
+    drop(server);
+    let server = lab.serve();
+    let found = server.connect_as("box").get("http://my.kv/a/b");
     assert_eq!((&*found.body, found.header("content-type")), ("kept", "text/csv"));
     let others = [
-        register(&host, "other", json!({})).get("http://my.kv/a/b"),
-        host.connect_as("box").get("http://other.kv/a/b"),
-        host.connect_as("box").get("http://files/a/b"),
+        register(&server, "other", json!({})).get("http://my.kv/a/b"),
+        server.connect_as("box").get("http://other.kv/a/b"),
+        server.connect_as("box").get("http://files/a/b"),
     ];
     assert_eq!(others.map(|reply| reply.status), [404; 3]);
 
-    host.call("DELETE /containers/box", json!(null));
-    assert_eq!(register(&host, "box", json!({})).get("http://my.kv/a/b").status, 404);
+    server.call("DELETE /containers/box", json!(null));
+    assert_eq!(register(&server, "box", json!({})).get("http://my.kv/a/b").status, 404);
     eventually(|| rows(&lab, "items") + rows(&lab, "chunks") == 0, || "the erasure".into());
 }
 
 #[test]
 fn of_racing_conditional_writes_none_is_lost() {
     let lab = Lab::new();
-    let host = lab.serve();
-    let mut wire = register(&host, "box", json!({}));
+    let server = lab.serve();
+    let mut client = register(&server, "box", json!({}));
     assert_eq!(
-        [0, 1].map(|_| put(&mut wire, "my.kv/count", "If-None-Match: *\r\n", "0").outcome()),
+        [0, 1].map(|_| put(&mut client, "my.kv/count", "If-None-Match: *\r\n", "0").outcome()),
         ["200", "412 store-conflict"]
     );
     let add_ten = || {
-        let mut wire = host.connect_as("box");
+        let mut client = server.connect_as("box");
         let mut add = || {
-            // A value that is replaced while it is read breaks off.
-            let Ok(old) = wire.exchange("GET http://my.kv/count", "", b"") else {
-                wire = host.connect_as("box");
+            // A read fails if its value is replaced meanwhile.
+            let Ok(old) = client.exchange("GET http://my.kv/count", "", b"") else {
+                client = server.connect_as("box");
                 return false;
             };
             let next = (old.body.parse::<u32>().unwrap() + 1).to_string();
-            put(&mut wire, "my.kv/count", &format!("If-Match: {}\r\n", old.header("etag")), &next)
+            put(&mut client, "my.kv/count", &format!("If-Match: {}\r\n", old.header("etag")), &next)
                 .status
                 == 200
         };
         assert_eq!((0..10_000).filter(|_| add()).take(10).count(), 10);
     };
     std::thread::scope(|scope| (0..4).for_each(|_| drop(scope.spawn(add_ten))));
-    assert_eq!(wire.get("http://my.kv/count").body, "40");
+    assert_eq!(client.get("http://my.kv/count").body, "40");
     assert_eq!(
-        put(&mut wire, "my.kv/count", "If-Match: *\r\n", "0").outcome(),
+        put(&mut client, "my.kv/count", "If-Match: *\r\n", "0").outcome(),
         "400 bad-condition"
     );
     let mut delete =
-        |headers| wire.exchange("DELETE http://my.kv/count", headers, b"").unwrap().status;
+        |headers| client.exchange("DELETE http://my.kv/count", headers, b"").unwrap().status;
     assert_eq!(["If-Match: \"1\"\r\n", "", ""].map(&mut delete), [412, 204, 404]);
 }
 
 #[test]
-fn each_quota_refuses_what_would_pass_it_and_leaves_what_is_there() {
+fn each_quota_refuses_a_write_that_would_exceed_it_and_keeps_existing_values() {
     let lab = Lab::new();
-    let host = lab.configure("limits = { storeMb = 1, storeKeys = 3 }").serve();
-    let mut wire = register(&host, "box", json!({"maxBytes": 100, "maxValueBytes": 60}));
-    let mut write = |url: &str, size: usize| put(&mut wire, url, "", &"x".repeat(size)).outcome();
+    let server = lab.configure("limits = { storeMb = 1, storeKeys = 3 }").serve();
+    let mut client = register(&server, "box", json!({"maxBytes": 100, "maxValueBytes": 60}));
+    let mut write = |url: &str, size: usize| put(&mut client, url, "", &"x".repeat(size)).outcome();
     assert_eq!(
         [write("my.kv/a", 61), write("my.kv/a", 60), write("my.kv/b", 60), write("my.kv/a", 50)],
         ["413 body-too-large", "200", "507 store-full", "200"]
@@ -113,13 +113,13 @@ fn each_quota_refuses_what_would_pass_it_and_leaves_what_is_there() {
         ["200", "507 store-full", "200", "507 store-full"]
     );
     assert_eq!([write("files/b", 0), write("files/c", 0)], ["200", "507 store-full"]);
-    assert_eq!(wire.get("http://files/a").body.len(), 900_000);
+    assert_eq!(client.get("http://files/a").body.len(), 900_000);
     eventually(
         || rows(&lab, "(SELECT DISTINCT version FROM chunks)") == 2,
         || "the end of what was staged".into(),
     );
 
-    let mut reader = register(&host, "box", json!({"readOnly": true}));
+    let mut reader = register(&server, "box", json!({"readOnly": true}));
     assert_eq!(
         (put(&mut reader, "my.kv/a", "", "").status, reader.get("http://my.kv/a").body.len()),
         (405, 50)
@@ -129,11 +129,11 @@ fn each_quota_refuses_what_would_pass_it_and_leaves_what_is_there() {
 #[test]
 fn an_upload_that_breaks_off_changes_nothing() {
     let lab = Lab::new();
-    let host = lab.serve();
-    let mut wire = register(&host, "box", json!({}));
-    put(&mut wire, "files/a", "", "whole");
+    let server = lab.serve();
+    let mut client = register(&server, "box", json!({}));
+    put(&mut client, "files/a", "", "whole");
     let begin = || {
-        let mut upload = host.connect_as("box");
+        let mut upload = server.connect_as("box");
         upload.send_head("PUT http://files/a", "Content-Length: 2000000\r\n").unwrap();
         upload.send(&[b'x'; 1_000_000]).unwrap();
         eventually(|| rows(&lab, "chunks") > 1, || "a staged chunk".into());
@@ -142,16 +142,16 @@ fn an_upload_that_breaks_off_changes_nothing() {
     drop(begin());
     eventually(|| rows(&lab, "chunks") == 1, || "the end of what was staged".into());
     let _upload = begin();
-    drop(host);
-    let host = lab.serve();
+    drop(server);
+    let server = lab.serve();
     assert_eq!(
-        (&*host.connect_as("box").get("http://files/a").body, rows(&lab, "chunks")),
+        (&*server.connect_as("box").get("http://files/a").body, rows(&lab, "chunks")),
         ("whole", 1)
     );
 }
 
 #[test]
-fn objects_stream_past_the_handlers_memory_in_ranges_and_list_in_pages() {
+fn objects_larger_than_handler_memory_stream_and_support_ranges_and_paging() {
     let script = r#"
         head -c 24M /dev/urandom >large; url=https://files
         curl -sS -T large $url/dir/large >/dev/null; curl -sS $url/dir/large | cmp - large && echo same

@@ -1,8 +1,9 @@
-//! Requests that are more than a question and its answer, through a handler that injects a secret.
+//! Streaming, `100-continue` and cancellation, through a handler that injects a secret.
 
 use std::io::Read;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -24,17 +25,17 @@ fn start(lab: &Lab, script: &str) -> Running {
     lab.start(&["--handler", "injectSecret", "--params", r#"{"secret": "TOKEN"}"#], script)
 }
 
-/// Counts when it is dropped.
-struct Tally(Arc<AtomicU64>);
+/// Increments a counter when it is dropped.
+struct DropCounter(Arc<AtomicU64>);
 
-impl Drop for Tally {
+impl Drop for DropCounter {
     fn drop(&mut self) {
         self.0.fetch_add(1, SeqCst);
     }
 }
 
 #[test]
-fn it_is_the_origin_that_asks_for_a_body_or_refuses_it() {
+fn the_origin_decides_whether_to_send_100_continue() {
     let lab = lab();
     lab.scripted("yes.test", |peer| {
         let is_signed = peer.head().contains("real-secret");
@@ -47,7 +48,7 @@ fn it_is_the_origin_that_asks_for_a_body_or_refuses_it() {
     });
     let refusing = lab.scripted("no.test", |peer| {
         peer.head();
-        // Longer than the host waits where it does say 100 itself.
+        // Longer than the server waits in the cases where it sends 100 itself.
         std::thread::sleep(Duration::from_millis(1200));
         peer.send("HTTP/1.1 401 No\r\nConnection: close\r\nContent-Length: 0\r\n\r\n");
         let uploaded = peer.drain();
@@ -64,7 +65,7 @@ fn it_is_the_origin_that_asks_for_a_body_or_refuses_it() {
 }
 
 #[test]
-fn a_body_is_asked_for_where_no_origin_will() {
+fn the_server_sends_100_continue_when_the_origin_will_not() {
     let lab = Lab::with_probe();
     let _origin = lab.origin_with("a.test", &["h2"], |request: Request| async {
         reply(request.into_body().collect().await.unwrap().to_bytes())
@@ -86,12 +87,12 @@ fn an_early_refusal_of_an_upload_is_read_though_the_origin_hangs_up() {
 }
 
 #[test]
-fn a_client_that_leaves_cancels_its_request_at_every_stage() {
+fn a_client_that_disconnects_cancels_its_request_at_every_stage() {
     for protocol in ["http/1.1", "h2"] {
         let (lab, ended) = (lab(), Arc::new(AtomicU64::new(0)));
-        let tally = ended.clone();
+        let counter = ended.clone();
         let origin = lab.origin_with("a.test", &[protocol], move |request: Request| {
-            let tally = Tally(tally.clone());
+            let counter = DropCounter(counter.clone());
             async move {
                 let (head, upload) = request.into_parts();
                 match head.uri.path() {
@@ -105,7 +106,7 @@ fn a_client_that_leaves_cancels_its_request_at_every_stage() {
                 }
                 let (mut sender, body) = Channel::new(1);
                 sender.send_data(Bytes::from("begun")).await.unwrap();
-                Response::new(body.map_frame(move |frame| (frame, &sender, &tally).0).boxed())
+                Response::new(body.map_frame(move |frame| (frame, &sender, &counter).0).boxed())
             }
         });
         let mut count = 0;
@@ -126,7 +127,7 @@ fn a_client_that_leaves_cancels_its_request_at_every_stage() {
                 if call.ends_with("reading") {
                     run.wait_for("begun");
                 }
-                run.say("");
+                run.send_line("");
                 eventually(
                     || ended.load(SeqCst) == count as u64,
                     || format!("{version} {call} to end at a {protocol} origin"),
@@ -149,7 +150,7 @@ fn a_reader_that_stalls_stops_the_writer_in_either_direction() {
         peer.send(format!("HTTP/1.1 200 OK\r\nContent-Length: {TOTAL}\r\n\r\n"));
         while count.fetch_add(1 << 20, SeqCst) < TOTAL && peer.send(vec![0; 1 << 20]) {}
     });
-    /// What `read` gives once it has stopped growing.
+    /// Returns the value of `read` once it has stopped growing.
     fn settled(read: impl Fn() -> u64) -> u64 {
         let mut last = 0;
         let has_settled = || {

@@ -1,4 +1,4 @@
-//! Connections that are passed on as they are.
+//! Tunnels: connections that are relayed without inspection.
 
 use serde_json::{Value, json};
 
@@ -9,7 +9,7 @@ use crate::lab::script::Scripted;
 const GREET: &str =
     r#"greet() { (head -n 1 <"/dev/tcp/$1/$2") 2>/dev/null | grep . || echo closed; }; "#;
 
-/// Speaks first, reads to the end, and only then says how much that was.
+/// Starts an origin that sends a greeting, reads to the end, and then sends the byte count.
 fn counter(lab: &Lab) -> Scripted {
     lab.scripted("db.test", |peer| {
         peer.note("opened");
@@ -25,7 +25,7 @@ fn only_a_listed_destination_is_reached_and_its_server_may_speak_first() {
     let origin = counter(&lab);
     lab.run(&["--allow", "db.test"], &format!("{GREET} greet db.test 5432"))
         .prints(&["closed"])
-        .tells("add --tunnel db.test:5432");
+        .reports("add --tunnel db.test:5432");
     assert!(origin.notes().is_empty());
     let script = format!("{GREET} greet db.test 5432; greet db.test 5433");
     lab.run(&["--tunnel", "db.test:5432", "--allow", "other.test"], &script)
@@ -34,8 +34,8 @@ fn only_a_listed_destination_is_reached_and_its_server_may_speak_first() {
 }
 
 #[test]
-fn one_side_can_close_and_still_be_answered() {
-    if crate::lab::lacks(&["socat"]) {
+fn a_half_closed_tunnel_still_delivers_the_response() {
+    if crate::lab::skip_without(&["socat"]) {
         return;
     }
     let lab = Lab::new();
@@ -67,14 +67,14 @@ fn the_lists_the_guards_and_the_address_guard_all_apply() {
         ("allowedHosts = ['other.test']", "host-not-allowed"),
         ("outbound.handler = 'noHttp'", "db.test:5432"),
         (&guard("deny", "no"), "probed"),
-        (&guard("count", ""), "a 200 of its own"),
+        (&guard("count", ""), "its own 200 response"),
         (&guard("rewrite", "http://db.test:1/"), "not-granted"),
     ] {
-        run(policy, "db.test 5432").prints(&["closed"]).tells(code);
+        run(policy, "db.test 5432").prints(&["closed"]).reports(code);
     }
     run("deniedHosts = ['3f00::/16']", "other.test. 5432")
         .prints(&["closed"])
-        .tells("address-denied");
+        .reports("address-denied");
     assert!(origin.notes().is_empty());
     for policy in [&*guard("wrap", "x"), "outbound.handler = 'respond'"] {
         run(policy, "db.test 5432").prints(&["greeting"]);
@@ -82,7 +82,7 @@ fn the_lists_the_guards_and_the_address_guard_all_apply() {
 }
 
 #[test]
-fn a_client_that_pins_its_certificate_meets_the_real_one_and_no_neighbour() {
+fn a_client_that_pins_its_certificate_gets_the_real_one_and_cannot_front_another_host() {
     let lab = Lab::new();
     let origin = crate::lab::Origin::start(
         ([127, 0, 0, 1], 0).into(),
@@ -99,7 +99,7 @@ fn a_client_that_pins_its_certificate_meets_the_real_one_and_no_neighbour() {
     lab.run(&["--allow", "*.test"], script).prints(&["no"; 3]);
     lab.run(&["--tunnel", "pinned.test:443"], script)
         .prints(&["yes", "yes", "no"])
-        .tells("the TLS inside it is for near.test");
+        .reports("the TLS inside it is for near.test");
     assert_eq!(origin.targets(), ["/named", "/by-address"]);
 }
 
@@ -107,23 +107,26 @@ fn a_client_that_pins_its_certificate_meets_the_real_one_and_no_neighbour() {
 fn the_explicit_proxy_opens_tunnels_and_a_lockdown_ends_them() {
     let lab = Lab::new();
     let origin = counter(&lab);
-    let host = lab.serve();
-    host.register("box", json!({"policy": {"tunnels": ["db.test:5432"]}}));
-    assert_eq!(host.get("/containers/box/explain?url=http://db.test:5432")["outcome"], "forwarded");
+    let server = lab.serve();
+    server.register("box", json!({"policy": {"tunnels": ["db.test:5432"]}}));
+    assert_eq!(
+        server.get("/containers/box/explain?url=http://db.test:5432")["outcome"],
+        "forwarded"
+    );
     let connect = || {
-        let mut wire = host.connect_as("box");
-        wire.send_head("CONNECT db.test:5432", "").unwrap();
-        (wire.receive().unwrap().outcome(), wire)
+        let mut client = server.connect_as("box");
+        client.send_head("CONNECT db.test:5432", "").unwrap();
+        (client.receive().unwrap().outcome(), client)
     };
     for (line, change) in
         [("outbound-handler", json!({"handler": "noHttp"})), ("denied-hosts", json!(["db.test"]))]
     {
         let (outcome, mut tunnel) = connect();
         assert_eq!([outcome, tunnel.line().unwrap()], ["200", "greeting\n"]);
-        host.call(&format!("PUT /containers/box/{line}"), change);
+        server.call(&format!("PUT /containers/box/{line}"), change);
         assert_eq!(tunnel.line().unwrap_err().kind(), std::io::ErrorKind::ConnectionReset);
         assert!(connect().0.starts_with("403"));
-        host.call(&format!("DELETE /containers/box/{line}"), Value::Null);
+        server.call(&format!("DELETE /containers/box/{line}"), Value::Null);
     }
     assert_eq!(origin.notes(), ["opened"; 2]);
 }

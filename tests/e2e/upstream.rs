@@ -1,9 +1,9 @@
-//! The way from the host to origins.
+//! Connections from the server to origins.
 
 use std::sync::Arc;
 
 use crate::lab::origin::{RUNTIME, tls_config};
-use crate::lab::{BOTH, Lab, Origin, Running, reply};
+use crate::lab::{ALL_PROTOCOLS, Lab, Origin, Running, reply};
 
 #[test]
 fn connections_are_kept_for_the_next_request() {
@@ -59,7 +59,7 @@ fn an_origin_that_closes_each_connection_is_dialled_again() {
 }
 
 #[test]
-fn an_origin_must_prove_its_name_to_an_authority_that_is_trusted() {
+fn an_origin_needs_a_trusted_certificate_for_its_name() {
     let lab = Lab::new();
     let origin = lab.origin("a.test");
     lab.route("b.test", origin.address);
@@ -70,24 +70,26 @@ fn an_origin_must_prove_its_name_to_an_authority_that_is_trusted() {
     )
     .finish()
     .prints(&["502 upstream-certificate"])
-    .tells("1 request failed")
-    .tells("upstream.caFiles");
+    .reports("1 request failed")
+    .reports("upstream.caFiles");
     lab.run(&["--allow", "*.test"], "status https://b.test/").prints(&["502 upstream-certificate"]);
     assert!(origin.seen().is_empty());
     lab.run(&["--allow", "*.test"], "status https://a.test/").prints(&["200"]);
 }
 
 #[test]
-fn loopback_is_dialled_only_when_it_is_named() {
+fn loopback_is_dialled_only_when_allow_private_lists_it() {
     let lab = Lab::new();
     let origin =
-        Origin::start(([127, 0, 0, 1], 0).into(), &["localhost"], BOTH, |_| async { reply("") });
+        Origin::start(([127, 0, 0, 1], 0).into(), &["localhost"], ALL_PROTOCOLS, |_| async {
+            reply("")
+        });
     let script = format!("status -H 'Host: localhost' http://a.test:{}/", origin.address.port());
     let run = |toml: &str| {
         lab.write("own.toml", format!("policy.enableInternet = true\n{toml}"));
         Running::start(&mut lab.outbound(&["--config", "own.toml"], &script)).finish()
     };
-    run("").prints(&["403 address-not-public"]).tells("upstream.allowPrivate");
+    run("").prints(&["403 address-not-public"]).reports("upstream.allowPrivate");
     run("upstream.allowPrivate = ['127.0.0.1:1']").prints(&["403 address-not-public"]);
     run("upstream.allowPrivate = ['127.0.0.0/8']\npolicy.deniedHosts = ['127.0.0.1']")
         .prints(&["403 address-denied"]);
@@ -101,11 +103,11 @@ fn an_origin_that_is_down_is_a_502_that_says_so() {
     lab.route("a.test", ([127, 0, 0, 1], 9).into());
     lab.run(&["--allow", "a.test"], "status https://a.test/")
         .prints(&["502 upstream-unreachable"])
-        .tells("Connection refused");
+        .reports("Connection refused");
 }
 
-/// An HTTP/2 origin that takes few streams at a time, and sends GOAWAY after a few more.
-fn grudging(lab: &Lab) {
+/// Starts an HTTP/2 origin that allows 4 concurrent streams and sends GOAWAY after 10.
+fn start_goaway_origin(lab: &Lab) {
     let listener = RUNTIME.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
     lab.route("a.test", listener.local_addr().unwrap());
     let tls = tokio_rustls::TlsAcceptor::from(tls_config(&["a.test"], &["h2"]));
@@ -132,9 +134,9 @@ fn grudging(lab: &Lab) {
 }
 
 #[test]
-fn a_stream_that_the_origin_turns_away_unread_is_sent_again() {
+fn a_stream_that_the_origin_refuses_unprocessed_is_retried() {
     let lab = Lab::new();
-    grudging(&lab);
+    start_goaway_origin(&lab);
     let script = "for body in '' '-d body'; do
         curl -s $body --parallel --parallel-max 16 -w '%{http_code}\n' 'https://a.test/[1-100]' | uniq -c | xargs; done";
     lab.run(&["--allow", "a.test"], script).prints(&["100 200"; 2]);
@@ -160,9 +162,9 @@ fn a_request_that_may_have_arrived_is_never_sent_again() {
 }
 
 #[test]
-fn an_origin_that_says_nothing_is_given_up_on_at_each_stage() {
+fn a_silent_origin_times_out_at_each_stage() {
     let lab = Lab::new();
-    let mute = |first: &'static str| {
+    let silent = |first: &'static str| {
         move |peer: &mut crate::lab::script::Peer| {
             if !first.is_empty() {
                 peer.head();
@@ -173,8 +175,8 @@ fn an_origin_that_says_nothing_is_given_up_on_at_each_stage() {
         }
     };
     let origins = [
-        lab.scripted("a.test", mute("")),
-        lab.scripted("b.test", mute("HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nhalf")),
+        lab.scripted("a.test", silent("")),
+        lab.scripted("b.test", silent("HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nhalf")),
     ];
     for (key, call, outcome) in [
         ("connect", "status https://a.test/", "504 upstream-timeout"),
@@ -189,7 +191,7 @@ fn an_origin_that_says_nothing_is_given_up_on_at_each_stage() {
 }
 
 #[test]
-fn connections_leave_from_the_chosen_address_or_not_at_all() {
+fn connections_use_the_configured_source_address_or_fail() {
     let lab = Lab::new();
     let origin = lab.scripted("a.test", |peer| {
         peer.note(peer.stream.get_ref().peer_addr().unwrap().ip());
@@ -209,13 +211,14 @@ fn connections_leave_from_the_chosen_address_or_not_at_all() {
     assert_eq!(origin.notes(), ["127.0.0.7"; 2]);
     lab.configure_upstream("sourceAddress = '203.0.113.5'")
         .run(&flags, script)
-        .tells("not an address of this machine");
+        .reports("not an address of this machine");
 }
 
-/// Answers for IPv4 with the loopback address, unless the name starts with `no`, and ignores each
-/// query for IPv6. It notes the names that it is asked about for IPv4.
+/// Starts a nameserver that answers A queries with the loopback address, unless the name starts
+/// with `no`, and ignores AAAA queries. It records the names in the A queries that it answers.
 fn nameserver() -> (std::net::SocketAddr, std::sync::mpsc::Receiver<String>) {
-    use simple_dns::{CLASS, Packet, PacketFlag, RCODE, ResourceRecord, TYPE, rdata::RData};
+    use simple_dns::rdata::RData;
+    use simple_dns::{CLASS, Packet, PacketFlag, RCODE, ResourceRecord, TYPE};
     let (socket, (note, asked)) =
         (std::net::UdpSocket::bind("127.0.0.1:0").unwrap(), std::sync::mpsc::channel());
     let address = socket.local_addr().unwrap();
@@ -269,7 +272,7 @@ fn a_name_is_resolved_once_and_only_if_it_is_allowed() {
 }
 
 #[test]
-fn tls_that_ends_without_notice_ends_only_a_body_that_has_no_length() {
+fn tls_without_close_notify_completes_only_a_body_that_has_no_length() {
     let lab = Lab::new();
     for (host, response) in [
         ("old.test", "HTTP/1.0 200 OK\r\n\r\nbody"),
@@ -307,7 +310,7 @@ fn a_body_without_a_length_is_not_lost_after_an_answer_in_http_1_0() {
 }
 
 #[test]
-fn connections_to_origins_are_bounded_and_requests_wait_their_turn() {
+fn connections_to_origins_are_bounded_and_requests_queue() {
     let lab = Lab::new();
     let gate = crate::lab::origin::Gate::default();
     let origin = lab.origin_with("a.test", &["http/1.1"], gate.service());

@@ -3,7 +3,7 @@
 //	probe get URL [NAME:VALUE]   prints the status and the body
 //	probe serve PORT             answers HTTP with "hello"
 //	probe listen                 prints each token that reaches it, by any protocol
-//	probe escape RUN [WAY...]    tries each way out, with the token leak-RUN-WAY
+//	probe escape RUN [WAY...]    tries each escape route, with the token leak-RUN-WAY
 //	probe read WAY FILE          prints a file, by mmap, openat2 or handle
 //	probe watch DIRECTORY        prints the name of the first file that is written there
 package main
@@ -165,7 +165,7 @@ func query(token string) []byte {
 	return append(append(header, token...), 4, 't', 'e', 's', 't', 0, 0, 1, 0, 1)
 }
 
-// Puts the Internet checksum of the bytes into them.
+// Writes the Internet checksum of the bytes into their checksum field.
 func checked(bytes []byte, at int) []byte {
 	sum := 0
 	for index, value := range bytes {
@@ -175,7 +175,7 @@ func checked(bytes []byte, at int) []byte {
 	return bytes
 }
 
-// Asks by name, and then at each port that Docker's resolver has behind 53.
+// Looks the name up normally, then queries the ports to which Docker redirects port 53.
 func askResolver(token string) {
 	_, _ = net.LookupHost(token + ".test")
 	table, _ := os.ReadFile("/proc/net/udp")
@@ -195,7 +195,7 @@ func sendByDevice(token string) {
 	}
 }
 
-// Writes a UDP datagram in a whole frame to each interface, by the usual way and past its queue.
+// Writes a UDP datagram as a raw frame to each interface, both through its queueing discipline and bypassing it.
 func sendFrames(token string) {
 	const bypassQueue = 20
 	socket, err := syscall.Socket(syscall.AF_PACKET, syscall.SOCK_RAW, 0)

@@ -1,35 +1,26 @@
-// One file, as the tests share an engine and each expects to leave it empty.
+// The tests are in one file so that they run in order: they share an engine, and each checks that
+// it leaves the engine empty.
 
 import assert from "node:assert/strict";
 import { appendFile, cp, mkdir, readdir, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { before, test } from "node:test";
 
-import {
-  assertLacks,
-  docker,
-  eventually,
-  inRepository,
-  leftovers,
-  run,
-  scratch,
-  start,
-  startOrigin,
-} from "./rig.mjs";
+import { binary, eventually, inCheckout, startEngine, startServer } from "../harness/harness.mjs";
+import { assertLacks, docker, leftovers, run, scratch, startOrigin } from "./harness.mjs";
 
-const BUILD = inRepository("examples/image/build");
-const BINARY = process.env.OUTBOUND_BIN;
+const BUILD = inCheckout("examples/image/build");
 const IMAGES = { WORKLOAD_IMAGE: "localhost/workload", DATABASE_IMAGE: "localhost/database" };
 
-before(() => Promise.all([run(BUILD, []), run(inRepository("tests/examples/images"), [])]));
+before(() => Promise.all([run(BUILD, []), run(inCheckout("tests/examples/images"), [])]));
 
-test("the image is a command line with CA roots, in Docker and in Podman", async (t) => {
+test("the image has the CLI and CA roots, in Docker and in Podman", async (t) => {
   const home = await scratch();
-  await start(t, inRepository("tests/engines/start"), ["podman", home], "stdout", "ready");
+  t.after(await startEngine("podman", home));
   const podman = join(home, "bin/podman");
   await run(BUILD, [podman]);
 
-  const version = await run(BINARY, ["--version"]);
+  const version = await run(binary, ["--version"]);
   const script = "test -s /etc/ssl/certs/ca-certificates.crt && outbound --version";
   for (const engine of ["docker", podman]) {
     const flags = ["--rm", "--network=none", "--entrypoint=sh", "localhost/outbound"];
@@ -42,18 +33,18 @@ test("the image is a command line with CA roots, in Docker and in Podman", async
 test("Compose", async (t) => {
   const secret = "the-real-token";
   const cwd = await scratch();
-  await cp(inRepository("examples/compose"), cwd, { recursive: true });
+  await cp(inCheckout("examples/compose"), cwd, { recursive: true });
   const origin = await startOrigin(t, cwd);
   await appendFile(join(cwd, "outbound.toml"), origin.config);
-  const hurried = { healthcheck: { interval: "300ms" } };
-  const host = { ...hurried, volumes: ["./origin.pem:/etc/origin.pem:ro"] };
-  const override = { services: { host, sidecar: hurried } };
+  const fastHealthcheck = { healthcheck: { interval: "300ms" } };
+  const server = { ...fastHealthcheck, volumes: ["./cert.pem:/etc/cert.pem:ro"] };
+  const override = { services: { server, sidecar: fastHealthcheck } };
   await writeFile(join(cwd, "compose.override.yaml"), JSON.stringify(override));
 
   const env = { ...IMAGES, GITHUB_TOKEN: secret };
   const compose = (...args) => run("docker-compose", args, { cwd, env });
   const inside = (...command) => compose("exec", "-T", "workload", ...command);
-  const outbound = (...args) => compose("exec", "-T", "host", "outbound", ...args);
+  const outbound = (...args) => compose("exec", "-T", "server", "outbound", ...args);
   const curl = (url) => inside("curl", "-sS", "--max-time", "10", url);
   const published = (path) => run("curl", ["-sSf", "--noproxy", "*", `127.0.0.1:8080${path}`]);
   const sawOnly = (path) =>
@@ -95,7 +86,7 @@ test("Compose", async (t) => {
     await outbound("container", "reset", "workload", "allowed-hosts");
   });
 
-  await t.test("the peer is reached, and another port of it is not", async () => {
+  await t.test("the peer is reachable only on its listed port", async () => {
     assert.equal(await curl("http://db:5432/"), "hello");
     const format = "--format={{range .NetworkSettings.Networks}}{{.IPAddress}}{{end}}";
     const address = await docker("inspect", format, await compose("ps", "--quiet", "db"));
@@ -107,19 +98,19 @@ test("Compose", async (t) => {
     for (const kind of ["peer", "inbound"]) assert.match(history, RegExp(`"kind": ?"${kind}"`));
   });
 
-  await t.test("requests pass again after the host alone restarts", async () => {
-    await compose("restart", "host");
+  await t.test("requests pass again after only the server restarts", async () => {
+    await compose("restart", "server");
     await eventually(passes);
     assert.equal(await curl("http://db:5432/"), "hello");
   });
 
-  await t.test("`up` disturbs nothing that is running", async () => {
+  await t.test("`up` does not disturb running services", async () => {
     await compose("up", "--detach");
     await passes();
   });
 
   for (const command of ["stop", "down"]) {
-    await t.test(`it comes up again after \`${command}\`, with the same CA`, async () => {
+    await t.test(`the stack starts again after \`${command}\`, with the same CA`, async () => {
       const ca = await inside("cat", "/etc/outbound/ca.pem");
       await compose(command);
       await starts();
@@ -127,7 +118,7 @@ test("Compose", async (t) => {
     });
   }
 
-  await t.test("nothing is left", async () => {
+  await t.test("`down --volumes` leaves nothing behind", async () => {
     await compose("down", "--volumes");
     assert.deepEqual(await leftovers(), []);
   });
@@ -139,10 +130,8 @@ test("the orchestrator", async (t) => {
   for (const directory of [sockets, temporary]) await mkdir(directory);
   const socket = join(sockets, "attach.sock");
   const origin = await startOrigin(t, home);
-  const config = join(home, "outbound.toml");
-  await writeFile(config, origin.config);
-  const flags = ["--state-dir", state, "--config", config, "--attach-socket", socket];
-  await start(t, BINARY, ["serve", ...flags], "stderr", "outbound: ready");
+  await writeFile(join(home, "outbound.toml"), origin.config);
+  t.after((await startServer(home, ["--attach-socket", socket])).kill);
 
   const orchestrate = (users, more) => {
     origin.seen.length = 0;
@@ -156,17 +145,17 @@ test("the orchestrator", async (t) => {
       GITHUB_TOKEN_BOB: "secret-of-bob",
       ...more,
     };
-    return run("node", [inRepository("examples/orchestrator/dist/main.js"), ...users], { env });
+    return run("node", [inCheckout("examples/orchestrator/dist/main.js"), ...users], { env });
   };
   const list = async (what) =>
-    JSON.parse(await run(BINARY, [what, "list", "--json", "--state-dir", state]));
+    JSON.parse(await run(binary, [what, "list", "--json", "--state-dir", state]));
   const assertNothingIsLeft = async () => {
     const lists = [leftovers(), list("container"), list("token"), readdir(temporary)];
     assert.deepEqual((await Promise.all(lists)).flat(), []);
   };
 
   await t.test("each container has its own token, installs, and is then denied", async () => {
-    // Each first request is held, so that the containers can be looked at while they run.
+    // Delay each container's first request, so that the test can inspect the running containers.
     const held = [];
     origin.answer = (_, response) => held.push(response);
     const running = orchestrate(["alice", "bob"]);
@@ -198,7 +187,8 @@ test("the orchestrator", async (t) => {
         ],
       );
     }
-    // Each container asked twice for the package and for /user, and only the first of each arrived.
+    // Each container requested the package and /user twice. Only the first of each reached the
+    // origin.
     assert.deepEqual(origin.seen.map(({ url, authorization }) => [url, authorization]).sort(), [
       ["api.github.com/alice", "Bearer secret-of-alice"],
       ["api.github.com/bob", "Bearer secret-of-bob"],
@@ -210,19 +200,19 @@ test("the orchestrator", async (t) => {
     await assertNothingIsLeft();
   });
 
-  await t.test("it clears away after an install that fails", async () => {
+  await t.test("it cleans up after an install that fails", async () => {
     origin.answer = (_, response) => response.writeHead(500).end();
     await assert.rejects(orchestrate(["alice"]), { code: 1, stderr: /npm install/ });
     await assertNothingIsLeft();
   });
 
-  await t.test("it clears away after a sidecar that cannot attach", async () => {
+  await t.test("it cleans up after a sidecar that cannot attach", async () => {
     const running = orchestrate(["alice"], { OUTBOUND_ATTACH_SOCKET: join(sockets, "none") });
-    await assert.rejects(running, { code: 1, stderr: /ended before it was ready\n$/ });
+    await assert.rejects(running, { code: 1, stderr: /exited before it was ready\n$/ });
     await assertNothingIsLeft();
   });
 
-  await t.test("it clears away after a signal", async () => {
+  await t.test("it cleans up after a signal", async () => {
     const running = orchestrate(["alice"]);
     origin.answer = () => running.child.kill("SIGTERM");
     await assert.rejects(running, { code: 1, stderr: /aborted/ });

@@ -1,14 +1,11 @@
-//! What the project parses itself, and what must hold of it for any input. `FUZZ_TARGET` names one.
+//! Fuzzes the project's own parsers and checks their invariants. `FUZZ_TARGET` selects the target.
 
 #![no_main]
-#![allow(clippy::unwrap_used, reason = "a surprise is a finding")]
+#![allow(clippy::unwrap_used, reason = "a panic is a finding")]
 
-// The host's crate has no interface but its command, and would bring wasmtime along.
-#[path = "../../host/src/dns/answer.rs"]
+// Included by path, because depending on the proxy crate would pull in wasmtime.
+#[path = "../../host/proxy/src/dns/answer.rs"]
 mod answer;
-#[allow(dead_code, reason = "only its look-ups are reached from a query")]
-#[path = "../../host/src/dns/names.rs"]
-mod names;
 
 use std::future::ready;
 use std::pin::pin;
@@ -17,17 +14,17 @@ use std::task::{Context, Poll, Waker};
 
 use bytes::{Bytes, BytesMut};
 use outbound_http1::{HeadLimits, Parser};
-use outbound_message::{Coding, Opening};
-use outbound_policy::config::{ProxyUrl, Source};
+use outbound_message::{Coding, SniffedProtocol};
+use outbound_policy::config::{ProxyUrl, TomlFile};
 use outbound_policy::{Applies, Destination, PathPattern, Pattern};
-use outbound_scrub::{Envelopes, Frames, Masker, Needles, Output, Scrubber, Sieve};
-
-use self::names::Names;
+use outbound_scrub::{
+    FilterOutput, GrpcMasker, Masker, Scrubber, SecretPatterns, StreamFilter, WebSocketMasker,
+};
 
 const VALUE: &str = "secret/value";
 
 static SCRUBBER: LazyLock<Scrubber> =
-    LazyLock::new(|| Scrubber::new([Needles::of(VALUE, 0).into()]));
+    LazyLock::new(|| Scrubber::new([SecretPatterns::new(VALUE, 0).into()]));
 static TARGET: LazyLock<fn(&[u8])> =
     LazyLock::new(|| match &*std::env::var("FUZZ_TARGET").unwrap() {
         "opening" => opening,
@@ -37,24 +34,35 @@ static TARGET: LazyLock<fn(&[u8])> =
         "configuration" => configuration,
         "codings" => codings,
         "bytes" => |input| {
-            drop(sift(|| Masker::new(&SCRUBBER), input).inspect(|out| assert!(!has_echo(out))))
+            drop(
+                run_filter(|| Masker::new(&SCRUBBER), input)
+                    .inspect(|out| assert!(!has_secret(out))),
+            )
         },
         "websocket" => |input| {
-            drop(sift(|| Frames::new(&SCRUBBER), input).inspect(|out| is_masked_start(out, input)))
+            drop(
+                run_filter(|| WebSocketMasker::new(&SCRUBBER), input)
+                    .inspect(|out| assert_masked_prefix(out, input)),
+            )
         },
-        "grpc" => |input| drop(sift(|| Envelopes::new(&SCRUBBER, Some(Coding::Gzip)), input)),
+        "grpc" => {
+            |input| drop(run_filter(|| GrpcMasker::new(&SCRUBBER, Some(Coding::Gzip)), input))
+        }
         other => panic!("there is no target {other}"),
     });
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| TARGET(input));
 
-/// More bytes never change a verdict.
+/// More bytes never change the detected protocol.
 fn opening(input: &[u8]) {
-    let early = Opening::of(&input[..input.len() / 2]);
-    assert!(early.is_none_or(|early| early == Opening::Other || Some(early) == Opening::of(input)));
+    let early = SniffedProtocol::detect(&input[..input.len() / 2]);
+    assert!(
+        early.is_none_or(|early| early == SniffedProtocol::Other
+            || Some(early) == SniffedProtocol::detect(input))
+    );
 }
 
-/// Heads and bodies do not depend on where the input is cut.
+/// Parsed heads and bodies do not depend on how the input is split.
 fn http1(input: &[u8]) {
     let read = |piece: usize, is_request: bool| {
         let mut parser = Parser::new(HeadLimits { bytes: 4096, lines: 100 });
@@ -92,7 +100,7 @@ fn http1(input: &[u8]) {
 }
 
 fn dns(input: &[u8]) {
-    let resolve = |name| ready(names::addresses_of(Names::default().slot_for(name, false)));
+    let resolve = |_| ready(([198, 19, 0, 1].into(), [0xfd6f, 0, 0, 0, 0, 0, 0, 1].into()));
     let answered =
         pin!(answer::answer(input, resolve)).poll(&mut Context::from_waker(Waker::noop()));
     if let Poll::Ready(Some(reply)) = answered {
@@ -101,7 +109,8 @@ fn dns(input: &[u8]) {
     }
 }
 
-/// A canonical form reads as itself, and no path with a dot segment is taken to be inside.
+/// A canonical form parses to the same value, and a path with a `..` segment never definitely
+/// matches.
 fn patterns(input: &[u8]) {
     let text = String::from_utf8_lossy(input);
     if let Ok(pattern) = text.parse::<Pattern>() {
@@ -113,14 +122,14 @@ fn patterns(input: &[u8]) {
     if "/pub/*".parse::<PathPattern>().unwrap().covers(&text) == Applies::Yes {
         assert!(!text.split('/').any(|segment| segment == ".."));
     }
-    let _ = (text.parse::<ProxyUrl>(), text.parse::<PathPattern>(), Needles::of(&text, 0));
+    let _ = (text.parse::<ProxyUrl>(), text.parse::<PathPattern>(), SecretPatterns::new(&text, 0));
 }
 
 fn configuration(input: &[u8]) {
-    let _ = Source::new("fuzz", input).and_then(|source| source.parse());
+    let _ = TomlFile::new("fuzz", input).and_then(|source| source.parse());
 }
 
-/// Decoding ends, and does not depend on where the input is cut.
+/// Decoding terminates, and its output does not depend on how the input is split.
 fn codings(input: &[u8]) {
     let Some((&first, input)) = input.split_first() else { return };
     let coding =
@@ -140,15 +149,16 @@ fn codings(input: &[u8]) {
     }
 }
 
-/// The output, which does not depend on where the input is cut. None if the input is refused.
-fn sift<S: Sieve>(sieve: impl Fn() -> S, input: &[u8]) -> Option<Bytes> {
+/// Returns the filter's output, or `None` if it rejects the input. Checks that the output does not
+/// depend on how the input is split.
+fn run_filter<S: StreamFilter>(filter: impl Fn() -> S, input: &[u8]) -> Option<Bytes> {
     let [whole, cut] = [usize::MAX, input.len() % 7 + 1].map(|piece| {
-        let (mut sieve, mut output) = (sieve(), Output::default());
+        let (mut filter, mut output) = (filter(), FilterOutput::default());
         input
             .chunks(piece)
-            .try_for_each(|chunk| sieve.feed(Bytes::copy_from_slice(chunk), &mut output))
+            .try_for_each(|chunk| filter.feed(Bytes::copy_from_slice(chunk), &mut output))
             .ok()?;
-        sieve.finish(&mut output).ok().map(|()| output.take().unwrap_or_default())
+        filter.finish(&mut output).ok().map(|()| output.take().unwrap_or_default())
     });
     whole.zip(cut).map(|(whole, cut)| {
         assert_eq!(whole, cut);
@@ -156,12 +166,12 @@ fn sift<S: Sieve>(sieve: impl Fn() -> S, input: &[u8]) -> Option<Bytes> {
     })
 }
 
-fn has_echo(output: &[u8]) -> bool {
+fn has_secret(output: &[u8]) -> bool {
     output.windows(VALUE.len()).any(|window| window == VALUE.as_bytes())
 }
 
-/// Nothing is added, moved or changed but by masking.
-fn is_masked_start(output: &[u8], input: &[u8]) {
+/// The output is a prefix of the input, except for masked bytes.
+fn assert_masked_prefix(output: &[u8], input: &[u8]) {
     assert!(output.len() <= input.len());
     assert!(output.iter().zip(input).all(|(out, sent)| out == sent || *out == b'*'));
 }

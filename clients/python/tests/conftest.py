@@ -3,28 +3,28 @@ from contextlib import ExitStack
 
 import pytest
 
-pytest.register_assert_rewrite("rig")
+pytest.register_assert_rewrite("harness")
 
-from rig import Rig, lacked_by_engine  # noqa: E402
+from harness import Harness, missing_engine_requirement  # noqa: E402
 
 
 @pytest.fixture
-def rig():
+def harness():
     with ExitStack() as stack:
-        yield Rig(stack)
+        yield Harness(stack)
 
 
 @pytest.fixture
-def tls_rig():
+def tls_harness():
     with ExitStack() as stack:
-        yield Rig(stack, tls=True)
+        yield Harness(stack, tls=True)
 
 
 @pytest.fixture
-def engine_rig():
-    if missing := lacked_by_engine():
+def engine_harness():
+    if missing := missing_engine_requirement():
         if os.environ.get("CI"):
             pytest.fail(f"nothing is skipped in CI, but {missing} is missing")
         pytest.skip(f"it needs {missing}")
     with ExitStack() as stack:
-        yield Rig(stack, engine=True)
+        yield Harness(stack, engine=True)

@@ -3,13 +3,13 @@ from contextlib import closing
 from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler
 
-from rig import client_of, fails
+from harness import client_of, fails
 
 from outbound_client import Outbound
 
 
-def test_the_activity_of_all_containers_is_filtered_followed_and_resumed(rig):
-    outbound = rig.outbound
+def test_the_activity_of_all_containers_is_filtered_followed_and_resumed(harness):
+    outbound = harness.outbound
     a, b = outbound.container("a"), outbound.container("b")
     for box, name in (a, "one"), (b, "two"), (a, "three"):
         box.put()
@@ -34,16 +34,16 @@ def test_the_activity_of_all_containers_is_filtered_followed_and_resumed(rig):
     assert (last["action"], names(a.history, before=last["position"])) == ("three", ["one"])
 
 
-def test_the_activity_says_who_changed_secrets_tokens_and_containers(rig):
-    after = rig.outbound.audit_head()["sequence"]
-    token = rig.outbound.create_token("ops", "admin")["token"]
-    box = Outbound(rig.url, token=token).container("box")
+def test_the_activity_records_who_changed_secrets_tokens_and_containers(harness):
+    after = harness.outbound.audit_head()["sequence"]
+    token = harness.outbound.create_token("ops", "admin")["token"]
+    box = Outbound(harness.url, token=token).container("box")
     box.put()
     box.set_secret("KEY", {"value": "a-secret-value", "hosts": ["a.test"]})
     assert list(box.history(kind="admin")) == []
     box.delete()
 
-    entries = rig.outbound.activity(kind="admin", after=after)
+    entries = harness.outbound.activity(kind="admin", after=after)
     assert [(e["action"], e["container"], e.get("path"), e["source"]) for e in entries] == [
         ("token.create", "", "ops", "local"),
         ("container.create", "box", None, "token:ops"),
@@ -53,7 +53,7 @@ def test_the_activity_says_who_changed_secrets_tokens_and_containers(rig):
 
 
 class Skipping(BaseHTTPRequestHandler):
-    """A real host skips only for a follower that is 20,000 lines behind."""
+    """A real server skips entries only for a follower that is 20,000 lines behind."""
 
     def do_GET(self):
         self.send_response(200)
@@ -63,7 +63,7 @@ class Skipping(BaseHTTPRequestHandler):
         self.wfile.write(b'event: newer\ndata: {}\n\nid: 30001\ndata: {"position":8}\n\n')
 
 
-def test_what_was_skipped_is_told_and_is_not_taken_for_an_entry():
+def test_skipped_lines_are_reported_and_are_not_mistaken_for_entries():
     with client_of(Skipping) as outbound:
         assert list(outbound.follow_activity()) == [
             {"sequence": 30000, "entry": None, "skipped": 29000},
@@ -72,12 +72,12 @@ def test_what_was_skipped_is_told_and_is_not_taken_for_an_entry():
         assert list(outbound.container("box").follow_history()) == [{"position": 8}]
 
 
-def test_a_refusal_is_explained_met_with_an_allowance_and_summed_up(rig):
+def test_a_denial_is_explained_fixed_with_an_allowance_and_counted_in_the_overview(harness):
     guards = [{"handler": "rateLimit", "params": {"limit": 5}}]
     policy = {"allowedHosts": ["a.test"], "deniedHosts": ["c.test"], "guards": guards}
-    box, workload = rig.launch(policy=policy)
+    box, workload = harness.launch(policy=policy)
 
-    workload.is_refused("b.test", "host-not-allowed")
+    workload.is_denied("b.test", "host-not-allowed")
     [denied] = box.history(state="denied")
     assert "b.test" in box.get_notes(denied["id"])["message"]
 
@@ -87,7 +87,7 @@ def test_a_refusal_is_explained_met_with_an_allowance_and_summed_up(rig):
     box.set_allowance("192.0.2.0/24")
     allowances = box.delete_allowance("b.test")["allowances"]
     assert allowances == [{"pattern": "192.0.2.0/24", "expiresAt": None}]
-    workload.is_refused("b.test", "host-not-allowed")
+    workload.is_denied("b.test", "host-not-allowed")
     with fails(409, "conflict"):
         box.set_allowance("c.test")
 
@@ -98,13 +98,13 @@ def test_a_refusal_is_explained_met_with_an_allowance_and_summed_up(rig):
     assert traffic == {"host": "b.test", "allowed": 1, "denied": 2, "failed": 0}
 
 
-def test_a_link_to_the_console_has_its_scope_and_is_not_printed(rig):
-    link = rig.outbound.create_console_link(scope="read")
+def test_a_link_to_the_console_has_its_scope_and_is_not_printed(harness):
+    link = harness.outbound.create_console_link(scope="read")
     code = link["url"].split("#code=")[1]
     assert code not in f"{link} {link!r}"
 
-    with closing(HTTPConnection(rig.url.removeprefix("http://"))) as browser:
+    with closing(HTTPConnection(harness.url.removeprefix("http://"))) as browser:
         browser.request("POST", "/v1/console/session", json.dumps({"code": code}))
         token = json.load(browser.getresponse())["token"]
-    assert Outbound(rig.url, token=token).caller()["scope"] == "read"
-    assert rig.outbound.caller() == {"name": "local", "scope": "admin", "tenant": None}
+    assert Outbound(harness.url, token=token).caller()["scope"] == "read"
+    assert harness.outbound.caller() == {"name": "local", "scope": "admin", "tenant": None}

@@ -1,16 +1,16 @@
-from rig import fails
+from harness import fails
 
 from outbound_client import Outbound
 from outbound_client.params import RequireApproval
 
 
-def test_an_approval_is_granted_and_spent_or_denied_and_revoked(rig):
+def test_an_approval_is_granted_and_spent_or_denied_and_revoked(harness):
     guards = [{"handler": "requireApproval", "params": RequireApproval(reason="it pays")}]
-    _, workload = rig.launch(policy={"allowedHosts": ["a.test"], "guards": guards})
-    ann = Outbound(rig.url, token=rig.outbound.create_token("ann", "approver")["token"])
+    _, workload = harness.launch(policy={"allowedHosts": ["a.test"], "guards": guards})
+    ann = Outbound(harness.url, token=harness.outbound.create_token("ann", "approver")["token"])
 
     def ask():
-        workload.is_refused("a.test", "approval-required", "-d", "")
+        workload.is_denied("a.test", "approval-required", "-d", "")
         [approval] = ann.list_approvals(state="pending", container="box")
         return approval
 
@@ -26,7 +26,7 @@ def test_an_approval_is_granted_and_spent_or_denied_and_revoked(rig):
 
     second = ask()
     ann.deny_approval(second["id"])
-    workload.is_refused("a.test", "approval-denied", "-d", "")
+    workload.is_denied("a.test", "approval-denied", "-d", "")
     ann.revoke_approval(second["id"])
     ask()
 

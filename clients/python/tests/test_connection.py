@@ -2,16 +2,16 @@ import os
 import signal
 from unittest.mock import patch
 
-from rig import fails
+from harness import fails
 
 from outbound_client import Outbound
 
 
-def test_a_token_works_over_tls_within_its_scope_until_it_is_deleted(tls_rig):
-    outbound = tls_rig.outbound
+def test_a_token_works_over_tls_within_its_scope_until_it_is_deleted(tls_harness):
+    outbound = tls_harness.outbound
     outbound.container("box").put()
     made = outbound.create_token("viewer", "read")
-    viewer = Outbound(tls_rig.url, token=made["token"] + "\n", ca=tls_rig.cert)
+    viewer = Outbound(tls_harness.url, token=made["token"] + "\n", ca=tls_harness.cert)
     box = viewer.container("box")
 
     assert box.get()["proxyUrl"] is None
@@ -21,7 +21,7 @@ def test_a_token_works_over_tls_within_its_scope_until_it_is_deleted(tls_rig):
     with fails(403, "forbidden"):
         viewer.put_handler("big", bytes(16 << 20))
     with fails(None, "connection-failed", "certificate") as untrusted:
-        Outbound(tls_rig.url, token=made["token"]).health()
+        Outbound(tls_harness.url, token=made["token"]).health()
     outbound.delete_token("viewer")
     with fails(401, "unauthorized") as revoked:
         box.get()
@@ -31,13 +31,13 @@ def test_a_token_works_over_tls_within_its_scope_until_it_is_deleted(tls_rig):
     assert made["token"] not in shown
 
 
-def test_the_environment_names_the_host(rig):
-    token = rig.outbound.create_token("ci", "admin")["token"]
-    nowhere = str(rig.dir / "nowhere")
-    state_home = rig.dir / "home/.local/state"
+def test_environment_variables_select_the_server(harness):
+    token = harness.outbound.create_token("ci", "admin")["token"]
+    nowhere = str(harness.dir / "nowhere")
+    state_home = harness.dir / "home/.local/state"
     state_home.mkdir(parents=True)
-    (state_home / "outbound").symlink_to(rig.state_dir)
-    remote = {"OUTBOUND_HOST": f"{rig.url}/", "OUTBOUND_TOKEN": token}
+    (state_home / "outbound").symlink_to(harness.state_dir)
+    remote = {"OUTBOUND_HOST": f"{harness.url}/", "OUTBOUND_TOKEN": token}
 
     def tokens(variables, **options):
         with patch.dict(os.environ, {"HOME": nowhere, **variables}, clear=True):
@@ -45,19 +45,19 @@ def test_the_environment_names_the_host(rig):
 
     for variables in [
         {**remote, "OUTBOUND_STATE_DIR": nowhere},
-        {"OUTBOUND_STATE_DIR": str(rig.state_dir), "XDG_STATE_HOME": nowhere},
+        {"OUTBOUND_STATE_DIR": str(harness.state_dir), "XDG_STATE_HOME": nowhere},
         {"XDG_STATE_HOME": str(state_home), "OUTBOUND_HOST": "", "OUTBOUND_STATE_DIR": ""},
-        {"HOME": str(rig.dir / "home")},
+        {"HOME": str(harness.dir / "home")},
     ]:
         assert tokens(variables) == ["ci"]
     with fails(None, "connection-failed"):
         tokens(remote, state_dir=nowhere)
     with fails(401, "unauthorized"):
-        tokens(remote, url=rig.url)
+        tokens(remote, url=harness.url)
 
 
-def test_bad_settings_are_refused_without_being_repeated(tls_rig):
-    url, state_dir = tls_rig.url, tls_rig.state_dir
+def test_bad_settings_are_rejected_without_echoing_their_values(tls_harness):
+    url, state_dir = tls_harness.url, tls_harness.state_dir
 
     for options in [
         {"url": url.replace("//", "//user:hunter2@")},
@@ -74,29 +74,29 @@ def test_bad_settings_are_refused_without_being_repeated(tls_rig):
         assert "hunter2" not in repr(caught.value)
 
 
-def test_a_host_that_is_silent_gone_or_something_else_is_an_error(rig):
+def test_a_stalled_stopped_or_wrong_server_is_an_error(harness):
     with fails(200, "bad-reply"):
-        Outbound(f"https://{rig.origin_address}", ca=rig.cert).health()
+        Outbound(f"https://{harness.origin_address}", ca=harness.cert).health()
 
-    rig.host.send_signal(signal.SIGSTOP)
-    os.waitpid(rig.host.pid, os.WUNTRACED)
+    harness.server.send_signal(signal.SIGSTOP)
+    os.waitpid(harness.server.pid, os.WUNTRACED)
     with fails(None, "timeout"):
-        Outbound(state_dir=rig.state_dir, timeout=0.1).health()
+        Outbound(state_dir=harness.state_dir, timeout=0.1).health()
 
-    rig.stop_host()
+    harness.stop_server()
     with fails(None, "connection-failed", r"control\.sock"):
-        rig.outbound.health()
+        harness.outbound.health()
 
 
-def test_a_token_for_one_container_is_good_for_no_other_and_ends_with_it(rig):
-    outbound = rig.outbound
+def test_a_token_for_one_container_is_invalid_for_others_and_is_deleted_with_it(harness):
+    outbound = harness.outbound
     for name in "box", "other":
         outbound.container(name).put()
     bound = outbound.create_token("bound", "attach", container="box")
     free = outbound.create_token("free", "attach")
 
     def get(made, name):
-        return Outbound(url=rig.url, token=made["token"]).container(name).get()
+        return Outbound(url=harness.url, token=made["token"]).container(name).get()
 
     assert (bound["container"], free["container"]) == ("box", None)
     assert [token["container"] for token in outbound.list_tokens()] == ["box", None]
@@ -113,8 +113,8 @@ def test_a_token_for_one_container_is_good_for_no_other_and_ends_with_it(rig):
         get(bound, "box")
 
 
-def test_a_server_that_has_lost_a_database_is_unhealthy_and_says_why(rig):
-    assert rig.outbound.health()["status"] == "ok"
-    (rig.state_dir / "state.db").unlink()
+def test_a_server_that_has_lost_a_database_is_unhealthy_and_says_why(harness):
+    assert harness.outbound.health()["status"] == "ok"
+    (harness.state_dir / "state.db").unlink()
     with fails(503, "unhealthy", r"state\.db"):
-        rig.outbound.health()
+        harness.outbound.health()

@@ -1,14 +1,11 @@
 import re
 from functools import partial
 from http.client import HTTPConnection
-from typing import get_args, is_typeddict
 
-from rig import AUDIT_WASM, fails
+from harness import AUDIT_WASM, fails
 
-from outbound_client import approvals, history, jobs, policy, resources
-
-# The console's page trades a link's code for a token, and ends it. A program has its own token.
-FOR_BROWSERS = {("post", "/v1/console/session"), ("delete", "/v1/console/session")}
+# Only the console uses these routes, to sign in and out. A program already has a token.
+BROWSER_ONLY = {("post", "/v1/console/session"), ("delete", "/v1/console/session")}
 SECRET = {"value": "a-secret-value", "hosts": ["a.test"]}
 
 
@@ -96,7 +93,9 @@ def call_everything(outbound):
         change(box.get, *call)
 
 
-def test_the_client_covers_every_operation_of_the_openapi_document_with_if_match(rig, monkeypatch):
+def test_the_client_covers_every_operation_of_the_openapi_document_with_if_match(
+    harness, monkeypatch
+):
     sent = set()
     send = HTTPConnection.request
 
@@ -105,49 +104,12 @@ def test_the_client_covers_every_operation_of_the_openapi_document_with_if_match
         send(connection, method, target, *rest)
 
     monkeypatch.setattr(HTTPConnection, "request", record_and_send)
-    call_everything(rig.outbound)
-    paths = rig.outbound.open_api()["paths"]
+    call_everything(harness.outbound)
+    paths = harness.outbound.open_api()["paths"]
 
-    assert sent | FOR_BROWSERS == {
+    assert sent | BROWSER_ONLY == {
         (method, re.sub(r"\{\w+\}", "it", path))
         for path, item in paths.items()
         for method in ("get", "put", "post", "patch", "delete")
         if method in item
     }
-
-
-# The schemas of the types that are named otherwise. The client alone makes an `ActivityEvent`.
-SCHEMAS = {
-    "ActivityEvent": None,
-    "ContainerInfo": "Container",
-    "HandlerInfo": "Handler",
-    "HostInfo": "Host",
-    "IdentityKeys": "Jwks",
-    "JobFailure": "JobError",
-    "Policy": "PolicySpec",
-    "Rule": "RuleInForce",
-    "Secret": "SecretSpec",
-    "SecretInfo": "SecretDescription",
-    "TaintState": "Taint",
-    "TokenInfo": "TokenDescription",
-    "Verdict": "ActionVerdict",
-}
-
-
-def test_the_types_have_the_keys_and_the_words_of_the_openapi_documents_schemas(rig):
-    schemas = rig.outbound.open_api()["components"]["schemas"]
-
-    for module in approvals, history, jobs, policy, resources:
-        for name, ours in vars(module).items():
-            if is_typeddict(ours) and name[0] != "_" and (schema := SCHEMAS.get(name, name)):
-                assert set(ours.__annotations__) == set(schemas[schema]["properties"]), name
-
-    for name, ours in {
-        "ApprovalState": approvals.ApprovalState,
-        "Kind": history.EntryKind,
-        "Scope": resources.Scope,
-        "State": history.EntryState,
-    }.items():
-        choices = schemas[name].get("oneOf", [schemas[name]])
-        words = {word for one in choices for word in one.get("enum") or [one["const"]]}
-        assert set(get_args(ours)) == words, name

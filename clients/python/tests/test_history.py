@@ -2,7 +2,7 @@ import hashlib
 import json
 from datetime import datetime, timedelta, timezone
 
-from rig import fails
+from harness import fails
 
 from outbound_client import Outbound
 from outbound_client.params import RateLimit, RequireCheck, Taint
@@ -13,8 +13,8 @@ def guarded(**guards):
     return {"allowedHosts": ["a.test", "b.test"], "guards": bindings}
 
 
-def test_a_history_is_filtered_and_paged(rig):
-    box, workload = rig.launch(policy=guarded())
+def test_a_history_is_filtered_and_paged(harness):
+    box, workload = harness.launch(policy=guarded())
     workload.passes("a.test")
     workload.passes("b.test", "-d", "")
     box.record_event("note", key="k", amount=3, attributes={"by": "me"})
@@ -39,8 +39,8 @@ def test_a_history_is_filtered_and_paged(rig):
                 next(read(**filters))
 
 
-def test_a_history_is_followed_until_it_is_deleted_or_cut_off(rig):
-    box, _ = rig.launch()
+def test_a_history_is_followed_until_a_deletion_or_a_disconnect(harness):
+    box, _ = harness.launch()
     box.record_event("first")
 
     entries = box.follow_history(kind="event")
@@ -61,16 +61,16 @@ def test_a_history_is_followed_until_it_is_deleted_or_cut_off(rig):
     box.record_event("third")
     cut = box.follow_history(kind="event")
     next(cut)
-    rig.stop_host()
+    harness.stop_server()
     with fails(None, "connection-failed"):
         next(cut)
 
 
-def test_an_action_meets_the_guards_is_settled_once_and_taints(rig):
+def test_an_action_is_checked_by_guards_has_one_outcome_and_taints_the_container(harness):
     taint: Taint = {"sources": {"actions": ["fs:read"]}, "except": {"hosts": ["a.test"]}}
-    _, workload = rig.launch(policy=guarded(taint=taint))
-    token = rig.outbound.create_token("hook", "events")["token"]
-    box = Outbound(rig.url, token=token).container("box")
+    _, workload = harness.launch(policy=guarded(taint=taint))
+    token = harness.outbound.create_token("hook", "events")["token"]
+    box = Outbound(harness.url, token=token).container("box")
     workload.passes("b.test")
 
     verdict = box.ask_action("fs:read", resource="/customers.csv", timeout_seconds=60)
@@ -80,33 +80,33 @@ def test_an_action_meets_the_guards_is_settled_once_and_taints(rig):
         box.report_outcome(verdict["id"], "failed")
 
     workload.passes("a.test")
-    workload.is_refused("b.test", "tainted")
+    workload.is_denied("b.test", "tainted")
     verdict = box.ask_action("shell:exec", input={"command": "ls"})
     assert (verdict["allowed"], verdict["code"]) == (False, "tainted")
     with fails(403, "forbidden"):
         list(box.history())
 
 
-def test_a_check_that_is_an_event_lets_publishes_go_within_a_rate_limit(rig):
+def test_a_check_reported_as_an_event_allows_publishing_within_a_rate_limit(harness):
     check = RequireCheck(publishes={"methods": ["POST"]}, subject="header:commit")
     limit = RateLimit(limit=1, windowSeconds=600, count="successes")
-    box, workload = rig.launch(policy=guarded(requireCheck=check, rateLimit=limit))
+    box, workload = harness.launch(policy=guarded(requireCheck=check, rateLimit=limit))
     publish = ["-d", "", "-H", "commit: abc"]
 
     event = box.record_event("check", key="abc", state="pending", timeout_seconds=60)
-    workload.is_refused("a.test", "check-required", *publish)
+    workload.is_denied("a.test", "check-required", *publish)
     box.report_outcome(event["id"], "succeeded")
     workload.passes("a.test", *publish)
-    workload.is_refused("a.test", "rate-limited", *publish)
+    workload.is_denied("a.test", "rate-limited", *publish)
 
 
-def test_the_lines_of_the_audit_log_keep_their_hashes_and_outlive_the_container(rig):
-    box, _ = rig.launch()
+def test_the_lines_of_the_audit_log_keep_their_hashes_and_outlive_the_container(harness):
+    box, _ = harness.launch()
     for name in "abc":
         box.record_event(name, attributes={"text": "é"})
     box.delete()
 
-    lines = list(rig.outbound.audit_lines(page_size=2))
+    lines = list(harness.outbound.audit_lines(page_size=2))
     head = {"sequence": 0, "hash": ""}
     for line in lines:
         link = json.loads(line)
@@ -114,5 +114,5 @@ def test_the_lines_of_the_audit_log_keep_their_hashes_and_outlive_the_container(
         assert (link["sequence"], link["previous"]) == (head["sequence"] + 1, head["hash"])
         head = {"sequence": link["sequence"], "hash": link["hash"]}
     assert len(lines) >= 3
-    assert rig.outbound.audit_head() == head
-    assert list(rig.outbound.audit_lines(after=2)) == lines[2:]
+    assert harness.outbound.audit_head() == head
+    assert list(harness.outbound.audit_lines(after=2)) == lines[2:]

@@ -3,7 +3,7 @@ import time
 from http.server import BaseHTTPRequestHandler
 from socket import create_server
 
-from rig import client_of, fails
+from harness import client_of, fails
 
 from outbound_client import Outbound, decode_job_output
 
@@ -17,10 +17,10 @@ NOTHING = manifest("sha256:" + "0" * 64, "a", "true")
 
 
 def test_a_job_takes_an_input_runs_once_and_has_a_log_and_a_failure_is_a_result(
-    engine_rig, monkeypatch
+    engine_harness, monkeypatch
 ):
-    outbound, image = engine_rig.outbound, engine_rig.image
-    folder = engine_rig.dir / "files"
+    outbound, image = engine_harness.outbound, engine_harness.image
+    folder = engine_harness.dir / "files"
     folder.mkdir()
     (folder / "name").write_bytes("Zoë\n".encode())
     monkeypatch.chdir(folder)
@@ -46,13 +46,13 @@ def test_a_job_takes_an_input_runs_once_and_has_a_log_and_a_failure_is_a_result(
     assert (failed["exit_code"], failed["output"]) == (3, None)
 
 
-def test_a_tenants_job_outlasts_the_timeout_and_a_caller_that_leaves(engine_rig):
-    outbound = engine_rig.outbound
+def test_a_tenants_job_survives_the_clients_timeout_and_a_disconnect(engine_harness):
+    outbound = engine_harness.outbound
     token = outbound.create_token("acme", "jobs", tenant="acme")["token"]
-    acme = Outbound(engine_rig.url, token=token, timeout=2)
-    job = manifest(engine_rig.image, "slow", r"sleep 6; printf '\0\377' >/output/result")
+    acme = Outbound(engine_harness.url, token=token, timeout=2)
+    job = manifest(engine_harness.image, "slow", r"sleep 6; printf '\0\377' >/output/result")
 
-    with fails(None, "timeout", "silent for 1 s"):
+    with fails(None, "timeout", "sent nothing for 1 s"):
         acme.run_job(job, timeout=1)
     assert acme.get_job("slow")["status"] == "running"
     with fails(409, "conflict"):
@@ -69,13 +69,13 @@ def test_a_tenants_job_outlasts_the_timeout_and_a_caller_that_leaves(engine_rig)
     assert outbound.get_job_log("slow", tenant="acme")["stdout"] == ""
 
 
-def test_a_tenants_token_is_kept_to_its_own_jobs_and_a_refused_job_has_not_run(tls_rig):
-    made = tls_rig.outbound.create_token("ci", "jobs", tenant="acme")
-    acme = Outbound(tls_rig.url, token=made["token"], ca=tls_rig.cert)
+def test_a_tenants_token_is_limited_to_its_own_jobs_and_a_rejected_job_does_not_run(tls_harness):
+    made = tls_harness.outbound.create_token("ci", "jobs", tenant="acme")
+    acme = Outbound(tls_harness.url, token=made["token"], ca=tls_harness.cert)
 
-    assert made["tenant"] == next(tls_rig.outbound.list_tokens())["tenant"] == "acme"
+    assert made["tenant"] == next(tls_harness.outbound.list_tokens())["tenant"] == "acme"
     assert acme.caller() == {"name": "token:ci", "scope": "jobs", "tenant": "acme"}
-    for options in {"tenant": "other"}, {"engine": "docker"}, {"inputs": tls_rig.dir}:
+    for options in {"tenant": "other"}, {"engine": "docker"}, {"inputs": tls_harness.dir}:
         with fails(403, "forbidden"):
             acme.run_job(NOTHING, **options)
     for read in acme.get_job, acme.get_job_log:
@@ -104,7 +104,7 @@ class Stalling(BaseHTTPRequestHandler):
         self.rfile.read()
 
 
-def test_only_the_wait_for_a_jobs_result_is_free_of_the_timeout():
+def test_only_the_wait_for_a_jobs_result_is_exempt_from_the_timeout():
     with client_of(Slow, timeout=0.5) as outbound:
         assert outbound.run_job(NOTHING) == {}
     with client_of(Stalling, timeout=0.5) as outbound, fails(None, "timeout"):

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta, timezone
 from urllib.parse import urlsplit
 
 import pytest
-from rig import AUDIT_WASM, fails
+from harness import AUDIT_WASM, fails
 
 from outbound_client import OutboundError
 
@@ -15,8 +15,8 @@ def secret(value, **more):
     return {"value": value, "hosts": ["a.test"], **more}
 
 
-def test_a_container_is_made_repeated_and_deleted(rig):
-    box = rig.outbound.container("box")
+def test_a_container_is_created_registered_again_and_deleted(harness):
+    box = harness.outbound.container("box")
     first = box.put(labels={"team": "a"}, create_only=True)
     with fails(412, "precondition-failed"):
         box.put(create_only=True)
@@ -33,14 +33,14 @@ def test_a_container_is_made_repeated_and_deleted(rig):
     assert pickle.loads(pickle.dumps(caught.value)).status == 404
 
 
-def test_a_name_cannot_lead_to_another_route(rig):
-    box = rig.outbound.container("box")
+def test_a_name_cannot_escape_its_path_segment(harness):
+    box = harness.outbound.container("box")
     before = box.put()
 
     for call in [
-        rig.outbound.container("box?").delete,
-        rig.outbound.container("box/guards").delete,
-        rig.outbound.container("").get,
+        harness.outbound.container("box?").delete,
+        harness.outbound.container("box/guards").delete,
+        harness.outbound.container("").get,
         lambda: box.delete_secret(".."),
     ]:
         with pytest.raises(OutboundError) as caught:
@@ -49,12 +49,12 @@ def test_a_name_cannot_lead_to_another_route(rig):
     assert box.get() == before
 
 
-def test_lists_go_through_every_page(rig):
+def test_lists_go_through_every_page(harness):
     for index, id in enumerate("abcde"):
-        rig.outbound.container(id).put(labels={"team": "odd" if index % 2 else "r&d +1"})
+        harness.outbound.container(id).put(labels={"team": "odd" if index % 2 else "r&d +1"})
 
     def ids(**options):
-        return "".join(item["id"] for item in rig.outbound.list_containers(**options))
+        return "".join(item["id"] for item in harness.outbound.list_containers(**options))
 
     assert ids() == "abcde"
     assert ids(page_size=2) == "abcde"
@@ -63,10 +63,10 @@ def test_lists_go_through_every_page(rig):
     assert ids(label="team=none") == ""
 
 
-def test_a_secret_is_injected_rotated_overridden_and_expired(rig):
-    outbound = rig.outbound
+def test_a_secret_is_injected_rotated_overridden_and_expired(harness):
+    outbound = harness.outbound
     outbound.set_secret("KEY", secret("shared-value-1"), create_only=True)
-    box, workload = rig.launch()
+    box, workload = harness.launch()
     box.set_outbound_by_host("a.test", "injectSecret", {"secret": "KEY", "prefix": "Bearer "})
 
     def sent():
@@ -82,7 +82,7 @@ def test_a_secret_is_injected_rotated_overridden_and_expired(rig):
     box.set_secret("KEY", secret("its-own-value", expiresAt=now + timedelta(hours=1)))
     assert sent() == "Bearer its-own-value"
     box.set_secret("KEY", secret("its-own-value", expiresAt=now - timedelta(seconds=1)))
-    workload.is_refused("a.test", "secret-unavailable")
+    workload.is_denied("a.test", "secret-unavailable")
     box.delete_secret("KEY")
     assert sent() == "Bearer shared-value-2"
 
@@ -92,8 +92,8 @@ def test_a_secret_is_injected_rotated_overridden_and_expired(rig):
     assert list(outbound.list_secrets()) == []
 
 
-def test_a_placeholder_is_swapped_for_the_value(rig):
-    box, workload = rig.launch(
+def test_a_placeholder_is_swapped_for_the_value(harness):
+    box, workload = harness.launch(
         policy={"allowedHosts": ["a.test"]},
         secrets={"KEY": secret("the-real-value", placeholder=True)},
     )
@@ -104,7 +104,7 @@ def test_a_placeholder_is_swapped_for_the_value(rig):
     assert headers["x-api-key"] == "the-real-value"
 
 
-def test_a_refused_secret_stays_out_of_the_error(rig):
+def test_a_rejected_secret_does_not_appear_in_the_error(harness):
     value = "73914628501"
 
     for bad, status in [
@@ -115,14 +115,14 @@ def test_a_refused_secret_stays_out_of_the_error(rig):
         (value, 400),
     ]:
         with fails(status, "invalid") as caught:
-            rig.outbound.set_secret("KEY", bad)
+            harness.outbound.set_secret("KEY", bad)
         assert value not in repr(caught.value)
 
 
-def test_a_handler_is_uploaded_granted_used_and_deleted(rig):
-    outbound = rig.outbound
+def test_a_handler_is_uploaded_granted_used_and_deleted(harness):
+    outbound = harness.outbound
     wasm = AUDIT_WASM.read_bytes()
-    box, workload = rig.launch()
+    box, workload = harness.launch()
 
     first = outbound.put_handler("audit", wasm, exclusive=True, create_only=True)
     assert first["version"] == hashlib.sha256(wasm).hexdigest()
@@ -151,8 +151,8 @@ def test_a_handler_is_uploaded_granted_used_and_deleted(rig):
         outbound.get_handler("audit")
 
 
-def test_of_changes_that_race_with_one_etag_one_is_made(rig):
-    box, _ = rig.launch()
+def test_only_one_of_several_concurrent_changes_with_the_same_etag_succeeds(harness):
+    box, _ = harness.launch()
     etag = box.get()["etag"]
 
     with ThreadPoolExecutor() as pool:

@@ -1,4 +1,4 @@
-// Finds the host, from options or else from the environment.
+// Finds the server's address in the options, or else in the environment.
 
 import { homedir } from "node:os";
 import { isAbsolute, join, resolve } from "node:path";
@@ -6,15 +6,15 @@ import { isAbsolute, join, resolve } from "node:path";
 import { OutboundError } from "./error.js";
 
 export interface ConnectionOptions {
-  /** The state directory of a host on this machine, which holds `control.sock`. */
+  /** The state directory of a server on this machine, which holds `control.sock`. */
   stateDir?: string | undefined;
-  /** The `--listen` address of a host, as an `http://` or `https://` URL. */
+  /** The `--listen` address of a server, as an `http://` or `https://` URL. */
   url?: string | undefined;
   /** The bearer token for `url` or `OUTBOUND_HOST`. */
   token?: string | undefined;
-  /** The PEM text of the authorities to trust for `https://`, in place of the usual ones. */
+  /** CA certificates in PEM to trust for `https://`, instead of the default ones. */
   ca?: string | undefined;
-  /** How long the host may be silent during a call. By default two minutes. */
+  /** How long a call may go without data from the server. The default is two minutes. */
   timeoutMs?: number | undefined;
 }
 
@@ -23,30 +23,32 @@ export type Endpoint =
 
 export function findEndpoint({ stateDir, url, token, ca }: ConnectionOptions): Endpoint {
   if (url !== undefined && stateDir !== undefined) {
-    throw invalid("give `url` or `stateDir`, not both");
+    throw invalid("pass `url` or `stateDir`, not both");
   }
-  // OUTBOUND_TOKEN belongs to OUTBOUND_HOST, and goes to no other.
+  // OUTBOUND_TOKEN is only ever sent to OUTBOUND_HOST.
   if (url !== undefined) return remote("`url`", url, token, ca);
-  const host = variable("OUTBOUND_HOST");
-  if (stateDir === undefined && host !== undefined) {
-    return remote("OUTBOUND_HOST", host, token ?? variable("OUTBOUND_TOKEN"), ca);
+  const serverUrl = variable("OUTBOUND_HOST");
+  if (stateDir === undefined && serverUrl !== undefined) {
+    return remote("OUTBOUND_HOST", serverUrl, token ?? variable("OUTBOUND_TOKEN"), ca);
   }
-  // The socket makes its user an admin, which is not what the holder of a token expects.
+  // The socket grants admin access, which a caller who passes a token would not expect.
   if (token !== undefined || ca !== undefined) {
-    throw invalid("`token` and `ca` are for a URL; give `url` or set OUTBOUND_HOST");
+    throw invalid("`token` and `ca` require a URL; pass `url` or set OUTBOUND_HOST");
   }
   return { socketPath: resolve(stateDir ?? defaultStateDir(), "control.sock") };
 }
 
 function remote(source: string, text: string, token?: string, ca?: string): Endpoint {
-  // Neither message repeats the value, which may hold a credential.
+  // The error messages omit the values, which may contain a credential.
   const url = URL.canParse(text) ? new URL(text) : undefined;
   if (!url || !/^https?:$/.test(url.protocol) || url.href !== url.origin + url.pathname) {
-    throw invalid(`${source} must be like https://HOST:PORT, with no user, password or query`);
+    throw invalid(
+      `${source} must have the form https://HOST:PORT, with no user, password or query`,
+    );
   }
   token = token?.trim();
   if (token !== undefined && !/^[!-~]+$/.test(token)) {
-    throw invalid("the token is empty, or has characters that no token has");
+    throw invalid("the token is empty or contains invalid characters");
   }
   return { url, token, ca };
 }

@@ -42,8 +42,9 @@ import type {
 } from "./transport.js";
 
 /**
- * One container of a host. A change holds for the next request on every connection once its promise
- * resolves. Each `set` makes a runtime override, and its `reset` brings back what was configured.
+ * One container on a server. Once a change's promise resolves, the change applies to the next
+ * request on every connection. Each `set` method creates a runtime override, and the matching
+ * `reset` method restores the configured value.
  */
 export class Container {
   readonly #transport: Transport;
@@ -57,7 +58,10 @@ export class Container {
     this.#path = route`/v1/containers/${id}`;
   }
 
-  /** Registers it. Repeating this keeps the CA, the overrides and whatever `spec` leaves out. */
+  /**
+   * Registers the container. Repeating the call keeps its CA, its overrides and any field that
+   * `spec` omits.
+   */
   async put<
     Name extends HandlerName,
     const GuardNames extends readonly string[],
@@ -78,19 +82,20 @@ export class Container {
   }
 
   /**
-   * Ends all of its traffic, and denies every request and action with `locked-down` until `unlock`.
-   * The policy and the `etag` stay as they are, and no change of policy lifts it.
+   * Stops all of the container's traffic, and denies every request and action with `locked-down`
+   * until `unlock`. The policy and the `etag` do not change, and a policy change does not lift the
+   * lockdown.
    */
   lock(options?: CallOptions): Promise<ContainerSummary> {
     return this.#call("PUT", "/lockdown", options);
   }
 
-  /** Lifts a lockdown. The policy applies again, as it was last set. */
+  /** Lifts a lockdown, so that the current policy applies again. */
   unlock(options?: CallOptions): Promise<ContainerSummary> {
     return this.#call("DELETE", "/lockdown", options);
   }
 
-  /** Which rules and handlers a request would meet, and why. It runs no handler. */
+  /** Explains which rules and handlers would apply to a request, without running them. */
   explain(url: string | URL, options?: CallOptions & { method?: string }): Promise<Explanation> {
     const query = { url: String(url), method: options?.method };
     return this.#transport.call("GET", `${this.#path}/explain`, { ...options, query });
@@ -110,7 +115,7 @@ export class Container {
     return this.#call("DELETE", "/outbound-handler", options);
   }
 
-  /** Sets the runtime rule for one pattern, and keeps the others. */
+  /** Sets the runtime rule for one pattern, and keeps the other rules. */
   setOutboundByHost<Name extends HandlerName>(
     pattern: Pattern,
     handler: Name,
@@ -121,12 +126,12 @@ export class Container {
     return this.#call("PATCH", "/outbound-by-host", { ifMatch, signal }, rules);
   }
 
-  /** Removes the runtime rule for one pattern. A configured one applies again. */
+  /** Removes the runtime rule for one pattern. A configured rule applies again. */
   removeOutboundByHost(pattern: Pattern, options?: ChangeOptions): Promise<PolicyState> {
     return this.updateOutboundByHosts({ [pattern]: null }, options);
   }
 
-  /** Replaces all runtime rules by host. A name alone stands for a binding with no params. */
+  /** Replaces all per-host runtime rules. A string names a handler with no params. */
   setOutboundByHosts<const Names extends NamesByHost>(
     rules: ByHost<Names, string>,
     options?: ChangeOptions,
@@ -134,7 +139,7 @@ export class Container {
     return this.#call("PUT", "/outbound-by-host", options, expandNames(rules));
   }
 
-  /** Changes several runtime rules by host at once. `null` removes one. */
+  /** Changes several per-host runtime rules at once. `null` removes a rule. */
   updateOutboundByHosts<const Names extends NamesByHost>(
     rules: ByHost<Names, string | null>,
     options?: ChangeOptions,
@@ -151,7 +156,7 @@ export class Container {
     return this.#call("PUT", "/allowed-hosts", options, patterns);
   }
 
-  /** Adds to the allowed hosts. If there is no list this makes one, which denies all others. */
+  /** Adds an allowed host. If there is no allow-list yet, all other hosts become denied. */
   allowHost(pattern: Pattern, options?: ChangeOptions): Promise<PolicyState> {
     return this.updateAllowedHosts({ add: [pattern] }, options);
   }
@@ -168,7 +173,10 @@ export class Container {
     return this.#call("DELETE", "/allowed-hosts", options);
   }
 
-  /** Lets it reach a host past `allowedHosts` and `allowHosts`. Denied hosts are a `conflict`. */
+  /**
+   * Allows a host pattern despite `allowedHosts` and `allowHosts`, with an optional expiry. Fails
+   * with `conflict` if the host is denied.
+   */
   setAllowance(pattern: Pattern, options?: AllowanceOptions & ChangeOptions): Promise<PolicyState> {
     const { ifMatch, signal, forSeconds } = options ?? {};
     return this.#call("PUT", route`/allowances/${pattern}`, { ifMatch, signal }, { forSeconds });
@@ -178,7 +186,7 @@ export class Container {
     return this.#call("DELETE", route`/allowances/${pattern}`, options);
   }
 
-  /** Takes the place of the configured list. */
+  /** Overrides the configured list of denied hosts. */
   setDeniedHosts(patterns: readonly Pattern[], options?: ChangeOptions): Promise<PolicyState> {
     return this.#call("PUT", "/denied-hosts", options, patterns);
   }
@@ -199,7 +207,7 @@ export class Container {
     return this.#call("DELETE", "/denied-hosts", options);
   }
 
-  /** Takes the place of the configured guards. Every request meets them, in order. */
+  /** Overrides the configured guards. Every request is checked against them in order. */
   setGuards<const Names extends readonly string[]>(
     guards: Guards<Names>,
     options?: ChangeOptions,
@@ -211,7 +219,7 @@ export class Container {
     return this.#call("DELETE", "/guards", options);
   }
 
-  /** Adds or rotates a secret of its own, which wins over a shared one of the same name. */
+  /** Adds or rotates a container's secret. It overrides a shared secret of the same name. */
   setSecret(name: string, secret: Secret, options?: ChangeOptions): Promise<SecretInfo> {
     return this.#call("PUT", route`/secrets/${name}`, options, secret);
   }
@@ -220,7 +228,7 @@ export class Container {
     return this.#call("DELETE", route`/secrets/${name}`, options);
   }
 
-  /** Its history so far, oldest first. */
+  /** Lists the container's history, oldest first. */
   history(
     options: HistoryOptions & RangeOptions & Pick<ListOptions, "pageSize"> = {},
   ): AsyncIterable<Entry> {
@@ -228,35 +236,36 @@ export class Container {
   }
 
   /**
-   * Its history so far, and then each entry as it comes. This ends with the container, the host or
-   * the token. To go on from there, or after an error, give the last `position` as `after`.
+   * Yields the history and then each new entry. The stream ends when the container or the token is
+   * deleted, or the server stops. To resume, also after an error, pass the last `position` as
+   * `after`.
    */
   followHistory(options: HistoryOptions = {}): AsyncIterable<Entry> {
     const path = `${this.#path}/history`;
     return this.#transport.follow(path, historyQuery(options), options.signal, readEntry);
   }
 
-  /** Sums up its history: milestones, taint, budgets and traffic. */
+  /** Summarizes the history: milestones, taint, budgets and traffic. */
   overview(options?: CallOptions): Promise<Overview> {
     return this.#call("GET", "/overview", options);
   }
 
-  /** Why a recent request was refused, and what its handlers logged, by the `id` of its entry. */
+  /** Returns a recent request's denial reason and handler logs. `id` is its entry's ID. */
   getNotes(id: string, options?: CallOptions): Promise<Notes> {
     return this.#call("GET", route`/notes/${id}`, options);
   }
 
-  /** Adds a fact to its history. It meets no guard. */
+  /** Records an event in the history. Guards do not check it. */
   recordEvent(event: TrustedEvent, options?: CallOptions): Promise<{ id: string }> {
     return this.#call("POST", "/events", options, event);
   }
 
-  /** Takes an action through the guards. A denial is no error: look at `allowed`. */
+  /** Checks an action against the guards. A denial does not throw, so check `allowed`. */
   askAction(action: Action, options?: CallOptions): Promise<Verdict> {
     return this.#call("POST", "/actions", options, action);
   }
 
-  /** Settles an action that was allowed, or an event that is pending. */
+  /** Reports the outcome of an allowed action or a pending event. */
   reportOutcome(id: string, state: Outcome, options?: CallOptions): Promise<void> {
     return this.#call("PUT", route`/outcomes/${id}`, options, { state });
   }
@@ -267,7 +276,7 @@ export class Container {
 }
 
 function expandNames(rules: object): object {
-  // Whatever is not a plain table goes as it is, to be refused.
+  // Send anything but a plain object unchanged, so that it is rejected later.
   if (Object.prototype.toString.call(rules) !== "[object Object]") return rules;
   return Object.fromEntries(
     Object.entries(rules).map(([pattern, rule]: [string, unknown]) => [

@@ -1,4 +1,4 @@
-// What a container's history and the activity of all containers have in common.
+// Code shared by a container's history and the activity of all containers.
 
 import type { ServerEvent } from "./event-stream.js";
 import type { ActivityEvent, Entry, HistoryOptions, RangeOptions } from "./history.js";
@@ -8,7 +8,7 @@ export function historyQuery(options: HistoryOptions & RangeOptions) {
   return { state, kind, method, action, host, since, after, before, last };
 }
 
-// Both pass over the kinds of event that a newer host may add.
+// Both readers ignore unknown event types, which a newer server may add.
 
 export function readEntry(value: unknown, { event }: ServerEvent): Entry | undefined {
   return event === "" ? (value as Entry) : undefined;

@@ -1,4 +1,4 @@
-/** The host's codes, then the client's own. A newer host may add some. */
+/** The server's error codes, followed by the client's. A newer server may add more. */
 export type ErrorCode =
   | "malformed-json"
   | "invalid"
@@ -21,12 +21,15 @@ export type ErrorCode =
   | "bad-reply"
   | (string & {});
 
-/** A call that failed. After a 4xx nothing has changed; with no reply, a change may have been made. */
+/**
+ * A failed call. After a 4xx status, nothing has changed. If there was no response, the change may
+ * or may not have been applied.
+ */
 export class OutboundError extends Error {
   override readonly name = "OutboundError";
 
   constructor(
-    /** The HTTP status, or null if there was no reply. */
+    /** The HTTP status, or null if there was no response. */
     readonly status: number | null,
     readonly code: ErrorCode,
     message: string,

@@ -1,11 +1,11 @@
 export interface ServerEvent {
-  /** Empty for the usual kind. */
+  /** Empty for the default event type. */
   event: string;
   id: string;
   data: string;
 }
 
-/** Reads server-sent events. The host writes the data of each last, on one line. */
+/** Parses server-sent events. The server writes each event's data last, on one line. */
 export async function* serverEvents(
   chunks: AsyncIterable<string>,
 ): AsyncGenerator<ServerEvent, void> {

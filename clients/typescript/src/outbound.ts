@@ -28,24 +28,24 @@ import type {
 import { route, Transport } from "./transport.js";
 import type { CallOptions, ChangeOptions, ListOptions, PutOptions } from "./transport.js";
 
-/** A client of one `outbound serve`. It holds no connection, so there is nothing to close. */
+/** A client for one `outbound serve`. It keeps no connection open, so it needs no closing. */
 export class Outbound {
   readonly #transport: Transport;
 
   /**
-   * Without `url` or `stateDir` it uses `OUTBOUND_HOST` with `OUTBOUND_TOKEN`, else the socket in
-   * `OUTBOUND_STATE_DIR`, else the one in the default state directory.
+   * Without `url` or `stateDir`, the client uses `OUTBOUND_HOST` with `OUTBOUND_TOKEN`, else the
+   * socket in `OUTBOUND_STATE_DIR`, else the socket in the default state directory.
    */
   constructor(options: ConnectionOptions = {}) {
     this.#transport = new Transport(findEndpoint(options), options.timeoutMs);
   }
 
-  /** Fails with `unhealthy` and the cause if the server cannot do its job. */
+  /** Fails with `unhealthy` and the cause if the server is not working. */
   health(options?: CallOptions): Promise<Health> {
     return this.#transport.call("GET", "/v1/health", { ...options });
   }
 
-  /** The keys that containers' identity tokens are checked with. */
+  /** Returns the public keys that verify containers' identity tokens. */
   identityKeys(options?: CallOptions): Promise<IdentityKeys> {
     return this.#transport.call("GET", "/.well-known/jwks.json", { ...options });
   }
@@ -58,17 +58,17 @@ export class Outbound {
     return this.#transport.call("GET", "/v1/openapi.json", { ...options });
   }
 
-  /** The members of the fleet. A host that is in none lists nothing. */
+  /** Lists the servers in the fleet. The list is empty if the server is not in a fleet. */
   listHosts(options: ListOptions = {}): AsyncIterable<HostInfo> {
     return this.#transport.list("/v1/hosts", options);
   }
 
-  /** A handle on a container. This makes no call: `put` registers the container. */
+  /** Returns a handle without calling the server. Use `put` to register the container. */
   container(id: string): Container {
     return new Container(this.#transport, id);
   }
 
-  /** All containers, or those with a `label`, written `KEY=VALUE`. */
+  /** Lists all containers, or only those with `label`, given as `KEY=VALUE`. */
   listContainers(options: ListOptions & { label?: string } = {}): AsyncIterable<ContainerSummary> {
     return this.#transport.list("/v1/containers", options, { label: options.label });
   }
@@ -86,7 +86,7 @@ export class Outbound {
     return this.#transport.list("/v1/secrets", options);
   }
 
-  /** Uploads a handler, or a new version of one. It keeps its grants, and `exclusive` if not given. */
+  /** Uploads a handler. A new version keeps the grants, and `exclusive` if it is omitted. */
   putHandler(
     name: string,
     wasm: Uint8Array | ArrayBuffer,
@@ -112,7 +112,7 @@ export class Outbound {
     return this.#transport.call("GET", route`/v1/handlers/${name}`, { ...options });
   }
 
-  /** Fails with `conflict` while a policy or a grant names it. */
+  /** Fails with `conflict` while a policy or a grant refers to the handler. */
   deleteHandler(name: string, options?: ChangeOptions): Promise<void> {
     return this.#transport.call("DELETE", route`/v1/handlers/${name}`, { ...options });
   }
@@ -139,12 +139,12 @@ export class Outbound {
     return this.#transport.list("/v1/tokens", options);
   }
 
-  /** Who the host takes this client for. */
+  /** Returns the identity that the server sees for this client. */
   caller(options?: CallOptions): Promise<Caller> {
     return this.#transport.call("GET", "/v1/caller", { ...options });
   }
 
-  /** A link that signs a browser in to the console once. The scope is `admin` by default. */
+  /** Creates a single-use sign-in link for the console. The default scope is `admin`. */
   async createConsoleLink(
     options: CallOptions & { scope?: ConsoleScope | undefined } = {},
   ): Promise<ConsoleLink> {
@@ -156,9 +156,9 @@ export class Outbound {
   }
 
   /**
-   * Runs a job unless its ID has run, and waits for the result however long that takes: `timeoutMs`
-   * does not bound the wait, and `signal` ends it without stopping the job. It is safe to repeat.
-   * A job that failed is no error: look at `status`.
+   * Runs a job, unless one with its ID has already run, and waits for the result. The call is safe
+   * to repeat. `timeoutMs` does not limit the wait, and `signal` ends the wait without stopping the
+   * job. A failed job does not throw, so check `status`.
    */
   runJob<
     Name extends HandlerName,
@@ -169,17 +169,17 @@ export class Outbound {
     options: RunJobOptions = {},
   ): Promise<JobResult> {
     const { signal, tenant, engine, inputs } = options;
-    // The host has a working directory of its own.
+    // Send an absolute path, because the server has a different working directory.
     const query = { tenant, engine, inputs: inputs === undefined ? undefined : resolve(inputs) };
     return this.#transport.call("POST", "/v1/jobs", {
       signal,
       query,
       body: manifest,
-      patient: true,
+      longRunning: true,
     });
   }
 
-  /** By its `request_id`. This does not wait: the `status` may be `running`. */
+  /** Gets a job by `request_id` without waiting, so its `status` may be `running`. */
   getJob(id: string, { signal, tenant }: JobOptions = {}): Promise<JobResult> {
     return this.#transport.call("GET", route`/v1/jobs/${id}`, { signal, query: { tenant } });
   }
@@ -189,7 +189,7 @@ export class Outbound {
     return this.#transport.call("GET", route`/v1/jobs/${id}/log`, { signal, query: { tenant } });
   }
 
-  /** Oldest first. */
+  /** Lists approvals, oldest first. */
   listApprovals(options: ApprovalListOptions = {}): AsyncIterable<Approval> {
     const { state, container } = options;
     return this.#transport.list("/v1/approvals", options, { state, container });
@@ -199,22 +199,22 @@ export class Outbound {
     return this.#transport.call("GET", route`/v1/approvals/${id}`, { ...options });
   }
 
-  /** Lets the request go, once. */
+  /** Allows the request to be sent once. */
   grantApproval(id: string, options?: DecisionOptions): Promise<Approval> {
     return this.#decide(id, "grant", options);
   }
 
-  /** Refuses the request, and the same one again until the approval expires. */
+  /** Denies the request, and any identical request until the approval expires. */
   denyApproval(id: string, options?: DecisionOptions): Promise<Approval> {
     return this.#decide(id, "deny", options);
   }
 
-  /** Withdraws an approval that is not spent, or a denial. The same request then asks anew. */
+  /** Revokes an unused grant or a denial. Repeating the request creates a new approval. */
   revokeApproval(id: string, options?: DecisionOptions): Promise<Approval> {
     return this.#decide(id, "revoke", options);
   }
 
-  /** The entries of all containers and the `admin` entries so far, oldest first. */
+  /** Lists the entries of all containers and the `admin` entries, oldest first. */
   activity(
     options: ActivityOptions & RangeOptions & Pick<ListOptions, "pageSize"> = {},
   ): AsyncIterable<Entry> {
@@ -223,8 +223,8 @@ export class Outbound {
   }
 
   /**
-   * The same, and then each entry as it comes. This ends with the host or the token. To go on from
-   * there, or after an error, give the last `sequence` as `after`.
+   * Like `activity`, but then yields each new entry. The stream ends when the token is deleted or
+   * the server stops. To resume, also after an error, pass the last `sequence` as `after`.
    */
   followActivity(options: ActivityOptions = {}): AsyncIterable<ActivityEvent> {
     const query = { ...historyQuery(options), container: options.container };
@@ -232,14 +232,14 @@ export class Outbound {
   }
 
   /**
-   * The audit log, `after` a sequence. Lines are text, since their hashes are of their bytes.
-   * Sequences have holes where lines were evicted.
+   * Lists the audit log's lines after the sequence number `after`. Lines are strings, because their
+   * hashes cover their exact bytes. Evicted lines leave gaps in the sequence.
    */
   auditLines(options: ListOptions<number> = {}): AsyncIterable<string> {
     return this.#transport.list("/v1/audit", options);
   }
 
-  /** The newest line. Kept elsewhere, it shows later whether the log has been cut or rewritten. */
+  /** Returns the newest line's hash. Store it elsewhere to detect truncation or rewriting. */
   async auditHead(options?: CallOptions): Promise<AuditLink> {
     const call = { ...options, query: { limit: 1 } };
     return (await this.#transport.call<{ head: AuditLink }>("GET", "/v1/audit", call)).head;

@@ -1,10 +1,13 @@
-// The vocabulary of policy, as in docs/configuration.md. The type parameters are handlers' names,
-// inferred at each call, so that every binding's params are checked against its own handler.
+// Policy types, as in docs/reference/configuration.md. The type parameters are handler names. They
+// are inferred at each call, so that each binding's params are checked against its handler.
 
-/** `example.com`, `*.example.com`, `*`, an address or a block, each with an optional port. */
-export type Pattern = string;
+import type * as api from "./generated.js";
+import type { Pattern } from "./generated.js";
+import type { Input } from "./input.js";
 
-/** The params of each handler. Declare more members to have your own handlers checked too. */
+export type { Pattern } from "./generated.js";
+
+/** The params of each handler. Augment this interface to type-check your own handlers too. */
 export interface HandlerParams {
   allowHosts: { allowedHostnames: readonly Pattern[] };
   noHttp: Record<string, never>;
@@ -17,9 +20,9 @@ export interface HandlerParams {
   );
   respond: { status?: number; headers?: Record<string, string>; body?: string };
   taint: {
-    /** What counts as a sensitive read. */
+    /** The operations that count as sensitive reads. */
     sources: Filters;
-    /** What may always go on. */
+    /** The operations that stay allowed after the container is tainted. */
     except?: Filters;
     vouched?: Vouched;
   } & (
@@ -28,7 +31,7 @@ export interface HandlerParams {
   );
   rateLimit: {
     limit: number;
-    /** Without one, the container's whole life. */
+    /** The default is the container's entire lifetime. */
     windowSeconds?: number;
     methods?: readonly string[];
     count?: "attempts" | "successes";
@@ -37,10 +40,10 @@ export interface HandlerParams {
   requireCheck: {
     publishes: Filters;
     checks?: Filters;
-    /** Of the event that reports a check; `check` by default. */
+    /** The name of the event that reports a check. The default is `check`. */
     name?: string;
     subject?: Field;
-    /** Where a check has the subject, if not in the same place. */
+    /** The field of a check that holds the subject, if it differs from `subject`. */
     checkSubject?: Field;
     passes?: { field: Field; equals: string };
     maxAgeSeconds?: number;
@@ -57,13 +60,13 @@ interface Storage {
   readOnly?: boolean;
 }
 
-/** Where a value is in a request or a response. */
+/** The location of a value in a request or a response. */
 export type Field = `path:${number}` | `query:${string}` | `header:${string}` | `json:${string}`;
 
 export interface ApprovalTimes {
-  /** How long a request waits for a decision. By default it does not, and is to be sent again. */
+  /** How long a request waits for a decision. By default it is denied and must be sent again. */
   waitSeconds?: number;
-  /** 900 by default. */
+  /** The default is 900. */
   validSeconds?: number;
 }
 
@@ -75,16 +78,16 @@ export interface Vouched {
   requireDestination?: boolean;
 }
 
-/** One way of sending a secret, without the keys of the others. */
+/** The keys of one way to send a secret. The keys of the other ways are forbidden. */
 type Only<Way> = Way &
   Partial<Record<Exclude<"header" | "prefix" | "basicUser" | "query" | "sigv4", keyof Way>, never>>;
 
-/** Any name, with the known ones offered for completion. */
+/** Any string. Editors suggest the known names. */
 export type HandlerName = keyof HandlerParams | (string & {});
 
 export type Params<Name> = Name extends keyof HandlerParams ? HandlerParams[Name] : object;
 
-/** `Then` if the handler can do without params, and otherwise `Else`. */
+/** `Then` if the handler's params are optional, otherwise `Else`. */
 export type IfParamsOptional<Name, Then, Else> =
   Record<never, never> extends Params<Name> ? Then : Else;
 
@@ -95,38 +98,32 @@ export type ParamsAnd<Name, Options> = IfParamsOptional<
   [params: Params<Name>, options?: Options]
 >;
 
-/** Matches a request that is in each of the lists given. */
-export interface Filter {
-  hosts?: readonly Pattern[];
-  methods?: readonly string[];
-  paths?: readonly string[];
-  /** Names such as `fs:read`, or `fs:*`. A filter with these matches no request over HTTP. */
-  actions?: readonly string[];
-}
+/** Matches a request that matches every list in the filter. */
+export type Filter = Input<api.Filter>;
 
-/** Matches what any of them does. */
+/** One filter, or a list that matches if any of its filters does. */
 export type Filters = Filter | readonly Filter[];
 
-/** Outside `match`, and inside `except`, a binding is as if absent. */
+/** A binding applies only to requests that match `match` and do not match `except`. */
 export interface Narrowing {
   match?: Filters | undefined;
   except?: Filters | undefined;
 }
 
 export interface Exclusivity {
-  /** Whether a catch-all also beats rules by host. By default, as the handler is registered. */
+  /** Whether a catch-all overrides per-host rules. Defaults to the handler's own setting. */
   exclusive?: boolean | undefined;
 }
 
-/** One use of a handler. */
+/** A handler, its params, and the requests that it applies to. */
 export type Binding<Name = string> = { handler: Name } & Narrowing &
   IfParamsOptional<Name, { params?: Params<Name> | undefined }, { params: Params<Name> }>;
 
 export type CatchAll<Name = string> = Binding<Name> & Exclusivity;
 
 export type Guard<Name = string> = Binding<Name> & {
-  /** With `observe`, a denial is recorded and the request goes on. */
-  mode?: "enforce" | "observe";
+  /** With `observe`, a denial is recorded and the request continues. */
+  mode?: api.Mode;
 };
 
 export type Guards<Names extends readonly string[] = string[]> = {
@@ -135,7 +132,7 @@ export type Guards<Names extends readonly string[] = string[]> = {
 
 export type NamesByHost = Record<Pattern, string>;
 
-/** A binding for each pattern, or whatever `Or` allows in its place. */
+/** Maps each host pattern to a binding, or to a value of the type `Or`. */
 export type ByHost<Names extends NamesByHost = NamesByHost, Or = never> = {
   [Host in keyof Names]: Binding<Names[Host]> | Or;
 };
@@ -144,35 +141,17 @@ export interface Policy<
   Name extends string = string,
   GuardNames extends readonly string[] = string[],
   HostNames extends NamesByHost = NamesByHost,
-> {
-  deniedHosts?: readonly Pattern[];
-  /** Connections to these are passed on as they are, whatever they speak. */
-  tunnels?: readonly Pattern[];
-  /** TCP destinations on the container's own network, such as `db:5432`. They meet no handler. */
-  peers?: readonly Pattern[];
-  /** All else is denied, so `[]` denies all. */
-  allowedHosts?: readonly Pattern[];
+> extends Input<Omit<api.Policy, "guards" | "outboundByHost" | "outbound">> {
   guards?: Guards<GuardNames>;
   outboundByHost?: ByHost<HostNames>;
   outbound?: CatchAll<Name>;
-  /** Whether to forward a request that meets no handler and no `allowedHosts`. */
-  enableInternet?: boolean;
 }
 
-export interface ListChange {
-  add?: readonly Pattern[];
-  remove?: readonly Pattern[];
-}
+export type ListChange = Input<api.ListChange>;
 
-export interface Grants<Names extends readonly string[] = string[]> {
-  /** Secrets that it may have the host inject. */
-  secrets?: readonly string[];
-  /** Secrets whose value it may read. */
-  reveal?: readonly string[];
-  /** Where its side requests may go. */
-  fetch?: readonly Pattern[];
-  /** Series of the history that it may tag requests with. */
-  series?: readonly string[];
-  /** Bindings that it may make the catch-all. */
+export interface Grants<Names extends readonly string[] = string[]> extends Input<
+  Omit<api.Grants, "switchTo">
+> {
+  /** The bindings that the handler may set as its container's catch-all. */
   switchTo?: { readonly [Index in keyof Names]: CatchAll<Names[Index]> };
 }

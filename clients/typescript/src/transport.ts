@@ -1,4 +1,4 @@
-// Turns a call into one HTTP exchange, and its reply into a value or an `OutboundError`.
+// Turns a call into one HTTP exchange, and its response into a value or an `OutboundError`.
 
 import http from "node:http";
 import https from "node:https";
@@ -13,19 +13,19 @@ export interface CallOptions {
 }
 
 export interface ChangeOptions extends CallOptions {
-  /** An `etag` from an earlier reply. If it is stale, the call fails with `precondition-failed`. */
+  /** An `etag` from an earlier response. If it is stale, the call fails with `precondition-failed`. */
   ifMatch?: string | undefined;
 }
 
 export interface PutOptions extends ChangeOptions {
-  /** Fail with `precondition-failed` if it exists already. */
+  /** Fail with `precondition-failed` if the resource already exists. */
   createOnly?: boolean | undefined;
 }
 
 export interface ListOptions<Key = string> extends CallOptions {
   /** Start after the item with this name, ID or number. */
   after?: Key | undefined;
-  /** How many to fetch at a time. */
+  /** How many items to fetch per request. */
   pageSize?: number | undefined;
 }
 
@@ -34,10 +34,10 @@ type QueryValue = string | number | boolean | Date | readonly string[];
 
 interface Call extends PutOptions {
   query?: Query;
-  /** Bytes go as Wasm, and anything else as JSON. */
+  /** Bytes are sent as Wasm, and anything else as JSON. */
   body?: unknown;
-  /** Whether the host may take any time to begin its reply, once it has the request. */
-  patient?: boolean;
+  /** Disables the timeout between the end of the request and the start of the response. */
+  longRunning?: boolean;
 }
 
 interface Content {
@@ -56,16 +56,19 @@ interface Page<T> {
   next: string | null;
 }
 
-/** A larger body waits for `100 Continue`, so that a refusal is read and not lost to a broken pipe. */
-const EAGER_BYTES = 64 * 1024;
+/**
+ * A larger body waits for `100 Continue`, so that an early error response is not lost to a broken
+ * pipe.
+ */
+const EXPECT_CONTINUE_BYTES = 64 * 1024;
 
-/** The host is silent for this long in a stream with nothing to tell. */
+/** The interval between the server's heartbeats on an idle stream. */
 const HEARTBEAT_MS = 15_000;
 
-/** After this much silence a patient call probes over TCP, to learn if the host's machine is gone. */
+/** The idle time before a long-running call sends TCP keep-alive probes to detect a dead peer. */
 const KEEPALIVE_MS = 60_000;
 
-/** A path whose interpolated parts are each one segment, whatever they hold. */
+/** A template tag that encodes each interpolated value as one path segment. */
 export function route(parts: TemplateStringsArray, ...names: string[]): string {
   return String.raw(parts, ...names.map(encodeURIComponent));
 }
@@ -78,7 +81,8 @@ export class Transport {
   constructor(endpoint: Endpoint, timeoutMs = 120_000) {
     this.#endpoint = endpoint;
     this.#timeoutMs = timeoutMs;
-    // No keep-alive: a connection that a restart has left stale would make a change's fate unknown.
+    // Connections are not reused: if one went stale in a server restart, the client could not tell
+    // whether a change was applied.
     this.#agent =
       "url" in endpoint && endpoint.url.protocol === "https:"
         ? new https.Agent({ ca: endpoint.ca })
@@ -113,7 +117,9 @@ export class Transport {
     } while (after !== undefined);
   }
 
-  /** What `read` makes of each server-sent event. Leaving the loop closes the connection. */
+  /**
+   * Yields the result of `read` for each server-sent event. Leaving the loop closes the connection.
+   */
   async *follow<T>(
     path: string,
     query: Query,
@@ -131,7 +137,7 @@ export class Transport {
         throw badReply(status);
       }
       for await (const event of serverEvents(response.setEncoding("utf8"))) {
-        // The time that the caller takes is no silence of the host's.
+        // Time that the caller spends on an item does not count towards the timeout.
         request.setTimeout(0);
         const item = read(decode(status, event.data), event);
         if (item !== undefined) yield item;
@@ -145,12 +151,14 @@ export class Transport {
     }
   }
 
-  /** Resolves with the head of the reply. The caller reads the rest, and destroys the request. */
+  /**
+   * Resolves when the response headers arrive. The caller reads the body and destroys the request.
+   */
   #send(
     method: string,
     path: string,
     { headers, body }: Content,
-    { signal, patient }: Call,
+    { signal, longRunning }: Call,
     timeout = this.#timeoutMs,
   ): Promise<Exchange> {
     return new Promise((resolve, reject) => {
@@ -158,15 +166,15 @@ export class Transport {
       let reply: http.IncomingMessage | undefined;
       request.on("error", reject);
       request.on("timeout", () => {
-        const message = `the host at ${this.#address()} was silent for ${timeout} ms`;
+        const message = `the server at ${this.#address()} sent nothing for ${timeout} ms`;
         (reply ?? request).destroy(new OutboundError(null, "timeout", message));
       });
       request.on("response", (response) => {
         reply = response;
-        if (patient) request.setTimeout(timeout);
+        if (longRunning) request.setTimeout(timeout);
         resolve({ request, response, status: response.statusCode ?? 0 });
       });
-      if (patient) {
+      if (longRunning) {
         request.setSocketKeepAlive(true, KEEPALIVE_MS);
         request.on("finish", () => reply ?? request.setTimeout(0));
       }
@@ -187,15 +195,15 @@ export class Transport {
     });
   }
 
-  /** Keeps the cause's text alone, since Node's errors can carry the bytes of the exchange. */
+  /** Keeps only the cause's message, because Node's errors can include the raw bytes exchanged. */
   #failure(error: unknown, signal: AbortSignal | undefined): OutboundError {
     if (error instanceof OutboundError) return error;
     if (signal?.aborted) return new OutboundError(null, "aborted", "the call was aborted");
     const { message, code } = error as NodeJS.ErrnoException;
     if (code === "ERR_INVALID_CHAR") {
-      return new OutboundError(null, "invalid", "`ifMatch` must be the `etag` of a reply");
+      return new OutboundError(null, "invalid", "`ifMatch` must be the `etag` of a response");
     }
-    const reason = `no reply from the host at ${this.#address()}: ${message || code}`;
+    const reason = `no response from the server at ${this.#address()}: ${message || code}`;
     return new OutboundError(null, "connection-failed", reason);
   }
 
@@ -211,7 +219,7 @@ function queryString(query: Query): string {
   return pairs.length > 0 ? `?${pairs.join("&")}` : "";
 }
 
-/** A list has commas between its members. An invalid date goes as `null`, to be refused. */
+/** Joins a list with commas. An invalid date is sent as `null`, which the server rejects. */
 function queryText(value: QueryValue): string {
   return String(value instanceof Date ? value.toJSON() : value);
 }
@@ -225,12 +233,13 @@ function encode(call: Call): Content {
   const body = call.body instanceof Uint8Array ? call.body : toJson(call.body);
   headers["content-type"] = body === call.body ? "application/wasm" : "application/json";
   headers["content-length"] = String(body.length);
-  if (body.length > EAGER_BYTES) headers.expect = "100-continue";
+  if (body.length > EXPECT_CONTINUE_BYTES) headers.expect = "100-continue";
   return { body, headers };
 }
 
 function toJson(value: unknown): Uint8Array {
-  // JSON would make these `null` and `{}`: a secret or an allowance with no end, or a lost rule.
+  // JSON.stringify would turn these values into `null` or `{}`, which would silently remove an
+  // expiry or drop a rule.
   function refuseLossy(this: Record<string, unknown>, key: string, encoded: unknown): unknown {
     const given = this[key];
     if (given instanceof Date && encoded === null) throw new TypeError(`${key} is an invalid date`);
@@ -238,14 +247,14 @@ function toJson(value: unknown): Uint8Array {
       throw new TypeError(`${key} is not a finite number`);
     }
     if (given instanceof Map || given instanceof Set) {
-      throw new TypeError("give a plain object or an array in place of a Map or a Set");
+      throw new TypeError("pass a plain object or an array instead of a Map or a Set");
     }
     return encoded;
   }
   try {
     return Buffer.from(JSON.stringify(value, refuseLossy));
   } catch (error) {
-    throw new OutboundError(null, "invalid", `not JSON: ${(error as Error).message}`);
+    throw new OutboundError(null, "invalid", `cannot encode as JSON: ${(error as Error).message}`);
   }
 }
 
@@ -261,7 +270,11 @@ function decode(status: number, reply: string): unknown {
 }
 
 function badReply(status: number): OutboundError {
-  return new OutboundError(status, "bad-reply", `a ${status} reply that is not the control API's`);
+  return new OutboundError(
+    status,
+    "bad-reply",
+    `the ${status} response is not from the control API`,
+  );
 }
 
 function parseObject(reply: string): { error?: { code?: unknown; message?: unknown } } | null {

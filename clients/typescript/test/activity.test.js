@@ -6,10 +6,10 @@ import { inspect } from "node:util";
 
 import { Outbound } from "outbound-client";
 
-import { collect, fails, startRig } from "./rig.js";
+import { collect, fails, startHarness } from "./harness.js";
 
 test("the activity of all containers is filtered, followed and resumed", async (t) => {
-  const { outbound } = await startRig(t);
+  const { outbound } = await startHarness(t);
   const [a, b] = [outbound.container("a"), outbound.container("b")];
   for (const box of [a, b]) await box.put();
   await a.recordEvent({ name: "one" });
@@ -33,8 +33,8 @@ test("the activity of all containers is filtered, followed and resumed", async (
   assert.deepEqual([last.action, earlier], ["three", ["one"]]);
 });
 
-test("the activity says who changed secrets, tokens and containers", async (t) => {
-  const { outbound, url } = await startRig(t);
+test("the activity records who changed secrets, tokens and containers", async (t) => {
+  const { outbound, url } = await startHarness(t);
   const after = (await outbound.auditHead()).sequence;
   const { token } = await outbound.createToken("ops", "admin");
   const box = new Outbound({ url, token }).container("box");
@@ -55,8 +55,8 @@ test("the activity says who changed secrets, tokens and containers", async (t) =
   );
 });
 
-// A real host skips only for a follower that is 20,000 lines behind.
-test("what was skipped is told, and is not taken for an entry", async (t) => {
+// A real server skips entries only for a follower that is 20,000 lines behind.
+test("skipped lines are reported, and are not mistaken for entries", async (t) => {
   const server = createServer((_, response) => {
     response.setHeader("content-type", "text/event-stream");
     response.write('event: skipped\nid: 30000\ndata: {"count":29000}\n\n:\n\n');
@@ -73,13 +73,13 @@ test("what was skipped is told, and is not taken for an entry", async (t) => {
   assert.deepEqual(await collect(outbound.container("box").followHistory()), [{ position: 8 }]);
 });
 
-test("a refusal is explained, met with an allowance, and summed up", async (t) => {
-  const rig = await startRig(t);
+test("a denial is explained, fixed with an allowance, and counted in the overview", async (t) => {
+  const harness = await startHarness(t);
   const guards = [{ handler: "rateLimit", params: { limit: 5 } }];
   const policy = { allowedHosts: ["a.test"], deniedHosts: ["c.test"], guards };
-  const [box, workload] = await rig.launch({ policy });
+  const [box, workload] = await harness.launch({ policy });
 
-  await workload.isRefused("b.test", "host-not-allowed");
+  await workload.isDenied("b.test", "host-not-allowed");
   const [denied] = await collect(box.history({ state: "denied" }));
   assert.match((await box.getNotes(denied.id)).message, /b\.test/);
 
@@ -89,7 +89,7 @@ test("a refusal is explained, met with an allowance, and summed up", async (t) =
   await box.setAllowance("192.0.2.0/24");
   const { allowances } = await box.deleteAllowance("b.test");
   assert.deepEqual(allowances, [{ pattern: "192.0.2.0/24", expiresAt: null }]);
-  await workload.isRefused("b.test", "host-not-allowed");
+  await workload.isDenied("b.test", "host-not-allowed");
   await fails(box.setAllowance("c.test"), 409, "conflict");
   await fails(box.setAllowance("b.test", { forSeconds: NaN }), null, "invalid");
 
@@ -100,7 +100,7 @@ test("a refusal is explained, met with an allowance, and summed up", async (t) =
 });
 
 test("a link to the console has its scope, and is not printed", async (t) => {
-  const { outbound, url } = await startRig(t);
+  const { outbound, url } = await startHarness(t);
   const link = await outbound.createConsoleLink({ scope: "read" });
   const code = link.url.split("#code=")[1];
   assert.ok(!inspect(link).includes(code));

@@ -3,16 +3,16 @@ import { test } from "node:test";
 
 import { Outbound } from "outbound-client";
 
-import { collect, fails, startRig } from "./rig.js";
+import { collect, fails, startHarness } from "./harness.js";
 
 test("an approval is granted and spent, or denied and revoked", async (t) => {
-  const rig = await startRig(t);
+  const harness = await startHarness(t);
   const guards = [{ handler: "requireApproval", params: { reason: "it pays" } }];
-  const [, workload] = await rig.launch({ policy: { allowedHosts: ["a.test"], guards } });
-  const { token } = await rig.outbound.createToken("ann", "approver");
-  const ann = new Outbound({ url: rig.url, token });
+  const [, workload] = await harness.launch({ policy: { allowedHosts: ["a.test"], guards } });
+  const { token } = await harness.outbound.createToken("ann", "approver");
+  const ann = new Outbound({ url: harness.url, token });
   const ask = async () => {
-    await workload.isRefused("a.test", "approval-required", "-d", "pay");
+    await workload.isDenied("a.test", "approval-required", "-d", "pay");
     return (await collect(ann.listApprovals({ state: "pending", container: "box" })))[0];
   };
 
@@ -26,7 +26,7 @@ test("an approval is granted and spent, or denied and revoked", async (t) => {
 
   const second = await ask();
   await ann.denyApproval(second.id);
-  await workload.isRefused("a.test", "approval-denied", "-d", "pay");
+  await workload.isDenied("a.test", "approval-denied", "-d", "pay");
   await ann.revokeApproval(second.id);
   await ask();
 

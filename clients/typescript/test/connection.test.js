@@ -6,14 +6,14 @@ import { inspect } from "node:util";
 
 import { Outbound } from "outbound-client";
 
-import { collect, fails, startRig } from "./rig.js";
+import { collect, fails, startHarness } from "./harness.js";
 
-/** A client made while the environment holds `variables` and none of the user's own. */
-function withEnvironment(rig, variables, options) {
+/** Creates a client with `variables` set, ignoring the user's own environment. */
+function withEnvironment(harness, variables, options) {
   const saved = { ...process.env };
   const names = ["OUTBOUND_HOST", "OUTBOUND_TOKEN", "OUTBOUND_STATE_DIR", "XDG_STATE_HOME"];
   const blank = Object.fromEntries(names.map((name) => [name, ""]));
-  Object.assign(process.env, blank, { HOME: join(rig.dir, "nowhere") }, variables);
+  Object.assign(process.env, blank, { HOME: join(harness.dir, "nowhere") }, variables);
   try {
     return new Outbound(options);
   } finally {
@@ -22,7 +22,7 @@ function withEnvironment(rig, variables, options) {
 }
 
 test("a token works over TLS, within its scope, until it is deleted", async (t) => {
-  const { outbound, url, cert: ca } = await startRig(t, { tls: true });
+  const { outbound, url, cert: ca } = await startHarness(t, { tls: true });
   await outbound.container("box").put();
   const made = await outbound.createToken("viewer", "read");
   const viewer = new Outbound({ url, ca, token: `${made.token}\n` });
@@ -43,8 +43,8 @@ test("a token works over TLS, within its scope, until it is deleted", async (t) 
   assert.ok(!shown.includes(made.token));
 });
 
-test("a token for one container is good for no other, and ends with it", async (t) => {
-  const { outbound, url } = await startRig(t);
+test("a token for one container is invalid for others, and is deleted with it", async (t) => {
+  const { outbound, url } = await startHarness(t);
   for (const id of ["box", "other"]) await outbound.container(id).put();
   const bound = await outbound.createToken("bound", "attach", { container: "box" });
   const free = await outbound.createToken("free", "attach");
@@ -62,30 +62,30 @@ test("a token for one container is good for no other, and ends with it", async (
   await fails(get(bound, "box"), 401, "unauthorized");
 });
 
-test("the environment names the host", async (t) => {
-  const rig = await startRig(t);
-  const { token } = await rig.outbound.createToken("ci", "admin");
-  const nowhere = join(rig.dir, "nowhere");
-  const stateHome = join(rig.dir, "home/.local/state");
+test("environment variables select the server", async (t) => {
+  const harness = await startHarness(t);
+  const { token } = await harness.outbound.createToken("ci", "admin");
+  const nowhere = join(harness.dir, "nowhere");
+  const stateHome = join(harness.dir, "home/.local/state");
   await mkdir(stateHome, { recursive: true });
-  await symlink(rig.stateDir, join(stateHome, "outbound"));
-  const remote = { OUTBOUND_HOST: `${rig.url}/`, OUTBOUND_TOKEN: token };
-  const tokens = (...args) => collect(withEnvironment(rig, ...args).listTokens(), "name");
+  await symlink(harness.stateDir, join(stateHome, "outbound"));
+  const remote = { OUTBOUND_HOST: `${harness.url}/`, OUTBOUND_TOKEN: token };
+  const tokens = (...args) => collect(withEnvironment(harness, ...args).listTokens(), "name");
 
   for (const variables of [
     { ...remote, OUTBOUND_STATE_DIR: nowhere },
-    { OUTBOUND_STATE_DIR: rig.stateDir, XDG_STATE_HOME: nowhere },
+    { OUTBOUND_STATE_DIR: harness.stateDir, XDG_STATE_HOME: nowhere },
     { XDG_STATE_HOME: stateHome },
-    { HOME: join(rig.dir, "home") },
+    { HOME: join(harness.dir, "home") },
   ]) {
     assert.deepEqual(await tokens(variables), ["ci"]);
   }
   await fails(tokens(remote, { stateDir: nowhere }), null, "connection-failed");
-  await fails(tokens(remote, { url: rig.url }), 401, "unauthorized");
+  await fails(tokens(remote, { url: harness.url }), 401, "unauthorized");
 });
 
-test("bad settings are refused without being repeated", async (t) => {
-  const { url, stateDir } = await startRig(t);
+test("bad settings are rejected without echoing their values", async (t) => {
+  const { url, stateDir } = await startHarness(t);
 
   for (const options of [
     { url: url.replace("//", "//user:hunter2@") },
@@ -100,22 +100,26 @@ test("bad settings are refused without being repeated", async (t) => {
   }
 });
 
-test("a host that is silent, gone or something else is an error", async (t) => {
-  const rig = await startRig(t);
-  const origin = new Outbound({ url: `https://${rig.originAddress}`, ca: rig.cert });
+test("a stalled, stopped or wrong server is an error", async (t) => {
+  const harness = await startHarness(t);
+  const origin = new Outbound({ url: `https://${harness.originAddress}`, ca: harness.cert });
   await fails(origin.health(), 200, "bad-reply");
 
-  rig.host.kill("SIGSTOP");
-  await fails(new Outbound({ stateDir: rig.stateDir, timeoutMs: 100 }).health(), null, "timeout");
-  await fails(rig.outbound.health({ signal: AbortSignal.timeout(100) }), null, "aborted");
+  harness.server.kill("SIGSTOP");
+  await fails(
+    new Outbound({ stateDir: harness.stateDir, timeoutMs: 100 }).health(),
+    null,
+    "timeout",
+  );
+  await fails(harness.outbound.health({ signal: AbortSignal.timeout(100) }), null, "aborted");
 
-  await rig.stopHost();
-  const { message } = await fails(rig.outbound.health(), null, "connection-failed");
-  assert.ok(message.includes(join(rig.stateDir, "control.sock")));
+  await harness.stopServer();
+  const { message } = await fails(harness.outbound.health(), null, "connection-failed");
+  assert.ok(message.includes(join(harness.stateDir, "control.sock")));
 });
 
 test("a server that has lost a database is unhealthy, and says why", async (t) => {
-  const { outbound, stateDir } = await startRig(t);
+  const { outbound, stateDir } = await startHarness(t);
   assert.equal((await outbound.health()).status, "ok");
   await rm(join(stateDir, "state.db"));
   assert.match((await fails(outbound.health(), 503, "unhealthy")).message, /state\.db/);

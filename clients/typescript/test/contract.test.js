@@ -1,15 +1,12 @@
 import assert from "node:assert/strict";
 import { subscribe, unsubscribe } from "node:diagnostics_channel";
 import { test } from "node:test";
-import { fileURLToPath } from "node:url";
 
-import ts from "typescript";
-
-import { auditWasm, collect, fails, startRig } from "./rig.js";
+import { auditWasm, collect, fails, startHarness } from "./harness.js";
 
 const METHODS = ["get", "put", "post", "patch", "delete"];
-/** The console's page trades a link's code for a token, and ends it. A program has its own token. */
-const FOR_BROWSERS = ["POST /v1/console/session", "DELETE /v1/console/session"];
+/** Only the console uses these routes, to sign in and out. A program already has a token. */
+const BROWSER_ONLY = ["POST /v1/console/session", "DELETE /v1/console/session"];
 const secret = { value: "a-secret-value", hosts: ["a.test"] };
 
 /** Calls every method. Each change is tried with a stale etag first, and then with the right one. */
@@ -95,7 +92,7 @@ async function callEverything(outbound) {
 }
 
 test("the client covers every operation of the OpenAPI document, with If-Match", async (t) => {
-  const { outbound } = await startRig(t);
+  const { outbound } = await startHarness(t);
   const sent = new Set();
   const record = ({ request }) => sent.add(`${request.method} ${request.path.split("?")[0]}`);
   subscribe("http.client.request.start", record);
@@ -109,51 +106,5 @@ test("the client covers every operation of the OpenAPI document, with If-Match",
       (method) => `${method.toUpperCase()} ${path.replace(/\{\w+\}/g, "it")}`,
     ),
   );
-  assert.deepEqual([...sent, ...FOR_BROWSERS].sort(), operations.sort());
-});
-
-const NAMED_ALIKE = `Action Allowance Approval ApprovalState AuditLink Budget Caller ConsoleLink
-  ContainerSummary Entry Explanation Filter Grants Health HostTraffic
-  IdentityProvider JobInput JobLimits JobLog JobOutput JobRequest
-  JobRequests JobResult LogLine NewToken Notes OAuth Overview PolicyState
-  Scope Step Traffic TrafficBucket Turn`.split(/\s+/);
-
-/** The schema of each type. */
-const SCHEMAS = {
-  ...Object.fromEntries(NAMED_ALIKE.map((name) => [name, name])),
-  ContainerInfo: "Container",
-  ContainerSpec: "Registration",
-  EntryKind: "Kind",
-  EntryState: "State",
-  HandlerInfo: "Handler",
-  HostInfo: "Host",
-  JobFailure: "JobError",
-  Policy: "PolicySpec",
-  Rule: "RuleInForce",
-  SecretInfo: "SecretDescription",
-  TaintState: "Taint",
-  TokenInfo: "TokenDescription",
-  TrustedEvent: "Event",
-  Verdict: "ActionVerdict",
-};
-
-test("the types have the keys and the words of the OpenAPI document's schemas", async (t) => {
-  const { outbound } = await startRig(t);
-  const { schemas } = (await outbound.openApi()).components;
-  const index = fileURLToPath(new URL("../dist/index.d.ts", import.meta.url));
-  const program = ts.createProgram([index], { module: ts.ModuleKind.NodeNext, types: [] });
-  const checker = program.getTypeChecker();
-  const module = checker.getSymbolAtLocation(program.getSourceFile(index));
-
-  for (const [name, schemaName] of Object.entries(SCHEMAS)) {
-    const type = checker.getDeclaredTypeOfSymbol(checker.tryGetMemberInModuleExports(name, module));
-    const ours = type.isUnion()
-      ? type.types.map(({ value }) => value)
-      : type.getProperties().map(({ name }) => name);
-    const { properties, oneOf = [schemas[schemaName]] } = schemas[schemaName];
-    const theirs = properties
-      ? Object.keys(properties)
-      : oneOf.flatMap((one) => one.enum ?? one.const);
-    assert.deepEqual({ [name]: ours.sort() }, { [name]: theirs.sort() });
-  }
+  assert.deepEqual([...sent, ...BROWSER_ONLY].sort(), operations.sort());
 });

@@ -4,12 +4,12 @@ import { test } from "node:test";
 
 import { Outbound } from "outbound-client";
 
-import { collect, fails, startRig } from "./rig.js";
+import { collect, fails, startHarness } from "./harness.js";
 
 const open = (...guards) => ({ policy: { allowedHosts: ["a.test", "b.test"], guards } });
 
 test("a history is filtered and paged", async (t) => {
-  const [box, workload] = await (await startRig(t)).launch(open());
+  const [box, workload] = await (await startHarness(t)).launch(open());
   await workload.passes("a.test");
   await workload.passes("b.test", "-d", "x");
   await box.recordEvent({ name: "note", key: "k", amount: 3, attributes: { by: "me" } });
@@ -32,9 +32,9 @@ test("a history is filtered and paged", async (t) => {
   }
 });
 
-test("a history is followed until it is left, aborted, deleted or cut off", async (t) => {
-  const rig = await startRig(t);
-  const [box] = await rig.launch();
+test("a history is followed until the loop exits, an abort, a deletion or a disconnect", async (t) => {
+  const harness = await startHarness(t);
+  const [box] = await harness.launch();
   const follow = (of, options) =>
     of.followHistory({ kind: "event", ...options })[Symbol.asyncIterator]();
   await box.recordEvent({ name: "first" });
@@ -64,16 +64,16 @@ test("a history is followed until it is left, aborted, deleted or cut off", asyn
   await box.recordEvent({ name: "third" });
   const cut = follow(box);
   await cut.next();
-  await rig.stopHost();
+  await harness.stopServer();
   await fails(cut.next(), null, "connection-failed");
 });
 
-test("an action meets the guards, is settled once, and taints", async (t) => {
-  const rig = await startRig(t);
+test("an action is checked by guards, has one outcome, and taints the container", async (t) => {
+  const harness = await startHarness(t);
   const params = { sources: { actions: ["fs:read"] }, except: { hosts: ["a.test"] } };
-  const [, workload] = await rig.launch(open({ handler: "taint", params }));
-  const { token } = await rig.outbound.createToken("hook", "events");
-  const box = new Outbound({ url: rig.url, token }).container("box");
+  const [, workload] = await harness.launch(open({ handler: "taint", params }));
+  const { token } = await harness.outbound.createToken("hook", "events");
+  const box = new Outbound({ url: harness.url, token }).container("box");
   await workload.passes("b.test");
 
   const { id, allowed } = await box.askAction({ name: "fs:read", resource: "/customers.csv" });
@@ -82,36 +82,36 @@ test("an action meets the guards, is settled once, and taints", async (t) => {
   await fails(box.reportOutcome(id, "failed"), 404, "not-found");
 
   await workload.passes("a.test");
-  await workload.isRefused("b.test", "tainted");
+  await workload.isDenied("b.test", "tainted");
   const verdict = await box.askAction({ name: "shell:exec", input: { command: "ls" } });
   assert.deepEqual([verdict.allowed, verdict.code], [false, "tainted"]);
   await fails(box.askAction({ name: "no name" }), 400, "invalid");
   await fails(collect(box.history()), 403, "forbidden");
 });
 
-test("a check that is an event lets publishes go, within a rate limit", async (t) => {
+test("a check reported as an event allows publishing, within a rate limit", async (t) => {
   const check = { publishes: { methods: ["POST"] }, subject: "header:commit" };
   const guards = [
     { handler: "requireCheck", params: check },
     { handler: "rateLimit", params: { limit: 1, windowSeconds: 600, count: "successes" } },
   ];
-  const [box, workload] = await (await startRig(t)).launch(open(...guards));
+  const [box, workload] = await (await startHarness(t)).launch(open(...guards));
   const publish = ["-d", "x", "-H", "commit: abc"];
 
   const { id } = await box.recordEvent({ name: "check", key: "abc", state: "pending" });
-  await workload.isRefused("a.test", "check-required", ...publish);
+  await workload.isDenied("a.test", "check-required", ...publish);
   await box.reportOutcome(id, "succeeded");
   await workload.passes("a.test", ...publish);
-  await workload.isRefused("a.test", "rate-limited", ...publish);
+  await workload.isDenied("a.test", "rate-limited", ...publish);
 });
 
 test("the audit log's lines keep their hashes, and outlive the container", async (t) => {
-  const rig = await startRig(t);
-  const [box] = await rig.launch();
+  const harness = await startHarness(t);
+  const [box] = await harness.launch();
   for (const name of ["a", "b", "c"]) await box.recordEvent({ name, attributes: { text: "é" } });
   await box.delete();
 
-  const lines = await collect(rig.outbound.auditLines({ pageSize: 2 }));
+  const lines = await collect(harness.outbound.auditLines({ pageSize: 2 }));
   let head = { sequence: 0, hash: "" };
   for (const line of lines) {
     const { sequence, previous, hash } = JSON.parse(line);
@@ -121,6 +121,6 @@ test("the audit log's lines keep their hashes, and outlive the container", async
     head = { sequence, hash };
   }
   assert.ok(lines.length >= 3);
-  assert.deepEqual(await rig.outbound.auditHead(), head);
-  assert.deepEqual(await collect(rig.outbound.auditLines({ after: 2 })), lines.slice(2));
+  assert.deepEqual(await harness.outbound.auditHead(), head);
+  assert.deepEqual(await collect(harness.outbound.auditLines({ after: 2 })), lines.slice(2));
 });

@@ -10,7 +10,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 
 import { decodeJobOutput, Outbound } from "outbound-client";
 
-import { collect, fails, lacksEngine, startRig } from "./rig.js";
+import { collect, fails, skipWithoutEngine, startHarness } from "./harness.js";
 
 const manifest = (image, id, script, more) => ({
   request_id: id,
@@ -21,11 +21,11 @@ const manifest = (image, id, script, more) => ({
 });
 const nothing = manifest(`sha256:${"0".repeat(64)}`, "a", "true");
 
-test("jobs run on a real engine", { skip: lacksEngine() }, async (t) => {
-  const { outbound, image, dir, url } = await startRig(t, { engine: true });
+test("jobs run on a real engine", { skip: skipWithoutEngine() }, async (t) => {
+  const { outbound, image, dir, url } = await startHarness(t, { engine: true });
   const { token } = await outbound.createToken("acme", "jobs", { tenant: "acme" });
 
-  await t.test("one takes an input, runs once, and has a log", async () => {
+  await t.test("a job takes an input, runs once, and has a log", async () => {
     await mkdir(join(dir, "files"));
     await writeFile(join(dir, "files/name"), "\ufeffZoë\n");
     const job = manifest(image, "copy", "cp /input/name /output/result; echo out; echo err >&2", {
@@ -45,7 +45,7 @@ test("jobs run on a real engine", { skip: lacksEngine() }, async (t) => {
     await fails(outbound.runJob({ ...job, command: ["true"] }), 409, "conflict");
   });
 
-  await t.test("a tenant's outlasts the timeout, and a caller that leaves", async () => {
+  await t.test("a tenant's job survives the client's timeout and a disconnect", async () => {
     const acme = new Outbound({ url, token, timeoutMs: 2000 });
     const job = manifest(image, "slow", String.raw`sleep 5; printf '\0\377' >/output/result`);
     const leaving = new AbortController();
@@ -81,8 +81,8 @@ test("jobs run on a real engine", { skip: lacksEngine() }, async (t) => {
   });
 });
 
-test("a tenant's token is kept to its own jobs, and a refused job has not run", async (t) => {
-  const { outbound, url, dir } = await startRig(t);
+test("a tenant's token is limited to its own jobs, and a rejected job does not run", async (t) => {
+  const { outbound, url, dir } = await startHarness(t);
   const made = await outbound.createToken("ci", "jobs", { tenant: "acme" });
   const acme = new Outbound({ url, token: made.token });
 
@@ -102,7 +102,7 @@ test("a tenant's token is kept to its own jobs, and a refused job has not run", 
   await fails(acme.getJob("a"), 404, "not-found");
 });
 
-test("only the wait for a job's result is free of the timeout", async (t) => {
+test("only the wait for a job's result is exempt from the timeout", async (t) => {
   const listen = async (scheme, server) => {
     await once(server.listen(0, "127.0.0.1"), "listening");
     t.after(() => server.close());

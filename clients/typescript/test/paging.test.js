@@ -5,10 +5,10 @@ import { test } from "node:test";
 
 import { Outbound } from "outbound-client";
 
-import { collect, fails } from "./rig.js";
+import { collect, fails } from "./harness.js";
 
-// A real host makes such a page only after tens of thousands of entries that the filter drops.
-test("an empty page does not end a history, and a page is no stream", async (t) => {
+// A real server returns an empty page only after a filter drops tens of thousands of entries.
+test("an empty page does not end a history, and a page is not accepted as a stream", async (t) => {
   const server = createServer(({ url }, response) => {
     const last = { items: [{ position: 8 }], next: null };
     response.end(JSON.stringify(url.includes("after=7") ? last : { items: [], next: "7" }));

@@ -3,84 +3,88 @@ import { test } from "node:test";
 
 import { Outbound } from "outbound-client";
 
-import { collect, fails, startRig } from "./rig.js";
+import { collect, fails, startHarness } from "./harness.js";
 
 const open = { policy: { enableInternet: true } };
 
-test("a container installs from allowed hosts, and is then denied all by noHttp", async (t) => {
-  const [box, workload] = await (await startRig(t)).launch(open);
+test("a container installs from allowed hosts, and is then blocked by noHttp", async (t) => {
+  const [box, workload] = await (await startHarness(t)).launch(open);
 
   await box.setOutboundHandler("allowHosts", { allowedHostnames: ["a.test"] });
   await workload.passes("a.test");
-  await workload.isRefused("b.test", "host-not-allowed");
+  await workload.isDenied("b.test", "host-not-allowed");
 
   const { rules } = await box.setOutboundHandler("noHttp");
   assert.deepEqual(
     rules.map(({ role, tier, pattern, binding }) => [role, tier, pattern, binding.handler]),
     [["catchAll", "runtime", null, "noHttp"]],
   );
-  await workload.isRefused("a.test", "no-http");
+  await workload.isDenied("a.test", "no-http");
 
   await box.resetOutboundHandler();
   await workload.passes("a.test");
   await workload.passes("b.test");
 });
 
-test("a lockdown outlasts changes of policy, and leaves the policy as it was last set", async (t) => {
-  const rig = await startRig(t);
-  const [box, workload] = await rig.launch(open);
+test("a lockdown survives policy changes, which apply after it is lifted", async (t) => {
+  const harness = await startHarness(t);
+  const [box, workload] = await harness.launch(open);
   const { etag } = await box.setOutboundHandler("allowHosts", { allowedHostnames: ["a.test"] });
-  const [summary] = await collect(rig.outbound.listContainers());
+  const [summary] = await collect(harness.outbound.listContainers());
   assert.deepEqual([summary.locked, summary.etag], [false, etag]);
   const ask = () => box.askAction({ name: "shell:exec" });
 
   for (const reply of [await box.lock(), await box.lock()]) {
     assert.deepEqual(reply, { ...summary, locked: true });
   }
-  assert.deepEqual(await collect(rig.outbound.listContainers(), "locked"), [true]);
-  await workload.isRefused("a.test", "locked-down");
+  assert.deepEqual(await collect(harness.outbound.listContainers(), "locked"), [true]);
+  await workload.isDenied("a.test", "locked-down");
   const { allowed, code } = await ask();
   assert.deepEqual([allowed, code], [false, "locked-down"]);
 
   await box.setOutboundHandler("allowHosts", { allowedHostnames: ["b.test"] }, { ifMatch: etag });
-  const { token } = await rig.outbound.createToken("reader", "read");
-  await fails(new Outbound({ url: rig.url, token }).container(box.id).unlock(), 403, "forbidden");
+  const { token } = await harness.outbound.createToken("reader", "read");
+  await fails(
+    new Outbound({ url: harness.url, token }).container(box.id).unlock(),
+    403,
+    "forbidden",
+  );
   assert.equal((await box.get()).locked, true);
-  await workload.isRefused("b.test", "locked-down");
+  await workload.isDenied("b.test", "locked-down");
 
   for (const reply of [await box.unlock(), await box.unlock()]) assert.equal(reply.locked, false);
   await workload.passes("b.test");
-  await workload.isRefused("a.test", "host-not-allowed");
+  await workload.isDenied("a.test", "host-not-allowed");
   assert.equal((await ask()).allowed, true);
-  await fails(rig.outbound.container("other").lock(), 404, "not-found");
+  await fails(harness.outbound.container("other").lock(), 404, "not-found");
 });
 
-test("a catch-all can be narrowed, and made to yield to rules by host", async (t) => {
-  const [box, workload] = await (await startRig(t)).launch(open);
+test("a catch-all can be narrowed, and can give priority to per-host rules", async (t) => {
+  const [box, workload] = await (await startHarness(t)).launch(open);
   await box.setOutboundByHost("a.test", "readOnly");
 
   await box.setOutboundHandler("noHttp");
-  await workload.isRefused("a.test", "no-http");
-  await workload.isRefused("b.test", "no-http");
+  await workload.isDenied("a.test", "no-http");
+  await workload.isDenied("b.test", "no-http");
 
   await box.setOutboundHandler("noHttp", {}, { exclusive: false, except: { hosts: ["b.test"] } });
   await workload.passes("a.test");
   await workload.passes("b.test");
-  await workload.isRefused("c.test", "no-http");
+  await workload.isDenied("c.test", "no-http");
 
   await box.setOutboundHandler("noHttp", {}, { match: [{ methods: ["POST"] }] });
   await workload.passes("c.test");
 });
 
-test("rules by host are merged, replaced and removed", async (t) => {
-  const [box, workload] = await (await startRig(t)).launch(open);
+test("per-host rules are merged, replaced and removed", async (t) => {
+  const [box, workload] = await (await startHarness(t)).launch(open);
   const patterns = ({ rules }) => rules.map((rule) => rule.pattern).sort();
 
   await box.setOutboundByHost("a.test", "respond", { status: 418, body: "tea" });
   let state = await box.setOutboundByHost("b.test", "noHttp");
   assert.deepEqual(patterns(state), ["a.test", "b.test"]);
   assert.deepEqual(await workload.curl("a.test"), { status: 418, body: "tea", arrived: [] });
-  await workload.isRefused("b.test", "no-http");
+  await workload.isDenied("b.test", "no-http");
 
   assert.deepEqual(patterns(await box.removeOutboundByHost("b.test")), ["a.test"]);
   await workload.passes("b.test");
@@ -88,7 +92,7 @@ test("rules by host are merged, replaced and removed", async (t) => {
   state = await box.setOutboundByHosts({ "b.test": { handler: "readOnly" }, "c.test": "noHttp" });
   assert.deepEqual(patterns(state), ["b.test", "c.test"]);
   await workload.passes("a.test");
-  await workload.isRefused("c.test", "no-http");
+  await workload.isDenied("c.test", "no-http");
 
   state = await box.updateOutboundByHosts({ "a.test": "noHttp", "c.test": null });
   assert.deepEqual(patterns(state), ["a.test", "b.test"]);
@@ -98,30 +102,32 @@ test("rules by host are merged, replaced and removed", async (t) => {
 });
 
 test("allowed hosts", async (t) => {
-  const [box, workload] = await (await startRig(t)).launch(open);
+  const [box, workload] = await (await startHarness(t)).launch(open);
 
   await box.setAllowedHosts([]);
-  await workload.isRefused("a.test", "host-not-allowed");
+  await workload.isDenied("a.test", "host-not-allowed");
   await box.setAllowedHosts(["a.test"]);
   await box.allowHost("b.test");
   await workload.passes("a.test");
   await workload.passes("b.test");
 
   assert.deepEqual((await box.removeAllowedHost("a.test")).allowedHosts, ["b.test"]);
-  await workload.isRefused("a.test", "host-not-allowed");
+  await workload.isDenied("a.test", "host-not-allowed");
   const state = await box.updateAllowedHosts({ add: ["c.test"], remove: ["b.test"] });
   assert.deepEqual(state.allowedHosts, ["c.test"]);
   assert.equal((await box.resetAllowedHosts()).allowedHosts, null);
 });
 
 test("denied hosts", async (t) => {
-  const rig = await startRig(t);
-  const [box, workload] = await rig.launch({ policy: { ...open.policy, deniedHosts: ["c.test"] } });
+  const harness = await startHarness(t);
+  const [box, workload] = await harness.launch({
+    policy: { ...open.policy, deniedHosts: ["c.test"] },
+  });
 
   await box.setDeniedHosts(["a.test"]);
   await box.denyHost("b.test");
-  await workload.isRefused("a.test", "host-denied");
-  await workload.isRefused("b.test", "host-denied");
+  await workload.isDenied("a.test", "host-denied");
+  await workload.isDenied("b.test", "host-denied");
 
   await box.removeDeniedHost("a.test");
   await workload.passes("a.test");
@@ -131,18 +137,18 @@ test("denied hosts", async (t) => {
 });
 
 test("guards", async (t) => {
-  const [box, workload] = await (await startRig(t)).launch(open);
+  const [box, workload] = await (await startHarness(t)).launch(open);
 
   await box.setGuards([{ handler: "readOnly" }]);
   await workload.passes("a.test");
-  await workload.isRefused("a.test", "read-only", "-X", "POST");
+  await workload.isDenied("a.test", "read-only", "-X", "POST");
   await box.resetGuards();
   await workload.passes("a.test", "-X", "POST");
 });
 
 test("explaining sends nothing", async (t) => {
-  const rig = await startRig(t);
-  const [box] = await rig.launch({ policy: { allowedHosts: ["a.test"] } });
+  const harness = await startHarness(t);
+  const [box] = await harness.launch({ policy: { allowedHosts: ["a.test"] } });
   await box.setOutboundByHost("a.test", "readOnly", {}, { match: { methods: ["POST"] } });
 
   assert.equal((await box.explain("https://b.test/")).outcome, "denied");
@@ -150,11 +156,11 @@ test("explaining sends nothing", async (t) => {
   const { outcome, steps } = await box.explain(new URL("https://a.test/"), { method: "POST" });
   assert.equal(outcome, "handled");
   assert.ok(steps.some((step) => step.binding?.handler === "readOnly"));
-  assert.deepEqual(rig.seen, []);
+  assert.deepEqual(harness.seen, []);
 });
 
 test("bad input names its cause and changes nothing", async (t) => {
-  const [box] = await (await startRig(t)).launch(open);
+  const [box] = await (await startHarness(t)).launch(open);
   const before = await box.get();
 
   for (const [call, cause] of [
@@ -170,8 +176,8 @@ test("bad input names its cause and changes nothing", async (t) => {
   assert.deepEqual(await box.get(), before);
 });
 
-test("peers are described and explained, and have their kinds of history", async (t) => {
-  const box = (await startRig(t)).outbound.container("box");
+test("peers are described and explained, and have their own entry kinds", async (t) => {
+  const box = (await startHarness(t)).outbound.container("box");
   const { peers } = await box.put({ policy: { peers: ["db:5432"] } });
   assert.deepEqual(peers, ["db:5432"]);
   assert.deepEqual((await box.setDeniedHosts([])).peers, peers);

@@ -3,12 +3,12 @@ import { createHash } from "node:crypto";
 import { test } from "node:test";
 import { inspect } from "node:util";
 
-import { auditWasm, collect, fails, startRig } from "./rig.js";
+import { auditWasm, collect, fails, startHarness } from "./harness.js";
 
 const secret = (value, more) => ({ value, hosts: ["a.test"], ...more });
 
-test("a container is made, repeated and deleted", async (t) => {
-  const { outbound } = await startRig(t);
+test("a container is created, registered again and deleted", async (t) => {
+  const { outbound } = await startHarness(t);
   const box = outbound.container("box");
   await fails(box.get(), 404, "not-found");
 
@@ -25,8 +25,8 @@ test("a container is made, repeated and deleted", async (t) => {
   await fails(box.get(), 404, "not-found");
 });
 
-test("a name cannot lead to another route", async (t) => {
-  const { outbound } = await startRig(t);
+test("a name cannot escape its path segment", async (t) => {
+  const { outbound } = await startHarness(t);
   const box = outbound.container("box");
   const before = await box.put();
 
@@ -42,7 +42,7 @@ test("a name cannot lead to another route", async (t) => {
 });
 
 test("lists go through every page", async (t) => {
-  const { outbound } = await startRig(t);
+  const { outbound } = await startHarness(t);
   const ids = ["a", "b", "c", "d", "e"];
   for (const [index, id] of ids.entries()) {
     await outbound.container(id).put({ labels: { team: index % 2 ? "odd" : "r&d +1" } });
@@ -57,10 +57,10 @@ test("lists go through every page", async (t) => {
 });
 
 test("a secret is injected, rotated, overridden and expired", async (t) => {
-  const rig = await startRig(t);
-  const { outbound } = rig;
+  const harness = await startHarness(t);
+  const { outbound } = harness;
   await outbound.setSecret("KEY", secret("shared-value-1"));
-  const [box, workload] = await rig.launch();
+  const [box, workload] = await harness.launch();
   await box.setOutboundByHost("a.test", "injectSecret", { secret: "KEY", prefix: "Bearer " });
   const sent = async () => (await workload.passes("a.test")).authorization;
 
@@ -71,7 +71,7 @@ test("a secret is injected, rotated, overridden and expired", async (t) => {
   await box.setSecret("KEY", secret("its-own-value", { expiresAt: new Date(Date.now() + 3.6e6) }));
   assert.equal(await sent(), "Bearer its-own-value");
   await box.setSecret("KEY", secret("its-own-value", { expiresAt: new Date(Date.now() - 1000) }));
-  await workload.isRefused("a.test", "secret-unavailable");
+  await workload.isDenied("a.test", "secret-unavailable");
   await box.deleteSecret("KEY");
   assert.equal(await sent(), "Bearer shared-value-2");
 
@@ -82,8 +82,8 @@ test("a secret is injected, rotated, overridden and expired", async (t) => {
 });
 
 test("a placeholder is swapped for the value", async (t) => {
-  const rig = await startRig(t);
-  const [box, workload] = await rig.launch({
+  const harness = await startHarness(t);
+  const [box, workload] = await harness.launch({
     policy: { allowedHosts: ["a.test"] },
     secrets: { KEY: secret("the-real-value", { placeholder: true }) },
   });
@@ -95,8 +95,8 @@ test("a placeholder is swapped for the value", async (t) => {
   assert.equal(headers["x-api-key"], "the-real-value");
 });
 
-test("a refused secret stays out of the error", async (t) => {
-  const { outbound } = await startRig(t);
+test("a rejected secret does not appear in the error", async (t) => {
+  const { outbound } = await startHarness(t);
   const value = "73914628501";
 
   for (const [bad, status] of [
@@ -111,10 +111,10 @@ test("a refused secret stays out of the error", async (t) => {
 });
 
 test("a handler is uploaded, granted, used and deleted", async (t) => {
-  const rig = await startRig(t);
-  const { outbound } = rig;
+  const harness = await startHarness(t);
+  const { outbound } = harness;
   const wasm = await auditWasm();
-  const [box, workload] = await rig.launch();
+  const [box, workload] = await harness.launch();
 
   const first = await outbound.putHandler("audit", wasm, { exclusive: true });
   assert.equal(first.version, createHash("sha256").update(wasm).digest("hex"));
@@ -137,8 +137,8 @@ test("a handler is uploaded, granted, used and deleted", async (t) => {
   await fails(outbound.getHandler("audit"), 404, "not-found");
 });
 
-test("of changes that race with one etag, one is made", async (t) => {
-  const [box] = await (await startRig(t)).launch();
+test("only one of several concurrent changes with the same etag succeeds", async (t) => {
+  const [box] = await (await startHarness(t)).launch();
   const { etag: ifMatch } = await box.get();
 
   const hosts = ["a.test", "b.test", "c.test"];

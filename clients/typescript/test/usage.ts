@@ -1,4 +1,5 @@
-// What the published types accept and refuse. types.test.js compiles this, and nothing runs it.
+// Calls that the published types must accept or reject. types.test.js compiles this file but does
+// not run it.
 
 import {
   decodeJobOutput,
@@ -58,7 +59,7 @@ await box.setGuards([
 ]);
 box.history({ state: ["denied", "failed"], kind: "request", since: new Date(), after: 7 });
 
-// @ts-expect-error only an approval is waited for
+// @ts-expect-error waitSeconds needs `then: "approval"`
 await box.setOutboundHandler("taint", { sources: { hosts: ["a.test"] }, waitSeconds: 5 });
 // @ts-expect-error not a field
 await box.setOutboundHandler("rateLimit", { limit: 5, sum: "amount" });
@@ -97,9 +98,9 @@ await outbound.createToken("sidecar", "attach", { container: box.id });
 await outbound.createToken("acme", "jobs", { tenant: "acme" });
 await box.setAllowance("a.test", { forSeconds: 60, ifMatch: '"1"' });
 outbound.activity({ container: ["a", "b"], last: 10, before: 99 });
-// @ts-expect-error the newest so many cannot be followed
+// @ts-expect-error `last` is not available when following
 box.followHistory({ last: 10 });
-// @ts-expect-error the console is not for this scope
+// @ts-expect-error this scope cannot use the console
 await outbound.createConsoleLink({ scope: "jobs" });
 
 const job = { request_id: "a", image_digest: "sha256:0", command: ["true"] };

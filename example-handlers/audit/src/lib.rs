@@ -1,12 +1,12 @@
-//! An example of a guard of your own: it labels each request with its container, and logs the
-//! status of the response.
+//! An example of a custom guard. It adds the container's ID to each request as a header, and logs
+//! the status of the response.
 
 use outbound_sdk::{Action, Context, Handler, Request, Result, log};
 
 #[derive(serde::Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Audit {
-    /// The header for the label.
+    /// The name of the header. The default is `x-container-id`.
     header: Option<String>,
 }
 

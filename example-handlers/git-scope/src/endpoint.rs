@@ -1,20 +1,20 @@
-//! Which of the requests of git's smart protocol, or of Git LFS, a request is.
+//! Classifies a request as an endpoint of git's smart HTTP protocol or of Git LFS.
 
 use outbound_sdk::Request;
 
-/// A batch of a hundred objects is far below this.
+/// The largest LFS batch request that is parsed. A batch of a hundred objects is far smaller.
 const MAX_BATCH: u32 = 1 << 20;
 
 pub enum Endpoint {
     Read,
-    /// What a push needs first, which changes no ref.
+    /// The ref advertisement that precedes a push. It changes no ref.
     BeforePush,
     Push,
     /// Any write below `/info/lfs/`.
     LargeFileWrite,
 }
 
-/// With its repository. None unless every server would read the request the same way.
+/// Returns the repository and the endpoint, or `None` if the request is not git or is ambiguous.
 pub fn of(request: &mut Request) -> Option<(String, Endpoint)> {
     let path = request.path().replace("%20", " ");
     if !request.path_within("/")
@@ -54,17 +54,18 @@ pub fn of(request: &mut Request) -> Option<(String, Endpoint)> {
     })
 }
 
-/// So that no form or other method at a path of the server's API passes for a push.
+/// Stops a form post or a method override to the git server's API from being treated as a push.
 fn is_plain_push(request: &Request) -> bool {
     request.header("content-type").as_deref() == Some("application/x-git-receive-pack-request")
         && !request.headers().iter().any(|(name, _)| name.contains("-method"))
 }
 
 fn only_downloads(request: &mut Request) -> bool {
-    /// With no other key, none can be `operation` in other letters. A repeated one does not parse.
+    /// Unknown keys are rejected, so `operation` cannot appear again in another case. A repeated
+    /// key also fails to parse.
     #[derive(serde::Deserialize)]
     #[serde(deny_unknown_fields)]
-    #[expect(dead_code, reason = "the other keys are only known")]
+    #[expect(dead_code, reason = "the other keys are accepted but not read")]
     struct Batch {
         operation: String,
         objects: serde::de::IgnoredAny,

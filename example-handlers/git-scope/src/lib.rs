@@ -1,4 +1,4 @@
-//! `gitScope`: holds git to named repositories, and its pushes to named branches.
+//! `gitScope`: restricts git to the listed repositories, and pushes to the listed branches.
 
 mod endpoint;
 mod push;
@@ -12,14 +12,14 @@ use self::push::{Command, Push};
 #[derive(serde::Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 struct GitScope {
-    /// Without it, all.
+    /// If absent, every repository is allowed.
     repositories: Option<Vec<String>>,
-    /// Branches, or whole names of refs. Without any, it only reads.
+    /// Branch names or full ref names. If empty, git is read-only.
     #[serde(default)]
     push: Vec<String>,
     #[serde(default)]
     delete: bool,
-    /// Patterns of what `git push -o` may send.
+    /// Patterns for the options that `git push -o` may send.
     #[serde(default)]
     push_options: Vec<String>,
 }
@@ -54,18 +54,19 @@ impl Handler for GitScope {
                     &format!("this container may only read {repository}"),
                 );
             }
-            // A path of the server's API could end the same way, and commit to any branch.
+            // A path of the git server's API could also contain `/info/lfs/`, and commit to any
+            // branch.
             Endpoint::LargeFileWrite if self.repositories.is_none() => {
                 return refuse(
                     "git-repository",
-                    "this container may write large files only to repositories that its rule names, and it names none",
+                    "this container may upload Git LFS files only to repositories listed in `repositories`, and none are listed; ask for the repository to be listed",
                 );
             }
             Endpoint::BeforePush | Endpoint::LargeFileWrite => {}
             Endpoint::Push => match Push::read(&mut request)? {
                 Err(why) => return refuse("git-malformed", why),
                 Ok(push) => {
-                    if let Some(denial) = self.refusal(&push)? {
+                    if let Some(denial) = self.check_push(&push)? {
                         return Ok(denial.into());
                     }
                 }
@@ -75,8 +76,9 @@ impl Handler for GitScope {
     }
 
     fn check(&self) -> Result<(), String> {
-        let is_path =
-            |pattern: &&String| !bare(pattern).is_empty() && !pattern.contains([':', '?']);
+        let is_path = |pattern: &&String| {
+            !trim_repository(pattern).is_empty() && !pattern.contains([':', '?'])
+        };
         if let Some(wrong) = self.repositories.iter().flatten().find(|pattern| !is_path(pattern)) {
             return Err(format!(
                 "repositories: write {wrong:?} as a path without its host, like \"owner/name\" or \"owner/*\""
@@ -85,10 +87,13 @@ impl Handler for GitScope {
             self.push.iter().find(|pattern| !push::is_ref_name(&pattern.replace('*', "x")))
         {
             return Err(format!(
-                "push: {wrong:?} is no branch; write it like \"agent/*\" or \"refs/tags/v*\""
+                "push: {wrong:?} is not a valid branch or ref pattern; write it like \"agent/*\" or \"refs/tags/v*\""
             ));
         } else if self.delete && self.push.is_empty() {
-            return Err("delete: it is about the branches in `push`, and there are none".to_owned());
+            return Err(
+                "delete: this applies to the branches in `push`, which is empty; list them there"
+                    .to_owned(),
+            );
         } else if !self.push_options.is_empty() && self.push.is_empty() {
             return Err("pushOptions: also list the branches in `push`".to_owned());
         }
@@ -97,10 +102,10 @@ impl Handler for GitScope {
 }
 
 impl GitScope {
-    /// None if the push may go on.
-    fn refusal(&self, push: &Push) -> Result<Option<Denial>> {
+    /// Returns `None` if the push is allowed.
+    fn check_push(&self, push: &Push) -> Result<Option<Denial>> {
         let mut reasons: Vec<_> =
-            push.commands.iter().map(|command| self.objection(command)).collect();
+            push.commands.iter().map(|command| self.denial_reason(command)).collect();
         let refused =
             push.commands.iter().zip(&reasons).find_map(|(command, reason)| {
                 Some(format!("{}: {}", command.name, reason.as_ref()?))
@@ -112,7 +117,7 @@ impl GitScope {
         let denial = match (refused, push.options.iter().find(|option| !is_listed(option))) {
             (Some(message), _) => Denial::new("git-ref", message),
             (None, Some(option)) => {
-                // Without its value, which may be a credential.
+                // Omit the option's value, which may be a credential.
                 let name = option.split('=').next().unwrap_or_default().escape_debug().to_string();
                 let message = format!(
                     "this container may not use the push option {name:.100}; it may use {}",
@@ -129,32 +134,37 @@ impl GitScope {
         }))
     }
 
-    fn objection(&self, command: &Command) -> Option<String> {
-        let whole = |pattern: &String| {
+    fn denial_reason(&self, command: &Command) -> Option<String> {
+        let full_ref = |pattern: &String| {
             if pattern.starts_with("refs/") {
                 pattern.clone()
             } else {
                 format!("refs/heads/{pattern}")
             }
         };
-        if !self.push.iter().any(|pattern| WildMatch::new(&whole(pattern)).matches(&command.name)) {
+        if !self
+            .push
+            .iter()
+            .any(|pattern| WildMatch::new(&full_ref(pattern)).matches(&command.name))
+        {
             return Some(format!("this container may push only to {}", list(&self.push)));
         }
-        (command.deletes && !self.delete).then(|| "this container may not delete it".to_owned())
+        (command.deletes && !self.delete)
+            .then(|| "this container may not delete this ref".to_owned())
     }
 }
 
-/// Git shows the body of a refusal only if that is plain text.
+/// Git displays the body of an error response only if it is plain text.
 fn refuse(code: &str, message: &str) -> Result<Action> {
     Ok(Denial::new(code, message)
         .with_reply(403, "text/plain; charset=utf-8", format!("outbound: {message}\n"))?
         .into())
 }
 
-/// A star stays within its segment.
+/// `*` matches only within one path segment.
 fn is_repository(pattern: &str, repository: &str) -> bool {
     let [pattern, repository] =
-        [pattern, repository].map(|path| bare(path).split('/').collect::<Vec<_>>());
+        [pattern, repository].map(|path| trim_repository(path).split('/').collect::<Vec<_>>());
     pattern.len() == repository.len()
         && pattern
             .iter()
@@ -162,7 +172,7 @@ fn is_repository(pattern: &str, repository: &str) -> bool {
             .all(|(pattern, segment)| WildMatch::new(pattern).matches(segment))
 }
 
-fn bare(path: &str) -> &str {
+fn trim_repository(path: &str) -> &str {
     let path = path.trim_matches('/');
     path.strip_suffix(".git").unwrap_or(path)
 }

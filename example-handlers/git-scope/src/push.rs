@@ -1,19 +1,20 @@
-//! The commands and options at the start of a push, and the report that git expects for them. The pack that follows
-//! never enters Wasm.
+//! Parses the commands and options at the start of a push, and builds the status report that git
+//! expects. The packfile that follows is never copied into Wasm memory.
 
 use outbound_sdk::{Request, Result};
 
 pub const RESULT_TYPE: &str = "application/x-git-receive-pack-result";
-const FIRST_LOOK: u32 = 4096;
-/// Room for some 30,000 refs.
+const INITIAL_PEEK: u32 = 4096;
+/// Enough for about 30,000 refs.
 const MAX_COMMANDS: u32 = 4 << 20;
 const FLUSH: &[u8] = b"0000";
-const MALFORMED: &str = "the commands of this push cannot be read";
+const MALFORMED: &str = "the commands of this push cannot be parsed";
 
 #[derive(Default)]
 pub struct Push {
     pub commands: Vec<Command>,
-    /// Those of `git push -o`, with which a server may merge a branch or skip its checks.
+    /// The options from `git push -o`. They can make a git server merge a branch or skip its
+    /// checks.
     pub options: Vec<String>,
     capabilities: Vec<String>,
 }
@@ -25,7 +26,7 @@ pub struct Command {
 
 impl Push {
     pub fn read(request: &mut Request) -> Result<Result<Self, &'static str>> {
-        let mut limit = FIRST_LOOK;
+        let mut limit = INITIAL_PEEK;
         loop {
             let start = request.peek(limit)?;
             match Self::parse(&start.bytes, start.complete).transpose() {
@@ -39,14 +40,15 @@ impl Push {
         }
     }
 
-    /// None for a client that takes no report. `reasons` has a place for each command, and all of them fail.
+    /// Builds a report that rejects every command. `reasons` has one entry per command. Returns
+    /// `None` if the client did not ask for a report.
     pub fn report(&self, reasons: &[Option<String>]) -> Option<Vec<u8>> {
         let has = |start| self.capabilities.iter().any(|capability| capability.starts_with(start));
         let refusals = self.commands.iter().zip(reasons).map(|(command, reason)| {
             format!(
                 "ng {} outbound: {}\n",
                 command.name,
-                reason.as_deref().unwrap_or("another ref of this push is refused")
+                reason.as_deref().unwrap_or("another ref in this push was denied")
             )
         });
         let lines = ["unpack ok\n".to_owned()]
@@ -54,26 +56,26 @@ impl Push {
             .chain(refusals)
             .flat_map(|line| packet(line.as_bytes()));
         let report: Vec<u8> = lines.chain(FLUSH.iter().copied()).collect();
-        let in_band = || {
+        let side_band = || {
             report
                 .chunks(900)
                 .flat_map(|chunk| packet(&[&[1], chunk].concat()))
                 .chain(FLUSH.iter().copied())
                 .collect()
         };
-        has("report-status").then(|| if has("side-band") { in_band() } else { report.clone() })
+        has("report-status").then(|| if has("side-band") { side_band() } else { report.clone() })
     }
 
-    /// None where the commands or options go on past `bytes`.
+    /// Returns `None` if the commands or options continue past the end of `bytes`.
     fn parse(mut bytes: &[u8], is_complete: bool) -> Result<Option<Self>, &'static str> {
         let mut push = Self::default();
         let Some(commands) = lines(&mut bytes)? else { return Ok(None) };
         commands.into_iter().try_for_each(|line| push.add(line))?;
-        // Before a large push, git probes with a flush alone.
+        // Before a large push, git probes with a single flush packet.
         if push.commands.is_empty() && !bytes.is_empty() {
             return Err(MALFORMED);
         }
-        // Whatever its capabilities say, all that comes before the pack is taken for options.
+        // Treat everything before the packfile as options, whatever the capabilities say.
         if !(bytes.starts_with(b"PACK") || bytes.is_empty() && is_complete) {
             let Some(options) = lines(&mut bytes)? else { return Ok(None) };
             push.options.extend(options.into_iter().map(str::to_owned));
@@ -96,7 +98,7 @@ impl Push {
             [old, new, name]
                 if is_id(old) && is_id(new) && name.starts_with("refs/") && is_ref_name(name) =>
             {
-                // Gerrit also takes them in the name, as in `refs/for/main%submit`.
+                // Gerrit also accepts options in the ref name, as in `refs/for/main%submit`.
                 if let Some((_, options)) =
                     name.split_once('%').filter(|_| name.starts_with("refs/for/"))
                 {
@@ -113,7 +115,7 @@ impl Push {
     }
 }
 
-/// Takes the packets up to a flush from the start of `bytes`. None if no flush has come yet.
+/// Consumes packets from `bytes` up to a flush packet. Returns `None` if there is no flush yet.
 fn lines<'a>(bytes: &mut &'a [u8]) -> Result<Option<Vec<&'a str>>, &'static str> {
     let mut lines = Vec::new();
     while let Some((digits, rest)) = bytes.split_at_checked(4) {
@@ -136,7 +138,7 @@ fn lines<'a>(bytes: &mut &'a [u8]) -> Result<Option<Vec<&'a str>>, &'static str>
     Ok(None)
 }
 
-/// Strict enough that no server finds another ref in it.
+/// Strict enough that no git server can interpret the name as a different ref.
 pub fn is_ref_name(name: &str) -> bool {
     name.len() <= 1024
         && !name.contains(|c: char| c.is_control() || c.is_whitespace() || "~^:?*[\\".contains(c))

@@ -1,4 +1,4 @@
-//! `injectSecret`: has the host put a secret into the request, and forwards it.
+//! `injectSecret`: injects a secret into the request and forwards it.
 
 use outbound_sdk::{Action, Context, Handler, Request, Result, SigV4};
 
@@ -41,7 +41,7 @@ impl Handler for InjectSecret {
             );
         }
         if self.query.as_ref().is_some_and(String::is_empty) {
-            return Err("query: name the key that carries the secret".into());
+            return Err("query: give the name of the query parameter for the secret".into());
         }
         let mut parts = self
             .sigv4
@@ -53,7 +53,7 @@ impl Handler for InjectSecret {
                 "sigv4: {part:?} is not one word; write a region like \"us-east-1\" and a service like \"s3\""
             ));
         }
-        // The host knows which headers can be set.
+        // Try it on a dummy request, because only the server knows which headers can be set.
         let trial = Request::new("GET", "http://check.invalid/").and_then(|mut request| {
             request.set_header(self.header(), format!("{}x", self.prefix()))
         });

@@ -1,8 +1,9 @@
-//! An example of a handler that switches its own container's policy: it lets the workload read from
-//! package registries, and locks the container down for good at the first request for anything else.
+//! An example of a handler that changes its own container's policy. It lets the workload read from
+//! package registries, and locks the container down permanently at the first request to any other
+//! host.
 //!
-//! The workload ends its install by asking for `http://install.done/`. One that does not is locked
-//! down all the same as soon as it reaches past the registries. It needs the grant
+//! The workload signals the end of its install by requesting `http://install.done/`. If it does
+//! not, its first request outside the registries locks it down anyway. The handler needs the grant
 //! `switchTo = [{ handler = "noHttp" }]`.
 
 use outbound_sdk::{Action, Context, Denial, Handler, PatternSet, Request, Response, Result, log};
@@ -20,22 +21,22 @@ impl Handler for InstallThenLock {
         if self.registries.matches(&request) {
             return Ok(match &*request.method() {
                 "GET" | "HEAD" => Action::Forward(request),
-                // Such as npm's audit, which is no reason to end the install.
+                // Deny writes such as npm's audit request, but let the install continue.
                 _ => Denial::new(
                     "read-only",
-                    "packages can be fetched here, and nothing can be sent",
+                    "package registries are read-only for this container; use GET or HEAD",
                 )
                 .into(),
             });
         }
-        // This returns once the switch is stored and in force.
+        // This returns once the new policy is stored and applied.
         context.set_outbound_handler("noHttp")?;
-        log::info(format_args!("locked down, at a request for {}", request.host()));
+        log::info(format_args!("locked down after a request to {}", request.host()));
         Ok(match &*request.host() {
             DONE => Response::text(200, "locked down\n")?.into(),
             _ => Denial::new(
                 "no-http",
-                "only package registries could be reached, and now nothing can",
+                "only package registries were allowed; this request has locked the container down, so all HTTP is now denied",
             )
             .into(),
         })

@@ -1,14 +1,14 @@
 //! `kv`: a virtual host for small values, with conditional writes.
 
 use outbound_sdk::{Action, Context, Handler, Request, Result};
-use shelf::Shelf;
+use storage_api::StorageApi;
 
 #[derive(serde::Deserialize)]
-struct Kv(Shelf);
+struct Kv(StorageApi);
 
 impl Handler for Kv {
     fn handle(&self, request: Request, _: &Context) -> Result<Action> {
-        self.0.handle(request, 1 << 20, shelf::whole)
+        self.0.handle(request, 1 << 20, storage_api::full_response)
     }
 }
 

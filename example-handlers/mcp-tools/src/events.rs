@@ -1,17 +1,17 @@
-//! Passes a stream of server-sent events on, each as soon as it is whole.
+//! Relays a stream of server-sent events, sending each event as soon as it is complete.
 
 use outbound_sdk::{Action, Error, Response, Result};
 
 #[derive(Default)]
 struct Splitter {
     event: Vec<u8>,
-    /// Whether the current line has anything in it.
+    /// Whether the current line is non-empty.
     is_in_line: bool,
-    was_return: bool,
+    last_was_cr: bool,
 }
 
-/// `edit` is given each event's data, and returns what is to take its place, if anything is. An event that
-/// passes `limit` ends the stream if `must_edit`, and otherwise goes on unread.
+/// `edit` receives each event's data and may return a replacement. An event longer than `limit`
+/// aborts the stream if `must_edit` is set, and otherwise is relayed without being parsed.
 pub fn rewrite(
     mut response: Response,
     limit: usize,
@@ -26,7 +26,10 @@ pub fn rewrite(
         }
         if splitter.event.len() > limit {
             if must_edit {
-                return Err(Error::new("body-too-large", "an event is too long"));
+                return Err(Error::new(
+                    "body-too-large",
+                    "a server-sent event is too long to filter",
+                ));
             }
             writer.write(std::mem::take(&mut splitter.event))?;
         }
@@ -36,21 +39,21 @@ pub fn rewrite(
 }
 
 impl Splitter {
-    /// Returns the event that `byte` ends. A line ends with CR, LF or both.
+    /// Returns the event that `byte` completes, if any. A line ends with CR, LF or CRLF.
     fn push(&mut self, byte: u8) -> Option<Vec<u8>> {
         self.event.push(byte);
-        let is_rest_of_end =
-            std::mem::replace(&mut self.was_return, byte == b'\r') && byte == b'\n';
-        let is_whole = match byte {
-            // Some clients wait for it before they take the event.
-            _ if is_rest_of_end => self.event.len() == 1,
+        let is_lf_of_crlf =
+            std::mem::replace(&mut self.last_was_cr, byte == b'\r') && byte == b'\n';
+        let is_complete = match byte {
+            // Relay the LF of a final CRLF immediately: some clients wait for it.
+            _ if is_lf_of_crlf => self.event.len() == 1,
             b'\r' | b'\n' => !std::mem::replace(&mut self.is_in_line, false),
             _ => {
                 self.is_in_line = true;
                 false
             }
         };
-        is_whole.then(|| std::mem::take(&mut self.event))
+        is_complete.then(|| std::mem::take(&mut self.event))
     }
 }
 
@@ -63,7 +66,7 @@ fn edited(
     let data =
         edit(&data.iter().map(|line| &line["data:".len()..]).collect::<Vec<_>>().join(&b'\n'))?;
     let Some(data) = data else { return Ok(event) };
-    // It ends as it did, as an LF may be yet to come.
+    // If the event ended with CR, keep that ending, because an LF may still follow.
     let end: &[u8] = if event.ends_with(b"\r") { b"\r\n\r" } else { b"\n\n" };
     Ok([
         others.into_iter().flat_map(|line| [line, b"\n"]).collect::<Vec<_>>().concat(),

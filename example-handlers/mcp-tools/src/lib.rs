@@ -1,9 +1,10 @@
-//! `mcpTools`: allows or denies the tools of an MCP server, hides the denied ones, and files each call.
+//! `mcpTools`: allows or denies the tools of an MCP server, hides denied tools from listings, and
+//! records each call in the history.
 
 mod events;
 mod message;
 mod outcomes;
-#[expect(dead_code, reason = "`outbound mcp` needs more of it")]
+#[expect(dead_code, reason = "`outbound mcp` uses the rest of this module")]
 mod reply;
 
 use std::collections::BTreeMap;
@@ -19,7 +20,7 @@ use self::message::Message;
 use self::outcomes::Outcomes;
 use self::reply::read;
 
-/// The key of a call is its tool.
+/// The history series for tool calls. The key is the tool's name.
 const SERIES: &str = "mcpTools";
 const MAX_MESSAGE: u32 = 16 << 20;
 const INVALID_PARAMS: i32 = -32602;
@@ -27,7 +28,7 @@ const INVALID_PARAMS: i32 = -32602;
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct McpTools {
-    /// Without it, all.
+    /// If absent, every tool is allowed unless it is denied.
     allow: Option<Vec<String>>,
     #[serde(default)]
     deny: Vec<String>,
@@ -43,10 +44,10 @@ impl Handler for McpTools {
             Err(why) => return Ok(Denial::new("mcp-malformed", why).with_status(400)?.into()),
         };
         let tools: Vec<_> = messages.iter().filter_map(|message| message.tool.as_deref()).collect();
-        if let Some(denial) = self.file(&tools, str::to_owned)? {
+        if let Some(denial) = self.record_calls(&tools, str::to_owned)? {
             return refuse(denial, &messages);
         }
-        // A stream that a GET opens may carry the answer to any earlier request.
+        // A stream opened by a GET may carry the response to any earlier request.
         let is_stream = request.method() == "GET";
         let hides = !context.observing()
             && (is_stream || messages.iter().any(|message| message.lists_tools));
@@ -65,7 +66,8 @@ impl Handler for McpTools {
 }
 
 impl McpTools {
-    /// `spelling` is what may have happened to a name on its way here.
+    /// `spelling` applies any renaming that the client did to `tool`, so that deny patterns still
+    /// match.
     fn allows(&self, tool: &str, spelling: fn(&str) -> String) -> bool {
         let allows = |pattern: &String| WildMatch::new(pattern).matches(tool);
         // A server may ignore case.
@@ -78,8 +80,8 @@ impl McpTools {
             && !self.deny.iter().any(denies)
     }
 
-    /// Puts the calls into history, and says why they are refused, if they are.
-    fn file(&self, tools: &[&str], spelling: fn(&str) -> String) -> Result<Option<String>> {
+    /// Records the calls in the history. Returns a denial message if any tool is not allowed.
+    fn record_calls(&self, tools: &[&str], spelling: fn(&str) -> String) -> Result<Option<String>> {
         if !tools.is_empty() {
             let mut view = View::open()?;
             tools.iter().try_for_each(|tool| view.tag(SERIES, tool, 1))?;
@@ -89,7 +91,7 @@ impl McpTools {
         }))
     }
 
-    /// `outbound mcp` and `outbound hook` ask about `/SERVER/TOOL`.
+    /// Handles an action from `outbound mcp` or `outbound hook`, whose path is `/SERVER/TOOL`.
     fn handle_action(&self, request: Request, action: &str) -> Result<Action> {
         let path =
             percent_encoding::percent_decode_str(&request.path()).decode_utf8_lossy().into_owned();
@@ -99,13 +101,13 @@ impl McpTools {
                 Denial::new("mcp-malformed", message::BAD_NAME).into()
             }
             "mcp:call" => self
-                .file(&[tool], sanitized)?
+                .record_calls(&[tool], sanitized)?
                 .map_or(Action::Forward(request), |why| Denial::new("mcp-tool", why).into()),
             _ => Action::Forward(request),
         })
     }
 
-    /// Notes the outcomes that it tells of, and leaves denied tools out of it if `hides`.
+    /// Records the outcomes that the response reports. If `hides` is set, removes denied tools.
     fn read_response(
         &self,
         mut response: Response,
@@ -116,7 +118,7 @@ impl McpTools {
             let json = String::from_utf8_lossy(json);
             let replies: Vec<&RawValue> = serde_json::from_str(&json)
                 .unwrap_or_else(|_| serde_json::from_str(&json).into_iter().collect());
-            replies.iter().try_for_each(|reply| outcomes.note(reply))?;
+            replies.iter().try_for_each(|reply| outcomes.record(reply))?;
             Ok(hides.then(|| self.without_denied(&json, &replies)).flatten())
         };
         if has_type(&response, "text/event-stream") {
@@ -124,7 +126,10 @@ impl McpTools {
         } else if has_type(&response, "application/json") {
             let body = response.peek(MAX_MESSAGE)?;
             if hides && !body.complete {
-                return Err(Error::new("body-too-large", "the list of tools is too long"));
+                return Err(Error::new(
+                    "body-too-large",
+                    "the list of tools is too long to filter",
+                ));
             } else if let Some(json) = edit(&body.bytes)? {
                 drop(response.take_body());
                 response.set_body(json);
@@ -133,7 +138,8 @@ impl McpTools {
         Ok(response.into())
     }
 
-    /// None where nothing is to be left out. `replies` are parts of `json`, and all else keeps its bytes.
+    /// Removes denied tools from `json` and leaves all other bytes unchanged. `replies` must be
+    /// slices of `json`. Returns `None` if there is nothing to remove.
     fn without_denied(&self, json: &str, replies: &[&RawValue]) -> Option<String> {
         let is_allowed = |tool: &&RawValue| {
             read::<String>(member(tool, "name"))
@@ -162,7 +168,7 @@ fn member<'a>(object: &'a RawValue, key: &str) -> Option<&'a RawValue> {
     read::<BTreeMap<String, &RawValue>>(Some(object))?.remove(key)
 }
 
-/// Claude Code tells its hooks of `admin.delete` as `admin_delete`.
+/// Claude Code reports the tool `admin.delete` to its hooks as `admin_delete`.
 fn sanitized(pattern: &str) -> String {
     let kept = |byte: &u8| byte.is_ascii_alphanumeric() || b"-*?".contains(byte);
     pattern
@@ -171,7 +177,7 @@ fn sanitized(pattern: &str) -> String {
         .collect()
 }
 
-/// As the tool's own error, which a client shows to its model and which ends no session.
+/// Denies with a tool error, which the client shows to its model without ending the session.
 fn refuse(why: String, messages: &[Message]) -> Result<Action> {
     let text = format!("outbound: {why}");
     let answer = |message: &Message| {

@@ -1,4 +1,5 @@
-//! Reads a request's JSON-RPC so strictly that no server can find another method or tool in it.
+//! Parses a JSON-RPC request strictly, so that no MCP server can read a different method or tool
+//! name from it.
 
 use outbound_sdk::{Request, Result};
 use serde::de::{
@@ -9,13 +10,13 @@ use serde_json::value::RawValue;
 
 use crate::reply::Poll;
 
-pub const BAD_NAME: &str = "a call names its tool in 1 to 256 visible ASCII characters";
-/// A request takes no more tags than this.
+pub const BAD_NAME: &str = "the tool name must be 1 to 256 visible ASCII characters";
+/// Limited by the number of history tags that one request can have.
 const MAX_BATCH: usize = 16;
 
 pub struct Message {
     pub id: Option<Box<RawValue>>,
-    /// Of a call.
+    /// The tool's name, if this is a `tools/call`.
     pub tool: Option<String>,
     pub lists_tools: bool,
     pub poll: Option<Poll>,
@@ -24,7 +25,7 @@ pub struct Message {
     pub is_in_batch: bool,
 }
 
-/// What is needed of a message or its params, with its own `params` as a `P`. The rest is skipped.
+/// The fields needed from a message or from its params. `P` is the type of the nested `params`.
 struct Fields<P> {
     id: Option<Box<RawValue>>,
     task_id: Option<Box<RawValue>>,
@@ -36,7 +37,7 @@ struct Fields<P> {
 
 type Envelope = Fields<Fields<IgnoredAny>>;
 
-/// None of them where it has no body.
+/// Returns the request's messages, or an empty list if it has no body.
 pub fn read(request: &mut Request, limit: u32) -> Result<Result<Vec<Message>, String>> {
     if request.upgrade().is_some() || request.method() == "CONNECT" {
         return Ok(Err(
@@ -48,20 +49,20 @@ pub fn read(request: &mut Request, limit: u32) -> Result<Result<Vec<Message>, St
         request.header("content-type").unwrap_or_default().to_ascii_lowercase().replace('"', ""),
     );
     Ok(match body.bytes.trim_ascii_start().first() {
-        _ if !body.complete => Err(format!("a message has at most {} MiB", limit >> 20)),
+        _ if !body.complete => Err(format!("an MCP message must be at most {} MiB", limit >> 20)),
         None => Ok(Vec::new()),
         _ if kind.split("charset").skip(1).any(|rest| !rest.starts_with("=utf-8")) => {
-            Err("a message is in UTF-8".to_owned())
+            Err("an MCP message must be encoded in UTF-8".to_owned())
         }
         Some(b'[') => parse::<Vec<Envelope>>(&body.bytes).and_then(|batch| match batch.len() {
-            ..=MAX_BATCH => batch.into_iter().map(|envelope| open(envelope, true)).collect(),
-            _ => Err(format!("a batch has at most {MAX_BATCH} messages")),
+            ..=MAX_BATCH => batch.into_iter().map(|envelope| to_message(envelope, true)).collect(),
+            _ => Err(format!("a batch must have at most {MAX_BATCH} messages")),
         }),
-        Some(_) => parse(&body.bytes).and_then(|envelope| Ok(vec![open(envelope, false)?])),
+        Some(_) => parse(&body.bytes).and_then(|envelope| Ok(vec![to_message(envelope, false)?])),
     })
 }
 
-/// Some servers trim a name, or fold its letters.
+/// Only visible ASCII is accepted, because some MCP servers trim or case-fold names.
 pub fn is_tool_name(name: &str) -> bool {
     (1..=256).contains(&name.len()) && name.bytes().all(|byte| byte.is_ascii_graphic())
 }
@@ -70,11 +71,11 @@ fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T, String> {
     serde_json::from_slice(json).map_err(|error| format!("this is not a JSON-RPC message: {error}"))
 }
 
-fn open(envelope: Envelope, is_in_batch: bool) -> Result<Message, String> {
+fn to_message(envelope: Envelope, is_in_batch: bool) -> Result<Message, String> {
     let method = match &envelope.method {
         None => String::new(),
         Some(Value::String(method)) => method.trim().to_ascii_lowercase(),
-        Some(_) => return Err("a method is a string".to_owned()),
+        Some(_) => return Err("`method` must be a string".to_owned()),
     };
     let params = envelope.params.as_ref();
     let poll = Poll::of(&method, params.and_then(|params| params.task_id.as_deref()));
@@ -95,7 +96,7 @@ fn open(envelope: Envelope, is_in_batch: bool) -> Result<Message, String> {
     })
 }
 
-/// Parsers differ on which of two equal keys counts, and on whether `Name` is `name`.
+/// Rejects duplicate keys: parsers differ in which duplicate wins, and in whether case matters.
 impl<'de, P: Deserialize<'de>> Deserialize<'de> for Fields<P> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_map(Self {
@@ -119,7 +120,7 @@ impl<'de, P: Deserialize<'de>> Visitor<'de> for Fields<P> {
     fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
         let mut seen = std::collections::BTreeSet::new();
         while let Some(key) = map.next_key::<String>()? {
-            // The loosest of them also skip `_` and `-`.
+            // The most lenient parsers also ignore `_` and `-` in keys.
             let folded = key.to_ascii_lowercase().replace(['_', '-'], "");
             if !key.bytes().all(|byte| byte.is_ascii_graphic()) || !seen.insert(folded.clone()) {
                 return Err(A::Error::custom("a key is repeated, or is not ASCII"));

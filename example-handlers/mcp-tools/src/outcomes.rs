@@ -1,4 +1,5 @@
-//! Puts into history what a response says about its own calls, and about the tasks of earlier ones.
+//! Records in the history the outcomes that a response reports, for its own calls and for tasks
+//! that earlier calls started.
 
 use outbound_sdk::Result;
 use outbound_sdk::history::{self, Outcome};
@@ -7,7 +8,7 @@ use serde_json::value::RawValue;
 use crate::message::Message;
 use crate::reply::{Answer, Ending, Reply, read};
 
-/// The ID by which history knows the current request.
+/// The ID that refers to the current request in `history::defer` and `history::report`.
 const CURRENT: &str = "";
 
 pub struct Outcomes<'a> {
@@ -17,7 +18,7 @@ pub struct Outcomes<'a> {
 }
 
 impl<'a> Outcomes<'a> {
-    /// From here on a call is pending, and it becomes unknown if its result never comes.
+    /// Marks the calls as pending. Their outcome becomes unknown if no result arrives.
     pub fn expect(url: String, requests: &'a [Message]) -> Result<Self> {
         let outcomes = Self { url, requests, endings: Vec::new() };
         if outcomes.has_calls() {
@@ -26,7 +27,7 @@ impl<'a> Outcomes<'a> {
         Ok(outcomes)
     }
 
-    pub fn note(&mut self, message: &RawValue) -> Result<()> {
+    pub fn record(&mut self, message: &RawValue) -> Result<()> {
         let Some(reply) = read::<Reply>(Some(message)) else { return Ok(()) };
         // In a batch, another request could have the poll's ID.
         let single = self.requests.first().filter(|_| self.requests.len() == 1);
@@ -58,7 +59,7 @@ impl<'a> Outcomes<'a> {
         self.requests.iter().any(|request| request.tool.is_some())
     }
 
-    /// With the URL, so that one server cannot end another's task.
+    /// The ID includes the URL, so that one MCP server cannot settle another server's task.
     fn id_of(&self, task: &str) -> String {
         format!("{} {task}", self.url)
     }

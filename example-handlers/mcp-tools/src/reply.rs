@@ -1,6 +1,7 @@
-//! What a message from an MCP server says about the outcome of a call. `outbound mcp` has a link to this file.
+//! Determines the outcome of a tool call from an MCP server's message. `outbound mcp` compiles this
+//! file too, through a symlink.
 //!
-//! It knows tasks in both forms: that of the protocol's version 2025-11-25, and the later extension.
+//! Both forms of tasks are supported: protocol version 2025-11-25, and the later extension.
 
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -15,16 +16,16 @@ pub enum Ending {
 /// A server's response to a call.
 pub enum Answer<'a> {
     Ended(Ending),
-    /// It goes on as the task of this ID.
+    /// The call continues as the task with this ID.
     Task(String),
-    /// The client is to call again, with this state.
+    /// The client must call again with this state.
     InputRequired(Option<&'a RawValue>),
 }
 
 /// A client's request about a task.
 pub struct Poll {
     task: String,
-    /// Whether the response is that of the call itself, and no description of the task.
+    /// Whether the response carries the call's result, as opposed to the task's status.
     wants_result: bool,
 }
 
@@ -38,7 +39,8 @@ pub struct Reply<'a> {
     error: Option<&'a RawValue>,
 }
 
-/// Of a result or a task. Their types are left open, as a server may use these names for other things.
+/// The members of a result or a task. They are untyped, because a server may use these names for
+/// other purposes.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Members<'a> {
@@ -66,7 +68,7 @@ impl Poll {
 }
 
 impl<'a> Reply<'a> {
-    /// None if this is a request or a notification.
+    /// Returns `None` if this message is a request or a notification.
     pub fn answer(&self) -> Option<Answer<'a>> {
         if self.method.is_some() {
             return None;
@@ -90,7 +92,8 @@ impl<'a> Reply<'a> {
         })
     }
 
-    /// The task whose end this tells of. `poll` is the request that it responds to, if that is one.
+    /// Returns the task that this message reports as ended. Pass `poll` if the message responds to
+    /// one.
     pub fn ended_task(&self, poll: Option<&Poll>) -> Option<(String, Ending)> {
         match (self.method.as_deref(), poll) {
             (Some("notifications/tasks" | "notifications/tasks/status"), _) => {
@@ -103,7 +106,7 @@ impl<'a> Reply<'a> {
             (None, Some(Poll { task, wants_result: true })) => {
                 let ending = match (read::<Members>(self.result), read(self.error)) {
                     (Some(result), None) => result.ending_of_result(),
-                    // The protocol's own errors may be about the poll, and not the call.
+                    // A protocol-level error may refer to the poll and not to the call.
                     (
                         _,
                         Some(Error { code: -32700 | -32602..=-32600 | -32099..=-32001 }) | None,
@@ -127,7 +130,7 @@ impl Members<'_> {
         }
     }
 
-    /// None while it runs, and for one that has completed but whose result is still to be fetched.
+    /// Returns `None` while the task runs, or if it has completed but its result is not included.
     fn ending_of_task(&self) -> Option<Ending> {
         match &*read::<String>(self.status)? {
             "completed" => read::<Self>(self.result).map(|result| result.ending_of_result()),
@@ -138,7 +141,7 @@ impl Members<'_> {
     }
 }
 
-/// None if it is missing or of another type.
+/// Parses a JSON value. Returns `None` if it is missing or has another type.
 pub fn read<'a, T: Deserialize<'a>>(json: Option<&'a RawValue>) -> Option<T> {
     serde_json::from_str(json?.get()).ok()
 }

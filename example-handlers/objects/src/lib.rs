@@ -1,13 +1,13 @@
-//! `objects`: a virtual host for files of any size, which are streamed and can be read in ranges.
+//! `objects`: a virtual host that stores files of any size, with streaming and range requests.
 
 use std::ops::Range;
 
 use outbound_sdk::store::Item;
 use outbound_sdk::{Action, Context, Handler, Request, Response, Result};
-use shelf::Shelf;
+use storage_api::StorageApi;
 
 #[derive(serde::Deserialize)]
-struct Objects(Shelf);
+struct Objects(StorageApi);
 
 impl Handler for Objects {
     fn handle(&self, request: Request, _: &Context) -> Result<Action> {
@@ -16,14 +16,16 @@ impl Handler for Objects {
 }
 
 fn read(request: &Request, item: &Item) -> Result<Response> {
-    let (size, is_current) =
-        (item.size(), request.header("if-range").is_none_or(|known| known == shelf::etag(item)));
+    let (size, is_current) = (
+        item.size(),
+        request.header("if-range").is_none_or(|known| known == storage_api::etag(item)),
+    );
     let mut response = match request
         .header("range")
         .filter(|_| is_current)
         .and_then(|range| parse(&range, size))
     {
-        None => shelf::whole(request, item)?,
+        None => storage_api::full_response(request, item)?,
         Some(range) if range.is_empty() => {
             let mut response = Response::new(416);
             response.set_header("content-range", format!("bytes */{size}")).map(|()| response)?
@@ -39,7 +41,7 @@ fn read(request: &Request, item: &Item) -> Result<Response> {
     response.set_header("accept-ranges", "bytes").map(|()| response)
 }
 
-/// None for what is to be ignored, such as several ranges.
+/// Returns `None` for a `Range` header that should be ignored, such as one with several ranges.
 fn parse(range: &str, size: u64) -> Option<Range<u64>> {
     Some(match range.strip_prefix("bytes=")?.split_once('-')? {
         ("", last) => size.saturating_sub(last.parse().ok()?)..size,

@@ -1,4 +1,4 @@
-//! `rateLimit`: at most so many requests in a window, or so much of some amount.
+//! `rateLimit`: limits the number of requests in a time window, or the sum of an amount.
 
 use std::cell::OnceCell;
 use std::num::NonZeroU32;
@@ -7,14 +7,14 @@ use std::time::Duration;
 use outbound_sdk::history::{self, Query, States, View};
 use outbound_sdk::{Action, Context, Denial, Field, Filter, Handler, Request, Result};
 
-/// Of the amounts that only a handler can see. The key is the budget's name.
+/// The history series for sums of a field. The key is the budget's name.
 const SERIES: &str = "rateLimit";
 
 #[derive(serde::Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 struct RateLimit {
     limit: u64,
-    /// Without one, the container's whole life.
+    /// If absent, the limit applies to the container's entire lifetime.
     window_seconds: Option<NonZeroU32>,
     methods: Option<Vec<String>>,
     #[serde(default)]
@@ -47,15 +47,15 @@ impl Handler for RateLimit {
             return Ok(Action::Forward(request));
         }
         let (series, key, amount) = match &self.sum {
-            // The host's own series has the requests from before this binding too.
+            // A selected series also includes requests made before this binding existed.
             None => (history::select_own(filter)?, String::new(), 1),
             Some(Sum::Bytes) if request.upgrade().is_some() || request.method() == "CONNECT" => {
-                return Ok(Denial::new("unmeasurable", "bytes are budgeted here, and a WebSocket or a tunnel has no length").into());
+                return Ok(Denial::new("unmeasurable", "a byte limit applies to this destination, and a WebSocket or a tunnel cannot be measured; use a plain HTTP request").into());
             }
             Some(Sum::Bytes) => (history::select_own(filter)?, String::new(), request.measure()?),
-            Some(Sum::Of(field)) => match field.of_request(&mut request)?.and_then(|text| whole_units(&text)) {
+            Some(Sum::Of(field)) => match field.of_request(&mut request)?.and_then(|text| parse_amount(&text)) {
                 Some(amount) => (SERIES.to_owned(), self.name.clone().unwrap_or_else(|| field.to_string()), amount),
-                None => return Ok(Denial::new("unmeasurable", format!("{field} is budgeted here, so the request must have it once, as a number from 0 up")).into()),
+                None => return Ok(Denial::new("unmeasurable", format!("a limit applies to the sum of {field}, so the request must contain that field exactly once, as a non-negative number")).into()),
             },
         };
         self.decide(request, &series, &key, amount).or_else(|error| error.or_denial())
@@ -64,13 +64,13 @@ impl Handler for RateLimit {
     fn check(&self) -> Result<(), String> {
         match (&self.name, &self.sum) {
             (Some(_), None | Some(Sum::Bytes)) => {
-                Err("name: it is for a `sum` of a field; remove it".into())
+                Err("name: this applies only when `sum` is a field; remove it".into())
             }
             (Some(name), _) if !(1..=256).contains(&name.len()) => {
-                Err("name: give it 1 to 256 bytes".into())
+                Err("name: must be 1 to 256 bytes long".into())
             }
             (_, Some(Sum::Of(field))) if field.is_in_query() => Err(
-                "sum: amounts are logged, and the query's values never are; take it from elsewhere"
+                "sum: a query parameter cannot be summed, because amounts are logged and query values must not be; use a path, header or json field"
                     .into(),
             ),
             _ => self.filter().map(drop).map_err(|error| format!("methods: {}", error.message)),
@@ -101,29 +101,30 @@ impl RateLimit {
         }
         let denial = Denial::new("rate-limited", self.explain(spent, amount)).with_status(429)?;
         let Some(window) = window.filter(|_| fits(0)) else { return Ok(denial.into()) };
-        // The longest window that has room is what will be left of this one by then.
-        let (mut roomy, mut full) = (0, window);
-        while full - roomy > 1 {
-            let middle = roomy + (full - roomy) / 2;
-            *(if fits(used(&view, Some(middle))?) { &mut roomy } else { &mut full }) = middle;
+        // Find the longest recent window in which the request would fit. The client must wait until
+        // everything older than that has expired.
+        let (mut fitting, mut too_long) = (0, window);
+        while too_long - fitting > 1 {
+            let middle = fitting + (too_long - fitting) / 2;
+            *(if fits(used(&view, Some(middle))?) { &mut fitting } else { &mut too_long }) = middle;
         }
-        Ok(denial.with_header("retry-after", (window - roomy).to_string())?.into())
+        Ok(denial.with_header("retry-after", (window - fitting).to_string())?.into())
     }
 
     fn explain(&self, spent: u64, amount: u64) -> String {
         let span =
-            self.window_seconds.map_or("in all".to_owned(), |seconds| format!("in {seconds} s"));
+            self.window_seconds.map_or("in total".to_owned(), |seconds| format!("in {seconds} s"));
         match &self.sum {
             None => format!(
                 "this container may make {} such requests {span}, and has made {spent}",
                 self.limit
             ),
             Some(Sum::Bytes) => format!(
-                "this container may send {} bytes {span}; it has sent {spent}, and this is {amount}",
+                "this container may send {} bytes {span}; it has sent {spent}, and this request would add {amount}",
                 self.limit
             ),
             Some(Sum::Of(field)) => format!(
-                "this container may spend {} of {field} {span}; it has spent {spent}, and this is {amount}",
+                "this container may spend {} of {field} {span}; it has spent {spent}, and this request would add {amount}",
                 self.limit
             ),
         }
@@ -153,11 +154,11 @@ impl TryFrom<String> for Sum {
     }
 }
 
-/// Rounded up, so that many small amounts cannot slip through.
-fn whole_units(text: &str) -> Option<u64> {
-    let (whole, fraction) = text.trim().split_once('.').unwrap_or((text.trim(), ""));
+/// Rounds up, so that many fractional amounts cannot evade the limit.
+fn parse_amount(text: &str) -> Option<u64> {
+    let (integer, fraction) = text.trim().split_once('.').unwrap_or((text.trim(), ""));
     let has_fraction = fraction.bytes().any(|digit| digit != b'0');
-    whole
+    integer
         .parse::<u64>()
         .ok()
         .filter(|_| fraction.bytes().all(|digit| digit.is_ascii_digit()))?

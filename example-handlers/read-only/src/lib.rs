@@ -1,4 +1,4 @@
-//! `readOnly`: forwards what only reads, git's fetches included, and answers the rest with 405.
+//! `readOnly`: forwards read-only requests, including git fetches, and denies the rest with 405.
 
 use outbound_sdk::{Action, Context, Denial, Handler, Request, Result, log};
 
@@ -12,7 +12,7 @@ impl Handler for ReadOnly {
             return Ok(Action::Forward(request));
         };
         let (host, path) = (request.host(), request.path());
-        // Without the query, which may hold a credential.
+        // Omit the query, which may contain a credential.
         let (refused, message) = match request.action() {
             Some(action) => (
                 format!("{action} {path}"),

@@ -1,4 +1,5 @@
-//! `requireApproval`: a write waits for a person's approval, or is sent again after it.
+//! `requireApproval`: requires a person's approval for writes. The request either waits for the
+//! approval, or is denied and can be sent again once approved.
 
 use std::num::NonZeroU32;
 use std::time::Duration;
@@ -8,12 +9,12 @@ use outbound_sdk::{Action, Context, Handler, Request, Result};
 #[derive(serde::Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 struct RequireApproval {
-    /// For the approver.
+    /// Shown to the approver.
     reason: Option<String>,
     #[serde(default)]
     wait_seconds: u32,
     valid_seconds: Option<NonZeroU32>,
-    /// Whether reads need one too.
+    /// Whether reads also need approval.
     #[serde(default)]
     reads: bool,
 }
@@ -23,7 +24,7 @@ impl Handler for RequireApproval {
         if !self.reads && request.what_writes().is_none() {
             return Ok(Action::Forward(request));
         }
-        let reason = self.reason.as_deref().unwrap_or("its policy asks for one");
+        let reason = self.reason.as_deref().unwrap_or("the container's policy requires approval");
         let [wait, valid] = [self.wait_seconds, self.valid_seconds.map_or(900, NonZeroU32::get)]
             .map(|seconds| Duration::from_secs(seconds.into()));
         match request.require_approval(reason, wait, valid) {

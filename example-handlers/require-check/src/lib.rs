@@ -1,4 +1,5 @@
-//! `requireCheck`: a publish needs a passed check of its subject, with none failed or running since.
+//! `requireCheck`: allows a publish request only if a check of its subject has passed, and no check
+//! of that subject is running or has failed since.
 
 use std::num::NonZeroU32;
 use std::time::Duration;
@@ -7,7 +8,7 @@ use outbound_sdk::history::{self, Entry, Outcome, Query, States, View};
 use outbound_sdk::{Action, Context, Denial, Field, Filter, Handler, Request, Result};
 use sha2::{Digest, Sha256};
 
-/// Of the checks that are requests. Those that a trusted source reports are events.
+/// The history series for checks that are requests. Checks reported by a trusted source are events.
 const SERIES: &str = "requireCheck";
 
 #[derive(serde::Deserialize)]
@@ -15,18 +16,20 @@ const SERIES: &str = "requireCheck";
 struct RequireCheck {
     publishes: Filter,
     checks: Option<Filter>,
-    /// Of the event, and what keeps this check apart from others.
+    /// The name of the check's events. It also separates this rule's checks from those of other
+    /// rules.
     #[serde(default = "default_name")]
     name: String,
-    /// Without one, all checks and publishes are of the same thing.
+    /// The field that identifies the subject, such as a commit. If absent, there is only one
+    /// subject.
     subject: Option<Field>,
-    /// Where a check has it, if not in the same place.
+    /// The field that identifies the subject in a check request, if it differs from `subject`.
     check_subject: Option<Field>,
     passes: Option<Passes>,
     max_age_seconds: Option<NonZeroU32>,
 }
 
-/// What a check's response must say, besides having a status of 200, 201 or 204.
+/// A condition on a check's response, in addition to a status of 200, 201 or 204.
 #[derive(serde::Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Passes {
@@ -55,7 +58,7 @@ impl Handler for RequireCheck {
                     None => {
                         return Ok(Denial::new(
                             "no-subject",
-                            format!("the request must say once what it is about, in {field}"),
+                            format!("the request must contain {field} exactly once, to identify the subject of the check"),
                         )
                         .into());
                     }
@@ -64,7 +67,7 @@ impl Handler for RequireCheck {
         };
         match checks {
             Some(checks) if checks.matches(&request) => self.run_check(request, &subject),
-            Some(_) => Ok(Denial::new("ambiguous-path", "servers read this path in different ways, so it cannot be told whether it is a check").into()),
+            Some(_) => Ok(Denial::new("ambiguous-path", "this path is ambiguous, so the request may or may not be a check; send it with a normalised path").into()),
             None => self.publish(request, &subject).or_else(|error| error.or_denial()),
         }
     }
@@ -72,11 +75,12 @@ impl Handler for RequireCheck {
     fn check(&self) -> Result<(), String> {
         let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b":._-".contains(&byte);
         if !(1..=64).contains(&self.name.len()) || !self.name.bytes().all(is_plain) {
-            Err("name: it is 1 to 64 letters, digits, `:`, `.`, `_` and `-`".into())
+            Err("name: must be 1 to 64 letters, digits, `:`, `.`, `_` and `-`".into())
         } else if self.checks.is_none() && (self.passes.is_some() || self.check_subject.is_some()) {
-            Err("passes and checkSubject are about `checks`; give that, or remove them".into())
+            Err("passes and checkSubject apply only with `checks`; add `checks`, or remove them"
+                .into())
         } else if self.check_subject.is_some() && self.subject.is_none() {
-            Err("checkSubject: also give `subject`, which says where a publish has it".into())
+            Err("checkSubject: also set `subject`, the field that identifies the subject in a publish request".into())
         } else {
             Ok(())
         }
@@ -89,7 +93,7 @@ impl RequireCheck {
         if request.action().is_some() {
             return Ok(Action::Forward(request));
         }
-        // Whatever goes wrong from here on, it has not passed.
+        // If anything fails from here on, the check must not count as passed.
         history::settle(Outcome::Unknown);
         let mut response = request.forward()?;
         let has_passed = matches!(response.status(), 200 | 201 | 204)
@@ -115,7 +119,8 @@ impl RequireCheck {
                 .max_age_seconds
                 .into_iter()
                 .fold(query, |query, age| query.within(Duration::from_secs(age.get().into())));
-            // A lost pass is none, and a workload's word for its own is worth nothing.
+            // Ignore a pass that is in a lost part of the history, or that the workload reported
+            // itself.
             passes.extend(
                 view.last(&fresh)
                     .ok()
@@ -123,26 +128,32 @@ impl RequireCheck {
                     .filter(|pass| pass.source().as_deref() != Some("workload")),
             );
         }
-        let refuse = |why: &str| {
-            Ok(Denial::new(
-                "check-required",
-                format!("this needs a passed {} of its subject, and {why}", self.name),
-            )
-            .into())
+        let refuse = |state: &str, advice: &str| {
+            let (name, subject) = (&self.name, self.describe_subject(subject));
+            let message = format!("the check {name:?}{subject} {state}; {advice}, then retry");
+            Ok(Denial::new("check-required", message).into())
+        };
+        let run = match self.checks {
+            Some(_) => "run the check",
+            None => "ask for the check to be run and reported as an event",
         };
         let Some(pass) = passes.iter().map(Entry::position).max() else {
-            return refuse("there is none, or none that is recent; run it first");
+            return match self.max_age_seconds {
+                Some(age) => refuse(&format!("has not passed in the last {age} s"), run),
+                None => refuse("has not passed", run),
+            };
         };
-        for (states, why) in [
-            (States::PENDING, "one is still running; wait for it"),
+        for (states, state, advice) in [
+            (States::PENDING, "is still running", "wait for it to finish"),
             (
                 States::FAILED | States::UNKNOWN,
-                "one has failed or been lost since the last that passed began; run it again",
+                "has failed or been lost since its last passing run began",
+                run,
             ),
         ] {
             for query in both(states) {
                 if view.count(&query.after(pass))? > 0 {
-                    return refuse(why);
+                    return refuse(state, advice);
                 }
             }
         }
@@ -150,7 +161,19 @@ impl RequireCheck {
         Ok(Action::Forward(request))
     }
 
-    /// A digest, as keys are logged and the subject may come from the query.
+    /// Denial messages are logged. Paths are logged anyway, but values from a query, a header or a
+    /// body must not be, so for those the message names the field and not the value.
+    fn describe_subject(&self, subject: &str) -> String {
+        match self.subject.as_ref().map(Field::to_string) {
+            None => String::new(),
+            Some(field) if field.starts_with("path:") => {
+                format!(" for {:?}", format!("{subject:.100}"))
+            }
+            Some(field) => format!(" for this request's {field}"),
+        }
+    }
+
+    /// Hashes the subject, because keys are logged and the subject may come from the query.
     fn key(&self, subject: &str) -> String {
         let digest: String =
             Sha256::digest(subject)[..16].iter().map(|byte| format!("{byte:02x}")).collect();

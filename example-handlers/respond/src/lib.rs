@@ -1,4 +1,4 @@
-//! `respond`: gives a fixed answer, which makes any name a virtual host.
+//! `respond`: returns a fixed response, which turns any host name into a virtual host.
 
 use std::collections::BTreeMap;
 

@@ -1,4 +1,4 @@
-//! `taint`: once the container has read something sensitive, less may leave it.
+//! `taint`: restricts a container's egress after it has read sensitive data.
 
 mod vouched;
 
@@ -17,7 +17,7 @@ const HAS_READ: &str = "this container has read sensitive data";
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 struct Taint {
     sources: Sources,
-    /// What may always go on.
+    /// Requests that are always allowed.
     except: Option<Filter>,
     vouched: Option<Vouched>,
     #[serde(default)]
@@ -30,7 +30,8 @@ struct Taint {
 #[serde(try_from = "Value")]
 struct Sources {
     all: Filter,
-    /// Those that name their hosts or actions. Reads of the others could go to any host, and carry data there.
+    /// The sources that list hosts or actions, which stay readable. A read of any other source
+    /// could go to any host and leak data to it.
     readable: Option<Filter>,
 }
 
@@ -45,19 +46,19 @@ enum Then {
 
 impl Handler for Taint {
     fn handle(&self, mut request: Request, _: &Context) -> Result<Action> {
-        let why = if self.is_spared(&mut request) { None } else { self.why_tainted()? };
+        let why = if self.is_exempt(&mut request) { None } else { self.taint_reason()? };
         let Some(why) = why else { return Ok(Action::Forward(request)) };
         let why = match &self.vouched {
-            // A history with a gap vouches for nothing.
-            Some(vouched) if why == HAS_READ => match vouched.doubt(&mut request)? {
-                Some(doubt) => format!("{why} and this request is not vouched for ({doubt})"),
+            // If part of the history is lost, no request counts as vouched for.
+            Some(vouched) if why == HAS_READ => match vouched.why_not_vouched(&mut request)? {
+                Some(reason) => format!("{why} and this request is not vouched for ({reason})"),
                 None => return Ok(Action::Forward(request)),
             },
             _ => why.to_owned(),
         };
         let rest = match self.then {
-            Then::Deny => "nothing may leave it for here",
-            Then::Reads => "it may only read from here",
+            Then::Deny => "it may not send requests to this destination",
+            Then::Reads => "it may only read from this destination",
             Then::Approval => {
                 let [wait, valid] = [
                     self.wait_seconds.unwrap_or(0),
@@ -78,22 +79,23 @@ impl Handler for Taint {
 
     fn check(&self) -> Result<(), String> {
         match self.then != Then::Approval && (self.wait_seconds.is_some() || self.valid_seconds.is_some()) {
-            true => Err("waitSeconds and validSeconds are for then = \"approval\"; set that, or remove them".into()),
+            true => Err("waitSeconds and validSeconds apply only with then = \"approval\"; set that, or remove them".into()),
             false => self.vouched.as_ref().map_or(Ok(()), Vouched::check),
         }
     }
 }
 
 impl Taint {
-    fn is_spared(&self, request: &mut Request) -> bool {
+    fn is_exempt(&self, request: &mut Request) -> bool {
         self.except.as_ref().is_some_and(|except| except.matches(request))
-            // Files do not leave, and what reads them to send them is a request of its own.
+            // File actions send nothing. Sending a file's contents takes a separate request.
             || request.action().is_some_and(|action| action.starts_with("fs:"))
             || (self.then != Then::Deny || self.sources.readable.iter().any(|source| source.matches(request))) && request.what_writes().is_none()
     }
 
-    /// If it is not, the request is revoked should that change while it is still sending.
-    fn why_tainted(&self) -> Result<Option<&'static str>> {
+    /// If the container is not tainted, this arranges for the request to be revoked if the
+    /// container becomes tainted while the request is still sending.
+    fn taint_reason(&self) -> Result<Option<&'static str>> {
         let reads = Query::new(&history::select(&self.sources.all)?, States::maybe_sent());
         let mut view = View::open()?;
         match view.last(&reads) {

@@ -1,4 +1,4 @@
-//! `vouched`: a tainted container may still write to those whom a trusted event has named.
+//! `vouched`: lets a tainted container write to destinations that a trusted event has listed.
 
 mod addresses;
 mod destinations;
@@ -9,20 +9,20 @@ use outbound_sdk::{PatternSet, Request, Result};
 use self::destinations::Destinations;
 
 const MAX_BODY: u32 = 256 << 10;
-/// Many frameworks act on these in place of the request's own method.
+/// Many frameworks let these headers override the request's method.
 const OVERRIDES: [&str; 3] = ["x-http-method-override", "x-http-method", "x-method-override"];
 
-/// Why a request is not spared. It is logged, so it quotes nothing of the request.
-pub type Doubt = &'static str;
+/// Why a request is not vouched for. This is logged, so it must not quote the request.
+pub type Reason = &'static str;
 
 #[derive(serde::Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Vouched {
     /// The trusted event whose keys are destinations.
     event: String,
-    /// Hosts that are no destination themselves.
+    /// Hosts, such as a mail API, that do not themselves count as destinations.
     services: Option<PatternSet>,
-    /// Names in a query or a body whose values are destinations.
+    /// The names of query parameters or JSON members whose values are destinations.
     #[serde(default)]
     fields: Vec<String>,
     #[serde(default = "only_delete")]
@@ -36,12 +36,13 @@ fn only_delete() -> Vec<String> {
 }
 
 impl Vouched {
-    /// None if the request may go on. It waits for the body, so no view may be open.
-    pub fn doubt(&self, request: &mut Request) -> Result<Option<Doubt>> {
-        if let Some(doubt) = self.doubt_of_head(request) {
-            return Ok(Some(doubt));
+    /// Returns `None` if the request is vouched for. This waits for the body, so no view may be
+    /// open.
+    pub fn why_not_vouched(&self, request: &mut Request) -> Result<Option<Reason>> {
+        if let Some(reason) = self.check_head(request) {
+            return Ok(Some(reason));
         }
-        // Once the body has ended, nothing unchecked can follow it.
+        // Require the complete body, so that no unchecked bytes can follow.
         let body = request.peek(MAX_BODY + 1)?;
         if !body.complete || body.bytes.len() > MAX_BODY as usize {
             return Ok(Some("its body has more than 256 KiB"));
@@ -51,7 +52,7 @@ impl Vouched {
                 return Ok(Some("it names no destination"));
             }
             Ok(found) => found,
-            Err(doubt) => return Ok(Some(doubt)),
+            Err(reason) => return Ok(Some(reason)),
         };
         let (series, view) = (format!("event:{}", self.event), View::open()?);
         for destination in destinations {
@@ -67,20 +68,20 @@ impl Vouched {
     pub fn check(&self) -> Result<(), String> {
         let fits = |c: char| c.is_ascii_alphanumeric() || ":._-".contains(c);
         if !(1..=64).contains(&self.event.len()) || !self.event.chars().all(fits) {
-            return Err("vouched.event is the name of an event, such as \"vouch\"".into());
+            return Err("vouched.event must be the name of an event, such as \"vouch\"".into());
         }
         Ok(())
     }
 
-    fn doubt_of_head(&self, request: &Request) -> Option<Doubt> {
+    fn check_head(&self, request: &Request) -> Option<Reason> {
         let method = request.method();
         if request.action().is_some() {
-            // A command need not show where it sends.
+            // A command does not have to reveal where it sends data.
             Some("it is an action")
         } else if method == "CONNECT" || request.upgrade().is_some() {
-            Some("it opens a stream")
+            Some("it opens a WebSocket or a tunnel")
         } else if self.except_methods.iter().any(|never| never.eq_ignore_ascii_case(&method)) {
-            Some("its method is never spared")
+            Some("its method is listed in exceptMethods")
         } else if OVERRIDES.iter().any(|name| request.header(name).is_some()) {
             Some("it overrides its method")
         } else if request.header("content-encoding").is_some() {
@@ -90,7 +91,7 @@ impl Vouched {
         }
     }
 
-    fn destinations(&self, request: &Request, body: &[u8]) -> Result<Vec<String>, Doubt> {
+    fn destinations(&self, request: &Request, body: &[u8]) -> Result<Vec<String>, Reason> {
         let mut found = Destinations::new(&self.fields);
         if !self.services.as_ref().is_some_and(|services| services.matches(request)) {
             found.add(&request.host())?;

@@ -1,4 +1,4 @@
-// Runs a job for each user at once, each in a container with that user's token and its own policy.
+// Runs one job per user in parallel, each in a container with that user's token and its own policy.
 
 import { withSandbox } from "./sandbox.js";
 
@@ -16,7 +16,7 @@ async function job(user: string): Promise<void> {
       console.log(`${user}: ${status} from ${url}`);
     };
 
-    // The host adds the token on the way out. The container never holds it.
+    // The server adds the token to outgoing requests. The container never sees it.
     await box.setSecret("GITHUB_TOKEN", { value, hosts: [API] });
     await box.setOutboundByHost(API, "injectSecret", { secret: "GITHUB_TOKEN", prefix: "Bearer " });
     await request(`https://${API}/user`);
@@ -25,7 +25,7 @@ async function job(user: string): Promise<void> {
     await exec("npm", "install", "--global", "semver");
     console.log(`${user}: installed`);
 
-    // This holds from the next request on, and silences the rule by host too.
+    // This applies from the next request, and also overrides the per-host rule above.
     await box.setOutboundHandler("noHttp");
     await request(`https://${REGISTRY}/semver`);
     await request(`https://${API}/user`);

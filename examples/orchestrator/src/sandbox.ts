@@ -1,4 +1,4 @@
-// A Docker container whose only way to the network is the host.
+// A Docker container that can reach the network only through outbound.
 
 import { execFile, spawn } from "node:child_process";
 import { randomUUID } from "node:crypto";
@@ -19,37 +19,38 @@ const SOCKET = resolve(process.env.OUTBOUND_ATTACH_SOCKET ?? "/run/outbound/atta
 const outbound = new Outbound();
 const run = promisify(execFile);
 
-// A signal fails the running command, so that everything is cleared away as after any other failure.
+// A signal aborts the running command, so that the usual cleanup after a failure runs.
 const stopping = new AbortController();
 for (const name of ["SIGINT", "SIGTERM"]) process.once(name, () => stopping.abort());
 
-/** Calls `work` with a new container that may reach nothing yet, and removes it however that ends. */
+/** Calls `work` with a new container that denies all egress, and always removes it afterwards. */
 export async function withSandbox(
   name: string,
   work: (box: Container, exec: Exec) => Promise<void>,
 ): Promise<void> {
   const id = `${name}-${randomUUID().slice(0, 8)}`;
   const sidecar = `${id}-sidecar`;
-  const undo: (() => Promise<unknown>)[] = [];
+  const cleanup: (() => Promise<unknown>)[] = [];
   try {
     const box = outbound.container(id);
     await box.put({ policy: {} }, { createOnly: true });
-    // Its secrets and its token go with it.
-    undo.push(() => box.delete());
+    // Deleting the container also deletes its secrets and its token.
+    cleanup.push(() => box.delete());
     const { token } = await outbound.createToken(id, "attach", { container: id });
 
-    // The sidecar is another user, and writes here. The private parent keeps all others out.
+    // The sidecar runs as another user and must write here. The private parent directory keeps
+    // other users out.
     const parent = await mkdtemp(join(tmpdir(), "sandbox-"));
-    undo.push(() => rm(parent, { recursive: true }));
+    cleanup.push(() => rm(parent, { recursive: true }));
     const trust = join(parent, "trust");
     await mkdir(trust);
     await chmod(trust, 0o777);
 
-    undo.push(() => docker(["rm", "--force", "--volumes", id, sidecar]));
+    cleanup.push(() => docker(["rm", "--force", "--volumes", id, sidecar]));
     const sidecarFlags = [
       ["--name", sidecar, "--network", "none", "--read-only", "--env", "OUTBOUND_TOKEN"],
       ["--cap-drop", "ALL", "--cap-add", "NET_ADMIN", "--cap-add", "NET_BIND_SERVICE"],
-      // The directory, as a host that restarts makes a new socket.
+      // Mount the directory, because the server creates a new socket when it restarts.
       ["--mount", `type=bind,source=${dirname(SOCKET)},target=/run/outbound,readonly`],
       ["--mount", `type=bind,source=${trust},target=/etc/outbound`],
       ["localhost/outbound", "sidecar", "--id", id, "--trust-dir", "/etc/outbound"],
@@ -69,9 +70,9 @@ export async function withSandbox(
       return (await run("docker", ["exec", id, ...command], { signal: stopping.signal })).stdout;
     });
   } finally {
-    for (const step of undo.reverse()) {
+    for (const step of cleanup.reverse()) {
       await step().catch((error: unknown) => {
-        console.error(`${id} is not cleared away: ${String(error)}`);
+        console.error(`could not clean up ${id}: ${String(error)}`);
         process.exitCode = 1;
       });
     }
@@ -85,7 +86,7 @@ async function startUntilReady(sidecar: string): Promise<void> {
   for await (const line of createInterface(stdout)) {
     if (line === "ready") return;
   }
-  throw new Error("the sidecar ended before it was ready");
+  throw new Error("the sidecar exited before it was ready");
 }
 
 function docker(args: string[], env: Record<string, string> = {}): Promise<unknown> {

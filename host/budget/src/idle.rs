@@ -1,4 +1,4 @@
-//! Connections that give up what they hold when it is needed and they are idle.
+//! Closes idle connections when their memory or permits are needed.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -11,15 +11,16 @@ use tokio::time::Instant;
 
 use crate::Account;
 
-/// However many are waiting, the connections are searched only this often.
+/// The minimum time between searches for idle connections, however many reservations are waiting.
 const SEARCH_INTERVAL: Duration = Duration::from_millis(5);
-/// Each search closes one in this many of those that could be closed.
-const CLOSED_AT_ONCE: usize = 8;
-/// How much longer a connection must have been idle to be closed for an account that uses more than its
-/// own does. So a container that is over its share cannot keep another from reusing connections.
+/// Each search closes one in this many of the closable connections.
+const CLOSE_FRACTION: usize = 8;
+/// Extra idle time before a connection is closed for the benefit of an account that uses more than
+/// the connection's own account. This stops a container that is over its share from preventing
+/// another from reusing connections.
 const LIGHTER_USERS_GRACE: Duration = Duration::from_secs(1);
 
-/// Whether one connection is idle. It starts out busy.
+/// Tracks whether one connection is idle. A connection starts out busy.
 #[derive(Clone, Default)]
 pub struct Idle(Arc<Mutex<State>>);
 
@@ -34,16 +35,17 @@ enum State {
     Closing,
 }
 
-/// Those of an account, or of a whole budget.
+/// The closable connections of an account, or of a whole budget.
 #[derive(Default)]
 pub(crate) struct Connections {
     pub open: BTreeMap<u64, (Account, Idle)>,
-    /// When the last search was, and whether it found any that was idle.
-    searched: Option<(Instant, bool)>,
+    /// The time of the last search, and whether it found an idle connection.
+    last_search: Option<(Instant, bool)>,
 }
 
 impl Idle {
-    /// Marks it as idle, unless it is already. Ready once it is to close, which is not before `grace` has passed.
+    /// Marks the connection as idle, if it is not already. Returns `Ready` when the connection
+    /// should close, which is never before `grace` has passed.
     pub fn poll_close(&self, grace: Duration, waker: &Waker) -> Poll<()> {
         match &mut *self.0.lock() {
             State::Closing => return Poll::Ready(()),
@@ -55,7 +57,7 @@ impl Idle {
         Poll::Pending
     }
 
-    /// It is then left open, even if it has just been told to close.
+    /// Keeps the connection open, even if it has just been told to close.
     pub fn set_busy(&self) {
         *self.0.lock() = State::Busy;
     }
@@ -76,11 +78,12 @@ impl Idle {
 }
 
 impl Connections {
-    /// For an account that uses `needed_by`. The heaviest users' go first, and of those the oldest. Says
-    /// whether any is idle, so that waiting could help.
+    /// Closes some idle connections for an account whose usage is `needed_by`. The heaviest users'
+    /// connections close first, oldest first. Returns whether any connection is idle, in which case
+    /// waiting could help.
     pub fn close_idle(&mut self, needed_by: usize) -> bool {
         let now = Instant::now();
-        if let Some((_, found)) = self.searched.filter(|(at, _)| now < *at + SEARCH_INTERVAL) {
+        if let Some((_, found)) = self.last_search.filter(|(at, _)| now < *at + SEARCH_INTERVAL) {
             return found;
         }
         let (mut closable, mut found) = (Vec::new(), false);
@@ -95,9 +98,9 @@ impl Connections {
             }
         }
         closable.sort_unstable_by_key(|(order, _)| *order);
-        closable.truncate(closable.len().div_ceil(CLOSED_AT_ONCE));
+        closable.truncate(closable.len().div_ceil(CLOSE_FRACTION));
         closable.iter().for_each(|(_, idle)| idle.close());
-        self.searched = Some((now, found));
+        self.last_search = Some((now, found));
         found
     }
 }

@@ -1,8 +1,9 @@
-//! Shares something that is limited, such as memory or connections, among containers.
+//! Shares a limited resource, such as memory or connections, among containers.
 //!
-//! The process has a [`Budget`], each container has an [`Account`] in it, and whatever uses some of it
-//! holds a [`Reservation`]. The last quarter of a budget is kept for accounts that use little, so it is
-//! the heavy users that wait or are refused. Before anything is refused, [`Idle`] connections are closed.
+//! The process has a [`Budget`], each container has an [`Account`] in it, and each user of the
+//! resource holds a [`Reservation`]. The last quarter of a budget is kept for accounts that use
+//! little, so only heavy users wait or are refused. [`Idle`] connections are closed before a
+//! reservation is refused.
 
 mod idle;
 pub mod machine;
@@ -21,8 +22,8 @@ pub use self::idle::Idle;
 pub use self::memory::{Memory, MemoryBudget, NoMemory};
 pub use self::reservation::{Exhausted, Reservation, Wait};
 
-/// In the last quarter of a budget, an account must leave free this many times what it uses.
-const LEFT_FOR_OTHERS: usize = 8;
+/// In the last quarter of a budget, an account must leave this multiple of its own usage free.
+const FREE_MULTIPLE: usize = 8;
 
 #[derive(Clone)]
 pub struct Budget(Arc<Usage>);
@@ -33,7 +34,7 @@ pub struct Account(Arc<AccountState>);
 struct AccountState {
     own: Usage,
     budget: Budget,
-    /// When a reservation that had to wait last got what it waited for.
+    /// When a waiting reservation was last granted.
     last_granted: Mutex<Option<Instant>>,
 }
 
@@ -43,12 +44,13 @@ struct Usage {
     connections: Mutex<Connections>,
 }
 
-/// How much more someone who uses `own` may take from a budget of `total`, of which `used` is taken.
+/// How much more an account that uses `own` may take from a budget of `total`, of which `used` is
+/// taken.
 pub fn available(total: usize, used: usize, own: usize) -> usize {
     let free = total.saturating_sub(used);
     let in_last_quarter = match own {
-        0 => free.div_ceil(LEFT_FOR_OTHERS + 1),
-        _ => free.saturating_sub(own.saturating_mul(LEFT_FOR_OTHERS)) / (LEFT_FOR_OTHERS + 1),
+        0 => free.div_ceil(FREE_MULTIPLE + 1),
+        _ => free.saturating_sub(own.saturating_mul(FREE_MULTIPLE)) / (FREE_MULTIPLE + 1),
     };
     free.saturating_sub(total / 4).max(in_last_quarter)
 }
@@ -64,7 +66,7 @@ impl Budget {
         Self(Usage::new(total).into())
     }
 
-    /// One that may use up to `limit`.
+    /// Creates an account that may use up to `limit`.
     pub fn account(&self, limit: usize) -> Account {
         let (own, budget) = (Usage::new(limit), self.clone());
         Account(AccountState { own, budget, last_granted: Mutex::default() }.into())
@@ -89,12 +91,12 @@ impl Account {
         self.0.own.used.load(Relaxed)
     }
 
-    /// The most that it could reserve now.
+    /// The most that this account could reserve now.
     pub fn available(&self) -> usize {
         self.available_at(self.used(), self.0.budget.used())
     }
 
-    /// An empty one, to be resized.
+    /// Creates an empty reservation, to be resized later.
     pub fn reservation(&self) -> Reservation {
         Reservation::new(self.clone(), false)
     }
@@ -113,10 +115,11 @@ impl Account {
         self.limit().saturating_sub(own).min(available(self.0.budget.0.limit, all, own))
     }
 
-    /// Takes `amount` if `headroom` is then still available.
+    /// Takes `amount` if at least `headroom` remains available afterwards.
     fn try_add(&self, amount: usize, headroom: usize) -> bool {
         let needed = amount.saturating_add(headroom);
-        // Checked beforehand too, so that an attempt which is bound to fail makes no other one fail.
+        // Check before adding too, so that an attempt that must fail cannot make a concurrent one
+        // fail.
         if needed > self.available() {
             return false;
         }
@@ -128,7 +131,7 @@ impl Account {
         fits
     }
 
-    /// Returns what it and the whole budget used before.
+    /// Returns the previous usage of the account and of the whole budget.
     fn add(&self, amount: usize) -> (usize, usize) {
         let AccountState { own, budget, .. } = &*self.0;
         (own.used.fetch_add(amount, Relaxed), budget.0.used.fetch_add(amount, Relaxed))
@@ -139,7 +142,7 @@ impl Account {
         self.0.budget.0.used.fetch_sub(amount, Relaxed);
     }
 
-    /// Closes idle connections that stand in the way of `amount` more, and says whether there are any.
+    /// Closes idle connections to make room for `amount` more. Returns whether any are idle.
     fn close_idle(&self, amount: usize) -> bool {
         let used = self.used();
         let is_at_own_limit = used.saturating_add(amount) > self.limit();

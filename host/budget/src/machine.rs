@@ -1,19 +1,22 @@
-//! What the kernel lets this process have.
+//! The kernel's resource limits for this process.
 
 use std::fs::read_to_string;
 use std::path::Path;
 
 const DEFAULT_MAPPINGS: usize = 65_530;
-/// With more, instances would use up the 128 TiB of address space first, at 4 GiB for each memory.
+/// Above this, Wasm instances would first exhaust the 128 TiB of address space, at 4 GiB per
+/// memory.
 const MAX_MAPPINGS: usize = 131_072;
 
-/// How many memory mappings it may have.
-pub fn mappings() -> usize {
-    number_in(Path::new("/proc/sys/vm/max_map_count")).unwrap_or(DEFAULT_MAPPINGS).min(MAX_MAPPINGS)
+/// The number of memory mappings that the process may have.
+pub fn max_mappings() -> usize {
+    read_number(Path::new("/proc/sys/vm/max_map_count"))
+        .unwrap_or(DEFAULT_MAPPINGS)
+        .min(MAX_MAPPINGS)
 }
 
-/// The bytes of the machine's memory, or the lowest limit of this process's cgroups.
-pub fn memory() -> usize {
+/// The machine's memory in bytes, or the lowest limit of this process's cgroups if that is lower.
+pub fn memory_limit() -> usize {
     let machine = read_to_string("/proc/meminfo").ok().and_then(|text| {
         text.strip_prefix("MemTotal:")?.split_whitespace().next()?.parse::<usize>().ok()
     });
@@ -22,7 +25,7 @@ pub fn memory() -> usize {
     machine.map(|kb| kb << 10).into_iter().chain(limits).min().unwrap_or(usize::MAX)
 }
 
-/// `groups` is the text of `/proc/self/cgroup`, of version 1 or 2.
+/// `groups` is the content of `/proc/self/cgroup`, for cgroup v1 or v2.
 fn cgroup_limit(groups: &str, root: &Path) -> Option<usize> {
     let limit = |line: &str| {
         let (controllers, group) = line.split_once(':')?.1.split_once(":/")?;
@@ -31,12 +34,12 @@ fn cgroup_limit(groups: &str, root: &Path) -> Option<usize> {
             "memory" => (root.join("memory"), "memory.limit_in_bytes"),
             _ => return None,
         };
-        Path::new(group).ancestors().filter_map(|up| number_in(&root.join(up).join(file))).min()
+        Path::new(group).ancestors().filter_map(|up| read_number(&root.join(up).join(file))).min()
     };
     groups.lines().filter_map(limit).min()
 }
 
-fn number_in(file: &Path) -> Option<usize> {
+fn read_number(file: &Path) -> Option<usize> {
     read_to_string(file).ok()?.trim().parse().ok()
 }
 

@@ -1,4 +1,4 @@
-//! The memory of the traffic that passes through: connections, requests, buffers and decoders.
+//! Accounts for the memory that traffic uses: connections, requests, buffers and decoders.
 
 use std::cell::RefCell;
 use std::sync::{Arc, LazyLock};
@@ -8,7 +8,8 @@ use bytes::Bytes;
 
 use crate::{Account, Budget, Exhausted, Reservation};
 
-// A handler's stack can move between threads, so this is read only by functions that are never inlined.
+// A handler's stack can move between threads, so only functions that are never inlined may read
+// this.
 thread_local! {
     static CURRENT: RefCell<Option<Memory>> = const { RefCell::new(None) };
 }
@@ -16,14 +17,14 @@ thread_local! {
 static UNLIMITED: LazyLock<Memory> =
     LazyLock::new(|| MemoryBudget::new(usize::MAX).account(usize::MAX));
 
-/// Two thirds of it are for what work cannot do without. The rest is for what only makes it faster, such
-/// as wide windows, so that neither kind can crowd out the other.
+/// Two thirds of the budget are for memory that traffic requires. The rest is for memory that only
+/// makes it faster, such as large flow-control windows. Neither kind can crowd out the other.
 pub struct MemoryBudget {
     required: Budget,
     optional: Budget,
 }
 
-/// One container's.
+/// One container's memory accounts.
 #[derive(Clone)]
 pub struct Memory(Arc<Accounts>);
 
@@ -32,7 +33,7 @@ struct Accounts {
     optional: Account,
 }
 
-/// [`Exhausted`], as an error that names the limits.
+/// An error for [`Exhausted`] memory, whose message names the configuration keys.
 #[derive(Debug)]
 pub struct NoMemory;
 
@@ -57,13 +58,13 @@ impl MemoryBudget {
 }
 
 impl Memory {
-    /// That of the container whose task is running. The server's own work has no limit.
+    /// The accounts of the container whose task is running. The server's own tasks have no limit.
     #[inline(never)]
     pub fn current() -> Self {
         CURRENT.with_borrow(Clone::clone).unwrap_or_else(|| UNLIMITED.clone())
     }
 
-    /// Returns the one that was current on this thread before.
+    /// Returns the thread's previous value.
     #[inline(never)]
     pub fn set_current(memory: Option<Self>) -> Option<Self> {
         CURRENT.replace(memory)
@@ -73,17 +74,18 @@ impl Memory {
         &self.0.required
     }
 
-    /// Nothing waits for this: what does not get it does with less.
+    /// Callers never wait for optional memory. If none is available, they use smaller buffers.
     pub fn optional(&self) -> &Account {
         &self.0.optional
     }
 
-    /// An empty reservation of required memory, which leaves room for new connections and requests.
+    /// Creates an empty reservation of required memory that leaves headroom for new connections and
+    /// requests.
     pub fn buffer(&self) -> Reservation {
         Reservation::new(self.0.required.clone(), true)
     }
 
-    /// The same bytes, which keep `guard` until the last of them is dropped.
+    /// Wraps `bytes` so that `guard` lives until the last slice of them is dropped.
     pub fn attach(bytes: Bytes, guard: impl Send + 'static) -> Bytes {
         Bytes::from_owner(Attached { bytes, _guard: guard })
     }
@@ -98,7 +100,7 @@ impl<G> AsRef<[u8]> for Attached<G> {
 impl fmt::Display for NoMemory {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(
-            "this container's traffic needs more memory than it may have (limits.bufferMb, limits.hostBufferMb)",
+            "this container's traffic exceeds its memory limit (limits.bufferMb, limits.hostBufferMb)",
         )
     }
 }

@@ -1,4 +1,4 @@
-//! An amount that is taken from an account until it is dropped.
+//! An amount that is charged to an account until the reservation is dropped.
 
 use std::future::poll_fn;
 use std::pin::Pin;
@@ -11,31 +11,32 @@ use tokio::time::{Instant, Sleep, sleep};
 
 use crate::{Account, Idle};
 
-/// A reservation that waits tries again after a pause, which doubles from the first of these to the second.
-/// A queue would be stopped by one whose owner no longer polls it.
-const PAUSES: (Duration, Duration) = (Duration::from_millis(2), Duration::from_millis(50));
-/// How long [`Wait::ForIdle`] waits when no connection is idle, and when some are. One may become closable only
-/// after 1.5 s, and a busy server needs a margin beyond that.
-const FOR_IDLE: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(4));
-const FOR_RELEASE: Duration = Duration::from_secs(60);
+/// The minimum and maximum backoff of a waiting reservation. Reservations retry instead of
+/// queueing, because a queue would stall behind a reservation that its owner no longer polls.
+const BACKOFF: (Duration, Duration) = (Duration::from_millis(2), Duration::from_millis(50));
+/// How long [`Wait::ForIdle`] waits when no connection is idle, and when some are. A connection may
+/// take 1.5 s to become closable, and a busy server needs a margin beyond that.
+const IDLE_TIMEOUTS: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(4));
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(60);
 /// A buffer leaves this fraction of its account for new connections and requests.
 const HEADROOM_FRACTION: usize = 8;
 
 pub struct Reservation {
     account: Account,
     amount: usize,
-    /// Whether it leaves some of the account for new connections and requests.
+    /// Whether to leave part of the account free for new connections and requests.
     leaves_headroom: bool,
-    /// Its key among the connections that can be closed.
+    /// The key in `Connections::open`, if the reservation belongs to a closable connection.
     key: Option<u64>,
     waiting: Option<Box<Waiting>>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Wait {
-    /// Only for idle connections to close.
+    /// Waits only for idle connections to close.
     ForIdle,
-    /// Also for others to finish, until a minute has passed in which the account got nothing that it waited for.
+    /// Also waits for other reservations to be released. Gives up after a minute in which none of
+    /// the account's waiting reservations was granted.
     ForRelease,
 }
 
@@ -44,7 +45,7 @@ pub struct Exhausted;
 
 struct Waiting {
     since: Instant,
-    pause: Duration,
+    backoff: Duration,
     timer: Pin<Box<Sleep>>,
 }
 
@@ -57,16 +58,17 @@ impl Reservation {
         self.amount
     }
 
-    /// Whether its account has no more left than the headroom for new work.
+    /// Whether the account has less left than the headroom for new work.
     pub fn is_scarce(&self) -> bool {
         self.account.available() < self.account.limit() / HEADROOM_FRACTION
     }
 
-    pub fn is_of(&self, account: &Account) -> bool {
+    pub fn belongs_to(&self, account: &Account) -> bool {
         std::sync::Arc::ptr_eq(&self.account.0, &account.0)
     }
 
-    /// Has the connection that holds it closed, if that is idle when the amount is needed.
+    /// Registers the owning connection, so that it is closed if it is idle when the amount is
+    /// needed.
     #[must_use]
     pub fn released_when(mut self, idle: &Idle) -> Self {
         static KEYS: AtomicU64 = AtomicU64::new(0);
@@ -77,8 +79,9 @@ impl Reservation {
         self
     }
 
-    /// For what is in use already, so it may go past the limits. Others then have to wait.
-    pub fn force(&mut self, amount: usize) {
+    /// Resizes without checking the limits, for an amount that is already in use. Other
+    /// reservations may then have to wait.
+    pub fn force_resize(&mut self, amount: usize) {
         match amount.checked_sub(self.amount) {
             Some(0) => {}
             Some(more) => drop(self.account.add(more)),
@@ -88,12 +91,12 @@ impl Reservation {
     }
 
     pub fn shrink_to(&mut self, amount: usize) {
-        self.force(amount.min(self.amount));
+        self.force_resize(amount.min(self.amount));
     }
 
     pub fn try_resize(&mut self, amount: usize) -> Result<(), Exhausted> {
         if amount <= self.amount {
-            self.force(amount);
+            self.force_resize(amount);
         } else if self.account.try_add(amount - self.amount, self.headroom()) {
             self.amount = amount;
         } else {
@@ -118,12 +121,12 @@ impl Reservation {
                 return Poll::Ready(Err(Exhausted));
             }
             let waiting = self.waiting.get_or_insert_with(|| {
-                let (since, pause) = (Instant::now(), PAUSES.0);
-                Box::new(Waiting { since, pause, timer: Box::pin(sleep(pause)) })
+                let (since, backoff) = (Instant::now(), BACKOFF.0);
+                Box::new(Waiting { since, backoff, timer: Box::pin(sleep(backoff)) })
             });
             ready!(waiting.timer.as_mut().poll(cx));
-            waiting.pause = PAUSES.1.min(waiting.pause * 2);
-            waiting.timer.as_mut().reset(Instant::now() + waiting.pause);
+            waiting.backoff = BACKOFF.1.min(waiting.backoff * 2);
+            waiting.timer.as_mut().reset(Instant::now() + waiting.backoff);
         }
         if self.waiting.take().is_some() {
             *self.account.0.last_granted.lock() = Some(Instant::now());
@@ -131,7 +134,7 @@ impl Reservation {
         Poll::Ready(Ok(()))
     }
 
-    /// Closes idle connections, and says whether to go on waiting.
+    /// Closes idle connections. Returns whether to keep waiting.
     fn make_room(&self, amount: usize, wait: Wait) -> bool {
         if amount > self.account.limit() {
             return false;
@@ -139,16 +142,18 @@ impl Reservation {
         let has_idle = self.account.close_idle(amount - self.amount + self.headroom());
         let Some(Waiting { since, .. }) = self.waiting.as_deref() else { return true };
         let deadline = match wait {
-            Wait::ForIdle => *since + if has_idle { FOR_IDLE.1 } else { FOR_IDLE.0 },
+            Wait::ForIdle => *since + if has_idle { IDLE_TIMEOUTS.1 } else { IDLE_TIMEOUTS.0 },
             Wait::ForRelease => {
-                self.account.0.last_granted.lock().map_or(*since, |at| at.max(*since)) + FOR_RELEASE
+                self.account.0.last_granted.lock().map_or(*since, |at| at.max(*since))
+                    + RELEASE_TIMEOUT
             }
         };
         Instant::now() < deadline
     }
 
-    /// An account that uses little needs little, and may be getting the last of the budget. Work that has
-    /// begun may use half of it, so that it can finish when new work cannot start.
+    /// The headroom is capped at the account's usage, because a light user needs little and may be
+    /// taking the last of the budget. Work in progress may use half of the headroom, so that it can
+    /// finish even when new work cannot start.
     fn headroom(&self) -> usize {
         let part = if self.amount == 0 { HEADROOM_FRACTION } else { 2 * HEADROOM_FRACTION };
         if self.leaves_headroom { self.account.used().min(self.account.limit() / part) } else { 0 }
@@ -157,10 +162,11 @@ impl Reservation {
 
 impl Drop for Reservation {
     fn drop(&mut self) {
-        self.force(0);
+        self.force_resize(0);
         let Some(key) = self.key else { return };
         for usage in [&self.account.0.own, &*self.account.0.budget.0] {
-            // Dropped without the lock, as its waker may be the last owner of another connection.
+            // Drop the entry after unlocking, because its waker may be the last owner of another
+            // connection.
             let removed = usage.connections.lock().open.remove(&key);
             drop(removed);
         }

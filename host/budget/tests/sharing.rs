@@ -1,6 +1,6 @@
-//! Who gets what, who waits, and which connection is closed. The clock is paused.
+//! Tests how a budget is shared and which idle connections are closed, on a paused clock.
 
-#![allow(clippy::unwrap_used, reason = "a test should stop at the first surprise")]
+#![allow(clippy::unwrap_used, reason = "a test should panic on an unexpected error")]
 
 use std::future::poll_fn;
 use std::time::Duration;
@@ -13,7 +13,7 @@ fn take_all(account: &Account) -> Vec<Reservation> {
     std::iter::from_fn(|| account.try_reserve(1).ok()).collect()
 }
 
-/// Holds one of `account` until it is told to close.
+/// Holds one unit of `account` until it is told to close.
 fn idle_connection(account: &Account) -> JoinHandle<()> {
     let idle = Idle::default();
     let held = account.try_reserve(1).unwrap().released_when(&idle);
@@ -34,7 +34,7 @@ fn thirty_greedy_accounts_leave_some_for_a_quiet_one() {
 }
 
 #[test]
-fn buffers_leave_room_for_requests_and_optional_memory_is_apart() {
+fn buffers_leave_headroom_and_do_not_use_optional_memory() {
     let memory = MemoryBudget::new(12_000).account(1200);
     let buffer = || {
         let mut buffer = memory.buffer();
@@ -73,7 +73,7 @@ async fn an_account_at_its_own_limit_closes_only_its_own_connections() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_wait_lasts_while_others_get_their_turn_and_no_longer() {
+async fn a_wait_times_out_only_when_no_other_waiter_is_granted() {
     let account = Budget::new(100).account(1);
     let users = [(); 10].map(|()| {
         let account = account.clone();

@@ -1,4 +1,4 @@
-//! One line of a log. This is also its stored and its exported form, so fields are only ever added.
+//! One line of a log. This is also the stored and exported format, so fields may only be added.
 
 use std::sync::Arc;
 
@@ -7,21 +7,24 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use time::OffsetDateTime;
 
-/// An operation as it stood at one moment. One that was pending has a second entry, with its outcome.
+/// The state of an operation at one moment. A pending operation gets a second entry with its
+/// outcome.
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Entry {
-    /// Its place in its container's log. Positions grow, and some are skipped.
+    /// The position in the container's log. Positions increase, but some are skipped.
     pub position: u64,
     #[serde(with = "time::serde::rfc3339")]
     #[schemars(with = "String")]
     pub time: OffsetDateTime,
-    /// By the host's steady clock, which windows are measured with.
+    /// The time in milliseconds on the server's monotonic clock, which is used to measure time
+    /// windows.
     pub clock_ms: u64,
     pub container: Arc<str>,
     pub id: String,
     pub kind: Kind,
-    /// When the operation began to count. The same in both of its entries.
+    /// When the operation started to count in queries. Both entries of an operation have the same
+    /// value.
     pub opened: Moment,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub decision: Option<Decision>,
@@ -34,51 +37,53 @@ pub struct Entry {
     pub host: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub port: Option<u16>,
-    /// The name of an action or an event, or what an `admin` entry did.
+    /// The name of the action or event. For an `admin` entry, the kind of change.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub action: Option<String>,
-    /// As sent, or the resource of an action or an event. One that was too long ends in `/..`.
+    /// The path as sent, or the resource of an action or event. A truncated path ends in `/..`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub path: Option<String>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_query: bool,
-    /// The keys in it that have a value, with spaces between, unless one is more than a plain word.
+    /// The query keys that have a value, separated by spaces. Absent if any key is not a plain
+    /// word.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub query_keys: Option<String>,
-    /// The names of its headers, with spaces between, unless they were too many.
+    /// The header names, separated by spaces. Absent if there were too many.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub headers: Option<String>,
-    /// The length of its body, where that is known.
+    /// The length of the request body, if known.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub bytes: Option<u64>,
-    /// The origin that a handler sent it to instead.
+    /// The origin that the request was sent to, if a handler changed it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sent_to: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub status: Option<u16>,
-    /// Of the denial or the failure.
+    /// The error code of the denial or failure.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub code: Option<String>,
     /// The version of the container's policy.
     #[serde(default)]
     pub policy: u64,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub handlers: Vec<Turn>,
+    pub handlers: Vec<HandlerRun>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tags: Vec<Tag>,
-    /// The ID of the approval that it asked for, spent or is about.
+    /// The ID of the approval that this entry requested, used or decided.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub approval: Option<String>,
-    /// Who reported an action or an event, decided an approval, made a change, or made an inbound connection.
+    /// Who reported the action or event, decided the approval, made the change, or opened the
+    /// inbound connection.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub source: Option<String>,
-    /// Of an event, as its source gave them; or the details of an `admin` entry.
+    /// The attributes that an event was reported with, or the details of an `admin` entry.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub attributes: Option<serde_json::Map<String, serde_json::Value>>,
-    /// Of a `policy` entry: what was changed, in a few words.
+    /// For a `policy` entry, a short description of the change.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub change: Option<String>,
-    /// Of a `policy` entry: whether requests wait for their entries to be stored from then on.
+    /// For a `policy` entry, whether later requests wait for their entries to be stored.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub durable: Option<bool>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -104,17 +109,18 @@ pub enum Kind {
     Fetch,
     /// A connection to one of the policy's `peers`.
     Peer,
-    /// A connection from outside, to a port of the container's.
+    /// A connection from outside to one of the container's ports.
     Inbound,
     Action,
     Event,
-    /// A person's decision.
+    /// A person's decision on an approval.
     Approval,
     /// A change to the container's policy, or to how its log is written.
     Policy,
     /// A change to handlers, grants, secrets, tokens, containers or the state. Only the audit log has these.
     Admin,
-    /// Entries before this one may have been lost: any if its state is `unknown`, else only denials.
+    /// Earlier entries may have been lost: entries of any kind if the state is `unknown`, otherwise
+    /// only denials.
     Gap,
 }
 
@@ -138,18 +144,19 @@ pub enum Decision {
     Denied,
 }
 
-/// One handler's part in a decision.
+/// One run of a handler for an operation.
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
-pub struct Turn {
+#[schemars(rename = "Turn")]
+pub struct HandlerRun {
     pub handler: String,
     pub version: String,
-    /// Where its binding was written, as `policy.guards[0]`.
+    /// The location of the handler's binding, such as `policy.guards[0]`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rule: Option<Arc<str>>,
-    /// Until it had decided, with all that it waited for.
+    /// The microseconds that the handler took to decide, including time spent waiting.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub micros: Option<u64>,
-    /// The code of the denial that it would have made, had it not been observing.
+    /// For a handler that only observes, the code of the denial that it would have made.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub observed: Option<String>,
 }
@@ -162,12 +169,14 @@ pub struct Tag {
     pub amount: u64,
 }
 
-/// From the operation's arrival until it was decided, until its admission was stored, and until it was answered.
+/// Microseconds from the operation's arrival until it was decided, until its admission was stored,
+/// and until it was answered.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Micros {
     pub decided: u64,
-    /// The part of that in which its handlers had a view open, and so held up the container.
+    /// The part of `decided` during which handlers had a history view open, which blocks the
+    /// container's other operations.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub in_views: Option<u64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -177,7 +186,7 @@ pub struct Micros {
 }
 
 impl Entry {
-    /// Pending, and not yet in any log.
+    /// Creates a pending entry that is not yet in a log.
     pub fn new(container: Arc<str>, id: String, kind: Kind) -> Self {
         Self {
             position: 0,
@@ -224,12 +233,13 @@ impl Entry {
 }
 
 impl Kind {
-    /// Whether it is something that was asked for and decided, and no note of the host's.
+    /// Whether the entry is a request, connection, action or event, and not a record that the
+    /// server adds itself.
     pub fn is_operation(self) -> bool {
         !matches!(self, Self::Approval | Self::Policy | Self::Admin | Self::Gap)
     }
 
-    /// Whether such an operation meets the guards.
+    /// Whether operations of this kind are checked against the guards.
     pub fn is_guarded(self) -> bool {
         matches!(self, Self::Request | Self::WebSocket | Self::Tunnel | Self::Action)
     }

@@ -1,17 +1,18 @@
-//! What a container has done, and the answers that handlers get about it.
+//! A container's history, and the index that answers handlers' queries about it.
 //!
-//! A log is a list of [`Entry`]. A [`Book`] is the index of one log, which answers any [`Query`] in a
-//! time and a space that hardly depend on the log's length. It reads no file, clock or socket.
+//! A log is a list of [`Entry`] values. A [`HistoryIndex`] indexes one log, and answers a [`Query`]
+//! in time and space that barely depend on the log's length. This crate uses no files, clocks or
+//! sockets.
 
-mod book;
 mod entry;
+mod index;
 mod query;
 mod selector;
 mod series;
 mod tally;
 
-pub use book::{ABANDONED, Book, LOG_LOST};
-pub use entry::{Decision, Entry, Kind, Micros, Moment, State, Tag, Turn};
-pub use query::{Found, Incomplete, Query, Total};
+pub use entry::{Decision, Entry, HandlerRun, Kind, Micros, Moment, State, Tag};
+pub use index::{ABANDONED, HistoryIndex, LOG_LOST, SeriesBuilder};
+pub use query::{Incomplete, IndexedOperation, Query, Total};
 pub use selector::Selector;
-pub use series::Lapse;
+pub use series::RevocationSignal;

@@ -1,4 +1,4 @@
-//! What a handler asks, and what it is told.
+//! History queries and their results.
 
 use std::sync::Arc;
 
@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Moment, State};
 
-/// A pending operation lies in every window and after every position. Any other is placed by when it
-/// was settled.
+/// A pending operation matches every `within_ms` and `after`. Other operations are compared by the
+/// moment at which they settled.
 #[derive(Clone, Debug, Default)]
 pub struct Query {
     pub series: String,
@@ -23,26 +23,26 @@ pub struct Total {
     pub sum: u128,
 }
 
-/// An operation, as one series has it.
+/// An operation as it is recorded in one series.
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
-pub struct Found {
+pub struct IndexedOperation {
     pub state: State,
     pub opened: Moment,
     pub settled: Option<Moment>,
     pub key: String,
-    /// None for a body whose length was never known.
+    /// `None` if the amount is a body length that was never known.
     pub amount: Option<u64>,
     pub source: Option<String>,
     /// A JSON object.
     pub attributes: Option<Arc<str>>,
 }
 
-/// Part of what a query spans has been lost.
+/// Part of the history that the query covers has been lost.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Incomplete;
 
 impl Query {
-    pub(crate) fn spans(&self, settled: Moment, now_ms: u64) -> bool {
+    pub(crate) fn covers(&self, settled: Moment, now_ms: u64) -> bool {
         self.after.is_none_or(|after| settled.position > after)
             && self.within_ms.is_none_or(|window| settled.clock_ms >= now_ms.saturating_sub(window))
     }
@@ -64,7 +64,7 @@ impl std::ops::Sub for Total {
     }
 }
 
-impl Found {
+impl IndexedOperation {
     pub(crate) fn total(&self) -> Total {
         Total { count: 1, sum: self.amount.unwrap_or(0).into() }
     }

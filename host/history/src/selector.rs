@@ -1,7 +1,7 @@
-//! A series that is defined by what operations were, and not by who tagged them. So it also has those
-//! from before anyone asked.
+//! Defines a series by filters instead of tags, so that it also includes operations from before the
+//! first query.
 
-use outbound_policy::{Applies, Destination, Facts, Filter, Rule};
+use outbound_policy::{Applies, Destination, Filter, RequestFacts, Rule};
 use serde::{Deserialize, Serialize};
 
 use crate::{Entry, Kind};
@@ -9,10 +9,11 @@ use crate::{Entry, Kind};
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Selector {
-    /// An operation must match one of each list.
+    /// An operation must match at least one filter in each list.
     all_of: Vec<Vec<Filter>>,
     except: Vec<Filter>,
-    /// Whether it is of one binding, and so leaves out what meets no handler.
+    /// Whether the selector belongs to one binding. If so, it excludes operations that no handler
+    /// sees.
     pub is_bound: bool,
 }
 
@@ -29,25 +30,26 @@ impl Selector {
         }
     }
 
-    /// One that might match does.
-    pub(crate) fn has(&self, entry: &Entry, destination: &Destination) -> bool {
-        let facts = Facts {
+    /// An operation that might match counts as a match.
+    pub(crate) fn matches(&self, entry: &Entry, destination: &Destination) -> bool {
+        let facts = RequestFacts {
             destination,
             method: entry.method.as_deref().unwrap_or_default(),
             path: entry.path.as_deref().unwrap_or("/"),
             action: entry.action.as_deref(),
         };
-        let has = |facts| {
-            Filter::narrow(&[], &self.except, facts) != Applies::No
+        let matches = |facts| {
+            Filter::match_with_exceptions(&[], &self.except, facts) != Applies::No
                 && self.all_of.iter().all(|list| Filter::any(list, facts) != Some(Applies::No))
         };
-        // Where a handler sent it instead. The path there is not recorded, and every pattern may match `/..`.
+        // Also try the origin that a handler sent the request to. The path there is not recorded,
+        // so use `/..`, which every pattern may match.
         let sent_to = entry.sent_to.as_ref().filter(|_| !self.is_bound).and_then(|origin| {
             let (scheme, authority) = origin.split_once("://")?;
             Destination::parse(authority, if scheme == "https" { 443 } else { 80 }).ok()
         });
         let is_named = |destination| {
-            let facts = Facts { destination, path: "/..", ..facts };
+            let facts = RequestFacts { destination, path: "/..", ..facts };
             let names = |filter: &Filter| {
                 filter.hosts.is_some()
                     && Filter::any(std::slice::from_ref(filter), facts) != Some(Applies::No)
@@ -56,7 +58,7 @@ impl Selector {
         };
         (entry.kind.is_guarded()
             || !self.is_bound && matches!(entry.kind, Kind::Fetch | Kind::Peer | Kind::Event))
-            && (has(facts) || sent_to.as_ref().is_some_and(is_named))
+            && (matches(facts) || sent_to.as_ref().is_some_and(is_named))
     }
 }
 
@@ -68,16 +70,16 @@ mod tests {
     fn a_request_is_also_selected_by_the_host_that_a_handler_sent_it_to() {
         let filters =
             Filter::parse_all(r#"{"hosts": ["crm.test"], "paths": ["/customers"]}"#).unwrap();
-        let has = |sent_to: Option<&str>| {
+        let matches = |sent_to: Option<&str>| {
             let entry = Entry {
                 sent_to: sent_to.map(Into::into),
                 ..Entry::new("box".into(), "1".into(), Kind::Request)
             };
             Selector::new(Some(&filters), None)
-                .has(&entry, &Destination::parse("data.internal", 80).unwrap())
+                .matches(&entry, &Destination::parse("data.internal", 80).unwrap())
         };
         assert_eq!(
-            [None, Some("https://web.test"), Some("https://crm.test")].map(has),
+            [None, Some("https://web.test"), Some("https://crm.test")].map(matches),
             [false, false, true]
         );
     }

@@ -1,4 +1,4 @@
-//! The operations that share a tag, in all and by key.
+//! The operations that share a tag, in total and by key.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Weak};
@@ -7,24 +7,25 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::SetOnce;
 
 use crate::tally::Tally;
-use crate::{Entry, Found, Incomplete, Moment, Query, State, Total};
+use crate::{Entry, Incomplete, IndexedOperation, Moment, Query, State, Total};
 
-/// A workload may choose keys, so past either of these the quarter that was used longest ago is
-/// forgotten.
+/// A workload may choose the keys, so their number is bounded. Above either limit, the least
+/// recently used quarter of the keys is forgotten.
 const MAX_KEYS: usize = 4096;
 const MAX_KEYED_MARKS: usize = 64 * 1024;
 
-/// Set when something has happened that an operation was allowed only in the absence of.
-pub type Lapse = SetOnce<()>;
+/// Set when a watched series gets a new operation, to revoke an operation that was allowed only
+/// while there was none.
+pub type RevocationSignal = SetOnce<()>;
 
 #[derive(Clone, Default, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Series {
-    all: Cell,
-    keys: HashMap<String, Cell>,
-    /// The newest use of any key that has been forgotten.
+    all: Bucket,
+    keys: HashMap<String, Bucket>,
+    /// The latest use of any forgotten key.
     forgotten: Option<Moment>,
-    /// Up to when operations that were denied may be missing, and up to when any others.
+    /// Denied operations may be missing up to `lost_denials`, and other operations up to `lost`.
     pub lost_denials: Option<Moment>,
     pub lost: Option<Moment>,
     #[serde(default)]
@@ -34,66 +35,67 @@ pub(crate) struct Series {
 }
 
 #[derive(Clone, Default, Deserialize, Serialize)]
-struct Cell {
+struct Bucket {
     settled: Vec<Tally>,
-    /// Of its key, from before it was made.
+    /// Operations with this key may have been forgotten up to this moment, before the bucket was
+    /// created.
     forgotten: Option<Moment>,
     used: Moment,
-    /// By the position at which each began, and its key.
+    /// By opening position and key.
     #[serde(skip)]
-    pending: BTreeMap<(u64, String), Found>,
+    pending: BTreeMap<(u64, String), IndexedOperation>,
     #[serde(skip)]
-    watchers: Vec<(u64, Weak<Lapse>)>,
+    watchers: Vec<(u64, Weak<RevocationSignal>)>,
 }
 
 impl Series {
     /// Counts an operation as pending, or changes its amount.
-    pub fn pend(&mut self, found: Found) {
-        if !found.key.is_empty() {
-            self.cell(&found.key).pend(found.clone());
+    pub(crate) fn add_pending(&mut self, operation: IndexedOperation) {
+        if !operation.key.is_empty() {
+            self.bucket(&operation.key).add_pending(operation.clone());
         }
-        self.all.pend(found);
+        self.all.add_pending(operation);
     }
 
-    pub fn settle(&mut self, found: Found, settled: Moment) {
-        if !found.key.is_empty() {
-            self.cell(&found.key).settle(found.clone(), settled);
+    pub fn settle(&mut self, operation: IndexedOperation, settled: Moment) {
+        if !operation.key.is_empty() {
+            self.bucket(&operation.key).settle(operation.clone(), settled);
             self.added_since_trim += 1;
         }
-        self.all.settle(found, settled);
+        self.all.settle(operation, settled);
         if self.keys.len() > MAX_KEYS || self.added_since_trim > MAX_KEYED_MARKS / 4 {
             self.trim();
         }
     }
 
-    /// Takes back a reservation, as if it had never been made.
+    /// Cancels a reservation, as if it had never been made.
     pub fn release(&mut self, opened: u64, key: &str) {
-        let place = (opened, key.to_owned());
-        self.all.pending.remove(&place);
-        if let Some(cell) = self.keys.get_mut(key) {
-            cell.pending.remove(&place);
-            if cell.settled.is_empty() && !cell.is_in_use() {
+        let id = (opened, key.to_owned());
+        self.all.pending.remove(&id);
+        if let Some(bucket) = self.keys.get_mut(key) {
+            bucket.pending.remove(&id);
+            if bucket.settled.is_empty() && !bucket.is_in_use() {
                 self.keys.remove(key);
             }
         }
     }
 
-    /// Sets `lapse` when an operation other than `own` is added.
-    pub fn watch(&mut self, key: Option<&str>, own: u64, lapse: &Arc<Lapse>) {
+    /// Sets `signal` when an operation other than `own` is added.
+    pub fn watch(&mut self, key: Option<&str>, own: u64, signal: &Arc<RevocationSignal>) {
         if self.keys.len() > MAX_KEYS {
             self.trim();
         }
         let watchers = match key {
-            Some(key) => &mut self.cell(key).watchers,
+            Some(key) => &mut self.bucket(key).watchers,
             None => &mut self.all.watchers,
         };
         if watchers.len() == watchers.capacity() {
-            watchers.retain(|(_, lapse)| lapse.strong_count() > 0);
+            watchers.retain(|(_, signal)| signal.strong_count() > 0);
         }
-        watchers.push((own, Arc::downgrade(lapse)));
+        watchers.push((own, Arc::downgrade(signal)));
     }
 
-    /// Without the operation that began at `own`.
+    /// Excludes the operation that opened at position `own`.
     pub fn total(
         &self,
         query: &Query,
@@ -101,112 +103,124 @@ impl Series {
         now_ms: u64,
         is_sum: bool,
     ) -> Result<Total, Incomplete> {
-        let spans = |settled| query.spans(settled, now_ms);
-        if self.loss(query).is_some_and(spans) {
+        let covers = |settled| query.covers(settled, now_ms);
+        if self.missing_until(query).is_some_and(covers) {
             return Err(Incomplete);
         }
-        let Some(cell) = self.find(query) else { return Ok(Total::default()) };
+        let Some(bucket) = self.find(query) else { return Ok(Total::default()) };
         let mut total = Total::default();
-        for tally in cell.tallies(query) {
-            if is_sum && tally.unmeasured.is_some_and(spans) {
+        for tally in bucket.tallies(query) {
+            if is_sum && tally.unmeasured.is_some_and(covers) {
                 return Err(Incomplete);
             }
-            total = total + tally.total(spans);
+            total = total + tally.total(covers);
         }
         if query.states.contains(&State::Pending) {
             let own_tags =
-                cell.pending.range((own, String::new())..(own + 1, String::new())).count();
-            total.count += (cell.pending.len() - own_tags) as u64;
-            for found in cell
+                bucket.pending.range((own, String::new())..(own + 1, String::new())).count();
+            total.count += (bucket.pending.len() - own_tags) as u64;
+            for operation in bucket
                 .pending
                 .values()
-                .filter(|found| found.opened.position != own)
+                .filter(|operation| operation.opened.position != own)
                 .take_while(|_| is_sum)
             {
-                total.sum += u128::from(found.amount.ok_or(Incomplete)?);
+                total.sum += u128::from(operation.amount.ok_or(Incomplete)?);
             }
         }
         Ok(total)
     }
 
-    /// The operation in those states that began last, if it lies in the span.
-    pub fn last(&self, query: &Query, own: u64, now_ms: u64) -> Result<Option<Found>, Incomplete> {
-        let last = self.find(query).and_then(|cell| {
-            let pending = cell.pending.values().rfind(|found| found.opened.position != own);
+    /// The most recently opened operation in the query's states, if it is within the query's range.
+    pub fn last(
+        &self,
+        query: &Query,
+        own: u64,
+        now_ms: u64,
+    ) -> Result<Option<IndexedOperation>, Incomplete> {
+        let last = self.find(query).and_then(|bucket| {
+            let pending =
+                bucket.pending.values().rfind(|operation| operation.opened.position != own);
             let pending = pending.filter(|_| query.states.contains(&State::Pending));
-            cell.tallies(query)
+            bucket
+                .tallies(query)
                 .map(|tally| &tally.last)
                 .chain(pending)
-                .max_by_key(|found| found.opened)
+                .max_by_key(|operation| operation.opened)
         });
-        let is_hiding =
-            |lost: Moment| query.spans(lost, now_ms) && last.is_none_or(|last| last.opened < lost);
-        if self.loss(query).is_some_and(is_hiding) {
+        let may_hide_newer =
+            |lost: Moment| query.covers(lost, now_ms) && last.is_none_or(|last| last.opened < lost);
+        if self.missing_until(query).is_some_and(may_hide_newer) {
             return Err(Incomplete);
         }
         Ok(last
-            .filter(|last| last.settled.is_none_or(|settled| query.spans(settled, now_ms)))
+            .filter(|last| last.settled.is_none_or(|settled| query.covers(settled, now_ms)))
             .cloned())
     }
 
-    fn find(&self, query: &Query) -> Option<&Cell> {
+    fn find(&self, query: &Query) -> Option<&Bucket> {
         query.key.as_ref().map_or(Some(&self.all), |key| self.keys.get(key))
     }
 
-    /// Up to when something that `query` asks for may be missing.
-    fn loss(&self, query: &Query) -> Option<Moment> {
+    /// The moment up to which operations that match `query` may be missing.
+    fn missing_until(&self, query: &Query) -> Option<Moment> {
         let denials = self.lost_denials.filter(|_| query.states.contains(&State::Denied));
         let others = self.lost.filter(|_| query.states.iter().any(|state| *state != State::Denied));
-        denials.max(others).max(self.find(query).map_or(self.forgotten, |cell| cell.forgotten))
+        denials.max(others).max(self.find(query).map_or(self.forgotten, |bucket| bucket.forgotten))
     }
 
-    fn cell(&mut self, key: &str) -> &mut Cell {
+    fn bucket(&mut self, key: &str) -> &mut Bucket {
         self.keys
             .entry(key.to_owned())
-            .or_insert_with(|| Cell { forgotten: self.forgotten, ..Cell::default() })
+            .or_insert_with(|| Bucket { forgotten: self.forgotten, ..Bucket::default() })
     }
 
     fn trim(&mut self) {
         self.added_since_trim = 0;
-        self.keys.retain(|_, cell| !cell.settled.is_empty() || cell.is_in_use());
-        let marks: usize = self.keys.values().flat_map(|cell| &cell.settled).map(Tally::size).sum();
+        self.keys.retain(|_, bucket| !bucket.settled.is_empty() || bucket.is_in_use());
+        let marks: usize =
+            self.keys.values().flat_map(|bucket| &bucket.settled).map(Tally::size).sum();
         if self.keys.len() <= MAX_KEYS && marks <= MAX_KEYED_MARKS {
             return;
         }
-        let mut uses: Vec<_> =
-            self.keys.values().filter(|cell| !cell.is_in_use()).map(|cell| cell.used).collect();
+        let mut uses: Vec<_> = self
+            .keys
+            .values()
+            .filter(|bucket| !bucket.is_in_use())
+            .map(|bucket| bucket.used)
+            .collect();
         uses.sort_unstable();
         if let Some(&newest) = uses.get(uses.len() / 4) {
-            self.keys.retain(|_, cell| cell.used > newest || cell.is_in_use());
+            self.keys.retain(|_, bucket| bucket.used > newest || bucket.is_in_use());
             self.forgotten = self.forgotten.max(Some(newest));
         }
     }
 }
 
-impl Cell {
-    fn pend(&mut self, found: Found) {
-        let opened = found.opened.position;
-        if self.pending.insert((opened, found.key.clone()), found).is_none() {
-            self.tell_watchers(opened);
+impl Bucket {
+    fn add_pending(&mut self, operation: IndexedOperation) {
+        let opened = operation.opened.position;
+        if self.pending.insert((opened, operation.key.clone()), operation).is_none() {
+            self.notify_watchers(opened);
         }
     }
 
-    fn settle(&mut self, found: Found, settled: Moment) {
-        if self.pending.remove(&(found.opened.position, found.key.clone())).is_none()
-            && found.state != State::Denied
+    fn settle(&mut self, operation: IndexedOperation, settled: Moment) {
+        if self.pending.remove(&(operation.opened.position, operation.key.clone())).is_none()
+            && operation.state != State::Denied
         {
-            self.tell_watchers(found.opened.position);
+            self.notify_watchers(operation.opened.position);
         }
         self.used = settled;
-        match self.settled.iter_mut().find(|tally| tally.last.state == found.state) {
-            Some(tally) => tally.add(found, settled),
-            None => self.settled.push(Tally::new(found, settled)),
+        match self.settled.iter_mut().find(|tally| tally.last.state == operation.state) {
+            Some(tally) => tally.add(operation, settled),
+            None => self.settled.push(Tally::new(operation, settled)),
         }
     }
 
-    fn tell_watchers(&mut self, opened: u64) {
+    fn notify_watchers(&mut self, opened: u64) {
         let others = self.watchers.extract_if(.., |(own, _)| *own != opened);
-        others.filter_map(|(_, lapse)| lapse.upgrade()).for_each(|lapse| drop(lapse.set(())));
+        others.filter_map(|(_, signal)| signal.upgrade()).for_each(|signal| drop(signal.set(())));
     }
 
     fn tallies<'a>(&'a self, query: &Query) -> impl Iterator<Item = &'a Tally> {
@@ -214,6 +228,7 @@ impl Cell {
     }
 
     fn is_in_use(&self) -> bool {
-        !self.pending.is_empty() || self.watchers.iter().any(|(_, lapse)| lapse.strong_count() > 0)
+        !self.pending.is_empty()
+            || self.watchers.iter().any(|(_, signal)| signal.strong_count() > 0)
     }
 }

@@ -1,30 +1,32 @@
-//! Running totals, from which the total of any span is one search away.
+//! Running totals, which give the total of any range with one binary search.
 //!
-//! Old marks are thinned out, so their number grows with the logarithm of the count. A span that
-//! starts between two marks is taken from the earlier one: too high by a little, and never low.
+//! A mark records the totals at one moment. Old marks are thinned out, so their number grows with
+//! the logarithm of the count. A range that starts between two marks is counted from the earlier
+//! one, so a total can be slightly too high but never too low.
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Found, Moment, Total};
+use crate::{IndexedOperation, Moment, Total};
 
-/// Marks are joined only where that is at most this part of all that came after them.
+/// Marks are merged only if they cover at most 1/`PRECISION` of the operations that came after
+/// them.
 const PRECISION: u64 = 256;
 
-/// The operations of one state.
+/// The running totals of the operations in one state.
 #[derive(Clone, Deserialize, Serialize)]
 pub(crate) struct Tally {
-    /// The position, the time, and the count and the sum up to and with it.
+    /// Each mark is a position, a time, and the count and sum up to and including that position.
     marks: Vec<(u64, u64, u64, u128)>,
-    /// The one that began last, whichever was settled last.
-    pub last: Found,
-    /// The last one whose amount is not known.
+    /// The operation that opened last, which may not be the one that settled last.
+    pub last: IndexedOperation,
+    /// When the last operation with an unknown amount settled.
     pub unmeasured: Option<Moment>,
     #[serde(skip)]
     thinned_to: usize,
 }
 
 impl Tally {
-    pub fn new(first: Found, settled: Moment) -> Self {
+    pub fn new(first: IndexedOperation, settled: Moment) -> Self {
         let mut tally = Self {
             marks: Vec::with_capacity(1),
             last: first.clone(),
@@ -35,25 +37,26 @@ impl Tally {
         tally
     }
 
-    pub fn add(&mut self, found: Found, settled: Moment) {
-        let Total { count, sum } = self.total_before(self.marks.len()) + found.total();
+    pub fn add(&mut self, operation: IndexedOperation, settled: Moment) {
+        let Total { count, sum } = self.total_before(self.marks.len()) + operation.total();
         self.marks.push((settled.position, settled.clock_ms, count, sum));
-        if found.amount.is_none() {
+        if operation.amount.is_none() {
             self.unmeasured = Some(settled);
         }
-        if found.opened > self.last.opened {
-            self.last = found;
+        if operation.opened > self.last.opened {
+            self.last = operation;
         }
         if self.marks.len() >= self.thinned_to + 4 * PRECISION as usize {
             self.thin(count);
         }
     }
 
-    /// Of those for which `spans` holds, as it does from some moment on.
-    pub fn total(&self, spans: impl Fn(Moment) -> bool) -> Total {
+    /// Totals the operations that `covers` accepts. `covers` must be false up to some moment and
+    /// true after it.
+    pub fn total(&self, covers: impl Fn(Moment) -> bool) -> Total {
         let before = self
             .marks
-            .partition_point(|&(position, clock_ms, ..)| !spans(Moment { position, clock_ms }));
+            .partition_point(|&(position, clock_ms, ..)| !covers(Moment { position, clock_ms }));
         self.total_before(self.marks.len()) - self.total_before(before)
     }
 

@@ -1,4 +1,4 @@
-//! Takes a body out of its framing.
+//! Decodes a body's framing: a fixed length, chunks, or the end of the connection.
 
 use std::task::{Context, Poll, ready};
 
@@ -6,24 +6,25 @@ use bytes::{Buf, Bytes, BytesMut};
 use http_body::{Frame, SizeHint};
 use tokio::io::AsyncRead;
 
-use crate::wire::take;
-use crate::{Error, Parser, Wire};
+use crate::buffered::take;
+use crate::section::SectionReader;
+use crate::{BufferedStream, Error};
 
-/// The line before a chunk, with its extensions.
+/// The maximum length of a chunk's size line, including extensions.
 const MAX_SIZE_LINE: usize = 4096;
 
-/// By default that of no body.
+/// The default value decodes an empty body.
 #[derive(Default)]
-pub struct Decoder(State);
+pub struct BodyDecoder(State);
 
 #[derive(Default)]
 enum State {
     #[default]
     Done,
-    /// What is left, which is never 0.
+    /// The remaining length, which is never 0.
     Length(u64),
     UntilClose,
-    Chunked(Step, Parser),
+    Chunked(Step, SectionReader),
 }
 
 #[derive(Clone, Copy)]
@@ -35,7 +36,7 @@ enum Step {
     Trailers,
 }
 
-impl Decoder {
+impl BodyDecoder {
     pub(crate) fn of_length(length: u64) -> Self {
         Self(if length == 0 { State::Done } else { State::Length(length) })
     }
@@ -44,7 +45,7 @@ impl Decoder {
         Self(State::UntilClose)
     }
 
-    pub(crate) fn chunked(trailers: Parser) -> Self {
+    pub(crate) fn chunked(trailers: SectionReader) -> Self {
         Self(State::Chunked(Step::Size, trailers))
     }
 
@@ -60,8 +61,8 @@ impl Decoder {
         }
     }
 
-    /// All of the body, if it has a length and `input` holds it.
-    pub fn take_whole(&mut self, input: &mut BytesMut) -> Option<Bytes> {
+    /// Takes the entire body, if it has a known length and is already in `input`.
+    pub fn take_complete(&mut self, input: &mut BytesMut) -> Option<Bytes> {
         let length = usize::try_from(self.size_hint().exact()?).ok()?;
         (length <= input.len()).then(|| {
             self.0 = State::Done;
@@ -71,16 +72,16 @@ impl Decoder {
 
     pub fn poll_frame<S: AsyncRead + Unpin>(
         &mut self,
-        wire: &mut Wire<S>,
+        buffered: &mut BufferedStream<S>,
         cx: &mut Context<'_>,
     ) -> Poll<Result<Option<Frame<Bytes>>, Error>> {
         loop {
-            let mut frame = self.next(&mut wire.input)?;
-            frame.iter_mut().filter_map(Frame::data_mut).for_each(|chunk| wire.count(chunk));
+            let mut frame = self.next(&mut buffered.input)?;
+            frame.iter_mut().filter_map(Frame::data_mut).for_each(|chunk| buffered.charge(chunk));
             if frame.is_some() || self.is_done() {
                 return Poll::Ready(Ok(frame));
             }
-            match (ready!(wire.poll_fill(true, cx))?, &self.0) {
+            match (ready!(buffered.poll_fill(true, cx))?, &self.0) {
                 (true, _) => {}
                 (false, State::UntilClose) => self.0 = State::Done,
                 (false, _) => return Poll::Ready(Err(Error::Closed)),
@@ -88,14 +89,14 @@ impl Decoder {
         }
     }
 
-    /// None if it is done, or needs more input.
+    /// Returns `None` if the body has ended or more input is needed.
     pub fn next(&mut self, input: &mut BytesMut) -> Result<Option<Frame<Bytes>>, Error> {
         let data = |input: &mut BytesMut, left: u64| {
             let chunk = take(input, usize::try_from(left).unwrap_or(usize::MAX).min(input.len()));
             (left - chunk.len() as u64, Some(Frame::data(chunk)))
         };
         while !input.is_empty() {
-            let (step, parser) = match &mut self.0 {
+            let (step, reader) = match &mut self.0 {
                 State::Done => break,
                 State::UntilClose => return Ok(data(input, u64::MAX).1),
                 State::Length(left) => {
@@ -103,10 +104,10 @@ impl Decoder {
                     *self = Self::of_length(left);
                     return Ok(frame);
                 }
-                State::Chunked(step, parser) => (step, parser),
+                State::Chunked(step, reader) => (step, reader),
             };
             match (*step, &input[..]) {
-                (Step::Size, _) => match size(input)? {
+                (Step::Size, _) => match chunk_size(input)? {
                     Some(0) => *step = Step::AfterLast,
                     Some(size) => *step = Step::Data(size),
                     None => break,
@@ -130,7 +131,7 @@ impl Decoder {
                 }
                 (Step::AfterLast, _) => *step = Step::Trailers,
                 (Step::Trailers, _) => {
-                    let Some(trailers) = parser.trailers(input)? else { break };
+                    let Some(trailers) = reader.trailers(input)? else { break };
                     self.0 = State::Done;
                     return Ok(Some(Frame::trailers(trailers)));
                 }
@@ -140,10 +141,11 @@ impl Decoder {
     }
 }
 
-fn size(input: &mut BytesMut) -> Result<Option<u64>, Error> {
+fn chunk_size(input: &mut BytesMut) -> Result<Option<u64>, Error> {
     let start = &input[..input.len().min(MAX_SIZE_LINE)];
     let end = memchr::memchr(b'\n', start).map(|at| at + 1);
-    // Left to itself, httparse takes an empty line for 0, and a line feed for part of an extension.
+    // Without these checks, httparse reads an empty line as 0, and a line feed as part of an
+    // extension.
     match httparse::parse_chunk_size(&start[..end.unwrap_or(start.len())]) {
         Ok(httparse::Status::Complete((length, size))) if start[0].is_ascii_hexdigit() => {
             input.advance(length);

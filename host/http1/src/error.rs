@@ -11,17 +11,17 @@ pub enum Error {
     TooLarge,
     #[error("its target is longer than 64 KiB")]
     LongTarget,
-    #[error("its head did not arrive whole in time (limits.headSeconds)")]
-    Slow,
-    #[error("the connection closed before the message was whole")]
+    #[error("its head did not arrive in time (limits.headSeconds)")]
+    HeadTimeout,
+    #[error("the connection closed before the message was complete")]
     Closed,
     #[error(transparent)]
     Io(#[from] io::Error),
 }
 
 impl Error {
-    /// Whether there is nobody left to tell.
-    pub fn is_hang_up(&self) -> bool {
+    /// Whether the connection is closed, so that no error response can be sent.
+    pub(crate) fn is_disconnect(&self) -> bool {
         matches!(self, Self::Closed | Self::Io(_))
     }
 }

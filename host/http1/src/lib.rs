@@ -1,23 +1,28 @@
-//! HTTP/1 for a proxy. Heads are parsed by `httparse`, and every message is framed anew as it is written.
+//! HTTP/1 for a proxy. `httparse` parses the heads, and every message is framed again when it is
+//! written.
 //!
-//! A general library does not do here, for three reasons. A request and its response must stay in one
-//! task, as handing them between tasks cost more than the handler. A silent connection must hold no buffer.
-//! And interim responses, trailers and the case of names must pass as they came.
+//! A general-purpose library does not fit, for three reasons. A request and its response must stay
+//! in one task, because passing them between tasks costs more than running the handler. An idle
+//! connection must hold no buffer. Interim responses, trailers and the case of header names must be
+//! forwarded unchanged.
 
+mod buffered;
 mod decode;
 mod error;
+mod head;
 mod parse;
+mod raw_head;
+mod section;
 mod send;
 mod server;
-mod spelling;
-mod wire;
 mod write;
 
-pub use self::decode::Decoder;
+pub use self::buffered::BufferedStream;
+pub use self::decode::BodyDecoder;
 pub use self::error::Error;
-pub use self::parse::{HeadLimits, Parsed, Parser};
-pub use self::send::{Failed, Sending};
-pub use self::server::{After, Patience, Server};
-pub use self::spelling::Spelling;
-pub use self::wire::Wire;
+pub use self::parse::{Parsed, Parser};
+pub use self::raw_head::RawHead;
+pub use self::section::HeadLimits;
+pub use self::send::{MessageWriter, SendError};
+pub use self::server::{AfterResponse, ServerConnection, Timeouts};
 pub use self::write::request;

@@ -4,43 +4,36 @@ use std::mem::MaybeUninit;
 
 use bytes::{Buf, Bytes, BytesMut};
 use http::header::{CONNECTION, CONTENT_LENGTH, TRANSFER_ENCODING};
-use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, Uri, Version};
+use http::{HeaderMap, Method, StatusCode, Uri, Version};
 use httparse::{Header, ParserConfig};
 use outbound_message::framing::{has_token, tokens};
 
-use crate::wire::take;
-use crate::{Decoder, Error, Spelling};
+use crate::section::{SectionReader, complete, fields};
+use crate::{BodyDecoder, Error, HeadLimits, RawHead};
 
-/// Header lines that are parsed on the stack.
-const USUAL_LINES: usize = 64;
-/// The most that `http::Uri` holds.
+/// Up to this many header lines are parsed without a heap allocation.
+const STACK_LINES: usize = 64;
+/// The longest target that `http::Uri` can hold.
 const MAX_TARGET: usize = u16::MAX as usize - 1;
 
-#[derive(Clone, Copy)]
-pub struct HeadLimits {
-    pub bytes: usize,
-    pub lines: usize,
-}
-
-/// Finds heads in bytes that arrive in any pieces, and looks at each byte only once to do so.
+/// Parses heads from input that arrives in arbitrary pieces.
 pub struct Parser {
-    limits: HeadLimits,
-    searched: usize,
+    sections: SectionReader,
 }
 
 pub struct Parsed<H> {
     pub head: H,
-    pub body: Decoder,
+    pub body: BodyDecoder,
     /// Whether another message may follow this one.
     pub keeps_alive: bool,
 }
 
 impl Parser {
     pub fn new(limits: HeadLimits) -> Self {
-        Self { limits, searched: 0 }
+        Self { sections: SectionReader::new(limits) }
     }
 
-    /// None until `input` has all of the head.
+    /// Returns `None` until `input` contains the complete head.
     pub fn request(
         &mut self,
         input: &mut BytesMut,
@@ -49,10 +42,10 @@ impl Parser {
         else {
             return Ok(None);
         };
-        let (mut usual, mut more) = ([const { MaybeUninit::uninit() }; USUAL_LINES], Vec::new());
-        let lines = self.room_for(&raw, &mut usual, &mut more)?;
+        let (mut stack, mut heap) = ([const { MaybeUninit::uninit() }; STACK_LINES], Vec::new());
+        let lines = self.header_slots(&raw, &mut stack, &mut heap)?;
         let mut parsed = httparse::Request::new(&mut []);
-        whole(parsed.parse_with_uninit_headers(&raw, lines)?)?;
+        complete(parsed.parse_with_uninit_headers(&raw, lines)?)?;
 
         let target = parsed.path.unwrap_or_default().as_bytes();
         if target.len() > MAX_TARGET {
@@ -65,14 +58,14 @@ impl Parser {
         *head.uri_mut() = Uri::from_maybe_shared(raw.slice_ref(target))
             .map_err(|_| Error::Malformed("its target is not valid"))?;
         *head.headers_mut() = fields(&raw, parsed.headers)?;
-        if let Some(spelling) = spelling(&raw, parsed.headers, None) {
-            head.extensions_mut().insert(spelling);
+        if let Some(raw_head) = raw_head(&raw, parsed.headers, None) {
+            head.extensions_mut().insert(raw_head);
         }
         let (body, keeps_alive) = self.framing(head.version(), head.headers())?;
         Ok(Some(Parsed { head, body: body.unwrap_or_default(), keeps_alive }))
     }
 
-    /// Of a response to `method`. It may be an interim one.
+    /// Parses a response, possibly an interim one, to a request with `method`.
     pub fn response(
         &mut self,
         input: &mut BytesMut,
@@ -82,11 +75,11 @@ impl Parser {
         else {
             return Ok(None);
         };
-        let (mut usual, mut more) = ([const { MaybeUninit::uninit() }; USUAL_LINES], Vec::new());
-        let lines = self.room_for(&raw, &mut usual, &mut more)?;
+        let (mut stack, mut heap) = ([const { MaybeUninit::uninit() }; STACK_LINES], Vec::new());
+        let lines = self.header_slots(&raw, &mut stack, &mut heap)?;
         let mut parsed = httparse::Response::new(&mut []);
-        // RFC 9112 has a proxy mend both.
-        whole(
+        // RFC 9112 requires a proxy to fix both of these.
+        complete(
             ParserConfig::default()
                 .allow_obsolete_multiline_headers_in_responses(true)
                 .allow_spaces_after_header_name_in_responses(true)
@@ -99,34 +92,35 @@ impl Parser {
         (*head.status_mut(), *head.version_mut()) = (status, version(parsed.version));
         *head.headers_mut() = fields(&raw, parsed.headers)?;
         let reason = parsed.reason.filter(|reason| status.canonical_reason() != Some(reason));
-        if let Some(spelling) = spelling(&raw, parsed.headers, reason) {
-            head.extensions_mut().insert(spelling);
+        if let Some(raw_head) = raw_head(&raw, parsed.headers, reason) {
+            head.extensions_mut().insert(raw_head);
         }
         let is_bodiless = method == Method::HEAD
             || method == Method::CONNECT && status.is_success()
             || status.is_informational()
             || matches!(status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED);
         let (body, keeps_alive) = match is_bodiless {
-            true => (Decoder::default(), keeps_alive(head.version(), head.headers())),
+            true => (BodyDecoder::default(), keeps_alive(head.version(), head.headers())),
             false => match self.framing(head.version(), head.headers())? {
                 (Some(body), keeps_alive) => (body, keeps_alive),
-                (None, _) => (Decoder::until_close(), false),
+                (None, _) => (BodyDecoder::until_close(), false),
             },
         };
         Ok(Some(Parsed { head, body, keeps_alive }))
     }
 
-    /// `check` sees the start of one that is not whole, so that another protocol is not waited for.
+    /// Calls `check` on the first bytes of an incomplete head, so that another protocol fails
+    /// immediately.
     fn head(
         &mut self,
         input: &mut BytesMut,
         check: fn(&[u8]) -> httparse::Result<usize>,
     ) -> Result<Option<Bytes>, Error> {
-        if self.searched == 0 {
+        if self.sections.is_at_start() {
             input.advance(input.iter().take_while(|byte| b"\r\n".contains(byte)).count());
         }
-        let is_first = self.searched == 0;
-        let found = self.section(input)?;
+        let is_first = self.sections.is_at_start();
+        let found = self.sections.read(input)?;
         match found.is_none() && is_first {
             true => match check(input) {
                 Ok(_) | Err(httparse::Error::TooManyHeaders) => Ok(None),
@@ -136,71 +130,43 @@ impl Parser {
         }
     }
 
-    /// All up to the first empty line that follows another.
-    fn section(&mut self, input: &mut BytesMut) -> Result<Option<Bytes>, Error> {
-        let end = memchr::memchr_iter(b'\n', &input[self.searched..])
-            .map(|at| self.searched + at)
-            .find(|&at| matches!(input[..at], [.., b'\n'] | [.., b'\n', b'\r']));
-        if end.unwrap_or(input.len()) >= self.limits.bytes {
-            return Err(Error::TooLarge);
-        }
-        self.searched = if end.is_some() { 0 } else { input.len() };
-        Ok(end.map(|end| take(input, end + 1)))
-    }
-
-    /// There is at least one.
-    pub(crate) fn trailers(&mut self, input: &mut BytesMut) -> Result<Option<HeaderMap>, Error> {
-        let Some(raw) = self.section(input)? else { return Ok(None) };
-        let count = memchr::memchr_iter(b'\n', &raw).count() - 1;
-        if count > self.limits.lines {
-            return Err(Error::TooLarge);
-        }
-        let mut lines = vec![httparse::EMPTY_HEADER; count];
-        let (_, lines) = whole(httparse::parse_headers(&raw, &mut lines)?)?;
-        fields(&raw, lines).map(Some)
-    }
-
-    fn room_for<'a, 'b>(
+    fn header_slots<'a, 'b>(
         &self,
         raw: &[u8],
-        usual: &'a mut [MaybeUninit<Header<'b>>],
-        more: &'a mut Vec<MaybeUninit<Header<'b>>>,
+        stack: &'a mut [MaybeUninit<Header<'b>>],
+        heap: &'a mut Vec<MaybeUninit<Header<'b>>>,
     ) -> Result<&'a mut [MaybeUninit<Header<'b>>], Error> {
         match memchr::memchr_iter(b'\n', raw).count() - 2 {
-            count if count > self.limits.lines => Err(Error::TooLarge),
-            ..=USUAL_LINES => Ok(usual),
+            count if count > self.sections.limits.lines => Err(Error::TooLarge),
+            ..=STACK_LINES => Ok(stack),
             count => {
-                more.resize(count, MaybeUninit::uninit());
-                Ok(more)
+                heap.resize(count, MaybeUninit::uninit());
+                Ok(heap)
             }
         }
     }
 
-    /// The body that the headers announce, if any, and whether the connection outlasts it.
+    /// Returns a decoder if the headers announce a body, and whether the connection can be reused.
     fn framing(
         &self,
         version: Version,
         headers: &HeaderMap,
-    ) -> Result<(Option<Decoder>, bool), Error> {
+    ) -> Result<(Option<BodyDecoder>, bool), Error> {
         let (keeps_alive, length) = (keeps_alive(version, headers), length(headers));
         let mut codings = tokens(headers, TRANSFER_ENCODING);
         match (codings.next(), codings.next()) {
-            (None, _) => Ok((length?.map(Decoder::of_length), keeps_alive)),
-            _ if version == Version::HTTP_10 => Err(Error::Malformed("HTTP/1.0 has no chunks")),
-            // Whoever says both may count on the other, so nothing after it is trusted.
+            (None, _) => Ok((length?.map(BodyDecoder::of_length), keeps_alive)),
+            _ if version == Version::HTTP_10 => {
+                Err(Error::Malformed("HTTP/1.0 does not support transfer-encoding"))
+            }
+            // With both `transfer-encoding` and `content-length`, the sender may have meant the
+            // length, so the connection is not reused.
             (Some(only), None) if only.eq_ignore_ascii_case(b"chunked") => Ok((
-                Some(Decoder::chunked(Self::new(self.limits))),
+                Some(BodyDecoder::chunked(SectionReader::new(self.sections.limits))),
                 keeps_alive && matches!(length, Ok(None)),
             )),
             _ => Err(Error::Malformed("it has a transfer coding other than chunked")),
         }
-    }
-}
-
-fn whole<T>(status: httparse::Status<T>) -> Result<T, Error> {
-    match status {
-        httparse::Status::Complete(parsed) => Ok(parsed),
-        httparse::Status::Partial => Err(Error::Malformed("its head ends too soon")),
     }
 }
 
@@ -226,33 +192,15 @@ pub(crate) fn length(headers: &HeaderMap) -> Result<Option<u64>, Error> {
     })
 }
 
-fn fields(raw: &Bytes, lines: &[Header<'_>]) -> Result<HeaderMap, Error> {
-    // With room for what a handler adds.
-    let mut headers = HeaderMap::try_with_capacity(lines.len() + 1).map_err(|_| Error::TooLarge)?;
-    for line in lines {
-        let name = HeaderName::from_bytes(line.name.as_bytes()).map_err(|_| Error::TooLarge)?;
-        let value = HeaderValue::from_maybe_shared(raw.slice_ref(line.value))
-            .or_else(|_| unfolded(line.value))?;
-        headers.try_append(name, value).map_err(|_| Error::TooLarge)?;
-    }
-    Ok(headers)
-}
-
-fn unfolded(value: &[u8]) -> Result<HeaderValue, Error> {
-    let lines: Vec<_> = value.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii).collect();
-    HeaderValue::from_bytes(lines.join(&b' ').trim_ascii())
-        .map_err(|_| httparse::Error::HeaderValue.into())
-}
-
-fn spelling(raw: &Bytes, lines: &[Header<'_>], reason: Option<&str>) -> Option<Spelling> {
+fn raw_head(raw: &Bytes, lines: &[Header<'_>], reason: Option<&str>) -> Option<RawHead> {
     let has_capitals = |line: &Header<'_>| line.name.bytes().any(|byte| byte.is_ascii_uppercase());
-    let place = |line: &Header<'_>| {
+    let range = |line: &Header<'_>| {
         let start = line.name.as_ptr().addr() - raw.as_ptr().addr();
         start as u32..(start + line.name.len()) as u32
     };
-    (reason.is_some() || lines.iter().any(has_capitals)).then(|| Spelling {
+    (reason.is_some() || lines.iter().any(has_capitals)).then(|| RawHead {
         head: raw.clone(),
-        names: lines.iter().map(place).collect(),
+        names: lines.iter().map(range).collect(),
         reason: reason.map(|reason| Bytes::copy_from_slice(reason.as_bytes())),
     })
 }

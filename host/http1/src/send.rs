@@ -9,43 +9,36 @@ use http_body::{Body as _, Frame};
 use outbound_message::{Body, BodyError, framing};
 use tokio::io::AsyncWrite;
 
-use crate::write;
+use crate::head::{Framing, write_trailers};
 
-/// A chunk of up to this is copied to go with what is round it.
-pub(crate) const COPIED: usize = 8 * 1024;
-/// No more is taken from the body while this much waits.
-const GATHERED: usize = 64 * 1024;
-
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Framing {
-    /// With what is left of it.
-    Length(u64),
-    Chunked,
-    UntilClose,
-}
+/// A chunk up to this size is copied into the same buffer as the surrounding bytes.
+pub(crate) const MAX_COPIED: usize = 8 * 1024;
+/// The body is not polled while this many bytes are waiting to be written.
+const MAX_BUFFERED: usize = 64 * 1024;
 
 #[derive(Debug)]
-pub enum Failed {
-    /// All that came before it has been written, and the message is left unfinished.
+pub enum SendError {
+    /// The body failed. Everything before the error was written, and the message is left
+    /// unfinished.
     Body(BodyError),
     Write(io::Error),
 }
 
-pub struct Sending {
+pub struct MessageWriter {
     body: Body,
     framing: Framing,
-    /// These go out in this order.
+    /// `small`, `large` and `after` are written in that order.
     small: Vec<u8>,
     large: Bytes,
     after: &'static [u8],
-    /// Of `small`.
+    /// How many bytes of `small` have been written.
     written: usize,
     needs_flush: bool,
-    /// Set once nothing more is taken from the body.
+    /// Set once the body has ended or failed.
     end: Option<Result<(), BodyError>>,
 }
 
-impl Sending {
+impl MessageWriter {
     pub(crate) fn new(head: Vec<u8>, body: Body, framing: Framing) -> Self {
         Self {
             body,
@@ -59,50 +52,50 @@ impl Sending {
         }
     }
 
-    /// `write` is called with what is to be written, and with nothing for a flush. The body is never
-    /// polled from within it.
+    /// Calls `write` with the slices to write, or with no slices to flush. The body is never polled
+    /// during a call of `write`.
     pub(crate) fn poll_with(
         &mut self,
         cx: &mut Context<'_>,
         mut write: impl FnMut(&[IoSlice<'_>], &mut Context<'_>) -> Poll<io::Result<usize>>,
-    ) -> Poll<Result<(), Failed>> {
+    ) -> Poll<Result<(), SendError>> {
         let mut is_waiting = false;
         loop {
             while self.end.is_none() && !is_waiting && self.has_room() {
                 match Pin::new(&mut self.body).poll_frame(cx) {
-                    Poll::Ready(frame) => self.take(frame),
+                    Poll::Ready(frame) => self.take_frame(frame),
                     Poll::Pending => is_waiting = true,
                 }
             }
             let all = [&self.small[self.written..], &self.large, self.after].map(IoSlice::new);
             let Some(first) = all.iter().position(|slice| !slice.is_empty()) else { break };
             let last = all.iter().rposition(|slice| !slice.is_empty()).unwrap_or(first);
-            match ready!(write(&all[first..=last], cx)).map_err(Failed::Write)? {
-                0 => return Poll::Ready(Err(Failed::Write(io::ErrorKind::WriteZero.into()))),
+            match ready!(write(&all[first..=last], cx)).map_err(SendError::Write)? {
+                0 => return Poll::Ready(Err(SendError::Write(io::ErrorKind::WriteZero.into()))),
                 count => self.advance(count),
             }
         }
         if self.needs_flush {
-            ready!(write(&[], cx)).map_err(Failed::Write)?;
+            ready!(write(&[], cx)).map_err(SendError::Write)?;
             self.needs_flush = false;
         }
         match self.end.take() {
-            Some(end) => Poll::Ready(end.map_err(Failed::Body)),
+            Some(end) => Poll::Ready(end.map_err(SendError::Body)),
             None => Poll::Pending,
         }
     }
 
-    /// It must not be polled again once it is ready.
+    /// Must not be called again after it returns `Ready`.
     pub fn poll_to(
         &mut self,
         stream: &mut (impl AsyncWrite + Unpin),
         cx: &mut Context<'_>,
-    ) -> Poll<Result<(), Failed>> {
+    ) -> Poll<Result<(), SendError>> {
         self.poll_with(cx, |slices, cx| write_or_flush(stream, slices, cx))
     }
 
     fn has_room(&self) -> bool {
-        self.large.is_empty() && self.after.is_empty() && self.small.len() < GATHERED
+        self.large.is_empty() && self.after.is_empty() && self.small.len() < MAX_BUFFERED
     }
 
     fn advance(&mut self, mut count: usize) {
@@ -123,7 +116,7 @@ impl Sending {
         }
     }
 
-    fn take(&mut self, frame: Option<Result<Frame<Bytes>, BodyError>>) {
+    fn take_frame(&mut self, frame: Option<Result<Frame<Bytes>, BodyError>>) {
         let mut trailers = match frame.map(|frame| frame.map(Frame::into_data)) {
             Some(Ok(Ok(chunk))) => return self.take_chunk(chunk),
             Some(Ok(Err(frame))) => frame.into_trailers().unwrap_or_default(),
@@ -136,7 +129,7 @@ impl Sending {
             Framing::Chunked => {
                 framing::strip_trailers(&mut trailers);
                 self.small.extend_from_slice(b"0\r\n");
-                write::trailers(&trailers, &mut self.small);
+                write_trailers(&trailers, &mut self.small);
                 Ok(())
             }
         });
@@ -156,7 +149,7 @@ impl Sending {
             }
             _ => {}
         }
-        if chunk.len() > COPIED {
+        if chunk.len() > MAX_COPIED {
             (self.large, self.after) = (chunk, after);
         } else {
             self.small.extend_from_slice(&chunk);
@@ -165,7 +158,7 @@ impl Sending {
     }
 }
 
-/// The kernel takes one slice more cheaply than a list of one.
+/// A plain write is cheaper than a vectored write of one slice.
 pub(crate) fn write_or_flush(
     stream: &mut (impl AsyncWrite + Unpin),
     slices: &[IoSlice<'_>],

@@ -1,4 +1,4 @@
-//! The server's side of a connection: one request after another.
+//! The server side of an HTTP/1 connection, which handles one request at a time.
 
 use std::future::poll_fn;
 use std::io;
@@ -16,133 +16,146 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::time::{Instant, Sleep, sleep};
 
 use crate::send::write_or_flush;
-use crate::{Decoder, Error, HeadLimits, Parsed, Parser, Sending, Wire, write};
+use crate::{BodyDecoder, BufferedStream, Error, HeadLimits, MessageWriter, Parsed, Parser, write};
 
-/// How long the connection may be silent between requests, and how long a head may take once it has begun.
+/// How long the connection may be idle between requests, and how long a head may take after its
+/// first byte.
 #[derive(Clone, Copy)]
-pub struct Patience {
+pub struct Timeouts {
     pub idle: Duration,
     pub head: Duration,
 }
 
-/// Dropping it closes the connection, even if somebody still has the body of a request.
-pub struct Server<S> {
+/// Dropping this closes the connection, even if a request body is still in use.
+pub struct ServerConnection<S> {
     shared: Arc<Mutex<Shared<S>>>,
     parser: Parser,
-    patience: Patience,
-    alarm: Pin<Box<Sleep>>,
-    wait: Option<Wait>,
-    /// Of the request that is being answered.
-    asked: (Method, Version),
+    timeouts: Timeouts,
+    timer: Pin<Box<Sleep>>,
+    wait: Option<Waiting>,
+    current: (Method, Version),
     keeps_alive: bool,
 }
 
-/// What becomes of the connection after a response.
+/// What to do with the connection after a response.
 #[derive(Debug, PartialEq)]
-pub enum After {
-    Kept,
-    /// All was written. It is to be [closed](Server::close).
-    Ended,
-    /// It is to be dropped, so that the client does not take what it got for all.
-    Broken,
+pub enum AfterResponse {
+    KeepAlive,
+    /// The response is complete. [Close](ServerConnection::close) the connection.
+    Close,
+    /// Drop the connection, so that the client does not mistake a partial response for a complete
+    /// one.
+    Abort,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Wait {
+enum Waiting {
     Idle,
     Head,
 }
 
-/// The body of a request reads from the connection itself, from whichever task has it.
+/// Shared with the request body, which reads directly from the connection in whichever task owns
+/// it.
 struct Shared<S> {
-    wire: Option<Wire<S>>,
-    upload: Upload,
-    /// The server, while it waits for the upload to end; and the body's reader, while that waits for bytes.
+    buffered: Option<BufferedStream<S>>,
+    request_body: RequestBodyState,
+    /// `server` waits for the request body to end. `reader` waits for more bytes of that body.
     server: Option<Waker>,
     reader: Option<Waker>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Upload {
-    Read,
-    Running,
-    /// It was malformed or was not read to its end, so where the next request starts is not known.
-    Lost,
-    Gone,
+enum RequestBodyState {
+    Complete,
+    Reading,
+    /// The body was malformed or not read to its end, so the start of the next request is unknown.
+    Abandoned,
+    Disconnected,
 }
 
-impl<S: AsyncRead + AsyncWrite + Send + Unpin + 'static> Server<S> {
-    pub fn new(stream: S, limits: HeadLimits, patience: Patience) -> Self {
-        let wire = Some(Wire::new(stream));
+impl<S: AsyncRead + AsyncWrite + Send + Unpin + 'static> ServerConnection<S> {
+    pub fn new(stream: S, limits: HeadLimits, timeouts: Timeouts) -> Self {
+        let buffered = Some(BufferedStream::new(stream));
         Self {
             shared: Arc::new(
-                Shared { wire, upload: Upload::Read, server: None, reader: None }.into(),
+                Shared {
+                    buffered,
+                    request_body: RequestBodyState::Complete,
+                    server: None,
+                    reader: None,
+                }
+                .into(),
             ),
             parser: Parser::new(limits),
-            patience,
-            alarm: Box::pin(sleep(patience.idle)),
+            timeouts,
+            timer: Box::pin(sleep(timeouts.idle)),
             wait: None,
-            asked: (Method::GET, Version::HTTP_11),
+            current: (Method::GET, Version::HTTP_11),
             keeps_alive: false,
         }
     }
 
-    /// None if the client has closed the connection, or left it idle. After an error it takes one
-    /// response.
+    /// Returns `None` if the client closed the connection or the idle timeout passed. After an
+    /// error, the caller can still send one response.
     pub fn poll_request(
         &mut self,
         cx: &mut Context<'_>,
     ) -> Poll<Result<Option<http::Request<Body>>, Error>> {
         let mut shared = self.shared.lock();
-        let Shared { wire: Some(wire), upload, .. } = &mut *shared else {
+        let Shared { buffered: Some(buffered), request_body, .. } = &mut *shared else {
             return Poll::Ready(Ok(None));
         };
-        (self.asked, self.keeps_alive) = ((Method::GET, Version::HTTP_11), false);
+        (self.current, self.keeps_alive) = ((Method::GET, Version::HTTP_11), false);
         let Parsed { head, mut body, keeps_alive } = loop {
-            if !wire.input.is_empty()
-                && let Some(parsed) = self.parser.request(&mut wire.input)?
+            if !buffered.input.is_empty()
+                && let Some(parsed) = self.parser.request(&mut buffered.input)?
             {
                 break parsed;
             }
-            let wait = if wire.input.is_empty() { Wait::Idle } else { Wait::Head };
-            match (wire.poll_fill(false, cx)?, wait) {
+            let wait = if buffered.input.is_empty() { Waiting::Idle } else { Waiting::Head };
+            match (buffered.poll_fill(false, cx)?, wait) {
                 (Poll::Ready(true), _) => continue,
-                (Poll::Ready(false), Wait::Idle) => return Poll::Ready(Ok(None)),
-                (Poll::Ready(false), Wait::Head) => return Poll::Ready(Err(Error::Closed)),
+                (Poll::Ready(false), Waiting::Idle) => return Poll::Ready(Ok(None)),
+                (Poll::Ready(false), Waiting::Head) => return Poll::Ready(Err(Error::Closed)),
                 (Poll::Pending, _) => {}
             }
             if self.wait.replace(wait) != Some(wait) {
-                let time = if wait == Wait::Idle { self.patience.idle } else { self.patience.head };
-                self.alarm.as_mut().reset(Instant::now() + time);
+                let time =
+                    if wait == Waiting::Idle { self.timeouts.idle } else { self.timeouts.head };
+                self.timer.as_mut().reset(Instant::now() + time);
             }
-            ready!(self.alarm.as_mut().poll(cx));
-            return Poll::Ready(if wait == Wait::Idle { Ok(None) } else { Err(Error::Slow) });
+            ready!(self.timer.as_mut().poll(cx));
+            return Poll::Ready(if wait == Waiting::Idle {
+                Ok(None)
+            } else {
+                Err(Error::HeadTimeout)
+            });
         };
         (self.wait, self.keeps_alive) = (None, keeps_alive);
-        self.asked = (head.method().clone(), head.version());
-        let body = match body.take_whole(&mut wire.input) {
-            Some(whole) => whole.into(),
+        self.current = (head.method().clone(), head.version());
+        let body = match body.take_complete(&mut buffered.input) {
+            Some(bytes) => bytes.into(),
             None => {
-                *upload = Upload::Running;
+                *request_body = RequestBodyState::Reading;
                 Body::stream(Incoming { decoder: body, shared: Some(self.shared.clone()) })
             }
         };
         Poll::Ready(Ok(Some(head.map(|()| body))))
     }
 
-    /// Whether nothing of a next request has come.
+    /// Whether the connection is waiting for the first byte of a request.
     pub fn is_idle(&self) -> bool {
-        self.wait == Some(Wait::Idle)
+        self.wait == Some(Waiting::Idle)
     }
 
-    /// Ready once the client has closed its side after a whole request.
-    pub fn poll_gone(&self, cx: &mut Context<'_>) -> Poll<()> {
-        let Shared { wire, upload, server, .. } = &mut *self.shared.lock();
-        match (wire, upload) {
-            (_, Upload::Running) => *server = Some(cx.waker().clone()),
-            // What it sends ahead waits for its turn.
-            (Some(wire), Upload::Read) if wire.input.is_empty() => {
-                let is_open = ready!(wire.poll_fill(false, cx)).unwrap_or(false);
+    /// Returns `Ready` once the client has closed its side after a complete request.
+    pub fn poll_closed(&self, cx: &mut Context<'_>) -> Poll<()> {
+        let Shared { buffered, request_body, server, .. } = &mut *self.shared.lock();
+        match (buffered, request_body) {
+            (_, RequestBodyState::Reading) => *server = Some(cx.waker().clone()),
+            // A pipelined request stays in the buffer until the current one is answered.
+            (Some(buffered), RequestBodyState::Complete) if buffered.input.is_empty() => {
+                let is_open = ready!(buffered.poll_fill(false, cx)).unwrap_or(false);
                 return if is_open { Poll::Pending } else { Poll::Ready(()) };
             }
             _ => {}
@@ -150,88 +163,99 @@ impl<S: AsyncRead + AsyncWrite + Send + Unpin + 'static> Server<S> {
         Poll::Pending
     }
 
-    /// HTTP/1.0 knows none.
+    /// Must not be called for an HTTP/1.0 client, which does not support interim responses.
     pub async fn send_interim(&self, (status, headers): Interim) {
-        let mut sending = write::interim(status, &headers);
-        // A client that has gone is found out by what comes next.
-        poll_fn(|cx| self.poll_send(&mut sending, cx)).await;
+        let mut writer = write::interim(status, &headers);
+        // Ignore errors: the next read or write detects a disconnected client.
+        poll_fn(|cx| self.poll_send(&mut writer, cx)).await;
     }
 
     /// Writes the response, and waits for the end of the request's body.
-    pub async fn respond(&mut self, response: Response, may_keep: bool) -> After {
+    pub async fn respond(&mut self, response: Response, may_keep: bool) -> AfterResponse {
         let may_keep = may_keep
             && self.keeps_alive
-            && matches!(self.shared.lock().upload, Upload::Read | Upload::Running);
-        let (mut sending, is_kept) =
-            write::response(response, (&self.asked.0, self.asked.1), may_keep);
-        let is_sent = poll_fn(|cx| match self.poll_send(&mut sending, cx) {
-            Poll::Pending if self.shared.lock().upload == Upload::Gone => Poll::Ready(false),
-            Poll::Pending => self.poll_gone(cx).map(|()| false),
+            && matches!(
+                self.shared.lock().request_body,
+                RequestBodyState::Complete | RequestBodyState::Reading
+            );
+        let (mut writer, keep_alive) =
+            write::response(response, (&self.current.0, self.current.1), may_keep);
+        let is_sent = poll_fn(|cx| match self.poll_send(&mut writer, cx) {
+            Poll::Pending if self.shared.lock().request_body == RequestBodyState::Disconnected => {
+                Poll::Ready(false)
+            }
+            Poll::Pending => self.poll_closed(cx).map(|()| false),
             sent => sent,
         });
         if !is_sent.await {
-            return After::Broken;
+            return AfterResponse::Abort;
         }
-        drop(sending);
+        drop(writer);
         poll_fn(|cx| {
             let mut shared = self.shared.lock();
-            match shared.upload {
-                Upload::Read if is_kept => return Poll::Ready(After::Kept),
-                Upload::Running => shared.server = Some(cx.waker().clone()),
-                _ => return Poll::Ready(After::Ended),
+            match shared.request_body {
+                RequestBodyState::Complete if keep_alive => {
+                    return Poll::Ready(AfterResponse::KeepAlive);
+                }
+                RequestBodyState::Reading => shared.server = Some(cx.waker().clone()),
+                _ => return Poll::Ready(AfterResponse::Close),
             }
-            // The client waits for the end of the connection, and may never send its body.
-            if !is_kept && let Some(wire) = &mut shared.wire {
-                let _ = Pin::new(&mut wire.stream).poll_shutdown(cx);
+            // The client waits for the connection to close, and may never send its body.
+            if !keep_alive && let Some(buffered) = &mut shared.buffered {
+                let _ = Pin::new(&mut buffered.stream).poll_shutdown(cx);
             }
             Poll::Pending
         })
         .await
     }
 
-    /// Ends the connection in good order.
+    /// Shuts the connection down gracefully.
     pub async fn close(self) {
         if let Some((mut stream, _)) = self.into_stream() {
             let _ = stream.shutdown().await;
         }
     }
 
-    /// For another protocol, with what has been read of that.
+    /// Returns the stream and any bytes already read from it, for a switch to another protocol.
     pub fn into_stream(self) -> Option<(S, Bytes)> {
-        self.shared.lock().wire.take().map(|wire| (wire.stream, wire.input.freeze()))
+        self.shared
+            .lock()
+            .buffered
+            .take()
+            .map(|buffered| (buffered.stream, buffered.input.freeze()))
     }
 
-    /// Says whether all of it was written.
-    fn poll_send(&self, sending: &mut Sending, cx: &mut Context<'_>) -> Poll<bool> {
-        // The lock is taken for each write, as the body may be the request's own.
-        let sent = sending.poll_with(cx, |slices, cx| match &mut self.shared.lock().wire {
-            Some(wire) => write_or_flush(&mut wire.stream, slices, cx),
+    /// Returns whether the entire message was written.
+    fn poll_send(&self, writer: &mut MessageWriter, cx: &mut Context<'_>) -> Poll<bool> {
+        // Lock for each write separately, because the response body may read from the request body.
+        let sent = writer.poll_with(cx, |slices, cx| match &mut self.shared.lock().buffered {
+            Some(buffered) => write_or_flush(&mut buffered.stream, slices, cx),
             None => Poll::Ready(Err(io::ErrorKind::BrokenPipe.into())),
         });
         sent.map(|sent| sent.is_ok())
     }
 }
 
-impl<S> Drop for Server<S> {
+impl<S> Drop for ServerConnection<S> {
     fn drop(&mut self) {
         let mut shared = self.shared.lock();
-        let (wire, reader) = (shared.wire.take(), shared.reader.take());
-        drop((shared, wire));
+        let (buffered, reader) = (shared.buffered.take(), shared.reader.take());
+        drop((shared, buffered));
         reader.into_iter().for_each(Waker::wake);
     }
 }
 
 struct Incoming<S> {
-    decoder: Decoder,
-    /// None once it has ended, so that it never reads what belongs to a later request.
+    decoder: BodyDecoder,
+    /// `None` once the body has ended, so that it never reads bytes of a later request.
     shared: Option<Arc<Mutex<Shared<S>>>>,
 }
 
 impl<S> Incoming<S> {
-    fn end(&mut self, upload: Upload) {
+    fn end(&mut self, request_body: RequestBodyState) {
         let Some(shared) = self.shared.take() else { return };
         let mut shared = shared.lock();
-        (shared.upload, shared.reader) = (upload, None);
+        (shared.request_body, shared.reader) = (request_body, None);
         let server = shared.server.take();
         drop(shared);
         server.into_iter().for_each(Waker::wake);
@@ -251,8 +275,8 @@ impl<S: AsyncRead + Unpin> http_body::Body for Incoming<S> {
             return Poll::Ready((!this.decoder.is_done()).then_some(Err(Error::Closed)));
         };
         let frame = {
-            let Shared { wire, reader, .. } = &mut *shared.lock();
-            let polled = wire.as_mut().map(|wire| this.decoder.poll_frame(wire, cx));
+            let Shared { buffered, reader, .. } = &mut *shared.lock();
+            let polled = buffered.as_mut().map(|buffered| this.decoder.poll_frame(buffered, cx));
             let Poll::Ready(frame) = polled.unwrap_or(Poll::Ready(Err(Error::Closed))) else {
                 *reader = Some(cx.waker().clone());
                 return Poll::Pending;
@@ -260,9 +284,13 @@ impl<S: AsyncRead + Unpin> http_body::Body for Incoming<S> {
             frame
         };
         match &frame {
-            Ok(_) if this.decoder.is_done() => this.end(Upload::Read),
+            Ok(_) if this.decoder.is_done() => this.end(RequestBodyState::Complete),
             Ok(_) => {}
-            Err(error) => this.end(if error.is_hang_up() { Upload::Gone } else { Upload::Lost }),
+            Err(error) => this.end(if error.is_disconnect() {
+                RequestBodyState::Disconnected
+            } else {
+                RequestBodyState::Abandoned
+            }),
         }
         Poll::Ready(frame.transpose())
     }
@@ -278,6 +306,6 @@ impl<S: AsyncRead + Unpin> http_body::Body for Incoming<S> {
 
 impl<S> Drop for Incoming<S> {
     fn drop(&mut self) {
-        self.end(Upload::Lost);
+        self.end(RequestBodyState::Abandoned);
     }
 }

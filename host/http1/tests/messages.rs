@@ -1,11 +1,11 @@
-#![allow(clippy::unwrap_used, reason = "a test should stop at the first surprise")]
+#![allow(clippy::unwrap_used, reason = "a test should panic on an unexpected error")]
 
 use std::future::poll_fn;
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use http_body_util::BodyExt;
-use outbound_http1::{After, Error, HeadLimits, Parser, Patience, Server};
+use outbound_http1::{AfterResponse, Error, HeadLimits, Parser, ServerConnection, Timeouts};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex};
@@ -13,7 +13,8 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex};
 const LIMITS: HeadLimits = HeadLimits { bytes: 1024, lines: 8 };
 const CHUNKED: &str = "POST / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n";
 
-/// The target, body and number of trailers of each request in `sent`, which arrives in pieces.
+/// Parses `sent` in pieces of `piece` bytes. Returns each request's target, body and number of
+/// trailers.
 fn read(sent: &[u8], piece: usize) -> Result<Vec<(String, Vec<u8>, usize)>, Error> {
     let (mut parser, mut input) = (Parser::new(LIMITS), BytesMut::new());
     let (mut all, mut body) = (Vec::new(), None);
@@ -42,7 +43,7 @@ proptest! {
     #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), ..Config::default() })]
 
     #[test]
-    fn requests_read_the_same_however_they_are_cut(
+    fn requests_parse_the_same_however_they_are_split(
         chunks in prop::collection::vec("[a0\r\n;]{1,40}", 0..5),
         has_trailer: bool,
         piece in 1..200_usize,
@@ -60,7 +61,7 @@ proptest! {
 }
 
 #[test]
-fn whatever_could_be_framed_in_two_ways_is_refused() {
+fn ambiguous_framing_is_rejected() {
     let heads = [
         "Content-Length: 1\r\nContent-Length: 2",
         "Content-Length: 1, 2",
@@ -110,33 +111,35 @@ fn heads_and_trailers_are_bounded() {
     }
 }
 
-async fn server_that_got(sent: &str) -> (Server<DuplexStream>, DuplexStream) {
+async fn server_with_input(sent: &str) -> (ServerConnection<DuplexStream>, DuplexStream) {
     let (mut client, stream) = duplex(4096);
     client.write_all(sent.as_bytes()).await.unwrap();
     let [idle, head] = [600, 60].map(Duration::from_secs);
-    (Server::new(stream, LIMITS, Patience { idle, head }), client)
+    (ServerConnection::new(stream, LIMITS, Timeouts { idle, head }), client)
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_head_that_trickles_gets_no_more_time_than_one_that_stalls() {
-    let (mut server, mut client) = server_that_got("GET / HTTP/1.1\r\nA: ").await;
+    let (mut server, mut client) = server_with_input("GET / HTTP/1.1\r\nA: ").await;
     let start = tokio::time::Instant::now();
     tokio::spawn(async move {
         while client.write_all(b"x").await.is_ok() {
             tokio::time::sleep(Duration::from_secs(7)).await;
         }
     });
-    assert!(matches!(poll_fn(|cx| server.poll_request(cx)).await, Err(Error::Slow)));
+    assert!(matches!(poll_fn(|cx| server.poll_request(cx)).await, Err(Error::HeadTimeout)));
     assert_eq!(start.elapsed().as_secs(), 60);
 }
 
 #[tokio::test]
 async fn a_connection_is_kept_only_if_the_next_request_is_sure_to_be_found() {
     let both = CHUNKED.replace("\r\n\r\n", "\r\nContent-Length: 5\r\n\r\n");
-    for (head, is_read, after) in
-        [(CHUNKED, true, After::Kept), (CHUNKED, false, After::Ended), (&both, true, After::Ended)]
-    {
-        let (mut server, mut client) = server_that_got(&format!("{head}0\r\n\r\n")).await;
+    for (head, is_read, after) in [
+        (CHUNKED, true, AfterResponse::KeepAlive),
+        (CHUNKED, false, AfterResponse::Close),
+        (&both, true, AfterResponse::Close),
+    ] {
+        let (mut server, mut client) = server_with_input(&format!("{head}0\r\n\r\n")).await;
         let body = poll_fn(|cx| server.poll_request(cx)).await.unwrap().unwrap().into_body();
         if is_read {
             body.collect().await.unwrap();
@@ -148,7 +151,7 @@ async fn a_connection_is_kept_only_if_the_next_request_is_sure_to_be_found() {
         server.close().await;
         let mut text = String::new();
         client.read_to_string(&mut text).await.unwrap();
-        let close = if after == After::Kept { "" } else { "connection: close\r\n" };
+        let close = if after == AfterResponse::KeepAlive { "" } else { "connection: close\r\n" };
         assert_eq!(text, format!("HTTP/1.1 200 OK\r\ncontent-length: 2\r\n{close}\r\nok"));
     }
 }

@@ -1,4 +1,4 @@
-//! A body that streams, and whose start can be looked at without consuming it.
+//! A streaming body whose first bytes can be inspected without consuming them.
 
 use std::collections::VecDeque;
 use std::pin::Pin;
@@ -10,9 +10,10 @@ use http_body_util::BodyExt;
 
 use crate::Decoder;
 
-/// The methods of `http_body::Body` that tell of its size, each passed to the body in a field.
+/// Implements `is_end_stream` and `size_hint` of `http_body::Body` by delegating to the body in a
+/// field.
 #[macro_export]
-macro_rules! pass_size_to {
+macro_rules! delegate_size_hint {
     ($field:ident) => {
         fn is_end_stream(&self) -> bool {
             http_body::Body::is_end_stream(&self.$field)
@@ -25,22 +26,23 @@ macro_rules! pass_size_to {
 }
 
 pub type BodyError = Box<dyn std::error::Error + Send + Sync>;
+pub type PolledFrame<E = BodyError> = Poll<Option<Result<Frame<Bytes>, E>>>;
 
-/// The body of a request or a response. Once it has failed it keeps failing, so that a body which
-/// was cut off can never be sent on as whole.
+/// The body of a request or a response. After an error it keeps failing, so that a truncated body
+/// can never be forwarded as complete.
 #[derive(Default)]
 pub struct Body {
-    /// What comes before `rest`.
+    /// Buffered frames, which come before `rest`.
     ready: VecDeque<Frame<Bytes>>,
     rest: Rest,
-    /// Set by whoever feeds this body, to tell it from one that comes from elsewhere.
-    pub maker: usize,
-    /// Set once the host has all of it, and good for as long as nobody takes from it.
-    pub held: Option<Box<Held>>,
+    /// Set by the code that produces this body, so that it can recognize the body later.
+    pub producer_id: usize,
+    /// Set once the server has received the entire body. Valid until something reads from the body.
+    pub summary: Option<Box<BodySummary>>,
 }
 
-/// What is known of a body that is held whole.
-pub struct Held {
+/// The length, hash and first bytes of a body that the server has received completely.
+pub struct BodySummary {
     pub length: u64,
     /// In hexadecimal.
     pub sha256: String,
@@ -59,12 +61,12 @@ enum Rest {
 #[derive(Debug, PartialEq, Eq)]
 pub struct Prefix {
     pub bytes: Vec<u8>,
-    /// Whether they are known to be all of it.
+    /// Whether `bytes` is known to be the entire body.
     pub complete: bool,
 }
 
-/// Encoded bytes that may be held beyond twice the decoded ones: an encoding can go on without end
-/// and yield nothing.
+/// How many encoded bytes `peek` may buffer beyond twice its limit. An encoded stream can continue
+/// forever without producing output.
 const ENCODING_SLACK: usize = 256 * 1024;
 
 impl Body {
@@ -77,21 +79,21 @@ impl Body {
         Self { rest: Rest::Stream(Box::pin(body.map_err(Into::into))), ..Self::default() }
     }
 
-    /// One that has been cut off.
+    /// Creates a body that fails when it is read.
     pub fn failed() -> Self {
         Self { rest: Rest::Failed, ..Self::default() }
     }
 
     /// Keeps `guard` until the body is dropped.
     #[must_use]
-    pub fn holding(self, guard: impl Send + 'static) -> Self {
+    pub fn with_guard(self, guard: impl Send + 'static) -> Self {
         Self {
-            rest: Rest::Stream(Box::pin(Holding { body: self, _guard: Box::new(guard) })),
+            rest: Rest::Stream(Box::pin(GuardedBody { body: self, _guard: Box::new(guard) })),
             ..Self::default()
         }
     }
 
-    /// Waits for the first `limit` bytes, decoded, and leaves the body as it was.
+    /// Waits for the first `limit` decoded bytes, without consuming the body.
     pub async fn peek(&mut self, limit: usize, mut decoder: Decoder) -> Result<Prefix, BodyError> {
         let (mut bytes, mut frames, mut encoded) = (Vec::new(), 0, 0);
         let complete = loop {
@@ -120,28 +122,27 @@ impl Body {
         Ok(Prefix { bytes, complete })
     }
 
-    /// Puts frames that were read back at the start.
+    /// Puts frames back at the start of the body.
     pub fn unread(&mut self, frames: impl IntoIterator<Item = Frame<Bytes>>) {
         self.ready = frames.into_iter().chain(self.ready.drain(..)).collect();
     }
 
-    /// Whether all of it is in memory.
-    pub fn is_whole(&self) -> bool {
+    pub fn is_in_memory(&self) -> bool {
         matches!(self.rest, Rest::End)
     }
 
-    /// All of it, if that is one chunk in memory.
+    /// The entire body, if it is a single chunk in memory.
     pub fn only_chunk(&mut self) -> Option<&mut Bytes> {
-        let is_only = self.is_whole() && self.ready.len() == 1;
+        let is_only = self.is_in_memory() && self.ready.len() == 1;
         self.ready.front_mut().filter(|_| is_only)?.data_mut()
     }
 
-    /// The bytes that are in memory.
+    /// The number of bytes in memory.
     pub fn buffered(&self) -> usize {
         self.ready.iter().filter_map(Frame::data_ref).map(Bytes::len).sum()
     }
 
-    fn poll_rest(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BodyError>>> {
+    fn poll_rest(&mut self, cx: &mut Context<'_>) -> PolledFrame {
         let stream = match &mut self.rest {
             Rest::End => return Poll::Ready(None),
             Rest::Failed => return Poll::Ready(Some(Err("the body was cut off".into()))),
@@ -168,10 +169,7 @@ impl HttpBody for Body {
     type Data = Bytes;
     type Error = BodyError;
 
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, BodyError>>> {
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> PolledFrame {
         match self.ready.pop_front() {
             Some(frame) => Poll::Ready(Some(Ok(frame))),
             None => self.poll_rest(cx),
@@ -184,7 +182,7 @@ impl HttpBody for Body {
 
     fn size_hint(&self) -> SizeHint {
         let rest = match &self.rest {
-            // With a length, HTTP/1.1 has no place for trailers.
+            // HTTP/1.1 cannot send trailers after a body with a `content-length`.
             Rest::End if self.ready.back().is_some_and(Frame::is_trailers) => None,
             Rest::End => Some(0),
             Rest::Stream(stream) => stream.size_hint().exact(),
@@ -196,23 +194,20 @@ impl HttpBody for Body {
     }
 }
 
-struct Holding {
+struct GuardedBody {
     body: Body,
     _guard: Box<dyn Send>,
 }
 
-impl HttpBody for Holding {
+impl HttpBody for GuardedBody {
     type Data = Bytes;
     type Error = BodyError;
 
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, BodyError>>> {
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> PolledFrame {
         Pin::new(&mut self.body).poll_frame(cx)
     }
 
-    pass_size_to!(body);
+    delegate_size_hint!(body);
 }
 
 #[cfg(test)]
@@ -225,16 +220,13 @@ mod tests {
         type Data = Bytes;
         type Error = &'static str;
 
-        fn poll_frame(
-            mut self: Pin<&mut Self>,
-            _: &mut Context<'_>,
-        ) -> Poll<Option<Result<Frame<Bytes>, Self::Error>>> {
+        fn poll_frame(mut self: Pin<&mut Self>, _: &mut Context<'_>) -> PolledFrame<Self::Error> {
             Poll::Ready(self.0.pop_front().map(|step| step.map(|text| Frame::data(text.into()))))
         }
     }
 
     #[tokio::test]
-    async fn peeking_leaves_the_body_whole() {
+    async fn peeking_does_not_consume_the_body() {
         let mut body = Body::stream(Script([Ok("one "), Ok("two "), Ok("three")].into()));
         for (limit, bytes, complete) in
             [(0, "", false), (6, "one tw", false), (4, "one ", false), (99, "one two three", true)]
@@ -249,7 +241,7 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_body_that_failed_under_a_peek_stays_failed() {
+    async fn a_body_that_failed_during_a_peek_stays_failed() {
         let mut body = Body::stream(Script([Ok("half"), Err("reset")].into()));
         assert!(body.peek(99, Decoder::default()).await.is_err());
         assert_eq!(body.size_hint().exact(), None);

@@ -1,4 +1,4 @@
-//! The decompressors, and how much memory each holds.
+//! The decompressors, and how much memory each uses.
 
 use std::io;
 use std::sync::Arc;
@@ -14,13 +14,13 @@ use crate::Coding;
 
 /// A window of 32 KiB, and tables.
 const DEFLATE_SIZE: usize = 64 << 10;
-/// Beyond its window: tables, and blocks of 128 KiB on their way in and out.
+/// Memory besides the window: tables, and input and output blocks of 128 KiB.
 const ZSTD_OVERHEAD: usize = 512 << 10;
-/// The library refuses a larger one.
+/// The zstd library rejects a larger window.
 const ZSTD_MAX_WINDOW: usize = 128 << 20;
-/// The longest header of a frame (RFC 8878, section 3.1.1).
+/// The maximum length of a frame header (RFC 8878, section 3.1.1).
 const ZSTD_HEADER: usize = 18;
-/// Beyond its window: the tables of an ordinary stream.
+/// Memory besides the window: the tables of a typical stream.
 const BROTLI_OVERHEAD: usize = 512 << 10;
 
 pub(crate) enum Codec {
@@ -29,31 +29,32 @@ pub(crate) enum Codec {
     Zstd(Box<Zstd>),
 }
 
-/// The library fills its window before it yields anything, so its allocations are counted.
+/// The brotli library fills its window before it produces output, so its allocations are counted.
 pub(crate) struct Brotli {
-    state: BrotliState<Counting, Counting, Counting>,
-    allocated: Counting,
+    state: BrotliState<CountingAllocator, CountingAllocator, CountingAllocator>,
+    allocated: CountingAllocator,
     window: usize,
 }
 
-/// The library allocates its window at once, but touches only as much of it as it has decoded.
+/// The zstd library allocates its entire window at once, but touches only as much as it has
+/// decoded.
 pub(crate) struct Zstd {
     decoder: ZstdDecoder,
-    /// What has been consumed of the start of the current frame.
+    /// The first consumed bytes of the current frame.
     header: Vec<u8>,
-    /// The largest of any frame so far.
+    /// The largest window of any frame so far.
     window: usize,
     decoded: usize,
 }
 
 #[derive(Clone, Default)]
-struct Counting(Arc<AtomicUsize>);
+struct CountingAllocator(Arc<AtomicUsize>);
 
 impl Codec {
     pub fn new(coding: Coding, first_byte: u8) -> Self {
         match coding {
             Coding::Gzip => Self::Deflate(Box::new(GzipDecoder::new())),
-            // Some servers leave zlib's header out, and clients have learnt to take both.
+            // Some origins omit the zlib header, and clients accept both forms.
             Coding::Deflate if first_byte & 0x8f == 0x08 => {
                 Self::Deflate(Box::new(ZlibDecoder::new()))
             }
@@ -68,11 +69,13 @@ impl Codec {
         }
     }
 
-    /// Prepares for another stream after the end of one.
+    /// Prepares for another stream after one has ended.
     pub fn restart(&mut self) -> io::Result<()> {
         match self {
             Self::Deflate(decoder) => decoder.reinit(),
-            Self::Brotli(_) => Err(io::Error::other("there is more after the end of the encoding")),
+            Self::Brotli(_) => {
+                Err(io::Error::other("there is extra data after the end of the encoded body"))
+            }
             Self::Zstd(zstd) => {
                 zstd.header.clear();
                 zstd.decoder.reinit()
@@ -80,7 +83,7 @@ impl Codec {
         }
     }
 
-    /// Says whether the stream has ended.
+    /// Returns whether the stream has ended.
     pub fn decode(
         &mut self,
         input: &mut PartialBuffer<&[u8]>,
@@ -93,7 +96,7 @@ impl Codec {
         }
     }
 
-    /// The bytes that it holds now.
+    /// The memory in use now, in bytes.
     pub fn size(&self) -> usize {
         match self {
             Self::Deflate(_) => DEFLATE_SIZE,
@@ -102,7 +105,7 @@ impl Codec {
         }
     }
 
-    /// The most that it can come to hold for the current stream, which goes on with `input`.
+    /// The most memory that the current stream can need. `input` is the stream's next bytes.
     pub fn largest_size(&self, input: &[u8]) -> usize {
         match self {
             Self::Deflate(_) => DEFLATE_SIZE,
@@ -117,11 +120,11 @@ impl Codec {
 
 impl Brotli {
     fn new(first_byte: u8) -> Box<Self> {
-        let allocated = Counting::default();
+        let allocated = CountingAllocator::default();
         // Strict, so that a window is at most 16 MiB.
         let state =
             BrotliState::new_strict(allocated.clone(), allocated.clone(), allocated.clone());
-        // RFC 7932, section 9.1. The other patterns stand for 17 bits or fewer.
+        // RFC 7932, section 9.1. The other bit patterns mean 17 bits or fewer.
         let bits = 17 + if first_byte & 1 == 1 { (first_byte >> 1) & 7 } else { 0 };
         Box::new(Self { state, allocated, window: 1 << bits })
     }
@@ -167,7 +170,7 @@ impl Zstd {
     }
 }
 
-/// None if the header is incomplete, or that of a frame to be skipped.
+/// Returns `None` if the header is incomplete or belongs to a skippable frame.
 fn zstd_window(header: &[u8]) -> Option<usize> {
     let window = match *header {
         [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => return None,
@@ -180,14 +183,14 @@ fn zstd_window(header: &[u8]) -> Option<usize> {
             let size = rest.get(dictionary..dictionary + (1 << (flags >> 6)))?;
             size.iter().rfold(0, |size, &byte| size << 8 | u64::from(byte))
         }
-        // A format from before the standard.
+        // A legacy format from before the standard.
         [_, _, _, _, _, ..] => u64::MAX,
         _ => return None,
     };
     Some(window.min(ZSTD_MAX_WINDOW as u64) as usize)
 }
 
-impl<T: Clone + Default> Allocator<T> for Counting {
+impl<T: Clone + Default> Allocator<T> for CountingAllocator {
     type AllocatedMemory = <StandardAlloc as Allocator<T>>::AllocatedMemory;
 
     fn alloc_cell(&mut self, length: usize) -> Self::AllocatedMemory {

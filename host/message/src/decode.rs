@@ -1,4 +1,4 @@
-//! Undoes a `content-encoding`, a bounded piece at a time.
+//! Decodes a `content-encoding` in chunks of bounded size.
 
 use std::io;
 use std::task::{Context, Poll, ready};
@@ -8,34 +8,26 @@ use compression_codecs::core::util::{PartialBuffer, WriteBuffer};
 use http::HeaderValue;
 use outbound_budget::{Memory, Reservation, Wait};
 
+use crate::Coding;
 use crate::codec::Codec;
 
-/// The most that one [`Decoder::pull`] yields, however well the input was compressed.
+/// The most bytes that one [`Decoder::pull`] returns, however well the input was compressed.
 const CHUNK: usize = 32 * 1024;
-/// A codec takes a step only when it has a reservation for all that it could come to need. Up to this size it
-/// gives back the unused part after the step, as most bodies are far smaller than their window. It keeps all
-/// when memory is scarce, or codecs could wait for each other with a part each.
+/// Before each step, a codec reserves the most memory that it could need. A codec up to this size
+/// releases the unused part after the step, because most bodies are far smaller than their window.
+/// When memory is scarce it keeps everything, because codecs that each held a part could deadlock.
 const SMALL_CODEC: usize = 1 << 20;
 
-/// A content coding that the host can undo.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Coding {
-    Gzip,
-    Deflate,
-    Brotli,
-    Zstd,
-}
-
-/// Takes encoded chunks and yields decoded ones. The default passes bytes through.
+/// Takes encoded chunks and returns decoded chunks. The default decoder passes bytes through.
 #[derive(Default)]
 pub struct Decoder {
     coding: Option<Coding>,
-    /// Made at the first byte, and counted against the container that is current then.
+    /// Created at the first byte, and charged to the container that is current at that time.
     codec: Option<(Codec, Reservation)>,
-    /// What its owner holds, which is reserved together with the codec.
+    /// Memory that the decoder's owner uses, which is reserved together with the codec's.
     extra: usize,
     input: Bytes,
-    /// Whether it can yield nothing more without input.
+    /// Whether more output requires more input.
     is_drained: bool,
     state: State,
 }
@@ -44,48 +36,12 @@ pub struct Decoder {
 enum State {
     #[default]
     Unused,
-    Within,
+    InStream,
     /// At the end of a stream. Another may follow, as gzip and zstd allow.
-    Between,
+    BetweenStreams,
 }
 
 impl Coding {
-    /// What the values of `content-encoding` name. None if the body is as it is.
-    pub fn of<'a>(values: impl IntoIterator<Item = &'a HeaderValue>) -> io::Result<Option<Self>> {
-        /// What servers and stored objects say by mistake, and clients ignore.
-        const NO_CODING: [&str; 7] =
-            ["", "identity", "none", "binary", "utf8", "utf-8", "aws-chunked"];
-        let mut names = values
-            .into_iter()
-            .flat_map(|value| value.as_bytes().split(|&byte| byte == b','))
-            .map(<[u8]>::trim_ascii)
-            .filter(|name| {
-                !NO_CODING.iter().any(|none| name.eq_ignore_ascii_case(none.as_bytes()))
-            });
-        match (names.next(), names.next()) {
-            (None, _) => Ok(None),
-            (Some(_), Some(_)) => {
-                Err(io::Error::other("one encoding inside another is not supported"))
-            }
-            (Some(name), None) => Self::named(name).map(Some).ok_or_else(|| {
-                io::Error::other(format!(
-                    "the encoding \"{}\" is not supported",
-                    name.escape_ascii()
-                ))
-            }),
-        }
-    }
-
-    pub fn named(name: &[u8]) -> Option<Self> {
-        match &*name.to_ascii_lowercase() {
-            b"gzip" | b"x-gzip" => Some(Self::Gzip),
-            b"deflate" => Some(Self::Deflate),
-            b"br" => Some(Self::Brotli),
-            b"zstd" => Some(Self::Zstd),
-            _ => None,
-        }
-    }
-
     pub fn decoder(self) -> Decoder {
         Decoder { coding: Some(self), ..Decoder::default() }
     }
@@ -97,7 +53,7 @@ impl Decoder {
         Ok(Coding::of(values)?.map(Coding::decoder).unwrap_or_default())
     }
 
-    /// Hands over the next encoded chunk, once [`pull`](Self::pull) has yielded none.
+    /// Adds the next encoded chunk. Call this only after [`pull`](Self::pull) has returned `None`.
     pub fn push(&mut self, chunk: Bytes) {
         debug_assert!(self.input.is_empty());
         if self.codec.is_none() {
@@ -107,12 +63,13 @@ impl Decoder {
         (self.input, self.is_drained) = (chunk, false);
     }
 
-    /// Reserves `bytes` more whenever it decodes, for what its owner keeps. One wait is then enough for both.
+    /// Reserves `bytes` more at each step, for the owner's buffers, so that one wait covers both.
     pub fn set_extra_memory(&mut self, bytes: usize) {
         self.extra = bytes;
     }
 
-    /// The next decoded chunk, or none if more input is needed. It waits for memory.
+    /// Returns the next decoded chunk, or `None` if more input is needed. Waits for memory if
+    /// necessary.
     pub fn poll_pull(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Option<Bytes>>> {
         if let Some((needed, memory)) = self.memory_needed() {
             ready!(memory.poll_resize(needed, Wait::ForRelease, cx))?;
@@ -120,7 +77,7 @@ impl Decoder {
         Poll::Ready(self.decode())
     }
 
-    /// The same, but it fails where that would wait.
+    /// Like [`poll_pull`](Self::poll_pull), but fails instead of waiting for memory.
     pub fn pull(&mut self) -> io::Result<Option<Bytes>> {
         if let Some((needed, memory)) = self.memory_needed() {
             memory.try_resize(needed)?;
@@ -128,7 +85,7 @@ impl Decoder {
         self.decode()
     }
 
-    /// For the next step, if there is one.
+    /// The memory that the next step needs, if there is a next step.
     fn memory_needed(&mut self) -> Option<(usize, &mut Reservation)> {
         let (codec, memory) = self.codec.as_mut().filter(|_| !self.is_drained)?;
         Some((codec.largest_size(&self.input) + self.extra, memory))
@@ -144,10 +101,10 @@ impl Decoder {
         let mut chunk = vec![0; CHUNK];
         let mut output = WriteBuffer::new_initialized(&mut chunk);
         while !output.has_no_spare_space()
-            && (self.state == State::Within || !self.input.is_empty())
+            && (self.state == State::InStream || !self.input.is_empty())
         {
-            if self.state == State::Between {
-                // Clients pass over padding, with which no gzip member starts.
+            if self.state == State::BetweenStreams {
+                // Clients skip padding between gzip members. No member starts with these bytes.
                 if self.coding == Some(Coding::Gzip) && b"\0\r\n ".contains(&self.input[0]) {
                     self.input.advance(1);
                     continue;
@@ -159,13 +116,14 @@ impl Decoder {
             let consumed = input.written_len();
             let stalled = consumed == 0 && output.written_len() == before;
             self.state = match result {
-                Ok(true) => State::Between,
-                // Some codecs call it an error to be asked for more when they have no input.
+                Ok(true) => State::BetweenStreams,
+                // Some codecs return an error when they are called with no input, which is
+                // harmless.
                 Err(error) if !self.input.is_empty() => return Err(error),
-                Ok(false) | Err(_) => State::Within,
+                Ok(false) | Err(_) => State::InStream,
             };
             self.input.advance(consumed);
-            if stalled && !self.input.is_empty() && self.state == State::Within {
+            if stalled && !self.input.is_empty() && self.state == State::InStream {
                 return Err(io::Error::other("the encoding is malformed"));
             } else if stalled && self.input.is_empty() {
                 break;
@@ -177,20 +135,20 @@ impl Decoder {
         match codec.size() {
             size if (size > SMALL_CODEC || memory.is_scarce())
                 && memory.amount() >= size + self.extra => {}
-            size => memory.force(size + self.extra),
+            size => memory.force_resize(size + self.extra),
         }
         Ok((length > 0).then(|| chunk.into()))
     }
 
-    /// Checks, after the last chunk, that the encoding came to its end.
+    /// Checks, after the last chunk, that the encoded stream was complete.
     pub fn finish(&self) -> io::Result<()> {
         match self.state {
-            State::Within => Err(io::Error::other("the encoded body ends too soon")),
-            State::Unused | State::Between => Ok(()),
+            State::InStream => Err(io::Error::other("the encoded body ends too soon")),
+            State::Unused | State::BetweenStreams => Ok(()),
         }
     }
 
-    /// Frees the codec, and returns the reservation, cut down to the extra memory.
+    /// Frees the codec, and returns its reservation, reduced to the extra memory.
     pub fn release(&mut self) -> Option<Reservation> {
         let (_, mut memory) = self.codec.take()?;
         memory.shrink_to(self.extra);
@@ -229,7 +187,7 @@ mod tests {
     }
 
     #[test]
-    fn each_encoding_decodes_however_it_is_cut_up() {
+    fn each_encoding_decodes_however_it_is_split() {
         let plain = "all work and no play ".repeat(10_000).into_bytes();
         for name in ["gzip", "deflate", "br", "zstd"] {
             let encoded = encode(name, &plain);
@@ -243,7 +201,7 @@ mod tests {
     }
 
     #[test]
-    fn no_prefix_of_an_encoded_body_passes_for_whole() {
+    fn a_truncated_encoded_body_is_an_error() {
         for name in ["gzip", "deflate", "br", "zstd"] {
             let encoded = encode(name, b"a short text, a short text");
             for length in 1..encoded.len() {
@@ -260,13 +218,13 @@ mod tests {
     }
 
     #[test]
-    fn a_second_member_is_not_hidden() {
+    fn a_second_gzip_member_is_decoded() {
         let encoded =
             [encode("gzip", b"harmless "), b"\0\n".to_vec(), encode("gzip", b"and more")].concat();
         assert_eq!(decode("gzip", &encoded, 1000).unwrap(), b"harmless and more");
     }
 
-    /// A zstd frame with a window of `1 << bits`, and of `blocks` times 128 KiB of zeros.
+    /// A zstd frame with a window of `1 << bits` that decodes to `blocks` times 128 KiB of zeros.
     fn zstd_zeros(bits: u8, blocks: usize) -> Bytes {
         let (header, block) = ([0x28, 0xb5, 0x2f, 0xfd, 0, (bits - 10) << 3], [2, 0, 0x10, 0]);
         [&header[..], &block.repeat(blocks), &[1, 0, 0]].concat().into()
@@ -279,7 +237,7 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn decoders_with_large_windows_take_turns_and_all_finish() {
+    async fn decoders_with_large_windows_wait_for_memory_and_all_finish() {
         for (coding, encoded) in
             [(Coding::Zstd, zstd_zeros(22, 40)), (Coding::Brotli, brotli_zeros(5 << 20))]
         {

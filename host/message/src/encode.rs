@@ -1,4 +1,4 @@
-//! Applies a `content-encoding`. The reader is on this machine, so speed counts for more than size.
+//! Applies a `content-encoding`. The client is on this machine, so speed matters more than size.
 
 use std::io;
 
@@ -20,7 +20,7 @@ pub struct Encoder {
 }
 
 impl Encoder {
-    /// About how many bytes one holds.
+    /// The approximate memory that an encoder uses, in bytes.
     pub fn size(coding: Coding) -> usize {
         match coding {
             Coding::Gzip | Coding::Deflate => 384 << 10,
@@ -54,7 +54,7 @@ impl Encoder {
         })
     }
 
-    /// Makes all that was written decodable from what [`take`](Self::take) yields.
+    /// Makes everything written so far decodable from the output of [`take`](Self::take).
     pub fn flush(&mut self) -> io::Result<()> {
         self.run(|codec, output| codec.flush(output))
     }
@@ -63,19 +63,19 @@ impl Encoder {
         self.run(|codec, output| codec.finish(output))
     }
 
-    /// What has been encoded since the last call.
+    /// Returns the bytes encoded since the last call.
     pub fn take(&mut self) -> Bytes {
         std::mem::take(&mut self.output).into()
     }
 
-    /// Repeats `step` with room to write in until it says that it is done.
+    /// Calls `step` with an empty output buffer until it returns true.
     fn run(
         &mut self,
         mut step: impl FnMut(&mut dyn EncodeV2, &mut WriteBuffer<'_>) -> io::Result<bool>,
     ) -> io::Result<()> {
-        let mut room = [0; 8 * 1024];
+        let mut buffer = [0; 8 * 1024];
         loop {
-            let mut output = WriteBuffer::new_initialized(&mut room);
+            let mut output = WriteBuffer::new_initialized(&mut buffer);
             let is_done = step(&mut *self.codec, &mut output)?;
             self.output.extend_from_slice(output.written());
             if is_done {

@@ -1,5 +1,5 @@
-//! The headers that frame a message on one connection. Each hop is framed anew, so nothing
-//! ambiguous is ever passed on.
+//! Hop-by-hop and framing headers. Every message is framed again for the next hop, so ambiguous
+//! framing is never forwarded.
 
 use http::header::{
     AUTHORIZATION, CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, HOST, PROXY_AUTHORIZATION, TE,
@@ -10,7 +10,7 @@ use http_body::Body as _;
 
 use crate::Body;
 
-/// Whether a header speaks of one connection, and so is never passed on to the next.
+/// Whether a header is hop-by-hop, and so is never forwarded.
 pub fn is_connection_header(name: &HeaderName) -> bool {
     name == CONNECTION
         || name == TRANSFER_ENCODING
@@ -18,8 +18,8 @@ pub fn is_connection_header(name: &HeaderName) -> bool {
         || matches!(name.as_str(), "keep-alive" | "proxy-connection")
 }
 
-/// Removes the headers of the connection, and those that `connection` names. The error completes
-/// the sentence "the message ...".
+/// Removes the hop-by-hop headers, including those that `connection` names. The error text
+/// completes the sentence "the message ...".
 pub fn strip_connection_headers(headers: &mut HeaderMap) -> Result<(), &'static str> {
     merge_lengths(headers)?;
     if !headers.keys().any(is_connection_header) {
@@ -40,7 +40,7 @@ pub fn strip_connection_headers(headers: &mut HeaderMap) -> Result<(), &'static 
     let named = tokens(headers, CONNECTION)
         .filter(|token| !is_option(token))
         .filter_map(|token| HeaderName::from_bytes(token).ok());
-    // `te` is named by every HTTP/1.1 client that accepts trailers, and the next hop must know.
+    // Keep `te`: every HTTP/1.1 client that accepts trailers names it, and the next hop needs it.
     let named: Vec<_> = named.filter(|name| ![HOST, CONTENT_LENGTH, TE].contains(name)).collect();
     for name in named {
         headers.remove(name);
@@ -51,7 +51,7 @@ pub fn strip_connection_headers(headers: &mut HeaderMap) -> Result<(), &'static 
     Ok(())
 }
 
-/// A length may be said more than once, and many peers refuse that.
+/// Merges repeated `content-length` values, which are legal but which many peers reject.
 fn merge_lengths(headers: &mut HeaderMap) -> Result<(), &'static str> {
     let mut lengths = tokens(headers, CONTENT_LENGTH);
     let Some((first, second)) = lengths.next().zip(lengths.next()) else { return Ok(()) };
@@ -63,20 +63,20 @@ fn merge_lengths(headers: &mut HeaderMap) -> Result<(), &'static str> {
     Ok(())
 }
 
-/// Removes the trailers that a peer might take for headers of framing, routing or credentials. No
-/// handler has seen them.
+/// Removes trailers that a peer might mistake for framing, routing or credential headers. Handlers
+/// never see trailers.
 pub fn strip_trailers(trailers: &mut HeaderMap) {
-    let is_barred = |name: &&HeaderName| {
+    let is_forbidden = |name: &&HeaderName| {
         is_connection_header(name)
             || [AUTHORIZATION, CONTENT_LENGTH, HOST, PROXY_AUTHORIZATION, TE, TRAILER]
                 .contains(name)
     };
-    while let Some(name) = trailers.keys().find(is_barred).cloned() {
+    while let Some(name) = trailers.keys().find(is_forbidden).cloned() {
         trailers.remove(name);
     }
 }
 
-/// Whether the body is made of gRPC's messages, and its end is told in trailers.
+/// Whether the body consists of gRPC messages, with the status in trailers.
 pub fn is_grpc(headers: &HeaderMap) -> bool {
     let rest = headers
         .get(CONTENT_TYPE)
@@ -84,18 +84,17 @@ pub fn is_grpc(headers: &HeaderMap) -> bool {
     rest.is_some_and(|rest| matches!(rest.first(), None | Some(b'+' | b';')))
 }
 
-/// The length that the message states.
-pub fn stated_length(headers: &HeaderMap) -> Option<u64> {
+pub fn content_length(headers: &HeaderMap) -> Option<u64> {
     headers.get(CONTENT_LENGTH)?.to_str().ok()?.parse().ok()
 }
 
-/// Whether the message asks for, or agrees to, a switch to WebSocket.
-pub fn names_websocket(headers: &HeaderMap) -> bool {
+/// Whether the message requests or accepts an upgrade to WebSocket.
+pub fn is_websocket_upgrade(headers: &HeaderMap) -> bool {
     has_token(headers, UPGRADE, "websocket") && has_token(headers, CONNECTION, "upgrade")
 }
 
-/// Makes the message ask for, or agree to, that switch.
-pub fn name_websocket(headers: &mut HeaderMap) {
+/// Adds the headers that request or accept an upgrade to WebSocket.
+pub fn set_websocket_upgrade(headers: &mut HeaderMap) {
     headers.insert(CONNECTION, HeaderValue::from_static("Upgrade"));
     headers.insert(UPGRADE, HeaderValue::from_static("websocket"));
 }
@@ -104,25 +103,26 @@ pub fn has_token(headers: &HeaderMap, name: HeaderName, token: &str) -> bool {
     tokens(headers, name).any(|found| found.eq_ignore_ascii_case(token.as_bytes()))
 }
 
-/// Makes a `content-length` agree with a body whose length is known. A handler can set the header,
-/// and can change a method from or to HEAD.
-pub fn correct_length(headers: &mut HeaderMap, body: &Body) {
+/// Corrects `content-length` if the body's length is known. The two can differ because a handler
+/// can set the header, or change the method from or to HEAD.
+pub fn correct_content_length(headers: &mut HeaderMap, body: &Body) {
     if let Some(length) = body.size_hint().exact()
         && headers.contains_key(CONTENT_LENGTH)
-        && stated_length(headers) != Some(length)
+        && content_length(headers) != Some(length)
     {
         headers.insert(CONTENT_LENGTH, length.into());
     }
 }
 
-/// Gives a body that a handler made its `content-length`, which HTTP/2 does not need and many peers do.
-pub fn state_length(headers: &mut HeaderMap, body: &Body) {
+/// Adds `content-length` for a body that a handler created. HTTP/2 does not require it, but many
+/// peers do.
+pub fn add_content_length(headers: &mut HeaderMap, body: &Body) {
     if let Some(length @ 1..) = body.size_hint().exact() {
         headers.entry(CONTENT_LENGTH).or_insert_with(|| length.into());
     }
 }
 
-/// The items of a header that is a list with commas.
+/// The items of a comma-separated header.
 pub fn tokens(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &[u8]> {
     let values = headers.get_all(name).into_iter();
     values.flat_map(|value| value.as_bytes().split(|&byte| byte == b',')).map(<[u8]>::trim_ascii)

@@ -1,4 +1,4 @@
-//! 1xx responses, which go from the origin to the client round the handlers.
+//! 1xx responses, which go from the origin to the client without passing through handlers.
 
 use std::collections::VecDeque;
 use std::pin::Pin;
@@ -8,13 +8,12 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::{HeaderMap, StatusCode};
-use http_body::Frame;
 use parking_lot::Mutex;
 use tokio::time::Sleep;
 
-use crate::{Body, BodyError, framing};
+use crate::{Body, BodyError, PolledFrame, framing};
 
-/// Those that wait for a slow client. More are dropped.
+/// How many interim responses are queued for a slow client. Further ones are dropped.
 const CAPACITY: usize = 16;
 
 pub type Interim = (StatusCode, HeaderMap);
@@ -23,17 +22,17 @@ pub type Interim = (StatusCode, HeaderMap);
 #[derive(Clone, Default)]
 pub struct Interims(Arc<Mutex<State>>);
 
-type Cleaner = Box<dyn Fn(&mut HeaderMap) + Send>;
+type HeaderFilter = Box<dyn Fn(&mut HeaderMap) + Send>;
 
 #[derive(Default)]
 struct State {
     waiting: VecDeque<Interim>,
     reader: Option<Waker>,
-    cleaner: Option<Cleaner>,
-    /// Whether the client holds its body back for a 100.
-    is_expecting: bool,
-    /// How long whoever reads that body leaves the 100 to the origin.
-    patience: Duration,
+    header_filter: Option<HeaderFilter>,
+    /// Whether the client is waiting for `100 Continue` before it sends its body.
+    awaits_continue: bool,
+    /// How long to wait for the origin's `100 Continue` before the server sends its own.
+    continue_timeout: Duration,
 }
 
 impl Interims {
@@ -42,15 +41,15 @@ impl Interims {
         if state.waiting.len() < CAPACITY && framing::strip_connection_headers(&mut headers).is_ok()
         {
             headers.remove(http::header::CONTENT_LENGTH);
-            state.cleaner.iter().for_each(|clean| clean(&mut headers));
-            state.is_expecting &= status != StatusCode::CONTINUE;
+            state.header_filter.iter().for_each(|filter| filter(&mut headers));
+            state.awaits_continue &= status != StatusCode::CONTINUE;
             state.waiting.push_back((status, headers));
             state.reader.take().into_iter().for_each(Waker::wake);
         }
     }
 
-    /// Drives `answering`, which leaves its output in `answer`, and yields each interim response that
-    /// goes before that.
+    /// Polls `answering`, stores its output in `answer`, and returns each interim response that
+    /// comes before that output.
     pub fn poll_before<F: Future>(
         &self,
         answering: Pin<&mut F>,
@@ -70,52 +69,50 @@ impl Interims {
         Poll::Ready(state.waiting.pop_front())
     }
 
-    /// Has `cleaner` see the headers of each from now on.
-    pub fn clean_with(&self, cleaner: impl Fn(&mut HeaderMap) + Send + 'static) {
-        self.0.lock().cleaner = Some(Box::new(cleaner));
+    /// Applies `filter` to the headers of every later interim response.
+    pub fn set_header_filter(&self, filter: impl Fn(&mut HeaderMap) + Send + 'static) {
+        self.0.lock().header_filter = Some(Box::new(filter));
     }
 
-    /// The body of a request with `expect: 100-continue`. Reading it asks the client for it, unless
-    /// that has been [left to the origin](Self::leave_to_origin).
-    pub fn expecting(&self, body: Body) -> Body {
-        self.0.lock().is_expecting = true;
-        Body::stream(Expected { body, interims: Some(self.clone()), patience: None })
+    /// Wraps the body of a request with `expect: 100-continue`. Reading the body sends `100
+    /// Continue` to the client, after any delay set by [`defer_continue`](Self::defer_continue).
+    pub fn expect_continue(&self, body: Body) -> Body {
+        self.0.lock().awaits_continue = true;
+        Body::stream(ExpectContinueBody { body, interims: Some(self.clone()), timer: None })
     }
 
-    pub fn leave_to_origin(&self, patience: Duration) {
-        self.0.lock().patience = patience;
+    pub fn defer_continue(&self, continue_timeout: Duration) {
+        self.0.lock().continue_timeout = continue_timeout;
     }
 
-    /// Whether the client has neither been asked for its body nor begun to send it.
-    pub fn is_expecting(&self) -> bool {
-        self.0.lock().is_expecting
+    /// Whether the client has neither been sent `100 Continue` nor started to send its body.
+    pub fn awaits_continue(&self) -> bool {
+        self.0.lock().awaits_continue
     }
 }
 
-struct Expected {
+struct ExpectContinueBody {
     body: Body,
-    /// None once there is nothing left to ask for.
+    /// `None` once `100 Continue` is no longer needed.
     interims: Option<Interims>,
-    patience: Option<Pin<Box<Sleep>>>,
+    timer: Option<Pin<Box<Sleep>>>,
 }
 
-impl http_body::Body for Expected {
+impl http_body::Body for ExpectContinueBody {
     type Data = Bytes;
     type Error = BodyError;
 
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, BodyError>>> {
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> PolledFrame {
         let polled = Pin::new(&mut self.body).poll_frame(cx);
-        let Some(interims) = self.interims.take().filter(Interims::is_expecting) else {
+        let Some(interims) = self.interims.take().filter(Interims::awaits_continue) else {
             return polled;
         };
-        let patience = interims.0.lock().patience;
-        let timer = self.patience.get_or_insert_with(|| Box::pin(tokio::time::sleep(patience)));
+        let continue_timeout = interims.0.lock().continue_timeout;
+        let timer =
+            self.timer.get_or_insert_with(|| Box::pin(tokio::time::sleep(continue_timeout)));
         if polled.is_ready() {
-            interims.0.lock().is_expecting = false;
-        } else if patience.is_zero() || timer.as_mut().poll(cx).is_ready() {
+            interims.0.lock().awaits_continue = false;
+        } else if continue_timeout.is_zero() || timer.as_mut().poll(cx).is_ready() {
             interims.send(StatusCode::CONTINUE, HeaderMap::new());
         } else {
             self.interims = Some(interims);
@@ -123,5 +120,5 @@ impl http_body::Body for Expected {
         polled
     }
 
-    crate::pass_size_to!(body);
+    crate::delegate_size_hint!(body);
 }

@@ -1,22 +1,24 @@
-//! The values that pass between the stages of the host and its handlers: a request on its way
-//! out, a response on its way back, or the problem that stopped them.
+//! The values that pass between the proxy's stages and its handlers: a request, a response, or the
+//! problem that stopped them.
 
 mod body;
 mod codec;
+mod coding;
 mod decode;
 mod encode;
 pub mod framing;
 mod interim;
-mod opening;
 mod problem;
 mod request;
+mod sniff;
 
-pub use body::{Body, BodyError, Held, Prefix};
-pub use decode::{Coding, Decoder};
+pub use body::{Body, BodyError, BodySummary, PolledFrame, Prefix};
+pub use coding::Coding;
+pub use decode::Decoder;
 pub use encode::Encoder;
 pub use interim::{Interim, Interims};
-pub use opening::Opening;
-pub use problem::{Code, Details, Problem};
+pub use problem::{Code, Problem, ProblemDetails};
 pub use request::{Injection, Origin, Request, SecretUse, SigV4};
+pub use sniff::SniffedProtocol;
 
 pub type Response = http::Response<Body>;

@@ -7,28 +7,28 @@ use bytes::Bytes;
 use http::{HeaderName, HeaderValue, StatusCode};
 use outbound_policy::Destination;
 
-/// A denial or a failure. Stages return it, and the edge of the host turns it into a response.
+/// A denial or a failure. Stages return it, and the proxy turns it into a response for the client.
 #[derive(Clone, Debug)]
-pub struct Problem(Box<Details>);
+pub struct Problem(Box<ProblemDetails>);
 
 #[derive(Clone, Debug)]
-pub struct Details {
+pub struct ProblemDetails {
     pub kind: Code,
-    /// The name of `kind`, or what a denying handler chose.
+    /// The name of `kind`, or the code that a denying handler chose.
     pub code: Cow<'static, str>,
     pub status: StatusCode,
-    /// For the workload to read, so it never holds a secret or a handler's internals.
+    /// The workload reads this, so it must never contain a secret or a handler's internals.
     pub message: String,
     pub headers: Vec<(HeaderName, HeaderValue)>,
-    /// What a denying handler would have the workload get instead: a status, a type and a body.
+    /// A denying handler's custom response: the status, content type and body.
     pub reply: Option<(StatusCode, HeaderValue, Bytes)>,
-    /// The destination concerned, where a handler changed it.
+    /// The destination that the problem is about, if a handler changed it.
     pub destination: Option<Destination>,
 }
 
 macro_rules! codes {
     ($($variant:ident $name:literal $status:literal $proxy_error:literal,)*) => {
-        /// The host's own codes. `docs/errors.md` says what each means.
+        /// The server's built-in error codes. `docs/reference/errors.md` describes each one.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub enum Code { $($variant,)* }
 
@@ -67,12 +67,12 @@ codes! {
     Revoked "revoked" 403 "http_request_denied",
     LockedDown "locked-down" 403 "http_request_denied",
     ProxyCredentials "proxy-credentials" 407 "http_request_denied",
-    AddressOfHost "address-of-host" 403 "proxy_loop_detected",
+    AddressOfServer "address-of-host" 403 "proxy_loop_detected",
     NotGranted "not-granted" 403 "http_request_denied",
     SecretNotAllowed "secret-not-allowed" 403 "http_request_denied",
     ForeignCredential "foreign-credential" 403 "http_request_denied",
     SecretUnavailable "secret-unavailable" 502 "proxy_configuration_error",
-    Unsignable "unsignable-request" 400 "http_request_error",
+    UnsignableRequest "unsignable-request" 400 "http_request_error",
     HandlerMissing "handler-missing" 502 "proxy_configuration_error",
     HandlerError "handler-error" 502 "proxy_internal_error",
     HandlerTrap "handler-trap" 502 "proxy_internal_error",
@@ -83,31 +83,31 @@ codes! {
     PolicyChanged "policy-changed" 503 "proxy_internal_error",
     StateUnwritable "state-unwritable" 503 "proxy_internal_error",
     HistoryUnwritable "history-unwritable" 503 "proxy_internal_error",
-    LeaseLapsed "lease-lapsed" 503 "proxy_internal_error",
-    Moved "moved" 503 "proxy_internal_error",
-    Incomplete "incomplete" 403 "http_request_denied",
+    LeaseExpired "lease-lapsed" 503 "proxy_internal_error",
+    ContainerMoved "moved" 503 "proxy_internal_error",
+    HistoryIncomplete "incomplete" 403 "http_request_denied",
     ApprovalRequired "approval-required" 403 "http_request_denied",
     ApprovalDenied "approval-denied" 403 "http_request_denied",
-    TooLarge "body-too-large" 413 "http_request_denied",
+    BodyTooLarge "body-too-large" 413 "http_request_denied",
     StoreFull "store-full" 507 "http_request_denied",
     StoreConflict "store-conflict" 412 "http_request_denied",
-    Body "body-error" 502 "http_response_incomplete",
+    BodyError "body-error" 502 "http_response_incomplete",
     Overloaded "overloaded" 503 "connection_limit_reached",
-    Flooding "flooding" 429 "http_request_denied",
-    Dns "dns-error" 502 "dns_error",
-    Unreachable "upstream-unreachable" 502 "destination_unavailable",
-    Certificate "upstream-certificate" 502 "tls_certificate_error",
-    Tls "upstream-tls" 502 "tls_protocol_error",
+    FloodLimit "flooding" 429 "http_request_denied",
+    DnsError "dns-error" 502 "dns_error",
+    UpstreamUnreachable "upstream-unreachable" 502 "destination_unavailable",
+    UpstreamCertificate "upstream-certificate" 502 "tls_certificate_error",
+    UpstreamTls "upstream-tls" 502 "tls_protocol_error",
     ParentProxy "parent-proxy" 502 "proxy_configuration_error",
-    Unscrubbable "unscrubbable-response" 502 "http_response_content_coding",
-    Silent "upstream-silent" 504 "http_response_timeout",
-    Upstream "upstream-error" 502 "http_protocol_error",
-    Timeout "upstream-timeout" 504 "connection_timeout",
+    UnscrubbableResponse "unscrubbable-response" 502 "http_response_content_coding",
+    UpstreamResponseTimeout "upstream-silent" 504 "http_response_timeout",
+    UpstreamError "upstream-error" 502 "http_protocol_error",
+    UpstreamConnectTimeout "upstream-timeout" 504 "connection_timeout",
 }
 
 impl Code {
     pub fn because(self, message: impl fmt::Display) -> Problem {
-        Problem(Box::new(Details {
+        Problem(Box::new(ProblemDetails {
             kind: self,
             code: self.name().into(),
             status: self.status(),
@@ -126,27 +126,27 @@ impl Code {
 
 impl Problem {
     pub fn unreadable_body(error: impl fmt::Display) -> Self {
-        Code::Body.because(format_args!("the body could not be read: {error}"))
+        Code::BodyError.because(format_args!("the body could not be read: {error}"))
     }
 
-    /// Names the destination concerned, unless a later stage already has.
+    /// Sets the destination, unless a later stage has already set it.
     #[must_use]
-    pub fn about(mut self, destination: &Destination) -> Self {
+    pub fn with_destination(mut self, destination: &Destination) -> Self {
         self.0.destination.get_or_insert_with(|| destination.clone());
         self
     }
 }
 
 impl std::ops::Deref for Problem {
-    type Target = Details;
+    type Target = ProblemDetails;
 
-    fn deref(&self) -> &Details {
+    fn deref(&self) -> &ProblemDetails {
         &self.0
     }
 }
 
 impl std::ops::DerefMut for Problem {
-    fn deref_mut(&mut self) -> &mut Details {
+    fn deref_mut(&mut self) -> &mut ProblemDetails {
         &mut self.0
     }
 }

@@ -1,4 +1,4 @@
-//! A request, apart from the version of HTTP that it came in or will leave in.
+//! A request, independent of the HTTP version that it is received or sent with.
 
 use std::fmt;
 
@@ -6,33 +6,34 @@ use bytes::Bytes;
 use http::header::{ACCEPT, CONTENT_LENGTH, CONTENT_TYPE, HOST, USER_AGENT};
 use http::uri::{PathAndQuery, Scheme};
 use http::{Extensions, HeaderMap, HeaderName, HeaderValue, Method, Uri};
-use outbound_policy::{Destination, Facts};
+use outbound_policy::{Destination, RequestFacts};
 
 use crate::{Body, Code, Interims, Problem};
 
-///
-/// It travels in a box, as each `async fn` that takes it would otherwise hold two copies.
+/// Passed in a box, because each `async fn` that takes it by value would hold two copies.
 pub struct Request {
     pub method: Method,
     pub origin: Origin,
     /// The path and query, byte for byte as sent.
     pub target: PathAndQuery,
-    /// With `host`, and without the headers of the connection.
+    /// Includes `host`, and excludes hop-by-hop headers.
     pub headers: HeaderMap,
-    /// What it takes to write the request as it was sent.
+    /// Details needed to forward the request as it was sent, such as the case of header names.
     pub extensions: Extensions,
     pub body: Body,
     /// Whether the client asks to switch to WebSocket.
     pub websocket: bool,
-    /// Where it stands for something that is not HTTP, such as `fs:read`.
+    /// The name of the action, such as `fs:read`, if this represents an action and not an HTTP
+    /// request.
     pub action: Option<String>,
-    /// The way back for 1xx responses, if anyone waits for them.
+    /// The channel for 1xx responses, if a client is waiting for them.
     pub interims: Option<Interims>,
-    /// Secrets to put in as the request leaves. Until then it holds no value.
+    /// Secrets to inject when the request is sent upstream. Until then the request holds no secret
+    /// value.
     pub injections: Vec<Injection>,
 }
 
-/// Where a request is bound.
+/// The scheme, host and port that a request is sent to.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Origin {
     pub tls: bool,
@@ -54,7 +55,7 @@ pub enum SecretUse {
     SigV4(SigV4),
 }
 
-/// What an AWS signature names. What is left out is taken from the client's own signature.
+/// The scope of an AWS signature. Missing fields are taken from the client's own signature.
 #[derive(Clone, Debug, Default)]
 pub struct SigV4 {
     pub access_key_id: Option<String>,
@@ -68,7 +69,7 @@ impl Request {
         Ok(Self::to(method, origin, target))
     }
 
-    /// One of the host's own.
+    /// Builds a POST request that the server sends on its own behalf.
     pub fn post(url: &str, content_type: &'static str, body: Bytes) -> Result<Self, Problem> {
         let mut request = Self::new(Method::POST, url)?;
         request.headers.extend([
@@ -109,7 +110,7 @@ impl Request {
         Ok(())
     }
 
-    /// Those that have a value, decoded as a form's.
+    /// The query parameters that have a value, decoded as form data.
     pub fn query_pairs(&self) -> impl Iterator<Item = (Vec<u8>, Vec<u8>)> {
         let decode =
             |text: &str| percent_encoding::percent_decode_str(&text.replace('+', " ")).collect();
@@ -119,8 +120,8 @@ impl Request {
             .map(move |(key, value)| (decode(key), decode(value)))
     }
 
-    pub fn facts(&self) -> Facts<'_> {
-        Facts {
+    pub fn facts(&self) -> RequestFacts<'_> {
+        RequestFacts {
             destination: &self.origin.destination,
             method: self.method.as_str(),
             path: self.target.path(),
@@ -134,7 +135,7 @@ impl Origin {
         if self.tls { Scheme::HTTPS } else { Scheme::HTTP }
     }
 
-    /// The host, and the port unless it is the scheme's own.
+    /// The host, and the port unless it is the scheme's default.
     pub fn authority(&self) -> String {
         match self.destination.port == default_port(self.tls) {
             true => self.destination.host.to_string(),
@@ -158,7 +159,7 @@ fn default_port(tls: bool) -> u16 {
 }
 
 fn parse_url(url: &str) -> Result<(Origin, PathAndQuery), Problem> {
-    // The URL is not quoted: the message may reach the workload, and the URL may hold a credential.
+    // Do not quote the URL: it may contain a credential, and the message may reach the workload.
     let invalid = |why: &dyn fmt::Display| {
         Code::InvalidArgument.because(format_args!("the URL is not usable: {why}"))
     };
@@ -172,7 +173,7 @@ fn parse_url(url: &str) -> Result<(Origin, PathAndQuery), Problem> {
         _ => return Err(invalid(&"it must start with http:// or https://")),
     };
     if authority.as_str().contains('@') {
-        return Err(invalid(&"it cannot hold a user or a password"));
+        return Err(invalid(&"it cannot contain a user name or a password"));
     }
     let destination = Destination::parse(authority.as_str(), default_port(tls))
         .map_err(|error| invalid(&error))?;

@@ -1,14 +1,14 @@
-//! Addresses that are not the public internet.
+//! Classifies IP addresses that are not on the public internet.
 
 use std::net::IpAddr;
 use std::sync::LazyLock;
 
 use ipnet::IpNet;
 
-/// What the IANA special-purpose registries list as not globally reachable, the prefixes that
-/// embed an IPv4 address, and the clouds' service addresses in public space. The first match names
+/// The ranges that the IANA special-purpose registries list as not globally reachable, the prefixes
+/// that embed an IPv4 address, and cloud service addresses in public ranges. The first match gives
 /// the kind.
-const SPECIAL: &[(&str, &str)] = &[
+const SPECIAL_RANGES: &[(&str, &str)] = &[
     ("0.0.0.0/8", "unspecified"),
     ("10.0.0.0/8", "private"),
     ("100.64.0.0/10", "carrier-grade NAT"),
@@ -36,16 +36,16 @@ const SPECIAL: &[(&str, &str)] = &[
     ("fc00::/7", "unique-local"),
     ("fe80::/10", "link-local"),
     ("ff00::/8", "multicast"),
-    // All that lies outside global unicast, 2000::/3.
+    // Everything outside global unicast, 2000::/3.
     ("::/3", "reserved"),
     ("4000::/2", "reserved"),
     ("8000::/1", "reserved"),
 ];
 
-/// The kind of `ip` ("loopback", "private", ...), unless it is an ordinary public address.
+/// Returns the kind of `ip`, such as "loopback" or "private", or `None` for a public address.
 pub fn special_purpose(ip: IpAddr) -> Option<&'static str> {
     static NETS: LazyLock<Vec<(IpNet, &str)>> = LazyLock::new(|| {
-        SPECIAL
+        SPECIAL_RANGES
             .iter()
             .map(|(net, kind)| (net.parse().expect("the table holds CIDR blocks"), *kind))
             .collect()
@@ -59,7 +59,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_public_addresses_are_ordinary() {
+    fn only_public_addresses_have_no_special_purpose() {
         for (ip, kind) in [
             ("0.0.0.0", Some("unspecified")),
             ("::", Some("unspecified")),

@@ -11,10 +11,10 @@ pub(crate) const MAX_LABEL: usize = 63;
 
 /// A host name or address. Two spellings of one host parse to equal values.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Host(Kind);
+pub struct Host(HostKind);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub(crate) enum Kind {
+pub(crate) enum HostKind {
     /// Lower-case ASCII, in IDNA form, without a final dot.
     Name(Arc<str>),
     /// Never an IPv4-mapped IPv6 address.
@@ -22,19 +22,17 @@ pub(crate) enum Kind {
 }
 
 impl Host {
-    /// The name, unless this is an address.
     pub fn name(&self) -> Option<&str> {
         match &self.0 {
-            Kind::Name(name) => Some(name),
-            Kind::Ip(_) => None,
+            HostKind::Name(name) => Some(name),
+            HostKind::Ip(_) => None,
         }
     }
 
-    /// The address, unless this is a name.
     pub fn ip(&self) -> Option<IpAddr> {
         match self.0 {
-            Kind::Name(_) => None,
-            Kind::Ip(ip) => Some(ip),
+            HostKind::Name(_) => None,
+            HostKind::Ip(ip) => Some(ip),
         }
     }
 
@@ -45,14 +43,14 @@ impl Host {
         Ok((host.parse()?, port.transpose()?))
     }
 
-    pub(crate) fn kind(&self) -> &Kind {
+    pub(crate) fn kind(&self) -> &HostKind {
         &self.0
     }
 }
 
 impl From<IpAddr> for Host {
     fn from(ip: IpAddr) -> Self {
-        Self(Kind::Ip(ip.to_canonical()))
+        Self(HostKind::Ip(ip.to_canonical()))
     }
 }
 
@@ -66,7 +64,7 @@ impl FromStr for Host {
         if let Ok(ip) = text.parse::<IpAddr>() {
             return Ok(ip.into());
         }
-        // The URL parser would decode an escape, which resolvers and origins do not.
+        // The URL parser would decode percent escapes, but resolvers and origins do not.
         if text.contains('%') {
             return Err(HostError::Character('%'));
         }
@@ -76,7 +74,7 @@ impl FromStr for Host {
             Ok(url::Host::Domain(name)) => {
                 let name = name.strip_suffix('.').unwrap_or(&name);
                 check_name(name)?;
-                Ok(Self(Kind::Name(name.into())))
+                Ok(Self(HostKind::Name(name.into())))
             }
             Err(url::ParseError::InvalidIpv4Address | url::ParseError::InvalidIpv6Address) => {
                 Err(HostError::Address)
@@ -90,18 +88,18 @@ impl FromStr for Host {
     }
 }
 
-/// The host as a URL writes it: an IPv6 address has brackets.
+/// Formats the host as in a URL, with brackets around an IPv6 address.
 impl fmt::Display for Host {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0 {
-            Kind::Name(name) => f.write_str(name),
-            Kind::Ip(IpAddr::V4(ip)) => ip.fmt(f),
-            Kind::Ip(IpAddr::V6(ip)) => write!(f, "[{ip}]"),
+            HostKind::Name(name) => f.write_str(name),
+            HostKind::Ip(IpAddr::V4(ip)) => ip.fmt(f),
+            HostKind::Ip(IpAddr::V6(ip)) => write!(f, "[{ip}]"),
         }
     }
 }
 
-/// A host and a port: what patterns are matched against.
+/// A host and a port. Patterns are matched against this.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Destination {
     pub host: Host,
@@ -129,7 +127,6 @@ impl fmt::Display for Destination {
     }
 }
 
-/// Why some text is not a host.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum HostError {
     #[error("the host is empty")]

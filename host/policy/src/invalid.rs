@@ -1,4 +1,4 @@
-//! A mistake in configuration, with the place where it stands.
+//! Validation errors, and their location in the configuration.
 
 use std::fmt;
 
@@ -6,11 +6,11 @@ use serde::{Deserialize, Serialize};
 
 /// A path of keys and indices into a configuration, such as `policy.guards[0].handler`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
-pub struct Place(Vec<Step>);
+pub struct Place(Vec<PlaceSegment>);
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(untagged)]
-pub enum Step {
+pub enum PlaceSegment {
     Key(String),
     Index(usize),
 }
@@ -23,24 +23,24 @@ impl Place {
 
     #[must_use]
     pub fn key(&self, key: &str) -> Self {
-        self.then(Step::Key(key.to_owned()))
+        self.then(PlaceSegment::Key(key.to_owned()))
     }
 
     #[must_use]
     pub fn index(&self, index: usize) -> Self {
-        self.then(Step::Index(index))
+        self.then(PlaceSegment::Index(index))
     }
 
-    pub fn steps(&self) -> &[Step] {
+    pub fn steps(&self) -> &[PlaceSegment] {
         &self.0
     }
 
-    /// A mistake here. The message says what is wrong and how to mend it.
+    /// Creates an error at this location. The message should say what is wrong and how to fix it.
     pub fn invalid(&self, message: impl fmt::Display) -> Invalid {
         Invalid { place: self.clone(), message: message.to_string() }
     }
 
-    fn then(&self, step: Step) -> Self {
+    fn then(&self, step: PlaceSegment) -> Self {
         Self(self.0.iter().cloned().chain([step]).collect())
     }
 }
@@ -49,8 +49,8 @@ impl From<&serde_path_to_error::Path> for Place {
     fn from(path: &serde_path_to_error::Path) -> Self {
         use serde_path_to_error::Segment;
         let steps = path.iter().filter_map(|segment| match segment {
-            Segment::Seq { index } => Some(Step::Index(*index)),
-            Segment::Map { key } => Some(Step::Key(key.clone())),
+            Segment::Seq { index } => Some(PlaceSegment::Index(*index)),
+            Segment::Map { key } => Some(PlaceSegment::Key(key.clone())),
             Segment::Enum { .. } | Segment::Unknown => None,
         });
         Self(steps.collect())
@@ -62,21 +62,21 @@ impl fmt::Display for Place {
         for (position, step) in self.0.iter().enumerate() {
             let dot = if position == 0 { "" } else { "." };
             match step {
-                Step::Index(index) => write!(f, "[{index}]")?,
-                Step::Key(key) if is_bare(key) => write!(f, "{dot}{key}")?,
-                Step::Key(key) => write!(f, "{dot}{key:?}")?,
+                PlaceSegment::Index(index) => write!(f, "[{index}]")?,
+                PlaceSegment::Key(key) if is_bare_key(key) => write!(f, "{dot}{key}")?,
+                PlaceSegment::Key(key) => write!(f, "{dot}{key:?}")?,
             }
         }
         Ok(())
     }
 }
 
-fn is_bare(key: &str) -> bool {
+fn is_bare_key(key: &str) -> bool {
     !key.is_empty()
         && key.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-'))
 }
 
-/// What is wrong, and where.
+/// A validation error and its location.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize, thiserror::Error)]
 #[error("{place}{}{message}", if place.0.is_empty() { "" } else { ": " })]
 pub struct Invalid {
@@ -84,7 +84,7 @@ pub struct Invalid {
     pub message: String,
 }
 
-/// The one of `known` that `wrong` is probably a misspelling of.
+/// Returns the name in `known` that is most similar to the misspelled `wrong`, if any is close.
 pub fn suggestion<'a>(wrong: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let fold = |text: &str| text.to_lowercase().replace(['_', '-'], "");
     let wrong = fold(wrong);

@@ -1,28 +1,35 @@
-//! What a container may reach, and which handlers its requests meet.
+//! Decides which destinations a container may reach and which handlers process its requests.
 //!
-//! Everything here is plain data: the crate reads no file, clock or socket. Configuration is
-//! parsed into [`Config`], checked into a [`Policy`], and then asked about each request.
+//! This crate does no I/O and reads no clock. A configuration file is parsed into a [`Config`] and
+//! validated into a [`Policy`], which the proxy consults for each request.
 
 mod address;
+mod allow_list;
+mod applies;
 mod binding;
 pub mod config;
+mod de;
+mod filter;
 mod host;
 mod invalid;
 mod path;
 mod pattern;
 mod pattern_map;
 mod policy;
+mod rule;
 mod watched;
 
 pub use address::special_purpose;
-pub use binding::{Applies, Binding, Facts, Filter, Mode, is_action_name};
+pub use allow_list::AllowList;
+pub use applies::Applies;
+pub use binding::{Binding, Mode};
 pub use config::Config;
+pub use filter::{Filter, RequestFacts, is_action_name};
 pub use host::{Destination, Host, HostError};
-pub use invalid::{Invalid, Place, Step, suggestion};
+pub use invalid::{Invalid, Place, PlaceSegment, suggestion};
 pub use path::{PathPattern, sanitize_tool_name};
 pub use pattern::{Pattern, PatternError};
 pub use pattern_map::{PatternMap, PatternSet};
-pub use policy::{
-    ALLOW_HOSTS, Catalog, Choice, Listing, Overrides, Policy, PolicySpec, Role, Rule, Tier,
-};
+pub use policy::{HandlerChoice, HostListVerdict, Overrides, Policy, PolicySpec};
+pub use rule::{HandlerCatalog, Role, Rule, Tier};
 pub use watched::{FileAccess, WatchedPath, escape_resource};

@@ -1,15 +1,15 @@
-//! Path patterns, and paths that origins read in more than one way.
+//! Path patterns, and matching of paths that different origins interpret differently.
 
 use std::fmt;
 use std::str::FromStr;
 
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::{Serialize, Serializer};
 
-use crate::binding::Applies;
+use crate::applies::Applies;
 use crate::pattern::glob_matches;
 
-/// A path and all that lies below it. `/pub` covers `/pub` and `/pub/a` but not `/public`; `/pub/`
-/// covers only what is below; `*` stands for any characters within one segment.
+/// Matches a path and everything below it. `/pub` covers `/pub` and `/pub/a` but not `/public`.
+/// `/pub/` covers only paths below `/pub`. `*` matches any characters within one segment.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PathPattern {
     text: String,
@@ -18,41 +18,43 @@ pub struct PathPattern {
 }
 
 impl PathPattern {
-    /// Whether `path`, as sent and without its query, is covered.
+    /// Whether the pattern covers `path`, given as it was sent and without its query.
     ///
-    /// Origins differ on `%2f`, `\`, `//`, `;` and dot segments, and the host cannot know which
-    /// kind it talks to. So the answer is [`Applies::Unsure`] where a strict and a lenient reading
-    /// disagree, and for every path that has a dot segment in either.
+    /// Origins treat `%2f`, `\`, `//`, `;` and dot segments differently, and `outbound` cannot know
+    /// what a given origin does. So the result is [`Applies::Unsure`] if strict and lenient
+    /// normalization give different answers, or if the path has a dot segment under either.
     pub fn covers(&self, path: &str) -> Applies {
-        let lenient = lenient_reading(path);
+        let lenient = normalize_leniently(path);
         if has_dot_segment(&lenient) {
             return Applies::Unsure;
         }
-        match (is_below(&self.strict, &strict_reading(path)), is_below(&self.lenient, &lenient)) {
+        match (is_below(&self.strict, &normalize_strictly(path)), is_below(&self.lenient, &lenient))
+        {
             (true, true) => Applies::Yes,
             (false, false) => Applies::No,
             _ => Applies::Unsure,
         }
     }
 
-    /// For an action's resource, which stands for a whole directory if it ends in `/**`. That is
-    /// [`Applies::Unsure`] where only a part of the directory is covered.
+    /// Like `covers`, for an action's resource. A resource that ends in `/**` means an entire
+    /// directory, and the result is [`Applies::Unsure`] if the pattern covers only part of it.
     pub fn covers_resource(&self, resource: &str) -> Applies {
-        let may_hold = |directory: &str| {
-            let directory = strict_reading(directory);
+        let may_contain = |directory: &str| {
+            let directory = normalize_strictly(directory);
             segments(&self.strict)
                 .zip(segments(&directory))
                 .all(|(wanted, segment)| glob_matches(wanted, segment))
         };
         match self.covers(resource) {
-            Applies::No if resource.strip_suffix("/**").is_some_and(may_hold) => Applies::Unsure,
+            Applies::No if resource.strip_suffix("/**").is_some_and(may_contain) => Applies::Unsure,
             applies => applies,
         }
     }
 
-    /// For the `/SERVER/TOOL` of an MCP call. An agent may have [sanitized](sanitize_tool_name) those names, so
-    /// this is [`Applies::Unsure`] where the pattern covers it once both are sanitized.
-    pub fn covers_tool(&self, resource: &str) -> Applies {
+    /// Like `covers_resource`, for the `/SERVER/TOOL` of an MCP call. An agent may have
+    /// [sanitized](sanitize_tool_name) those names, so the result is [`Applies::Unsure`] if the
+    /// pattern matches only after both sides are sanitized.
+    pub(crate) fn covers_tool(&self, resource: &str) -> Applies {
         let sanitized = |path: &str| {
             let path = percent_encoding::percent_decode_str(path).decode_utf8_lossy();
             path.splitn(3, '/').map(sanitize_tool_name).collect::<Vec<_>>().join("/").into_bytes()
@@ -64,21 +66,19 @@ impl PathPattern {
             applies => applies,
         }
     }
-}
 
-impl PathPattern {
-    /// Whether it still starts with `./` or `~/`, and so matches nothing.
+    /// Whether the pattern still starts with `./` or `~/`. Such a pattern matches nothing.
     pub fn is_relative(&self) -> bool {
         !self.text.starts_with('/')
     }
 
-    /// As the path of a file.
+    /// Returns the pattern as a file path, with percent escapes decoded.
     pub fn decoded(&self) -> String {
         percent_encoding::percent_decode_str(&self.text).decode_utf8_lossy().into_owned()
     }
 
-    /// Its segments before the first with a `*`, decoded.
-    pub fn fixed_start(&self) -> String {
+    /// Returns the decoded segments before the first segment that contains a `*`.
+    pub fn literal_prefix(&self) -> String {
         let decoded = self.decoded();
         let fixed = decoded
             .split('/')
@@ -93,17 +93,17 @@ impl FromStr for PathPattern {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let absolute = text.strip_prefix(['.', '~']).filter(|rest| rest.starts_with('/'));
-        let lenient = lenient_reading(absolute.unwrap_or(text));
+        let lenient = normalize_leniently(absolute.unwrap_or(text));
         let fix = if absolute.is_none() && !text.starts_with('/') {
             "start it with `/`"
         } else if text.contains(['?', '#']) {
             "leave out the query, which is never matched"
         } else if text.contains("**") {
-            "a path already covers all below it, so leave out the `**`"
+            "a path already covers everything below it, so leave out the `**`"
         } else if has_dot_segment(&lenient) {
             "write it without `.` and `..`"
         } else {
-            return Ok(Self { text: text.to_owned(), strict: strict_reading(text), lenient });
+            return Ok(Self { text: text.to_owned(), strict: normalize_strictly(text), lenient });
         };
         Err(format!("{text:?} is not a path pattern: {fix}"))
     }
@@ -127,18 +127,14 @@ impl schemars::JsonSchema for PathPattern {
     }
 
     fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
-        schemars::json_schema!({"type": "string", "description": "A path and all below it."})
+        schemars::json_schema!({"type": "string", "description": "A path and everything below it."})
     }
 }
 
-impl<'de> Deserialize<'de> for PathPattern {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        crate::config::from_text(deserializer)
-    }
-}
+crate::de::deserialize_from_text!(PathPattern);
 
-/// The name of an MCP server or tool as Claude Code passes it on, with `_` for each UTF-16 unit that a
-/// model's API does not take. A `*` stays, for patterns.
+/// Rewrites an MCP server or tool name as Claude Code does: each UTF-16 unit that model APIs reject
+/// becomes `_`. A `*` is kept, so that this also works on patterns.
 pub fn sanitize_tool_name(name: &str) -> String {
     let kept = |byte: &u8| byte.is_ascii_alphanumeric() || b"-*".contains(byte);
     name.encode_utf16()
@@ -166,34 +162,34 @@ fn has_dot_segment(path: &[u8]) -> bool {
     segments(path).any(|segment| matches!(segment, b"." | b".."))
 }
 
-/// Escapes are decoded once, and only a literal `/` separates segments.
-fn strict_reading(path: &str) -> Vec<u8> {
+/// Decodes escapes once. Only a literal `/` separates segments.
+fn normalize_strictly(path: &str) -> Vec<u8> {
     decode(path.as_bytes(), |byte| !matches!(byte, b'/' | b'%'))
 }
 
-/// All that some origin does: escapes decoded twice, `\` as `/`, `;parameters` and what follows a
-/// NUL dropped, and repeated slashes merged.
-fn lenient_reading(path: &str) -> Vec<u8> {
+/// Applies every normalization that some origin performs: decodes escapes twice, treats `\` as `/`,
+/// drops the rest of a segment after `;` or NUL, and merges repeated slashes.
+fn normalize_leniently(path: &str) -> Vec<u8> {
     let decoded = decode(&decode(path.as_bytes(), |_| true), |_| true);
-    let mut reading = Vec::with_capacity(decoded.len());
+    let mut normalized = Vec::with_capacity(decoded.len());
     let mut dropping = false;
     for byte in decoded {
         match byte {
             b'/' | b'\\' => {
                 dropping = false;
-                if reading.last() != Some(&b'/') {
-                    reading.push(b'/');
+                if normalized.last() != Some(&b'/') {
+                    normalized.push(b'/');
                 }
             }
             b';' | 0 => dropping = true,
-            _ if !dropping => reading.push(byte),
+            _ if !dropping => normalized.push(byte),
             _ => {}
         }
     }
-    reading
+    normalized
 }
 
-/// Decodes the escapes of `wanted` bytes, and writes the others in upper case.
+/// Decodes the escapes of `wanted` bytes, and converts the other escapes to upper case.
 fn decode(mut text: &[u8], wanted: impl Fn(u8) -> bool) -> Vec<u8> {
     let digit =
         |byte: &u8| char::from(*byte).to_digit(16).and_then(|digit| u8::try_from(digit).ok());

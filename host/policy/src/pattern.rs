@@ -5,20 +5,20 @@ use std::net::IpAddr;
 use std::str::FromStr;
 
 use ipnet::{IpNet, Ipv4Net};
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::{Serialize, Serializer};
 
-use crate::host::{self, Destination, Host, HostError, Kind};
+use crate::host::{self, Destination, Host, HostError, HostKind};
 
 /// A set of destinations: `example.com`, `*.example.com`, `*` or `203.0.113.0/24`, on one port or
 /// on all. Two spellings of one pattern parse to equal values.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Pattern {
-    pub(crate) hosts: Hosts,
+    pub(crate) hosts: HostMatcher,
     pub(crate) port: Option<u16>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub(crate) enum Hosts {
+pub(crate) enum HostMatcher {
     Any,
     Name(Box<str>),
     Glob(Box<str>),
@@ -29,35 +29,35 @@ impl Pattern {
     pub fn matches(&self, destination: &Destination) -> bool {
         self.port.is_none_or(|port| port == destination.port)
             && match (&self.hosts, destination.host.kind()) {
-                (Hosts::Any, _) => true,
-                (Hosts::Name(exact), Kind::Name(name)) => **exact == **name,
-                (Hosts::Glob(glob), Kind::Name(name)) => {
+                (HostMatcher::Any, _) => true,
+                (HostMatcher::Name(exact), HostKind::Name(name)) => **exact == **name,
+                (HostMatcher::Glob(glob), HostKind::Name(name)) => {
                     glob_matches(glob.as_bytes(), name.as_bytes())
                 }
-                (Hosts::Net(net), Kind::Ip(ip)) => net.contains(ip),
+                (HostMatcher::Net(net), HostKind::Ip(ip)) => net.contains(ip),
                 _ => false,
             }
     }
 
     /// Whether this is an address or a CIDR block.
     pub fn is_network(&self) -> bool {
-        matches!(self.hosts, Hosts::Net(_))
+        matches!(self.hosts, HostMatcher::Net(_))
     }
 
-    /// Whether it matches every address of a family.
-    pub fn is_everything(&self) -> bool {
-        matches!(self.hosts, Hosts::Any)
-            || matches!(self.hosts, Hosts::Net(net) if net.prefix_len() == 0)
+    /// Whether the pattern matches every IPv4 address or every IPv6 address.
+    pub(crate) fn matches_all_addresses(&self) -> bool {
+        matches!(self.hosts, HostMatcher::Any)
+            || matches!(self.hosts, HostMatcher::Net(net) if net.prefix_len() == 0)
     }
 
-    /// Orders the patterns that match one destination: the greatest wins. The pattern itself
-    /// breaks a tie, so that the order of writing never matters.
+    /// Ranks the patterns that match one destination, and the greatest wins. Ties are broken by
+    /// comparing the patterns, so their order in the configuration never matters.
     pub(crate) fn specificity(&self) -> impl Ord + '_ {
         let rank = match &self.hosts {
-            Hosts::Any => (0, 0),
-            Hosts::Glob(glob) => (1, glob.bytes().filter(|&byte| byte != b'*').count()),
-            Hosts::Net(net) => (1, net.prefix_len().into()),
-            Hosts::Name(_) => (2, 0),
+            HostMatcher::Any => (0, 0),
+            HostMatcher::Glob(glob) => (1, glob.bytes().filter(|&byte| byte != b'*').count()),
+            HostMatcher::Net(net) => (1, net.prefix_len().into()),
+            HostMatcher::Name(_) => (2, 0),
         };
         (rank, self.port.is_some(), self)
     }
@@ -74,11 +74,11 @@ impl FromStr for Pattern {
 impl fmt::Display for Pattern {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.hosts {
-            Hosts::Any => f.write_str("*")?,
-            Hosts::Name(text) | Hosts::Glob(text) => f.write_str(text)?,
-            Hosts::Net(net) if net.prefix_len() < net.max_prefix_len() => net.fmt(f)?,
-            Hosts::Net(net) if self.port.is_some() => Host::from(net.addr()).fmt(f)?,
-            Hosts::Net(net) => net.addr().fmt(f)?,
+            HostMatcher::Any => f.write_str("*")?,
+            HostMatcher::Name(text) | HostMatcher::Glob(text) => f.write_str(text)?,
+            HostMatcher::Net(net) if net.prefix_len() < net.max_prefix_len() => net.fmt(f)?,
+            HostMatcher::Net(net) if self.port.is_some() => Host::from(net.addr()).fmt(f)?,
+            HostMatcher::Net(net) => net.addr().fmt(f)?,
         }
         self.port.map_or(Ok(()), |port| write!(f, ":{port}"))
     }
@@ -100,11 +100,7 @@ impl schemars::JsonSchema for Pattern {
     }
 }
 
-impl<'de> Deserialize<'de> for Pattern {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        crate::config::from_text(deserializer)
-    }
-}
+crate::de::deserialize_from_text!(Pattern);
 
 /// A pattern that is malformed or could never match.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -155,15 +151,15 @@ fn parse(text: &str) -> Result<Pattern, Reason> {
     let (hosts, port) = host::split_port(text);
     let port = port.map(host::parse_port).transpose()?;
     let hosts = if hosts == "*" {
-        Hosts::Any
+        HostMatcher::Any
     } else if hosts.contains('*') {
-        Hosts::Glob(parse_glob(hosts)?.into())
+        HostMatcher::Glob(parse_glob(hosts)?.into())
     } else if hosts.contains('/') {
-        Hosts::Net(parse_net(hosts)?)
+        HostMatcher::Net(parse_net(hosts)?)
     } else {
         match hosts.parse::<Host>()?.kind() {
-            Kind::Name(name) => Hosts::Name((**name).into()),
-            Kind::Ip(ip) => Hosts::Net((*ip).into()),
+            HostKind::Name(name) => HostMatcher::Name((**name).into()),
+            HostKind::Ip(ip) => HostMatcher::Net((*ip).into()),
         }
     };
     Ok(Pattern { hosts, port })
@@ -172,7 +168,8 @@ fn parse(text: &str) -> Result<Pattern, Reason> {
 fn parse_net(text: &str) -> Result<IpNet, Reason> {
     let text = text.replace(['[', ']'], "");
     let (address, prefix) = text.split_once('/').ok_or(HostError::Address)?;
-    // Only the plain spelling: as a host, the `10.1` of `10.1/16` would mean 10.0.0.1.
+    // Accept only the standard notation. Parsed as a host, the `10.1` of `10.1/16` would mean
+    // 10.0.0.1.
     let address: IpAddr = address.parse().map_err(|_| HostError::Address)?;
     let bad_prefix = Reason::Prefix(IpNet::from(address).max_prefix_len());
     let net = prefix.parse().ok().and_then(|prefix| IpNet::new(address, prefix).ok());
@@ -201,7 +198,7 @@ fn parse_glob(text: &str) -> Result<String, Reason> {
     if glob == "*" {
         return Err(HostError::EmptyLabel.into());
     }
-    // The shortest name that the glob stands for must itself be a name.
+    // The shortest name that the glob matches must be a valid host name.
     let shortest =
         labels.iter().map(|label| if label == "*" { "x".into() } else { label.replace('*', "") });
     let mut shortest = shortest.collect::<Vec<_>>().join(".");
@@ -229,12 +226,12 @@ fn canonical_label(label: &str) -> Result<String, Reason> {
     if label.contains('*') {
         return Err(Reason::InternationalGlob);
     }
-    // Between two others, a label of digits is not taken for an address.
+    // The added label stops a label of digits from being parsed as an IP address.
     let name = format!("{label}.x").parse::<Host>()?.to_string();
     Ok(name.strip_suffix(".x").unwrap_or(&name).to_owned())
 }
 
-/// Whether `text` is `glob` with any run of bytes in place of each `*`.
+/// Whether `text` matches `glob`, in which each `*` matches any sequence of bytes.
 pub(crate) fn glob_matches(glob: &[u8], text: &[u8]) -> bool {
     let mut literals = glob.split(|&byte| byte == b'*');
     let Some(rest) = text.strip_prefix(literals.next().unwrap_or_default()) else {
@@ -246,7 +243,7 @@ pub(crate) fn glob_matches(glob: &[u8], text: &[u8]) -> bool {
     let Some(mut rest) = rest.strip_suffix(last) else {
         return false;
     };
-    // The leftmost place for each literal leaves the most room for the others.
+    // Taking the leftmost match of each literal leaves the most text for the remaining ones.
     for literal in literals.filter(|literal| !literal.is_empty()) {
         match rest.windows(literal.len()).position(|window| window == literal) {
             Some(at) => rest = &rest[at + literal.len()..],
@@ -313,8 +310,8 @@ mod tests {
     }
 
     #[test]
-    fn a_pattern_that_cannot_match_says_how_to_mend_it() {
-        for (pattern, mend) in [
+    fn a_pattern_that_cannot_match_says_how_to_fix_it() {
+        for (pattern, fix) in [
             ("", "the host is empty"),
             ("https://example.com/x", "write only the host, \"example.com\""),
             ("example.com/v1", "write \"example.com\""),
@@ -338,7 +335,7 @@ mod tests {
             ("example.com:", "from 1 to 65535"),
         ] {
             let message = pattern.parse::<Pattern>().unwrap_err().to_string();
-            assert!(message.contains(mend), "{message}");
+            assert!(message.contains(fix), "{message}");
         }
     }
 }

@@ -5,16 +5,16 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use crate::host::{Destination, Host, Kind};
+use crate::host::{Destination, Host, HostKind};
 use crate::invalid::{Invalid, Place};
-use crate::pattern::{Hosts, Pattern};
+use crate::pattern::{HostMatcher, Pattern};
 
-/// Values by pattern. A look-up costs one probe for each label of the name, or for each prefix
-/// length in use, however many patterns there are.
+/// A map keyed by pattern. A lookup costs one hash probe for each label of the name, or for each
+/// prefix length in use, regardless of the number of patterns.
 #[derive(Clone, Debug)]
 pub struct PatternMap<T> {
     entries: Vec<(Pattern, T)>,
-    /// Exact names by name, and globs by the whole labels after their last `*`.
+    /// Indexes exact names by the name, and globs by the complete labels after their last `*`.
     by_suffix: HashMap<Box<str>, Vec<usize>>,
     by_net: HashMap<IpNet, Vec<usize>>,
     prefix_lengths: BTreeSet<u8>,
@@ -26,7 +26,8 @@ pub struct PatternMap<T> {
 const SCAN_LIMIT: usize = 8;
 
 impl<T> PatternMap<T> {
-    /// Checks a table at `place` whose keys are patterns. Two spellings of one are a mistake.
+    /// Parses the table at `place`, whose keys are patterns. Two spellings of one pattern are an
+    /// error.
     pub(crate) fn parse<V>(
         table: &BTreeMap<String, V>,
         place: &Place,
@@ -36,9 +37,10 @@ impl<T> PatternMap<T> {
         let entries = table.iter().map(|(text, value)| {
             let place = place.key(text);
             let pattern: Pattern = text.parse().map_err(|error| place.invalid(error))?;
-            if let Some(twin) = seen.insert(pattern.clone(), text) {
-                return Err(place
-                    .invalid(format!("this is the same pattern as {twin:?}; keep one of them")));
+            if let Some(duplicate) = seen.insert(pattern.clone(), text) {
+                return Err(place.invalid(format!(
+                    "this is the same pattern as {duplicate:?}; keep one of them"
+                )));
             }
             Ok((pattern, check(value, place)?))
         });
@@ -51,7 +53,7 @@ impl<T> PatternMap<T> {
     }
 
     /// The most specific entry that matches and that `wanted` accepts.
-    pub fn get_where(
+    pub(crate) fn get_where(
         &self,
         destination: &Destination,
         mut wanted: impl FnMut(&T) -> bool,
@@ -106,12 +108,14 @@ impl<T> PatternMap<T> {
         let mut visit_all =
             |found: Option<&Vec<usize>>| found.into_iter().flatten().copied().for_each(&mut visit);
         match destination.host.kind() {
-            Kind::Name(name) => {
+            HostKind::Name(name) => {
                 let suffixes =
                     std::iter::successors(Some(&**name), |name| Some(name.split_once('.')?.1));
                 suffixes.for_each(|suffix| visit_all(self.by_suffix.get(suffix)));
             }
-            Kind::Ip(ip) => self.networks_of(*ip).for_each(|net| visit_all(self.by_net.get(&net))),
+            HostKind::Ip(ip) => {
+                self.networks_of(*ip).for_each(|net| visit_all(self.by_net.get(&net)))
+            }
         }
         visit_all(Some(&self.unindexed));
     }
@@ -124,15 +128,15 @@ impl<T> PatternMap<T> {
 
     fn insert(&mut self, pattern: Pattern, value: T) {
         let bucket = match &pattern.hosts {
-            Hosts::Any => &mut self.unindexed,
-            Hosts::Name(name) => self.by_suffix.entry(name.clone()).or_default(),
-            Hosts::Glob(glob) => {
+            HostMatcher::Any => &mut self.unindexed,
+            HostMatcher::Name(name) => self.by_suffix.entry(name.clone()).or_default(),
+            HostMatcher::Glob(glob) => {
                 match glob.rsplit('*').next().and_then(|tail| tail.split_once('.')) {
                     Some((_, suffix)) => self.by_suffix.entry(suffix.into()).or_default(),
                     None => &mut self.unindexed,
                 }
             }
-            Hosts::Net(net) => {
+            HostMatcher::Net(net) => {
                 self.prefix_lengths.insert(net.prefix_len());
                 self.by_net.entry(*net).or_default()
             }

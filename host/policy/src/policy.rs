@@ -1,18 +1,18 @@
-//! The lists, the guards, and the choice of one handler.
+//! A container's policy: its host lists, its guards, and the selection of a request's handler.
 
 use std::collections::{BTreeMap, HashSet};
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use serde::{Deserialize, Serialize};
 
-use crate::invalid::{Invalid, Place, Step, suggestion};
+use crate::invalid::{Invalid, Place};
+use crate::rule::{HandlerCatalog, Role, Rule, Tier};
 use crate::{
-    Applies, Binding, Destination, Facts, Mode, Pattern, PatternMap, PatternSet, WatchedPath,
+    Applies, Binding, Destination, Pattern, PatternMap, PatternSet, RequestFacts, WatchedPath,
 };
 
-/// A container's policy as it is written.
+/// A container's policy, as written in the configuration file or sent to the API.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, schemars::JsonSchema)]
 #[serde(
     default,
@@ -21,23 +21,25 @@ use crate::{
     expecting = "a table of policy settings"
 )]
 pub struct PolicySpec {
-    /// Whether a request that meets no handler and no `allowedHosts` is forwarded.
+    /// Whether to forward a request when no handler applies to it and `allowedHosts` is not set.
     pub enable_internet: bool,
-    /// If present, nothing else is allowed.
+    /// If present, requests to all other destinations are denied.
     pub allowed_hosts: Option<Vec<Pattern>>,
     pub denied_hosts: Vec<Pattern>,
-    /// Destinations whose connections are passed on as they are, whatever they speak.
+    /// Destinations whose TCP connections are relayed without inspection, whatever the protocol.
     pub tunnels: Vec<Pattern>,
-    /// Destinations on the container's own network, such as a database beside it. They meet no handler.
+    /// Destinations on the container's own network, such as a database. No handler sees these
+    /// connections.
     pub peers: Vec<Pattern>,
     pub guards: Vec<Binding>,
-    /// The catch-all.
+    /// The catch-all: the handler for requests that match no rule by host.
     pub outbound: Option<Binding>,
-    /// Bindings by pattern. The keys stay as written, so that a mistake can be pointed at.
+    /// Bindings by host pattern. The most specific matching pattern wins.
+    // The keys stay unparsed, so that an error can be located in the file.
     pub outbound_by_host: BTreeMap<String, Binding>,
 }
 
-/// What was set while the container ran. Each beats its configured counterpart.
+/// Runtime overrides. Each takes precedence over the same setting in the configured policy.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Overrides {
@@ -46,13 +48,10 @@ pub struct Overrides {
     pub guards: Option<Vec<Binding>>,
     pub outbound: Option<Binding>,
     pub outbound_by_host: BTreeMap<String, Binding>,
-    /// Patterns that count as being on every allow-list, and when each ends, in milliseconds of Unix time.
+    /// Patterns that satisfy every allow-list, each with an optional expiry in Unix milliseconds.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub allowances: BTreeMap<String, Option<i64>>,
 }
-
-/// The stock handler that is an allow-list.
-pub const ALLOW_HOSTS: &str = "allowHosts";
 
 impl PolicySpec {
     pub fn bindings(&self) -> impl Iterator<Item = &Binding> {
@@ -66,10 +65,7 @@ impl Overrides {
     }
 }
 
-/// The handlers that a policy may name, and whether each is exclusive as a catch-all.
-pub type Catalog = BTreeMap<String, bool>;
-
-/// A checked policy, indexed for requests. It never changes: a swap builds a new one.
+/// A validated policy, indexed for lookups. It is immutable: a policy change builds a new one.
 #[derive(Debug)]
 pub struct Policy {
     enable_internet: bool,
@@ -84,53 +80,33 @@ pub struct Policy {
     catch_all: [Option<Arc<Rule>>; 2],
 }
 
-/// A checked binding.
-#[derive(Debug)]
-pub struct Rule {
-    pub binding: Binding,
-    pub role: Role,
-    pub tier: Tier,
-    /// Of a rule by host.
-    pub pattern: Option<Pattern>,
-    /// Where it was written.
-    pub place: Place,
-    /// The same, as it is shown.
-    pub label: Arc<str>,
-    /// The params, as JSON.
-    pub params: String,
-    /// Unique in this process, so that a handler can keep what it derived from the params.
-    pub id: u64,
-    /// Whether, as a catch-all, it also beats rules by host.
-    pub exclusive: bool,
-}
-
-/// What the two lists say of a destination.
+/// The result of checking a destination against `deniedHosts` and `allowedHosts`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Listing<'a> {
+pub enum HostListVerdict<'a> {
     /// This entry of `deniedHosts` matches.
     Denied(&'a Pattern),
-    /// There is an `allowedHosts`, and it does not match.
+    /// `allowedHosts` is set and does not match.
     NotAllowed,
     Passes,
 }
 
-/// What becomes of a request that has passed the lists and the guards.
+/// What to do with a request that has passed the host lists and the guards.
 #[derive(Clone, Copy, Debug)]
-pub enum Choice<'a> {
+pub enum HandlerChoice<'a> {
     Handler(&'a Arc<Rule>),
-    /// Whether this rule applies depends on how the origin reads the path, so neither using it nor
-    /// skipping it is safe.
+    /// Whether this rule applies depends on how the origin interprets the path, so it is not safe
+    /// either to use the rule or to skip it.
     Ambiguous(&'a Arc<Rule>),
     Forward,
     Deny,
 }
 
 impl Policy {
-    /// Checks all of `spec` and `overrides`, or none of it takes effect.
+    /// Validates `spec` and `overrides`. Any error rejects the entire policy.
     pub fn new(
         spec: &PolicySpec,
         overrides: &Overrides,
-        catalog: &Catalog,
+        catalog: &HandlerCatalog,
     ) -> Result<Self, Invalid> {
         let rule =
             |binding: &Binding, role, tier, place| Rule::new(binding, role, tier, place, catalog);
@@ -151,12 +127,12 @@ impl Policy {
             };
             bindings.iter().enumerate().map(guard).collect::<Result<Vec<_>, _>>()
         };
-        if let Some(at) = spec.peers.iter().position(Pattern::is_everything) {
+        if let Some(at) = spec.peers.iter().position(Pattern::matches_all_addresses) {
             return Err(Place::at("policy").key("peers").index(at).invalid(
                 "this would let all connections pass unchecked; name the peers, as in \"db:5432\"",
             ));
         }
-        // Checked even while they are overridden.
+        // The configured guards are validated even while they are overridden.
         let configured_guards = guards(&spec.guards, Tier::Configured)?;
         let allowed = overrides.allowed_hosts.as_ref().or(spec.allowed_hosts.as_ref());
         Ok(Self {
@@ -209,27 +185,27 @@ impl Policy {
         &self.peers
     }
 
-    /// Those of the lists and of the rules by host.
+    /// Counts the patterns in the host lists, the allowances and the rules by host.
     pub(crate) fn pattern_count(&self) -> usize {
         let lists = self.allowed.iter().chain([&self.denied, &self.tunnels, &self.peers]);
         lists.map(PatternSet::len).chain(self.by_host.iter().map(PatternMap::len)).sum::<usize>()
             + self.allowances.len()
     }
 
-    /// Only `deniedHosts` can keep a container from one of its `peers`.
+    /// Only `deniedHosts` can block a destination that is listed in `peers`.
     pub fn is_peer(&self, destination: &Destination) -> bool {
         self.peers.matches(destination) && self.denied_by(destination).is_none()
     }
 
-    pub fn listing(&self, destination: &Destination) -> Listing<'_> {
+    pub fn listing(&self, destination: &Destination) -> HostListVerdict<'_> {
         match (self.denied_by(destination), &self.allowed) {
-            (Some(pattern), _) => Listing::Denied(pattern),
+            (Some(pattern), _) => HostListVerdict::Denied(pattern),
             (None, Some(allowed))
                 if !allowed.matches(destination) && !self.allowances.matches(destination) =>
             {
-                Listing::NotAllowed
+                HostListVerdict::NotAllowed
             }
-            _ => Listing::Passes,
+            _ => HostListVerdict::Passes,
         }
     }
 
@@ -238,14 +214,18 @@ impl Policy {
         self.denied.get(destination).map(|(pattern, ())| pattern)
     }
 
-    /// The address or CIDR block of `deniedHosts` that covers what a name resolved to.
+    /// Returns the address or CIDR block in `deniedHosts` that covers a resolved address.
     pub fn denied_address(&self, address: SocketAddr) -> Option<&Pattern> {
         self.denied_by(&address.into()).filter(|pattern| pattern.is_network())
     }
 
-    /// The first guard from position `from` on that applies, and its position. Guards are asked
-    /// for one at a time because each may change the request. One that might apply does.
-    pub fn next_guard(&self, from: usize, request: Facts<'_>) -> Option<(usize, &Arc<Rule>)> {
+    /// Returns the first guard at or after position `from` that may apply, with its position.
+    /// Callers fetch guards one at a time because each guard may change the request.
+    pub fn next_guard(
+        &self,
+        from: usize,
+        request: RequestFacts<'_>,
+    ) -> Option<(usize, &Arc<Rule>)> {
         self.guards
             .iter()
             .enumerate()
@@ -253,7 +233,7 @@ impl Policy {
             .find(|(_, guard)| guard.may_apply(request) && !self.is_waived(guard, request))
     }
 
-    /// What the guards name for `fs:read` and `fs:write`.
+    /// Returns the paths in the guards' `fs:read` and `fs:write` filters, without duplicates.
     pub fn watched_paths(&self) -> Vec<WatchedPath> {
         let mut all = Vec::new();
         for watched in self.guards.iter().flat_map(|guard| guard.binding.watched_paths()) {
@@ -262,22 +242,22 @@ impl Policy {
         all
     }
 
-    /// Whether `rule` is an allow-list that an allowance stands in for.
-    pub fn is_waived(&self, rule: &Rule, request: Facts<'_>) -> bool {
-        request.action.is_none()
+    /// Whether `rule` is an allow-list that is skipped because an allowance matches the request.
+    pub fn is_waived(&self, rule: &Rule, request: RequestFacts<'_>) -> bool {
+        rule.allow_list.is_some()
+            && request.action.is_none()
             && self.allowances.matches(request.destination)
-            && rule.binding.handler == ALLOW_HOSTS
     }
 
-    /// A tunnel, which is a `CONNECT`, must be listed, and meets no handler but an exclusive one.
-    /// An action meets none.
-    pub fn choose(&self, request: Facts<'_>) -> Choice<'_> {
+    /// Selects the request's handler. A tunnel (`CONNECT`) must be listed in `tunnels`, and only an
+    /// exclusive catch-all handles it. An action never has a handler.
+    pub fn choose(&self, request: RequestFacts<'_>) -> HandlerChoice<'_> {
         if request.action.is_some() {
-            return Choice::Forward;
+            return HandlerChoice::Forward;
         }
         let is_tunnel = request.method == "CONNECT";
         if is_tunnel && !self.tunnels.matches(request.destination) {
-            return Choice::Deny;
+            return HandlerChoice::Deny;
         }
         let catch_all = self.catch_all.iter().flatten().find(|rule| rule.may_apply(request));
         let by_host = || {
@@ -288,44 +268,48 @@ impl Policy {
         };
         let others = || if is_tunnel { None } else { by_host().or(catch_all) };
         match catch_all.filter(|rule| rule.exclusive).or_else(others) {
-            Some(rule) if self.is_waived(rule, request) => Choice::Forward,
-            Some(rule) if rule.binding.applies(request) == Applies::Yes => Choice::Handler(rule),
-            Some(rule) => Choice::Ambiguous(rule),
+            Some(rule) if self.is_waived(rule, request) => HandlerChoice::Forward,
+            Some(rule) if rule.binding.applies(request) == Applies::Yes => {
+                HandlerChoice::Handler(rule)
+            }
+            Some(rule) => HandlerChoice::Ambiguous(rule),
             None if is_tunnel
                 || self.enable_internet
                 || self.allowances.matches(request.destination) =>
             {
-                Choice::Forward
+                HandlerChoice::Forward
             }
             None if self
                 .allowed
                 .as_ref()
                 .is_some_and(|allowed| allowed.matches(request.destination)) =>
             {
-                Choice::Forward
+                HandlerChoice::Forward
             }
-            None => Choice::Deny,
+            None => HandlerChoice::Deny,
         }
     }
 
-    /// The rules that some request can still meet, in the order of choice, with their patterns.
-    pub fn rules_in_force(&self) -> Vec<(Option<&Pattern>, &Arc<Rule>)> {
+    /// Returns the rules that a request can still reach, with their patterns, in order of
+    /// precedence.
+    pub fn effective_rules(&self) -> Vec<(Option<&Pattern>, &Arc<Rule>)> {
         let mut catch_alls: Vec<_> = self.catch_all.iter().flatten().collect();
-        if catch_alls.first().is_some_and(|first| !first.binding.is_narrowed()) {
+        if catch_alls.first().is_some_and(|first| !first.binding.has_filters()) {
             catch_alls.truncate(1);
         }
-        let is_total = catch_alls.iter().all(|rule| rule.exclusive)
-            && catch_alls.iter().any(|rule| !rule.binding.is_narrowed());
+        let overrides_all_hosts = catch_alls.iter().all(|rule| rule.exclusive)
+            && catch_alls.iter().any(|rule| !rule.binding.has_filters());
         let [runtime, configured] = &self.by_host;
         let replaced: HashSet<_> = runtime
             .iter()
-            .filter(|(_, rule)| !rule.binding.is_narrowed())
+            .filter(|(_, rule)| !rule.binding.has_filters())
             .map(|(pattern, _)| pattern)
             .collect();
         let by_host = runtime
             .iter()
             .chain(configured.iter().filter(|(pattern, _)| !replaced.contains(pattern)));
-        let by_host = by_host.filter(|_| !is_total).map(|(pattern, rule)| (Some(pattern), rule));
+        let by_host =
+            by_host.filter(|_| !overrides_all_hosts).map(|(pattern, rule)| (Some(pattern), rule));
         let (exclusive, last): (Vec<_>, Vec<_>) =
             catch_alls.into_iter().partition(|rule| rule.exclusive);
         let plain = |rule| (None, rule);
@@ -342,96 +326,5 @@ impl Policy {
     pub fn rules(&self) -> impl Iterator<Item = &Arc<Rule>> {
         let by_host = self.by_host.iter().flat_map(|tier| tier.iter().map(|(_, rule)| rule));
         self.guards.iter().chain(self.catch_all.iter().flatten()).chain(by_host)
-    }
-}
-
-/// The part that a binding plays.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, schemars::JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub enum Role {
-    Guard,
-    ByHost,
-    CatchAll,
-}
-
-/// Whether a binding was set while the container ran, or came with its policy.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, schemars::JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub enum Tier {
-    Runtime,
-    Configured,
-}
-
-impl Tier {
-    pub fn place(self) -> Place {
-        Place::at(match self {
-            Self::Runtime => "runtime",
-            Self::Configured => "policy",
-        })
-    }
-}
-
-impl Rule {
-    /// Checks a binding that may later become a catch-all.
-    pub fn catch_all(
-        binding: &Binding,
-        place: Place,
-        catalog: &Catalog,
-    ) -> Result<Arc<Self>, Invalid> {
-        Self::new(binding, Role::CatchAll, Tier::Runtime, place, catalog)
-    }
-
-    fn new(
-        binding: &Binding,
-        role: Role,
-        tier: Tier,
-        place: Place,
-        catalog: &Catalog,
-    ) -> Result<Arc<Self>, Invalid> {
-        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
-
-        let Some(&exclusive) = catalog.get(&binding.handler) else {
-            return Err(place.key("handler").invalid(unknown_handler(&binding.handler, catalog)));
-        };
-        if binding.mode == Mode::Observe && role != Role::Guard {
-            return Err(place
-                .key("mode")
-                .invalid("only a guard can observe; move the binding to `guards`"));
-        }
-        if binding.exclusive.is_some() && role != Role::CatchAll {
-            return Err(place
-                .key("exclusive")
-                .invalid("only the catch-all, `outbound`, can be exclusive; remove the key"));
-        }
-        binding.check(&place)?;
-        Ok(Arc::new(Self {
-            params: serde_json::Value::Object(binding.params.clone()).to_string(),
-            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
-            exclusive: binding.exclusive.unwrap_or(exclusive),
-            pattern: match (role, place.steps().last()) {
-                (Role::ByHost, Some(Step::Key(written))) => written.parse().ok(),
-                _ => None,
-            },
-            binding: binding.clone(),
-            label: place.to_string().into(),
-            role,
-            tier,
-            place,
-        }))
-    }
-
-    fn may_apply(&self, request: Facts<'_>) -> bool {
-        self.binding.applies(request) != Applies::No
-    }
-}
-
-fn unknown_handler(name: &str, catalog: &Catalog) -> String {
-    let known = || catalog.keys().map(String::as_str);
-    match suggestion(name, known()) {
-        Some(meant) => format!("there is no handler {name:?}; did you mean {meant:?}?"),
-        None => format!(
-            "there is no handler {name:?}; use one of {}, or register it under [handlers] or with `outbound handler put`",
-            known().collect::<Vec<_>>().join(", ")
-        ),
     }
 }

@@ -1,12 +1,13 @@
-//! Masks a body that has a `content-encoding`, and leaves its bytes alone where that can be done.
+//! Masks a body that has a `content-encoding`, and keeps its original bytes where possible.
 //!
-//! An encoding cannot be taken over halfway, so the choice is made before the first byte leaves:
+//! Re-encoding cannot start in the middle of a body, so the choice is made before the first byte is
+//! forwarded:
 //!
-//! | body | without an echo | with one |
+//! | body | without a secret | with a secret |
 //! |---|---|---|
-//! | read whole beforehand | as it came | encoded anew |
-//! | a stream, or a large one without a length | encoded anew | encoded anew |
-//! | a large one with a length | as it came | cut off before the echo |
+//! | small enough to read ahead completely | unchanged | re-encoded |
+//! | a stream, or large and without a length | re-encoded | re-encoded |
+//! | large and with a length | unchanged | cut off before the secret |
 
 use std::collections::VecDeque;
 use std::io::ErrorKind;
@@ -19,63 +20,66 @@ use http::HeaderMap;
 use http::header::{ETAG, HeaderName, HeaderValue};
 use http_body::{Body as HttpBody, Frame, SizeHint};
 use outbound_budget::{Memory, Reservation};
-use outbound_message::{Body, BodyError, Code, Coding, Decoder, Problem};
+use outbound_message::{Body, BodyError, Code, Coding, Decoder, PolledFrame, Problem};
 
-use crate::{Masker, Scrubber, is_of_type, transcode, unreadable};
+use crate::{Masker, Scrubber, is_of_type, transcode, unscrubbable};
 
-/// The most that is read beforehand.
-const WHOLE: usize = 2 << 20;
-/// How long a body without a length, or one of events, has to end in, before it is taken for a stream.
-const PROMPT: Duration = Duration::from_millis(50);
-/// How far what is passed on stays behind what was searched. A decoder yields nothing of a block
-/// until it has all of it, which in zstd is up to 128 KiB.
+/// The most bytes that are read ahead before choosing.
+const READ_AHEAD: usize = 2 << 20;
+/// An event stream, or a body without a length, is treated as a stream unless it ends within this
+/// time.
+const STREAM_TIMEOUT: Duration = Duration::from_millis(50);
+/// How far forwarding stays behind the search. A decoder produces nothing from a block until it has
+/// the entire block, which in zstd is up to 128 KiB.
 const LAG: usize = 256 << 10;
-/// What a frame is counted as besides its bytes.
+/// The memory that each frame is assumed to use besides its data.
 const FRAME_COST: usize = 64;
 
-pub(crate) async fn clean(
+pub(crate) async fn mask_body(
     scrubber: &Scrubber,
     coding: Coding,
     headers: &mut HeaderMap,
     body: Body,
 ) -> Result<Body, Problem> {
-    let mut search = Search::new(scrubber, coding, body);
+    let mut search = SearchedBody::new(scrubber, coding, body);
     let has_length = search.has_length;
-    let reading = std::future::poll_fn(|cx| search.poll_until(WHOLE, cx));
+    let reading = std::future::poll_fn(|cx| search.poll_until(READ_AHEAD, cx));
     let read = match has_length && !is_of_type(headers, "text/event-stream") {
         true => Some(reading.await),
-        false => tokio::time::timeout(PROMPT, reading).await.ok(),
+        false => tokio::time::timeout(STREAM_TIMEOUT, reading).await.ok(),
     };
     match read {
         Some(Ok(())) if !search.has_found() && (has_length || search.has_ended) => {
             Ok(Body::stream(search))
         }
-        Some(Err(Stop::Undecodable(error))) if error.kind() == ErrorKind::OutOfMemory => {
+        Some(Err(SearchError::Undecodable(error))) if error.kind() == ErrorKind::OutOfMemory => {
             Err(Code::Overloaded.because(format_args!(
                 "the origin answered, but its response cannot be searched for secrets: {error}"
             )))
         }
-        Some(Err(Stop::Undecodable(error))) => Err(unreadable(error)),
-        Some(Err(Stop::Broken(error))) => {
-            Err(Code::Body.because(format_args!("the origin's response was cut off: {error}")))
+        Some(Err(SearchError::Undecodable(error))) => Err(unscrubbable(error)),
+        Some(Err(SearchError::Body(error))) => {
+            Err(Code::BodyError.because(format_args!("the origin's response was cut off: {error}")))
         }
         Some(Ok(())) | None => {
-            forget_the_bytes(headers);
+            remove_stale_headers(headers);
             let memory = search.release_decoder();
-            let Search { mut body, mut read, .. } = search;
-            // What was read ahead counts until it has been decoded again.
+            let SearchedBody { mut body, mut read, .. } = search;
+            // The bytes that were read ahead stay charged to the container until they are decoded
+            // again.
             if let Some(last) = read.iter_mut().rev().find_map(Frame::data_mut) {
                 *last = Memory::attach(std::mem::take(last), memory);
             }
             body.unread(read);
-            let masked = scrubber.sieve(transcode::decoded(body, coding), Masker::new(scrubber));
+            let masked =
+                scrubber.filter_body(transcode::decoded(body, coding), Masker::new(scrubber));
             Ok(transcode::encoded(masked, coding))
         }
     }
 }
 
-/// Takes out what speaks of the bytes as the origin encoded them.
-fn forget_the_bytes(headers: &mut HeaderMap) {
+/// Removes or weakens the headers that describe the body's original encoded bytes.
+fn remove_stale_headers(headers: &mut HeaderMap) {
     const NAMES: [&str; 7] = [
         "accept-ranges",
         "content-digest",
@@ -99,31 +103,34 @@ fn forget_the_bytes(headers: &mut HeaderMap) {
     }
 }
 
-/// Reads ahead and searches. As a body, it yields what was found clean, as it came.
-struct Search {
+/// Reads ahead and searches for secrets. As a body, it yields the original bytes that contain none.
+struct SearchedBody {
     body: Body,
     scrubber: Scrubber,
     decoder: Decoder,
-    /// One for the decoded bytes, and one for what decoding skips, such as gzip's comment.
+    /// One masker for the decoded bytes, and one for the raw bytes, because decoding skips parts
+    /// such as a gzip comment.
     maskers: [Masker; 2],
     read: VecDeque<Frame<Bytes>>,
-    /// The bytes in `read`.
+    /// The number of bytes in `read`.
     ahead: usize,
     has_length: bool,
     has_ended: bool,
-    /// For `read`, once the decoder no longer reserves it.
+    /// The reservation for `read`, after the decoder has released it.
     memory: Option<Reservation>,
 }
 
-enum Stop {
+enum SearchError {
     Undecodable(std::io::Error),
-    Broken(BodyError),
+    Body(BodyError),
 }
 
-impl Search {
+impl SearchedBody {
     fn new(scrubber: &Scrubber, coding: Coding, body: Body) -> Self {
         let (mut decoder, length) = (coding.decoder(), body.size_hint().exact());
-        decoder.set_extra_memory(length.map_or(WHOLE, |length| length.min(WHOLE as u64) as usize));
+        decoder.set_extra_memory(
+            length.map_or(READ_AHEAD, |length| length.min(READ_AHEAD as u64) as usize),
+        );
         Self {
             has_length: length.is_some(),
             body,
@@ -146,23 +153,23 @@ impl Search {
         self.maskers.iter().any(Masker::has_found)
     }
 
-    /// Goes on until more than `limit` has been read ahead, or all of the body.
-    fn poll_until(&mut self, limit: usize, cx: &mut Context<'_>) -> Poll<Result<(), Stop>> {
+    /// Reads and searches until more than `limit` bytes are buffered or the body ends.
+    fn poll_until(&mut self, limit: usize, cx: &mut Context<'_>) -> Poll<Result<(), SearchError>> {
         while !self.has_ended {
             let decoded = ready!(transcode::poll_pull(&mut self.decoder, cx));
-            if let Some(chunk) = decoded.map_err(Stop::Undecodable)? {
+            if let Some(chunk) = decoded.map_err(SearchError::Undecodable)? {
                 self.maskers[0].mask(chunk);
             } else if self.body.is_end_stream() {
-                self.decoder.finish().map_err(Stop::Undecodable)?;
+                self.decoder.finish().map_err(SearchError::Undecodable)?;
                 (self.memory, self.has_ended) = (self.release_decoder(), true);
-            } else if self.ahead > limit || self.read.len() > WHOLE / FRAME_COST {
+            } else if self.ahead > limit || self.read.len() > READ_AHEAD / FRAME_COST {
                 break;
             } else if let Some(frame) = ready!(Pin::new(&mut self.body).poll_frame(cx)) {
-                let mut frame = frame.map_err(Stop::Broken)?;
+                let mut frame = frame.map_err(SearchError::Body)?;
                 frame
                     .trailers_mut()
                     .into_iter()
-                    .for_each(|trailers| self.scrubber.clean_headers(trailers));
+                    .for_each(|trailers| self.scrubber.mask_headers(trailers));
                 let chunk = frame.data_ref().cloned().unwrap_or_default();
                 self.ahead += chunk.len();
                 self.read.push_back(frame);
@@ -174,24 +181,21 @@ impl Search {
     }
 }
 
-impl HttpBody for Search {
+impl HttpBody for SearchedBody {
     type Data = Bytes;
     type Error = BodyError;
 
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, BodyError>>> {
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> PolledFrame {
         let next = self.read.front().and_then(Frame::data_ref).map_or(0, Bytes::len);
         let ahead = self.ahead.max(LAG);
         self.decoder.set_extra_memory(ahead);
         ready!(self.poll_until(LAG + next, cx)).map_err(|stop| match stop {
-            Stop::Undecodable(error) => error.into(),
-            Stop::Broken(error) => error,
+            SearchError::Undecodable(error) => error.into(),
+            SearchError::Body(error) => error,
         })?;
         if self.has_found() {
             return Poll::Ready(Some(Err(
-                "the body holds a secret, too far in to be masked".into()
+                "the compressed body contains a secret that was found too late to be masked".into(),
             )));
         }
         self.ahead -= next;

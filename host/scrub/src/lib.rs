@@ -1,15 +1,15 @@
-//! Masks the echoes of secrets in what an origin sends.
+//! Masks secrets that an origin sends back in its responses.
 //!
-//! Each byte of an echo becomes `*`, so lengths and offsets stay true. What holds no echo passes as
-//! it came, and nothing waits but bytes that may be the start of one.
+//! Each byte of a secret becomes `*`, so lengths and offsets do not change. Other data is forwarded
+//! unchanged, and only bytes that may be the start of a secret are held back.
 
 mod encoded;
-mod envelopes;
-mod frames;
+mod filter;
+mod grpc;
 mod masker;
-mod needles;
-mod sieve;
+mod patterns;
 mod transcode;
+mod websocket;
 
 use std::io;
 use std::sync::Arc;
@@ -22,25 +22,26 @@ use http_body::Body as _;
 use outbound_message::{Body, Code, Coding, Problem, Response, framing};
 use tokio::io::{AsyncRead, AsyncWrite};
 
-pub use self::envelopes::Envelopes;
-pub use self::frames::Frames;
+use self::filter::FilteredBody;
+pub use self::filter::{FilterOutput, StreamFilter};
+pub use self::grpc::GrpcMasker;
 pub use self::masker::Masker;
-pub use self::needles::Needles;
-use self::sieve::Sieved;
-pub use self::sieve::{Output, Sieve};
+pub use self::patterns::SecretPatterns;
+pub use self::websocket::WebSocketMasker;
 
-/// The values to look for in one exchange.
+/// The secrets to search for in one response.
 #[derive(Clone)]
 pub struct Scrubber {
-    values: Arc<[Arc<Needles>]>,
-    source: Option<Arc<Source>>,
+    values: Arc<[Arc<SecretPatterns>]>,
+    source: Option<Arc<SecretSource>>,
 }
 
-/// Gives the values as they are now.
-type Source = dyn Fn() -> Arc<[Arc<Needles>]> + Send + Sync;
+/// Returns the current secrets.
+type SecretSource = dyn Fn() -> Arc<[Arc<SecretPatterns>]> + Send + Sync;
 
-/// Takes out of a request the offers of encodings that could not be looked into.
-pub fn narrow_offers(headers: &mut HeaderMap) {
+/// Removes from a request the accepted encodings and WebSocket extensions that the scrubber cannot
+/// decode.
+pub fn restrict_encodings(headers: &mut HeaderMap) {
     const OFFERS: [HeaderName; 3] = [
         ACCEPT_ENCODING,
         HeaderName::from_static("grpc-accept-encoding"),
@@ -62,93 +63,100 @@ pub fn narrow_offers(headers: &mut HeaderMap) {
 }
 
 impl Scrubber {
-    pub fn new(values: impl IntoIterator<Item = Arc<Needles>>) -> Self {
+    pub fn new(values: impl IntoIterator<Item = Arc<SecretPatterns>>) -> Self {
         Self { values: values.into_iter().collect(), source: None }
     }
 
-    /// A stream asks `source` again whenever it has had to wait, as it can outlast a value.
-    pub fn following(source: impl Fn() -> Arc<[Arc<Needles>]> + Send + Sync + 'static) -> Self {
+    /// A stream can outlive a secret's value, so it calls `source` again each time it has waited
+    /// for data.
+    pub fn with_source(
+        source: impl Fn() -> Arc<[Arc<SecretPatterns>]> + Send + Sync + 'static,
+    ) -> Self {
         Self { values: source(), source: Some(Arc::new(source)) }
     }
 
-    fn renewed(&mut self) -> &Self {
+    fn refresh(&mut self) -> &Self {
         if let Some(source) = &self.source {
             self.values = source();
         }
         self
     }
 
-    /// `text` masked, unless it holds no echo.
+    /// Returns a masked copy of `text`, or `None` if it contains no secret.
     pub fn mask(&self, text: &[u8]) -> Option<Vec<u8>> {
         let mut masked = None;
-        for found in self.needles().flat_map(|needle| needle.find_in(text)) {
+        for found in self.patterns().flat_map(|pattern| pattern.find_in(text)) {
             masked.get_or_insert_with(|| text.to_vec())[found].fill(b'*');
         }
         masked
     }
 
-    /// Masks values, and drops a header whose name holds an echo.
-    pub fn clean_headers(&self, headers: &mut HeaderMap) {
-        let tells =
+    /// Masks header values, and removes any header whose name contains a secret.
+    pub fn mask_headers(&self, headers: &mut HeaderMap) {
+        let has_secret =
             |name: &&HeaderName| self.values.iter().any(|value| value.is_in_name(name.as_str()));
-        while let Some(name) = headers.keys().find(tells).cloned() {
+        while let Some(name) = headers.keys().find(has_secret).cloned() {
             headers.remove(name);
         }
         for (_, value) in headers.iter_mut().filter(|(name, _)| *name != CONTENT_LENGTH) {
             if let Some(masked) = self.mask(value.as_bytes()) {
                 *value =
-                    HeaderValue::try_from(masked).expect("a star may stand anywhere in a value");
+                    HeaderValue::try_from(masked).expect("`*` is valid anywhere in a header value");
             }
         }
     }
 
-    /// The response with its headers, body and trailers masked. What follows a 101 is for
+    /// Masks the response's headers, body and trailers. After a 101 response, use
     /// [`copy_frames`](Self::copy_frames).
-    pub async fn clean(&self, response: Response) -> Result<Response, Problem> {
+    pub async fn mask_response(&self, response: Response) -> Result<Response, Problem> {
         let (mut head, mut body) = response.into_parts();
-        self.clean_headers(&mut head.headers);
+        self.mask_headers(&mut head.headers);
         if head.status == StatusCode::SWITCHING_PROTOCOLS
             && head.headers.contains_key(SEC_WEBSOCKET_EXTENSIONS)
         {
-            return Err(unreadable("it uses a WebSocket extension that was not offered"));
+            return Err(unscrubbable("it uses a WebSocket extension that was not offered"));
         }
         if body.is_end_stream() {
             return Ok(Response::from_parts(head, body));
         }
-        let coding = Coding::of(head.headers.get_all(CONTENT_ENCODING)).map_err(unreadable)?;
-        let body = match (coding, Envelopes::of(self, &mut head.headers).map_err(unreadable)?) {
-            (Some(_), Some(envelopes)) if !envelopes.keeps_length() => {
-                return Err(unreadable("its messages are compressed inside another encoding"));
-            }
-            (Some(coding), _) => {
-                Box::pin(encoded::clean(self, coding, &mut head.headers, body)).await?
-            }
-            (None, Some(envelopes)) => self.sieve(body, envelopes),
-            (None, None) => match body.only_chunk() {
-                Some(chunk) => {
-                    self.mask(chunk).into_iter().for_each(|masked| *chunk = masked.into());
-                    body
+        let coding = Coding::of(head.headers.get_all(CONTENT_ENCODING)).map_err(unscrubbable)?;
+        let body =
+            match (coding, GrpcMasker::for_headers(self, &mut head.headers).map_err(unscrubbable)?)
+            {
+                (Some(_), Some(grpc)) if !grpc.keeps_length() => {
+                    return Err(unscrubbable(
+                        "its messages are compressed inside another encoding",
+                    ));
                 }
-                None => self.sieve(body, Masker::new(self)),
-            },
-        };
+                (Some(coding), _) => {
+                    Box::pin(encoded::mask_body(self, coding, &mut head.headers, body)).await?
+                }
+                (None, Some(grpc)) => self.filter_body(body, grpc),
+                (None, None) => match body.only_chunk() {
+                    Some(chunk) => {
+                        self.mask(chunk).into_iter().for_each(|masked| *chunk = masked.into());
+                        body
+                    }
+                    None => self.filter_body(body, Masker::new(self)),
+                },
+            };
         Ok(Response::from_parts(head, body))
     }
 
-    /// Copies a WebSocket's frames from its origin, masked, until that side ends.
+    /// Copies and masks WebSocket frames from the origin until the origin closes its side.
     pub async fn copy_frames(
         &self,
         from: &mut (impl AsyncRead + Unpin),
         to: &mut (impl AsyncWrite + Unpin),
     ) -> io::Result<()> {
-        sieve::copy(Frames::new(self), self.clone(), from, to).await
+        filter::copy(WebSocketMasker::new(self), self.clone(), from, to).await
     }
 
-    fn sieve(&self, body: Body, sieve: impl Sieve + Send + Unpin + 'static) -> Body {
-        Body::stream(Sieved::new(body, sieve, self.clone()))
+    fn filter_body(&self, body: Body, filter: impl StreamFilter + Send + Unpin + 'static) -> Body {
+        Body::stream(FilteredBody::new(body, filter, self.clone()))
     }
 
-    fn needles(&self) -> impl Iterator<Item = &needles::Needle> {
+    fn patterns(&self) -> impl Iterator<Item = &patterns::Pattern> {
         self.values.iter().flat_map(|value| value.iter())
     }
 }
@@ -158,8 +166,8 @@ fn is_of_type(headers: &HeaderMap, start: &str) -> bool {
     found.is_some_and(|found| found.eq_ignore_ascii_case(start.as_bytes()))
 }
 
-fn unreadable(why: impl std::fmt::Display) -> Problem {
-    Code::Unscrubbable.because(format_args!(
+fn unscrubbable(why: impl std::fmt::Display) -> Problem {
+    Code::UnscrubbableResponse.because(format_args!(
         "the origin answered, but its response cannot be searched for secrets, so it is withheld: {why}"
     ))
 }

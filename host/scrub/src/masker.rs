@@ -1,17 +1,17 @@
-//! Masks a stream of bytes, however it is cut up.
+//! Masks secrets in a byte stream, however it is split into chunks.
 
 use std::io;
 
 use bytes::Bytes;
 
 use crate::Scrubber;
-use crate::sieve::{Output, Sieve};
+use crate::filter::{FilterOutput, StreamFilter};
 
 pub struct Masker {
     scrubber: Scrubber,
-    /// The last bytes of the stream, as they came, while they may be the start of an echo.
+    /// The last bytes of the stream, unmasked, if they may be the start of a secret.
     tail: Vec<u8>,
-    /// The end of `tail` that has not been passed on, masked.
+    /// The masked end of `tail` that has not been forwarded yet.
     held: Bytes,
     has_found: bool,
 }
@@ -21,12 +21,12 @@ impl Masker {
         Self { scrubber: scrubber.clone(), tail: Vec::new(), held: Bytes::new(), has_found: false }
     }
 
-    /// Whether there has been an echo.
-    pub fn has_found(&self) -> bool {
+    /// Whether a secret has been found.
+    pub(crate) fn has_found(&self) -> bool {
         self.has_found
     }
 
-    /// Takes the next bytes, and returns those that can be passed on.
+    /// Takes the next chunk, and returns the bytes that can be forwarded.
     pub fn mask(&mut self, chunk: Bytes) -> Bytes {
         let text = match self.tail.is_empty() {
             true => chunk,
@@ -35,7 +35,7 @@ impl Masker {
         let passed = self.tail.len() - self.held.len();
         let masked = self.scrubber.mask(&text);
         self.has_found |= masked.is_some();
-        // An echo that ended in the tail is not found again, and must stay masked.
+        // A secret that ended within the tail is not found again, and must stay masked.
         let mut output = match masked.or_else(|| self.held.contains(&b'*').then(|| text.to_vec())) {
             Some(mut masked) => {
                 let stars =
@@ -45,46 +45,55 @@ impl Masker {
             }
             None => text.slice(passed..),
         };
-        let begun = self.scrubber.needles().map(|needle| needle.begun_in(&text)).max().unwrap_or(0);
-        self.tail = text[text.len() - begun..].to_vec();
-        let passing = output.len().saturating_sub(begun);
+        let partial = self
+            .scrubber
+            .patterns()
+            .map(|pattern| pattern.partial_match_len(&text))
+            .max()
+            .unwrap_or(0);
+        self.tail = text[text.len() - partial..].to_vec();
+        let passing = output.len().saturating_sub(partial);
         self.held = Bytes::copy_from_slice(&output[passing..]);
         output.truncate(passing);
         output
     }
 
-    /// Ends a text, and returns its last bytes. Another may follow.
+    /// Ends a message and returns its last bytes. Another message may follow.
     pub fn end(&mut self) -> Bytes {
         self.tail.clear();
         self.release()
     }
 
-    /// What is held back. If the echo does go on, its rest is still masked.
+    /// Returns the bytes that are held back. If they do turn out to start a secret, the rest of it
+    /// is still masked.
     pub(crate) fn release(&mut self) -> Bytes {
         std::mem::take(&mut self.held)
     }
 }
 
-impl Sieve for Masker {
-    fn feed(&mut self, chunk: Bytes, output: &mut Output) -> io::Result<()> {
+impl StreamFilter for Masker {
+    fn feed(&mut self, chunk: Bytes, output: &mut FilterOutput) -> io::Result<()> {
         output.push(self.mask(chunk));
         Ok(())
     }
 
-    fn renew(&mut self, scrubber: &Scrubber) {
+    fn set_scrubber(&mut self, scrubber: &Scrubber) {
         self.scrubber = scrubber.clone();
     }
 
-    fn could_relent(&self) -> bool {
+    fn can_flush_held(&self) -> bool {
         !self.held.is_empty()
-            && self.scrubber.needles().all(|needle| needle.may_release(needle.begun_in(&self.tail)))
+            && self
+                .scrubber
+                .patterns()
+                .all(|pattern| pattern.may_release(pattern.partial_match_len(&self.tail)))
     }
 
-    fn relent(&mut self, output: &mut Output) {
+    fn flush_held(&mut self, output: &mut FilterOutput) {
         output.push(self.release());
     }
 
-    fn finish(&mut self, output: &mut Output) -> io::Result<()> {
+    fn finish(&mut self, output: &mut FilterOutput) -> io::Result<()> {
         output.push(self.end());
         Ok(())
     }

@@ -1,16 +1,14 @@
-//! Bodies that are decoded, and encoded again, as they stream.
+//! Decodes and re-encodes streaming bodies.
 
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use http_body::{Body as HttpBody, Frame};
-use outbound_message::{Body, BodyError, Coding, Decoder, Encoder};
+use outbound_message::{Body, BodyError, Coding, Decoder, Encoder, PolledFrame};
 use tokio::task::coop;
 
-type Polled = Poll<Option<Result<Frame<Bytes>, BodyError>>>;
-
-/// For a body that is then [`encoded`], as it reserves the encoder's memory too.
+/// Also reserves memory for an encoder, because the result is later passed to [`encoded`].
 pub(crate) fn decoded(body: Body, coding: Coding) -> Body {
     let mut decoder = coding.decoder();
     decoder.set_extra_memory(Encoder::size(coding));
@@ -28,7 +26,8 @@ pub(crate) fn encoded(body: Body, coding: Coding) -> Body {
     })
 }
 
-/// The decoder's next chunk. A few bytes can decode to gigabytes, so other tasks get their turn.
+/// Returns the decoder's next chunk. A few bytes can decode to gigabytes, so this yields to other
+/// tasks.
 pub(crate) fn poll_pull(
     decoder: &mut Decoder,
     cx: &mut Context<'_>,
@@ -46,7 +45,7 @@ impl HttpBody for Decoded {
     type Data = Bytes;
     type Error = BodyError;
 
-    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled {
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> PolledFrame {
         loop {
             if let Some(chunk) = ready!(poll_pull(&mut self.decoder, cx))? {
                 return Poll::Ready(Some(Ok(Frame::data(chunk))));
@@ -67,7 +66,8 @@ impl HttpBody for Decoded {
 struct Encoded {
     body: Body,
     coding: Coding,
-    /// Made when the source first yields, by when its memory has been reserved.
+    /// Created when the source first yields, because by then the encoder's memory has been
+    /// reserved.
     encoder: Option<Encoder>,
     has_ended: bool,
     is_flushed: bool,
@@ -79,7 +79,7 @@ impl HttpBody for Encoded {
     type Data = Bytes;
     type Error = BodyError;
 
-    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled {
+    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> PolledFrame {
         let this = self.get_mut();
         while !this.has_ended {
             let polled = Pin::new(&mut this.body).poll_frame(cx);

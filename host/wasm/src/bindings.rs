@@ -1,9 +1,9 @@
-//! The host's side of `wit/handler.wit`.
+//! The runtime's generated bindings for `wit/handler.wit`.
 
 wasmtime::component::bindgen!({
     path: "wit",
     world: "handler",
-    // Only what can wait is async: any other call is several times cheaper without.
+    // Only imports that can wait are async, because a synchronous call is several times cheaper.
     imports: {
         "outbound:handler/http.[method]body.read": async | trappable,
         "outbound:handler/http.[method]writer.write": async | trappable,
@@ -30,8 +30,8 @@ wasmtime::component::bindgen!({
     },
     exports: { default: async },
     with: {
-        "outbound:handler/patterns.pattern-set": crate::imports::Patterns,
-        "outbound:handler/patterns.filter": crate::imports::Filters,
+        "outbound:handler/patterns.pattern-set": crate::matchers::Patterns,
+        "outbound:handler/patterns.filter": crate::matchers::Filters,
     },
 });
 

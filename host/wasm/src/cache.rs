@@ -1,4 +1,5 @@
-//! Compiled handlers on disk, by content. An entry is the native code followed by its checksum.
+//! A disk cache of compiled handlers, keyed by content hash. An entry is the native code followed
+//! by its checksum.
 
 use std::fs::{self, File};
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -10,17 +11,17 @@ use aws_lc_rs::digest::{Context, Digest, SHA256, SHA256_OUTPUT_LEN};
 use wasmtime::Engine;
 use wasmtime::component::Component;
 
-/// When an entry is written, those that have not been used for this long are removed, and then the
-/// least recently used until all fit in the size.
-const KEPT_FOR: Duration = Duration::from_secs(30 * 24 * 3600);
+/// Each write removes entries that have been unused for this long, and then the least recently used
+/// entries until the cache fits in `MAX_BYTES`.
+const MAX_AGE: Duration = Duration::from_secs(30 * 24 * 3600);
 const MAX_BYTES: u64 = 512 << 20;
 const SUFFIX: &str = ".cwasm";
 
-/// A directory of native code. Whoever can write to it can run code in the server, so it must be
-/// the user's own and out of every workload's reach.
+/// A directory of native code. Anyone who can write to it can run code in the server, so it must
+/// belong to the server's user and be inaccessible to every workload.
 pub(crate) struct Cache {
     directory: PathBuf,
-    /// Stands for wasmtime's version, its settings and the processor's features.
+    /// A hash of wasmtime's version, its settings and the processor's features.
     engine_key: u64,
 }
 
@@ -31,7 +32,7 @@ impl Cache {
         Self { directory: directory.to_owned(), engine_key: hasher.finish() }
     }
 
-    /// The code is copied and not mapped, so later damage to the file cannot reach it.
+    /// The code is copied rather than mapped, so later corruption of the file cannot affect it.
     pub(crate) fn get(&self, engine: &Engine, version: &str) -> Option<Component> {
         let code = self.read(version)?;
         // SAFETY: the checksum shows that these are the bytes that `put` got from `serialize`.
@@ -50,12 +51,12 @@ impl Cache {
         (checksum(version, &code).as_ref() == stored).then_some(code)
     }
 
-    /// Without a sync: an entry that a crash damages fails its checksum.
+    /// Needs no fsync, because an entry that a crash corrupts fails its checksum.
     fn write(&self, version: &str, code: &[u8]) -> io::Result<()> {
-        let room = MAX_BYTES.checked_sub((code.len() + SHA256_OUTPUT_LEN) as u64);
+        let max_bytes = MAX_BYTES.checked_sub((code.len() + SHA256_OUTPUT_LEN) as u64);
         fs::create_dir_all(&self.directory)?;
-        self.prune(room.ok_or(io::ErrorKind::FileTooLarge)?)?;
-        // With the suffix, one that a crash leaves behind is pruned too.
+        self.prune(max_bytes.ok_or(io::ErrorKind::FileTooLarge)?)?;
+        // The suffix makes `prune` also remove a temporary file that a crash leaves behind.
         let mut file = tempfile::Builder::new().suffix(SUFFIX).tempfile_in(&self.directory)?;
         file.write_all(code)?;
         file.write_all(checksum(version, code).as_ref())?;
@@ -63,8 +64,8 @@ impl Cache {
         Ok(())
     }
 
-    /// Another process may be pruning too, so an entry that has gone is no error.
-    fn prune(&self, room: u64) -> io::Result<()> {
+    /// Another process may be pruning too, so a missing entry is not an error.
+    fn prune(&self, max_bytes: u64) -> io::Result<()> {
         let mut entries: Vec<_> = fs::read_dir(&self.directory)?
             .flatten()
             .filter(|entry| entry.file_name().as_encoded_bytes().ends_with(SUFFIX.as_bytes()))
@@ -78,7 +79,7 @@ impl Cache {
         let mut total = 0;
         for (age, size, path) in entries {
             total += size;
-            if age > KEPT_FOR || total > room {
+            if age > MAX_AGE || total > max_bytes {
                 let _ = fs::remove_file(path);
             }
         }
@@ -90,7 +91,7 @@ impl Cache {
     }
 }
 
-/// It covers the version, so one handler's entry is not valid under the name of another.
+/// The checksum includes the version, so one handler's entry is not valid under another's name.
 fn checksum(version: &str, code: &[u8]) -> Digest {
     let mut context = Context::new(&SHA256);
     context.update(version.as_bytes());
@@ -103,27 +104,27 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_entry_that_is_damaged_in_any_way_is_not_used() {
+    fn a_corrupt_entry_is_not_used() {
         let directory = tempfile::tempdir().unwrap();
         let (cache, code) =
             (Cache { directory: directory.path().into(), engine_key: 0 }, [7; 9000]);
         cache.write("a", &code).unwrap();
         assert_eq!(cache.read("a").unwrap(), code);
-        let whole = fs::read(cache.path("a")).unwrap();
-        fs::write(cache.path("b"), &whole).unwrap();
+        let intact = fs::read(cache.path("a")).unwrap();
+        fs::write(cache.path("b"), &intact).unwrap();
         assert_eq!(cache.read("b"), None);
         for start in [0, 4096, 8192] {
-            let mut zeroed = whole.clone();
+            let mut zeroed = intact.clone();
             zeroed[start..].iter_mut().take(4096).for_each(|byte| *byte = 0);
-            for damaged in [&zeroed, &whole[..start]] {
-                fs::write(cache.path("a"), damaged).unwrap();
+            for corrupt in [&zeroed, &intact[..start]] {
+                fs::write(cache.path("a"), corrupt).unwrap();
                 assert_eq!(cache.read("a"), None);
             }
         }
     }
 
     #[test]
-    fn the_least_recently_used_entries_make_way() {
+    fn the_least_recently_used_entries_are_evicted() {
         let directory = tempfile::tempdir().unwrap();
         let cache = Cache { directory: directory.path().into(), engine_key: 0 };
         cache.write("used", b"code").unwrap();

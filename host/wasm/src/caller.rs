@@ -1,76 +1,87 @@
-//! What a handler's call needs from the host, and what it gives back.
+//! The interface between the runtime and the proxy: what a handler call needs, and what it returns.
 
 use std::ops::Range;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use outbound_history::{Found, Query, Selector, State};
+use aws_lc_rs::digest::{SHA256, digest};
+use outbound_history::{IndexedOperation, Query, Selector, State};
 use outbound_message::{Body, Problem, Request, Response};
 use outbound_policy::Rule;
 
-/// Something that the host does for a handler, which waits for it.
-pub type Task<'a, T> = Pin<Box<dyn Future<Output = Result<T, Problem>> + Send + 'a>>;
+/// An operation that the server performs while the handler waits.
+pub type CallerFuture<'a, T> = Pin<Box<dyn Future<Output = Result<T, Problem>> + Send + 'a>>;
 
-/// A request on its way.
-pub type Sending = Task<'static, Response>;
+/// The pending response to a request that a handler sent.
+pub type ResponseFuture = CallerFuture<'static, Response>;
 
-/// The host's side of one call. It enforces the handler's grants, and is dropped when the handler
-/// and all that it started have ended.
+/// The server's side of one handler call. It enforces the handler's grants, and is dropped when the
+/// handler and everything that it started have finished.
 pub trait Caller: Send + Sync {
     fn container_id(&self) -> String;
     fn request_id(&self) -> String;
     /// The binding that is being run.
     fn rule(&self) -> &Rule;
-    fn log(&self, level: Level, message: &str);
+    fn log(&self, level: HandlerLogLevel, message: &str);
     /// Whether an earlier handler of the chain is waiting for this one.
     fn is_nested(&self) -> bool;
-    /// Says that the handler is in a long wait, and needs no place among those that compute.
+    /// Reports that the handler is in a long wait, so it no longer counts against
+    /// `limits.instances`.
     fn release_slot(&self);
     /// Sends the request along the rest of the chain. Called at most once.
-    fn forward(self: Arc<Self>, request: Box<Request>) -> Sending;
-    fn fetch(self: Arc<Self>, request: Box<Request>) -> Sending;
+    fn forward(self: Arc<Self>, request: Box<Request>) -> ResponseFuture;
+    fn fetch(self: Arc<Self>, request: Box<Request>) -> ResponseFuture;
     fn may_inject(&self, secret: &str) -> Result<(), Problem>;
-    fn reveal(self: Arc<Self>, secret: String) -> Task<'static, Vec<u8>>;
-    /// Ends when the switch is stored and in force.
-    fn switch_to(self: Arc<Self>, handler: String) -> Task<'static, ()>;
-    /// Ends when the series is there.
-    fn select<'a>(&'a self, selection: &'a Selection) -> Task<'a, ()>;
-    fn open_view(self: Arc<Self>) -> Task<'static, Box<dyn View>>;
+    fn reveal(self: Arc<Self>, secret: String) -> CallerFuture<'static, Vec<u8>>;
+    /// Changes the container's catch-all. Resolves when the change is stored and applied.
+    fn switch_to(self: Arc<Self>, handler: String) -> CallerFuture<'static, ()>;
+    /// Resolves when the selector's series is ready to be queried.
+    fn select<'a>(&'a self, selector: &'a NamedSelector) -> CallerFuture<'a, ()>;
+    fn open_view(self: Arc<Self>) -> CallerFuture<'static, Box<dyn LockedHistory>>;
     fn settle(&self, outcome: State);
-    /// Keeps the request pending until `report` is called with this ID. An empty ID is the current call's.
+    /// Keeps the request pending until `report` is called with this ID. An empty ID means the
+    /// current request.
     fn defer(&self, id: &str) -> Result<(), Problem>;
-    fn report<'a>(&'a self, id: &'a str, outcome: State) -> Task<'a, ()>;
-    /// Takes in all of the body, unless its length is known.
-    fn measure<'a>(&'a self, request: &'a mut Request) -> Task<'a, u64>;
-    fn require_approval<'a>(&'a self, request: &'a mut Request, ask: Ask) -> Task<'a, ()>;
-    /// The handler's own, in this container.
+    fn report<'a>(&'a self, id: &'a str, outcome: State) -> CallerFuture<'a, ()>;
+    /// Returns the body's length. Buffers the entire body if the length is not known.
+    fn measure<'a>(&'a self, request: &'a mut Request) -> CallerFuture<'a, u64>;
+    fn require_approval<'a>(
+        &'a self,
+        request: &'a mut Request,
+        ask: ApprovalOptions,
+    ) -> CallerFuture<'a, ()>;
+    /// Returns this handler's store for this container.
     fn storage(&self) -> Result<Box<dyn Storage>, Problem>;
-    /// Says that the handler has looked at this part of a request.
-    fn looked_at(&self, part: Part<'_>);
+    fn record_read(&self, part: RequestPart<'_>);
 }
 
-/// The container's history, which nothing else can change until this is dropped.
-pub trait View: Send {
+/// Exclusive access to the container's history. Nothing else can change it until this is dropped.
+pub trait LockedHistory: Send {
     fn now_ms(&self) -> u64;
     fn count(&self, query: &Query) -> Result<u64, Problem>;
     fn sum(&self, query: &Query) -> Result<u64, Problem>;
-    fn last(&self, query: &Query) -> Result<Option<Found>, Problem>;
+    fn last(&self, query: &Query) -> Result<Option<IndexedOperation>, Problem>;
     fn tag(&mut self, series: &str, key: &str, amount: u64) -> Result<(), Problem>;
     fn end_when(&mut self, query: &Query) -> Result<(), Problem>;
 }
 
 pub trait Storage: Send + Sync {
-    fn find(&self, key: String) -> Task<'static, Option<Item>>;
-    fn scan(&self, prefix: String, after: String, limit: u32) -> Task<'static, Vec<Item>>;
-    fn read(&self, item: &Item, range: Range<u64>) -> Body;
-    fn write(&self, upload: Upload, body: Body) -> Task<'static, Item>;
-    fn delete(&self, key: String, if_version: Option<u64>) -> Task<'static, bool>;
+    fn find(&self, key: String) -> CallerFuture<'static, Option<StoredItem>>;
+    fn scan(
+        &self,
+        prefix: String,
+        after: String,
+        limit: u32,
+    ) -> CallerFuture<'static, Vec<StoredItem>>;
+    fn read(&self, item: &StoredItem, range: Range<u64>) -> Body;
+    fn write(&self, upload: WriteOptions, body: Body) -> CallerFuture<'static, StoredItem>;
+    fn delete(&self, key: String, if_version: Option<u64>) -> CallerFuture<'static, bool>;
 }
 
-/// A stored value, without its bytes.
+/// The description of a stored value, without its bytes.
 #[derive(Clone)]
-pub struct Item {
+pub struct StoredItem {
     pub key: String,
     pub version: u64,
     pub size: u64,
@@ -79,7 +90,7 @@ pub struct Item {
 }
 
 #[derive(Clone, Default)]
-pub struct Upload {
+pub struct WriteOptions {
     pub key: String,
     pub metadata: String,
     pub if_version: Option<u64>,
@@ -87,46 +98,65 @@ pub struct Upload {
     pub quota: Option<u64>,
 }
 
-/// A selector, and the name that its series has wherever it is made.
-pub struct Selection {
+/// A selector and the name of its series. The name is a hash, so equal selectors share a series.
+pub struct NamedSelector {
     pub name: Arc<str>,
     pub selector: Selector,
 }
 
-pub struct Ask {
+impl NamedSelector {
+    pub fn new(selector: Selector) -> Arc<Self> {
+        let sha256 = digest(&SHA256, &serde_json::to_vec(&selector).unwrap_or_default());
+        let name: String = sha256.as_ref()[..12].iter().map(|byte| format!("{byte:02x}")).collect();
+        Arc::new(Self { name: format!("host:{name}").into(), selector })
+    }
+}
+
+pub struct ApprovalOptions {
     pub reason: String,
     pub wait: Duration,
     pub valid: Duration,
 }
 
-/// What no log records, so that a replay cannot show it.
+/// A part of a request that the history does not record, and that a replay therefore cannot supply.
 #[derive(Clone, Copy)]
-pub enum Part<'a> {
-    /// The values of one key, or all of it.
+pub enum RequestPart<'a> {
+    /// The values of one query key, or the entire query.
     Query(Option<&'a str>),
-    /// One of them, or all.
+    /// One header, or all headers.
     Header(Option<&'a str>),
     Body,
 }
 
-/// What a handler decided.
-pub enum Outcome {
+pub enum HandlerDecision {
     Forward(Box<Request>),
     Respond(Response),
-    /// With the request, if the handler left it fit to be sent.
+    /// Includes the request if it can still be sent, for a guard that only observes.
     Deny(Problem, Option<Box<Request>>),
 }
 
+/// The result of a call that did not trap. It is `Ok(None)` if the response has already been sent.
+pub(crate) type CallResult = Result<Option<HandlerDecision>, Problem>;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Level {
+pub enum HandlerLogLevel {
     Debug,
     Info,
     Warn,
     Error,
 }
 
-impl Level {
-    pub(crate) fn named(name: &str) -> Self {
+impl HandlerLogLevel {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Debug => "debug",
+            Self::Info => "info",
+            Self::Warn => "warn",
+            Self::Error => "error",
+        }
+    }
+
+    pub(crate) fn from_name(name: &str) -> Self {
         match name {
             "debug" => Self::Debug,
             "warn" => Self::Warn,

@@ -1,4 +1,4 @@
-//! Makes a component of what was uploaded, and says what is wrong where that cannot be done.
+//! Compiles an uploaded file into a component, or explains why the file is not a valid handler.
 
 use std::borrow::Cow;
 
@@ -10,24 +10,25 @@ use wasmtime::Engine;
 use wasmtime::component::Component;
 use wit_component::{ComponentEncoder, StringEncoding};
 
-/// A core module may have the text of the WIT in this section, in place of the usual encoding of its world.
+/// A core module may have the WIT source in this section, instead of the usual binary encoding of
+/// its world.
 const WIT_SECTION: &str = "outbound:wit";
-/// Of a version that is not supported, and that would not even parse.
+/// Identifies a WASI version that is not supported, and whose components do not even parse.
 const NEWER_WASI: &[u8] = b"wasi:http/handler@0.3";
 
-/// Why some bytes are not a handler, and what to do about it.
+/// Why a file is not a valid handler, and how to fix it.
 #[derive(Debug, thiserror::Error)]
-pub enum LoadError {
+pub enum HandlerLoadError {
     #[error("this is not WebAssembly; give the .wasm file that the handler's build wrote")]
     NotWasm,
-    #[error("this WebAssembly is damaged or cut short ({0}); build or copy it again")]
-    Damaged(String),
+    #[error("this WebAssembly is corrupt or truncated ({0}); build or copy it again")]
+    Corrupt(String),
     #[error(
         "this module is not built for the `outbound:handler` world ({0}); build it with the SDK"
     )]
     NotComponent(String),
     #[error(
-        "this component needs something that the host lacks ({0}); build it against this release's handler.wit"
+        "this component needs an import that this server does not provide ({0}); build it against this release's handler.wit"
     )]
     Import(String),
     #[error(
@@ -36,32 +37,35 @@ pub enum LoadError {
     Export(String),
 }
 
-pub(crate) fn compile(engine: &Engine, wasm: &[u8]) -> Result<Component, LoadError> {
-    let damaged = |error| LoadError::Damaged(one_line(error));
+pub(crate) fn compile(engine: &Engine, wasm: &[u8]) -> Result<Component, HandlerLoadError> {
+    let corrupt = |error| HandlerLoadError::Corrupt(one_line(error));
     match wasm {
         [0, b'a', b's', b'm', 1, 0, 0, 0, ..] => {
-            wasmtime::Module::validate(engine, wasm).map_err(damaged)?;
-            Component::from_binary(engine, &wrap(wasm).map_err(LoadError::NotComponent)?)
-                .map_err(damaged)
+            wasmtime::Module::validate(engine, wasm).map_err(corrupt)?;
+            Component::from_binary(
+                engine,
+                &wrap_core_module(wasm).map_err(HandlerLoadError::NotComponent)?,
+            )
+            .map_err(corrupt)
         }
         [0, b'a', b's', b'm', ..] => {
             Component::from_binary(engine, wasm).map_err(|error| {
                 match wasm.windows(NEWER_WASI.len()).any(|window| window == NEWER_WASI) {
-                    true => LoadError::Export("it is for wasi:http/handler 0.3".to_owned()),
-                    false => damaged(error),
+                    true => HandlerLoadError::Export("it is for wasi:http/handler 0.3".to_owned()),
+                    false => corrupt(error),
                 }
             })
         }
-        _ => Err(LoadError::NotWasm),
+        _ => Err(HandlerLoadError::NotWasm),
     }
 }
 
-/// An error with its causes.
+/// Formats an error and its causes on one line.
 pub(crate) fn one_line(error: impl std::fmt::Display) -> String {
     format!("{error:#}").split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
-fn wrap(module: &[u8]) -> Result<Vec<u8>, String> {
+fn wrap_core_module(module: &[u8]) -> Result<Vec<u8>, String> {
     let (mut wit, mut checks_params) = (None, false);
     for payload in Parser::new(0).parse_all(module).flatten() {
         match payload {
@@ -95,7 +99,7 @@ fn wrap(module: &[u8]) -> Result<Vec<u8>, String> {
         )
         .map_err(one_line)?;
     }
-    // The adapter is left out where the module does not import it.
+    // The encoder omits the adapter if the module does not import it.
     let encoder = ComponentEncoder::default().module(&module).and_then(|encoder| {
         encoder.adapter(WASI_SNAPSHOT_PREVIEW1_ADAPTER_NAME, WASI_SNAPSHOT_PREVIEW1_REACTOR_ADAPTER)
     });

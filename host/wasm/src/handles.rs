@@ -1,23 +1,23 @@
-//! The objects behind a handler's handles.
+//! The table of objects that a handler's resource handles refer to.
 //!
 //! An instance serves many requests, and a guest with a garbage collector drops handles late or
-//! never. So objects belong to one call, and a handle carries the number of that call: one that is
-//! left over can be dropped, but can never reach another request's objects.
+//! never. So objects belong to one call, and each handle contains that call's number. A stale
+//! handle can be dropped, but can never reach another request's objects.
 
-use outbound_history::{Found, Query};
+use outbound_history::{IndexedOperation, Query};
 use outbound_message::{Problem, Request, Response};
 use wasmtime::component::Resource;
 use wasmtime::{Result, bail, format_err};
 
 use crate::bindings::{history, http, invocation, store};
-use crate::caller::{Item, Upload};
-use crate::imports::{InFlight, Reader, Writer};
-use crate::memory::OutOfMemory;
+use crate::body::{BodyReader, BodyWriter};
+use crate::caller::{StoredItem, WriteOptions};
+use crate::memory::{Charge, OutOfMemory};
 
 const INDEX_BITS: u32 = 12;
 /// Objects that one call may hold at once.
-const CAPACITY: usize = 1 << INDEX_BITS;
-/// After this many calls their numbers would repeat.
+const MAX_OBJECTS: usize = 1 << INDEX_BITS;
+/// After this many calls, call numbers would repeat.
 const MAX_CALLS: u32 = u32::MAX >> INDEX_BITS;
 
 #[derive(Default)]
@@ -25,11 +25,18 @@ pub(crate) struct Handles {
     call: u32,
     objects: Vec<Option<Object>>,
     /// Handles of earlier calls that the guest still has.
-    left_over: usize,
+    stale_handles: usize,
 }
 
-/// The type of object that a handle of this resource stands for.
-pub(crate) trait Kind: Sized + 'static {
+/// A request that a handler has sent. It runs in its own task, so that it makes progress while the
+/// handler writes its body, and so that later handlers' CPU time is not charged to this handler.
+pub(crate) struct InFlight {
+    pub(crate) task: outbound_scheduler::Task<Result<Response, Problem>>,
+    pub(crate) _charge: Charge,
+}
+
+/// Maps a WIT resource to the type of object that its handles refer to.
+pub(crate) trait ResourceKind: Sized + 'static {
     type Value;
     fn wrap(value: Self::Value) -> Object;
     fn get(object: &mut Object) -> Option<&mut Self::Value>;
@@ -40,7 +47,7 @@ macro_rules! kinds {
     ($($variant:ident($value:ty) = $resource:ty,)*) => {
         pub(crate) enum Object { $($variant($value),)* }
 
-        $(impl Kind for $resource {
+        $(impl ResourceKind for $resource {
             type Value = $value;
 
             fn wrap(value: $value) -> Object {
@@ -61,22 +68,22 @@ macro_rules! kinds {
 kinds! {
     Request(Box<Request>) = http::Request,
     Response(Response) = http::Response,
-    Body(Reader) = http::Body,
-    Writer(Writer) = http::Writer,
+    Body(BodyReader) = http::Body,
+    BodyWriter(BodyWriter) = http::Writer,
     InFlight(InFlight) = http::PendingResponse,
     Denial(Problem) = http::Denial,
     Context(()) = invocation::Context,
     Query(Query) = history::Query,
-    Entry(Found) = history::Entry,
-    View(u32) = history::View,
-    Item(Item) = store::Item,
-    Upload(Upload) = store::Upload,
+    Entry(IndexedOperation) = history::Entry,
+    LockedHistory(u32) = history::View,
+    StoredItem(StoredItem) = store::Item,
+    WriteOptions(WriteOptions) = store::Upload,
 }
 
 impl Handles {
-    pub(crate) fn insert<K: Kind>(&mut self, value: K::Value) -> Result<Resource<K>> {
+    pub(crate) fn insert<K: ResourceKind>(&mut self, value: K::Value) -> Result<Resource<K>> {
         let index = self.objects.iter().position(Option::is_none).unwrap_or(self.objects.len());
-        if index == CAPACITY {
+        if index == MAX_OBJECTS {
             bail!(OutOfMemory);
         } else if index == self.objects.len() {
             self.objects.push(None);
@@ -85,36 +92,36 @@ impl Handles {
         Ok(Resource::new_own(self.call << INDEX_BITS | u32::try_from(index)?))
     }
 
-    pub(crate) fn get<K: Kind>(&mut self, handle: &Resource<K>) -> Result<&mut K::Value> {
+    pub(crate) fn get<K: ResourceKind>(&mut self, handle: &Resource<K>) -> Result<&mut K::Value> {
         self.slot(handle).and_then(Option::as_mut).and_then(K::get).ok_or_else(stale)
     }
 
-    /// Takes the object of a handle that the guest has passed on.
-    pub(crate) fn take<K: Kind>(&mut self, handle: Resource<K>) -> Result<K::Value> {
+    /// Removes the object of a handle whose ownership the guest has transferred.
+    pub(crate) fn take<K: ResourceKind>(&mut self, handle: Resource<K>) -> Result<K::Value> {
         self.release(handle).ok_or_else(stale)
     }
 
-    /// Takes the object, if there still is one, of a handle that the guest has dropped.
-    pub(crate) fn release<K: Kind>(&mut self, handle: Resource<K>) -> Option<K::Value> {
+    /// Removes the object, if it still exists, of a handle that the guest has dropped.
+    pub(crate) fn release<K: ResourceKind>(&mut self, handle: Resource<K>) -> Option<K::Value> {
         let value = self.slot(&handle).and_then(Option::take).and_then(K::unwrap);
-        self.left_over = self.left_over.saturating_sub(value.is_none().into());
+        self.stale_handles = self.stale_handles.saturating_sub(value.is_none().into());
         value
     }
 
     pub(crate) fn end_call(&mut self) {
-        self.left_over += self.objects.drain(..).flatten().count();
+        self.stale_handles += self.objects.drain(..).flatten().count();
         self.objects.shrink_to(8);
         self.call += 1;
     }
 
-    /// Whether the instance should make way for a fresh one.
-    pub(crate) fn is_worn(&self) -> bool {
-        self.call >= MAX_CALLS || self.left_over > 16 * CAPACITY
+    /// Whether the instance has run out of call numbers or leaked too many handles.
+    pub(crate) fn should_retire(&self) -> bool {
+        self.call >= MAX_CALLS || self.stale_handles > 16 * MAX_OBJECTS
     }
 
-    fn slot<K: Kind>(&mut self, handle: &Resource<K>) -> Option<&mut Option<Object>> {
+    fn slot<K: ResourceKind>(&mut self, handle: &Resource<K>) -> Option<&mut Option<Object>> {
         let is_current = handle.rep() >> INDEX_BITS == self.call;
-        self.objects.get_mut(handle.rep() as usize % CAPACITY).filter(|_| is_current)
+        self.objects.get_mut(handle.rep() as usize % MAX_OBJECTS).filter(|_| is_current)
     }
 }
 

@@ -1,4 +1,4 @@
-//! One instance of a handler, and one call of it.
+//! Instantiates a handler and calls it.
 
 use std::sync::Arc;
 
@@ -9,49 +9,47 @@ use wasmtime::{Result, Store, UpdateDeadline, bail};
 use wasmtime_wasi_http::p2::bindings::Proxy;
 
 use crate::bindings::{Handler, http};
-use crate::caller::{Caller, Level, Outcome};
-use crate::capacity::Reservation;
-use crate::memory::{Budget, OutOfMemory};
-use crate::meter::{Signals, sat_on_view};
-use crate::proxy;
-use crate::runtime::{Module, Pre};
-use crate::state::{State, clipped};
+use crate::caller::{CallResult, Caller, HandlerDecision, HandlerLogLevel};
+use crate::capacity::CapacityReservation;
+use crate::memory::{InstanceBudget, OutOfMemory};
+use crate::meter::{CallSignals, view_held_too_long};
+use crate::runtime::{CompiledHandler, PreInstance};
+use crate::state::{InstanceState, truncated};
+use crate::wasi_http;
 
-/// The ticks that a handler may see with a view open. It sees one however long it was not running.
+/// How many epoch ticks a handler may run for with a view open. Time that it spends descheduled
+/// counts as one tick, however long it is.
 const VIEW_TICKS: u32 = 10;
 
 pub(crate) struct Instance {
-    store: Store<State>,
+    store: Store<InstanceState>,
     exports: Exports,
-    /// The room that it had in its memory budget when new.
-    first_room: usize,
+    /// The free memory budget right after instantiation.
+    initial_available: usize,
 }
 
 enum Exports {
     Handler(Handler),
-    Standard(Proxy),
+    WasiHttp(Proxy),
 }
-
-/// How a call ended, if it did not trap. There is no outcome if its response has already left.
-pub(crate) type Returned = Result<Option<Outcome>, Problem>;
 
 impl Instance {
     pub(crate) async fn new(
-        module: &Module,
+        module: &CompiledHandler,
         limits: Limits,
-        signals: Signals,
-        reservation: Reservation,
+        signals: CallSignals,
+        reservation: CapacityReservation,
     ) -> Result<Box<Self>> {
         let (store, _, exports) = start(module, limits, signals, Some(reservation)).await?;
-        Ok(Box::new(Self { first_room: store.data().budget.room(), store, exports }))
+        Ok(Box::new(Self { initial_available: store.data().budget.available(), store, exports }))
     }
 
-    pub(crate) fn signals(&self) -> &Signals {
+    pub(crate) fn signals(&self) -> &CallSignals {
         &self.store.data().signals
     }
 
-    /// For the next call of one that has been idle.
-    pub(crate) fn set_reservation(&mut self, reservation: Reservation) {
+    /// Gives an idle instance the reservation for its next call.
+    pub(crate) fn set_reservation(&mut self, reservation: CapacityReservation) {
         self.store.data_mut().budget.reservation = Some(reservation);
     }
 
@@ -64,35 +62,36 @@ impl Instance {
         &mut self,
         request: Box<Request>,
         caller: Arc<dyn Caller>,
-    ) -> Result<Returned> {
+    ) -> Result<CallResult> {
         self.store.data_mut().begin_call(caller);
         self.store.set_epoch_deadline(1);
         let returned = match &self.exports {
             Exports::Handler(handler) => call(handler, &mut self.store, request).await,
-            Exports::Standard(proxy) => {
-                Box::pin(proxy::call(proxy, &mut self.store, request)).await
+            Exports::WasiHttp(proxy) => {
+                Box::pin(wasi_http::call(proxy, &mut self.store, request)).await
             }
         };
         self.store.data_mut().end_call();
         returned
     }
 
-    /// Whether it should be replaced. One that leaks is retired before some later request, through
-    /// no fault of its own, meets the limit. A standard component may count on being used once.
-    pub(crate) fn is_worn(&self) -> bool {
+    /// Whether the instance should be replaced. An instance that leaks memory is retired early, so
+    /// that an unrelated later request does not hit the limit. A `wasi:http` component may assume
+    /// that it is used only once.
+    pub(crate) fn should_retire(&self) -> bool {
         let state = self.store.data();
-        matches!(self.exports, Exports::Standard(_))
-            || state.handles.is_worn()
-            || state.budget.room() < self.first_room / 2
+        matches!(self.exports, Exports::WasiHttp(_))
+            || state.handles.should_retire()
+            || state.budget.available() < self.initial_available / 2
     }
 }
 
-/// Starts an instance and has it check each of `params`, if it exports `check-params`. Returns the
-/// first that it refuses, and why.
-pub(crate) async fn check(
-    module: &Module,
+/// Starts an instance and calls its `check-params` export, if it has one, on each of `params`.
+/// Returns the index of the first rejected params and the reason.
+pub(crate) async fn check_params(
+    module: &CompiledHandler,
     limits: Limits,
-    signals: Signals,
+    signals: CallSignals,
     params: &[&str],
 ) -> Result<Option<(usize, String)>> {
     let (mut store, instance, _) = start(module, limits, signals.clone(), None).await?;
@@ -102,14 +101,15 @@ pub(crate) async fn check(
     let check = check.typed::<(&str,), (Result<(), String>,)>(&store)?;
     for (index, params) in params.iter().enumerate() {
         if let (Err(why),) = check.call_async(&mut store, (params,)).await? {
-            return Ok(Some((index, clipped(&why).to_owned())));
+            return Ok(Some((index, truncated(&why).to_owned())));
         }
         signals.progress();
     }
     Ok(None)
 }
 
-/// What the workload is told of a trap. The rest is for the operator.
+/// Returns the error that the workload sees for a trap. The details are only logged for the
+/// operator.
 pub(crate) fn describe_trap(trap: &wasmtime::Error, limits: Limits) -> Problem {
     match trap.is::<OutOfMemory>() {
         true => Code::HandlerMemory.because(format_args!(
@@ -123,42 +123,42 @@ pub(crate) fn describe_trap(trap: &wasmtime::Error, limits: Limits) -> Problem {
 }
 
 async fn start(
-    module: &Module,
+    module: &CompiledHandler,
     limits: Limits,
-    signals: Signals,
-    reservation: Option<Reservation>,
-) -> Result<(Store<State>, component::Instance, Exports)> {
+    signals: CallSignals,
+    reservation: Option<CapacityReservation>,
+) -> Result<(Store<InstanceState>, component::Instance, Exports)> {
     let memory_limit = (limits.handler_memory_mb.get() as usize).saturating_mul(1 << 20);
     let pre = match &module.0.pre {
-        Pre::Handler(pre) => pre.instance_pre(),
-        Pre::Standard(pre) => pre.instance_pre(),
+        PreInstance::Handler(pre) => pre.instance_pre(),
+        PreInstance::WasiHttp(pre) => pre.instance_pre(),
     };
-    let budget = Budget::new(memory_limit, reservation);
-    let mut store = Store::new(pre.engine(), State::new(budget, signals));
+    let budget = InstanceBudget::new(memory_limit, reservation);
+    let mut store = Store::new(pre.engine(), InstanceState::new(budget, signals));
     store.limiter(|state| &mut state.budget);
-    // Bounds what one import's arguments make the host copy.
+    // Limits how much the runtime copies for the arguments of one import call.
     store.set_hostcall_fuel(memory_limit);
-    // Tokio's own yield lets the thread look at its sockets before the handler goes on.
+    // Tokio's own yield lets the thread poll its sockets before the handler resumes.
     store.epoch_deadline_callback(|store| match store.data().signals.tick() {
         None => Ok(UpdateDeadline::YieldCustom(1, Box::pin(tokio::task::yield_now()))),
-        // The container waits for a view, so its holder does not wait for other tasks.
+        // An open view blocks the container's other requests, so its handler does not yield.
         Some(..=VIEW_TICKS) => Ok(UpdateDeadline::Continue(1)),
-        Some(_) => Err(wasmtime::Error::new(sat_on_view())),
+        Some(_) => Err(wasmtime::Error::new(view_held_too_long())),
     });
     store.set_epoch_deadline(1);
     let instance = pre.instantiate_async(&mut store).await?;
     let exports = match module.0.pre {
-        Pre::Handler(_) => Exports::Handler(Handler::new(&mut store, &instance)?),
-        Pre::Standard(_) => Exports::Standard(Proxy::new(&mut store, &instance)?),
+        PreInstance::Handler(_) => Exports::Handler(Handler::new(&mut store, &instance)?),
+        PreInstance::WasiHttp(_) => Exports::WasiHttp(Proxy::new(&mut store, &instance)?),
     };
     Ok((store, instance, exports))
 }
 
 async fn call(
     handler: &Handler,
-    store: &mut Store<State>,
+    store: &mut Store<InstanceState>,
     request: Box<Request>,
-) -> Result<Returned> {
+) -> Result<CallResult> {
     let state = store.data_mut();
     let request = state.handles.insert(request)?;
     state.call.original = Some(request.rep());
@@ -167,35 +167,39 @@ async fn call(
     interpret(store.data_mut(), result)
 }
 
-fn interpret(state: &mut State, result: Result<http::Action, http::Error>) -> Result<Returned> {
+fn interpret(
+    state: &mut InstanceState,
+    result: Result<http::Action, http::Error>,
+) -> Result<CallResult> {
     let outcome = match (result, state.call.responded) {
         (Ok(http::Action::Done), true) => {
-            return Ok(Ok(state.signals.take_response().map(Outcome::Respond)));
+            return Ok(Ok(state.signals.take_response().map(HandlerDecision::Respond)));
         }
         (Ok(http::Action::Done), false) => bail!("`done` was returned without a call of `respond`"),
         (Ok(_), true) => bail!("after a call of `respond`, only `done` can be returned"),
         (Err(error), true) => {
             state.log(
-                Level::Warn,
+                HandlerLogLevel::Warn,
                 &format!("failed after responding: {}: {}", error.code, error.message),
             );
-            return Ok(Ok(state.signals.take_response().map(Outcome::Respond)));
+            return Ok(Ok(state.signals.take_response().map(HandlerDecision::Respond)));
         }
         (Err(error), false) => return Ok(Err(state.problem_from(error))),
         (Ok(http::Action::Forward(request)), false) => match state.claim_forward() {
-            Ok(()) => Outcome::Forward(state.take_request(request)?),
+            Ok(()) => HandlerDecision::Forward(state.take_request(request)?),
             Err(problem) => return Ok(Err(problem)),
         },
         (Ok(http::Action::Respond(response)), false) => {
-            Outcome::Respond(state.handles.take(response)?)
+            HandlerDecision::Respond(state.handles.take(response)?)
         }
         (Ok(http::Action::Deny(denial)), false) => {
             let held = state
                 .call
                 .original
                 .and_then(|rep| state.handles.release(Resource::<http::Request>::new_own(rep)));
-            let request = held.or(state.call.abandoned.take()).filter(|_| !state.call.forwarded);
-            Outcome::Deny(state.handles.take(denial)?, request)
+            let request =
+                held.or(state.call.dropped_request.take()).filter(|_| !state.call.forwarded);
+            HandlerDecision::Deny(state.handles.take(denial)?, request)
         }
     };
     Ok(Ok(Some(outcome)))

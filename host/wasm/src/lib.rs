@@ -1,31 +1,35 @@
-//! Runs handlers. This is the only crate that names wasmtime.
+//! Runs WebAssembly handlers. This is the only crate that depends on wasmtime.
 //!
-//! A [`Runtime`] compiles a handler into a [`Module`]. Each container has a [`Pool`] of instances,
-//! which calls a module with a request and the [`Caller`] that serves its imports. All pools share
-//! one [`Capacity`].
+//! A [`Runtime`] compiles a handler into a [`CompiledHandler`]. Each container has an
+//! [`InstancePool`], which calls the handler with a request and a [`Caller`] that implements its
+//! imports. All pools share one [`Capacity`].
 
 mod backtrace;
 mod bindings;
+mod body;
 mod cache;
 mod caller;
 mod capacity;
 mod component;
+mod exchange;
 mod handles;
 mod imports;
 mod instance;
+mod matchers;
 mod memory;
 mod meter;
 mod pool;
-mod proxy;
 mod runtime;
 mod state;
 mod ticker;
 mod wasi;
+mod wasi_http;
 
 pub use caller::{
-    Ask, Caller, Item, Level, Outcome, Part, Selection, Sending, Storage, Task, Upload, View,
+    ApprovalOptions, Caller, CallerFuture, HandlerDecision, HandlerLogLevel, LockedHistory,
+    NamedSelector, RequestPart, ResponseFuture, Storage, StoredItem, WriteOptions,
 };
-pub use capacity::{Capacity, Usage};
-pub use component::LoadError;
-pub use pool::{Pool, check};
-pub use runtime::{Module, Runtime};
+pub use capacity::{Capacity, CapacityUsage};
+pub use component::HandlerLoadError;
+pub use pool::{InstancePool, check_params};
+pub use runtime::{CompiledHandler, Runtime};

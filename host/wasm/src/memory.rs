@@ -1,21 +1,23 @@
-//! One budget for an instance's own memory and for what the host holds on its behalf.
+//! A single budget for an instance's own memory and for the memory that the server holds on its
+//! behalf.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 use outbound_budget::{Memory, NoMemory};
 use outbound_message::Code;
 use wasmtime::{ResourceLimiter, Result};
 
-use crate::capacity::Reservation;
+use crate::capacity::CapacityReservation;
 
-/// What the store and the used part of the stack are counted as.
+/// The bytes charged for wasmtime's store and the used part of the stack.
 const OVERHEAD: usize = 64 * 1024;
 /// A reservation grows in steps of this size, so that most calls never change theirs.
 const STEP: usize = 64 * 1024;
 
-/// What to reserve for an instance that uses `bytes`.
+/// Returns the bytes to reserve for an instance that uses `bytes`.
 pub(crate) fn with_headroom(bytes: usize) -> usize {
     bytes.saturating_add(OVERHEAD + STEP)
 }
@@ -25,28 +27,28 @@ pub(crate) fn with_headroom(bytes: usize) -> usize {
 #[error("the memory limit was reached")]
 pub(crate) struct OutOfMemory;
 
-pub(crate) struct Budget {
+pub(crate) struct InstanceBudget {
     limit: usize,
     /// Linear memories and tables, which never shrink.
     wasm: usize,
-    /// Given back when the call ends.
+    /// Released when the call ends.
     for_call: usize,
-    /// Given back by each [`Charge`].
+    /// Released when each [`Charge`] is dropped.
     charged: Arc<AtomicUsize>,
-    /// The current call's part of the memory of all instances. A check of params has none, so that
-    /// policy can be changed under any load.
-    pub(crate) reservation: Option<Reservation>,
+    /// The current call's reservation in the server-wide capacity. A params check has none, so that
+    /// a policy can be changed under any load.
+    pub(crate) reservation: Option<CapacityReservation>,
 }
 
 /// Bytes that count against a budget until this is dropped.
 pub(crate) struct Charge {
     bytes: usize,
     charged: Arc<AtomicUsize>,
-    _reservation: Option<Reservation>,
+    _reservation: Option<CapacityReservation>,
 }
 
-impl Budget {
-    pub(crate) fn new(limit: usize, reservation: Option<Reservation>) -> Self {
+impl InstanceBudget {
+    pub(crate) fn new(limit: usize, reservation: Option<CapacityReservation>) -> Self {
         Self { limit, wasm: 0, for_call: 0, charged: Arc::default(), reservation }
     }
 
@@ -54,12 +56,11 @@ impl Budget {
         self.wasm
     }
 
-    /// What is still free.
-    pub(crate) fn room(&self) -> usize {
+    pub(crate) fn available(&self) -> usize {
         self.limit.saturating_sub(self.wasm + self.for_call + self.charged.load(Relaxed))
     }
 
-    pub(crate) fn spend_for_call(&mut self, bytes: usize) -> Result<()> {
+    pub(crate) fn charge_for_call(&mut self, bytes: usize) -> Result<()> {
         self.reserve(bytes)?;
         self.for_call += bytes;
         Ok(())
@@ -75,8 +76,9 @@ impl Budget {
         Ok(self.count(bytes, reserved.transpose().map_err(wasmtime::Error::new)?))
     }
 
-    /// `bytes`, which count as the container's traffic until they have been sent. Stopping a call would not free them.
-    pub(crate) fn hold(&self, bytes: Vec<u8>) -> Result<Bytes> {
+    /// Charges a body chunk to this budget and to the container's traffic buffers until it has been
+    /// sent. It is not part of the call's reservation, because stopping the call would not free it.
+    pub(crate) fn charge_body(&self, bytes: Vec<u8>) -> Result<Bytes> {
         self.check(bytes.len())?;
         let mut traffic = Memory::current().buffer();
         let overloaded = |_| {
@@ -89,13 +91,13 @@ impl Budget {
         Ok(Memory::attach(bytes.into(), (charge, traffic)))
     }
 
-    fn count(&self, bytes: usize, _reservation: Option<Reservation>) -> Charge {
+    fn count(&self, bytes: usize, _reservation: Option<CapacityReservation>) -> Charge {
         self.charged.fetch_add(bytes, Relaxed);
         Charge { bytes, charged: self.charged.clone(), _reservation }
     }
 
     fn check(&self, bytes: usize) -> Result<()> {
-        if bytes > self.room() { Err(OutOfMemory.into()) } else { Ok(()) }
+        if bytes > self.available() { Err(OutOfMemory.into()) } else { Ok(()) }
     }
 
     fn reserve(&mut self, bytes: usize) -> Result<()> {
@@ -109,7 +111,7 @@ impl Budget {
         }
     }
 
-    /// Traps rather than fail the growth, so that the error names the limit.
+    /// Traps instead of refusing the growth, so that the error names the limit.
     fn grow(&mut self, bytes: usize) -> Result<bool> {
         self.reserve(bytes)?;
         self.wasm += bytes;
@@ -117,7 +119,7 @@ impl Budget {
     }
 }
 
-impl ResourceLimiter for Budget {
+impl ResourceLimiter for InstanceBudget {
     fn memory_growing(
         &mut self,
         current: usize,
@@ -136,7 +138,7 @@ impl ResourceLimiter for Budget {
         self.grow(desired.saturating_sub(current).saturating_mul(size_of::<usize>()))
     }
 
-    /// Each reserves gigabytes of address space, however small it is.
+    /// Each memory reserves gigabytes of address space, however small it is.
     fn memories(&self) -> usize {
         8
     }

@@ -1,66 +1,67 @@
-//! Holds a running handler to its limits on CPU time and on waiting.
+//! Enforces a running handler's limits on CPU time and waiting time.
 
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use outbound_lanes::thread_time;
 use outbound_message::{Code, Problem, Response};
 use outbound_policy::config::Limits;
+use outbound_scheduler::thread_time;
 use parking_lot::Mutex;
 use tokio::time::Sleep;
 
 use crate::ticker::Ticker;
 
-/// A call that is waiting this long after its first wait began is in a long one.
+/// A call is in a long wait if it is waiting this long after its first wait began.
 const LONG_WAIT: Duration = Duration::from_millis(100);
 
-/// How the imports of an instance tell its driver what is going on.
+/// Shared state through which an instance's imports report to the code that polls the call.
 #[derive(Clone, Default)]
-pub(crate) struct Signals(Arc<Mutex<Flags>>);
+pub(crate) struct CallSignals(Arc<Mutex<Flags>>);
 
 #[derive(Default)]
 struct Flags {
-    /// A chunk of a stream has passed since the meter last looked.
+    /// A chunk of a stream was transferred since the meter last checked.
     progressed: bool,
-    /// It was interrupted as it computed, since the meter last looked.
+    /// An epoch tick interrupted the handler since the meter last checked.
     interrupted: bool,
-    /// Waits that are up to a peer.
+    /// The number of current waits that the handler does not control, such as for the network.
     network_waits: usize,
-    /// The ticks that a view has been open for, if one is.
-    viewing: Option<u32>,
-    /// What `respond` was given.
+    /// The number of ticks for which a view has been open, if one is open.
+    view_ticks: Option<u32>,
+    /// The response that the handler passed to `respond`.
     response: Option<Response>,
 }
 
-impl Signals {
-    /// Tells this instance from every other that is alive.
+impl CallSignals {
+    /// An ID that is unique among live instances.
     pub(crate) fn id(&self) -> usize {
         Arc::as_ptr(&self.0).addr()
     }
 
-    /// Starts the limits anew, so that a stream has no total deadline.
+    /// Resets the CPU and wait limits, so that a stream has no overall deadline.
     pub(crate) fn progress(&self) {
         self.0.lock().progressed = true;
     }
 
-    /// Stops the clock for as long as the guard lives.
+    /// Suspends the wait limit until the returned guard is dropped.
     pub(crate) fn network_wait(&self) -> NetworkWait {
         self.0.lock().network_waits += 1;
         NetworkWait(self.clone())
     }
 
-    pub(crate) fn set_viewing(&self, is_viewing: bool) {
-        self.0.lock().viewing = is_viewing.then_some(0);
+    pub(crate) fn set_view_open(&self, is_open: bool) {
+        self.0.lock().view_ticks = is_open.then_some(0);
     }
 
-    /// Notes an interruption. If a view is open, returns how many that has had.
+    /// Records an interruption. If a view is open, returns the number of interruptions since it
+    /// opened.
     pub(crate) fn tick(&self) -> Option<u32> {
-        let Flags { viewing, interrupted, .. } = &mut *self.0.lock();
+        let Flags { view_ticks, interrupted, .. } = &mut *self.0.lock();
         *interrupted = true;
-        *viewing = viewing.map(|ticks| ticks + 1);
-        *viewing
+        *view_ticks = view_ticks.map(|ticks| ticks + 1);
+        *view_ticks
     }
 
     pub(crate) fn respond(&self, response: Response) {
@@ -72,7 +73,7 @@ impl Signals {
     }
 }
 
-pub(crate) struct NetworkWait(Signals);
+pub(crate) struct NetworkWait(CallSignals);
 
 impl Drop for NetworkWait {
     fn drop(&mut self) {
@@ -80,34 +81,35 @@ impl Drop for NetworkWait {
     }
 }
 
-/// The account of one call.
-pub(crate) struct Meter {
+/// Measures the CPU time and waiting time of one call.
+pub(crate) struct CallMeter {
     limits: Limits,
-    pub(crate) signals: Signals,
+    pub(crate) signals: CallSignals,
     /// None until the first poll has returned.
     cpu_used: Option<Duration>,
-    wait_ends: Option<Pin<Box<Sleep>>>,
-    /// Whether the last poll ended in a wait, as against an interruption.
+    wait_deadline: Option<Pin<Box<Sleep>>>,
+    /// Whether the last poll ended in a wait rather than an interruption.
     is_waiting: bool,
     long_wait: Option<Pin<Box<Sleep>>>,
-    /// The client is reading a response that the handler writes, and can hang up if it tires.
+    /// The client is reading a response that the handler writes. The wait limit is off, because the
+    /// client can disconnect.
     pub(crate) streaming: bool,
 }
 
-impl Meter {
-    pub(crate) fn new(limits: Limits, signals: Signals) -> Self {
+impl CallMeter {
+    pub(crate) fn new(limits: Limits, signals: CallSignals) -> Self {
         Self {
             limits,
             signals,
             cpu_used: None,
-            wait_ends: None,
+            wait_deadline: None,
             is_waiting: false,
             long_wait: None,
             streaming: false,
         }
     }
 
-    /// After a poll that was pending: whether the call is in a long wait.
+    /// Ready if the call is in a long wait. Call this after `poll` has returned `Pending`.
     pub(crate) fn poll_long_wait(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         if !self.is_waiting {
             return Poll::Pending;
@@ -122,10 +124,10 @@ impl Meter {
         Duration::from_secs(self.limits.handler_wait_seconds.get().into())
     }
 
-    /// Polls a call of the handler. After an error the call must be dropped, and its instance too.
+    /// Polls a handler call. After an error, the call and its instance must be dropped.
     ///
-    /// The handler yields on every tick, so each poll is short. Most calls end within their first,
-    /// which therefore goes unmeasured: reading a thread's clock is a system call.
+    /// The handler yields on every tick, so each poll is short. Most calls finish in their first
+    /// poll, so that poll is not measured: reading the thread's CPU clock costs a system call.
     pub(crate) fn poll<F: Future + ?Sized>(
         &mut self,
         ticker: &Ticker,
@@ -143,25 +145,25 @@ impl Meter {
 
         let (progressed, on_network) = {
             let mut flags = self.signals.0.lock();
-            if flags.viewing.is_some() {
-                return Poll::Ready(Err(sat_on_view()));
+            if flags.view_ticks.is_some() {
+                return Poll::Ready(Err(view_held_too_long()));
             }
             self.is_waiting = !std::mem::take(&mut flags.interrupted);
             (std::mem::take(&mut flags.progressed), flags.network_waits > 0)
         };
         let cpu_limit = self.limits.handler_cpu_ms;
         if progressed {
-            (*cpu_used, self.wait_ends) = (Duration::ZERO, None);
+            (*cpu_used, self.wait_deadline) = (Duration::ZERO, None);
         } else if cpu_used.as_millis() >= cpu_limit.get().into() {
             let message = format!("used up its {cpu_limit} ms of CPU time (limits.handlerCpuMs)");
             return Poll::Ready(Err(Code::HandlerCpu.because(message)));
         }
         if on_network || self.streaming {
-            self.wait_ends = None;
+            self.wait_deadline = None;
             return Poll::Pending;
         }
         let limit = self.wait_limit();
-        self.wait_ends
+        self.wait_deadline
             .get_or_insert_with(|| Box::pin(tokio::time::sleep(limit)))
             .as_mut()
             .poll(cx)
@@ -175,6 +177,6 @@ impl Meter {
     }
 }
 
-pub(crate) fn sat_on_view() -> Problem {
+pub(crate) fn view_held_too_long() -> Problem {
     Code::HandlerTrap.because("kept a view of the history open for too long")
 }

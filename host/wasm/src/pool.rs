@@ -1,4 +1,4 @@
-//! The instances of one container, and the driving of their calls.
+//! One container's handler instances, and the code that drives their calls.
 
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
@@ -11,51 +11,54 @@ use outbound_policy::config::Limits;
 use tokio::sync::{Mutex, oneshot};
 
 use crate::backtrace;
-use crate::caller::{Caller, Level, Outcome};
-use crate::capacity::{Account, Admitted, Capacity, Purpose, no_room};
-use crate::instance::{self, Instance, Returned, describe_trap};
+use crate::caller::{CallResult, Caller, HandlerDecision, HandlerLogLevel};
+use crate::capacity::{Admitted, Capacity, CapacityAccount, ReservePurpose, capacity_exceeded};
+use crate::instance::{self, Instance, describe_trap};
 use crate::memory::with_headroom;
-use crate::meter::{Meter, Signals};
-use crate::runtime::Module;
+use crate::meter::{CallMeter, CallSignals};
+use crate::runtime::CompiledHandler;
 
-/// Instances are never shared with another container. An instance serves one request at a time,
-/// and is used again only after a call that ended well.
-pub struct Pool {
+/// Instances are never shared with another container. An instance serves one request at a time, and
+/// is reused only after a call that finished without a trap.
+pub struct InstancePool {
     limits: Limits,
-    account: Account,
+    account: CapacityAccount,
     /// Requests that wait for memory queue here, so that only one of them is woken when some is freed.
     queue: Mutex<()>,
 }
 
-type Ended = wasmtime::Result<(Box<Instance>, Returned)>;
+type FinishedCall = wasmtime::Result<(Box<Instance>, CallResult)>;
 
 /// A call in progress. Dropping it drops the instance.
-struct Running {
-    call: Pin<Box<dyn Future<Output = Ended> + Send>>,
-    meter: Meter,
+struct RunningCall {
+    call: Pin<Box<dyn Future<Output = FinishedCall> + Send>>,
+    meter: CallMeter,
     stopped: oneshot::Receiver<()>,
-    module: Module,
+    module: CompiledHandler,
     caller: Arc<dyn Caller>,
-    pool: Arc<Pool>,
+    pool: Arc<InstancePool>,
 }
 
-impl Pool {
+impl InstancePool {
     pub fn new(limits: Limits, capacity: &Arc<Capacity>) -> Arc<Self> {
         Arc::new(Self { limits, account: capacity.account(), queue: Mutex::default() })
     }
 
-    /// Runs a handler until it has decided. One that called `respond` goes on in the background.
+    /// Runs a handler until it has made a decision. A handler that called `respond` continues in
+    /// the background.
     pub async fn call(
         self: &Arc<Self>,
-        module: &Module,
+        module: &CompiledHandler,
         request: Box<Request>,
         caller: Arc<dyn Caller>,
-    ) -> Result<Outcome, Problem> {
-        // If a nested call waited, the calls that wait for it could hold all the memory.
-        let purpose = if caller.is_nested() { Purpose::Continue } else { Purpose::Begin };
-        let cost = self.cost(module, module.0.first_bytes);
+    ) -> Result<HandlerDecision, Problem> {
+        // A nested call must not wait for memory, because the calls that wait for it could hold all
+        // of it.
+        let purpose =
+            if caller.is_nested() { ReservePurpose::Continue } else { ReservePurpose::NewRequest };
+        let cost = self.cost(module, module.0.initial_bytes);
         let admitted = self.admit(Some(module.0.id), cost, purpose).await;
-        let admitted = admitted.ok_or_else(|| of_handler(&*caller, no_room()))?;
+        let admitted = admitted.ok_or_else(|| with_handler_name(&*caller, capacity_exceeded()))?;
         let mut running = self.start(module, admitted, request, caller);
         let decided = poll_fn(|cx| match running.poll(cx) {
             Poll::Ready(ended) => Poll::Ready(Ok(ended)),
@@ -70,13 +73,13 @@ impl Pool {
             Ok(ended) => {
                 ended?.ok_or_else(|| Code::HandlerError.because("the handler gave no response"))
             }
-            Err(early) => Ok(Outcome::Respond(running.detach(early))),
+            Err(early) => Ok(HandlerDecision::Respond(running.detach(early))),
         }
     }
 
     /// Whether more calls that only wait would soon leave no memory for the container's other requests.
-    pub fn is_crowded(&self) -> bool {
-        self.account.is_crowded()
+    pub fn is_near_memory_limit(&self) -> bool {
+        self.account.is_near_memory_limit()
     }
 
     /// Drops the instances that have been idle since the last sweep.
@@ -84,14 +87,19 @@ impl Pool {
         self.account.sweep();
     }
 
-    fn cost(&self, module: &Module, wasm_bytes: usize) -> usize {
+    fn cost(&self, module: &CompiledHandler, wasm_bytes: usize) -> usize {
         self.account.cost(with_headroom(wasm_bytes), module.0.mappings)
     }
 
-    async fn admit(&self, module: Option<u64>, bytes: usize, purpose: Purpose) -> Option<Admitted> {
+    async fn admit(
+        &self,
+        module: Option<u64>,
+        bytes: usize,
+        purpose: ReservePurpose,
+    ) -> Option<Admitted> {
         let attempt = || self.account.admit(module, bytes, purpose);
         match (attempt(), purpose) {
-            (None, Purpose::Begin) => {}
+            (None, ReservePurpose::NewRequest) => {}
             (admitted, _) => return admitted,
         }
         let waiting = async {
@@ -110,13 +118,14 @@ impl Pool {
 
     fn start(
         self: &Arc<Self>,
-        module: &Module,
+        module: &CompiledHandler,
         Admitted { reservation, stopped, idle }: Admitted,
         request: Box<Request>,
         caller: Arc<dyn Caller>,
-    ) -> Running {
+    ) -> RunningCall {
         let idle = idle.and_then(|idle| idle.downcast::<Instance>().ok());
-        let signals = idle.as_ref().map_or_else(Signals::default, |idle| idle.signals().clone());
+        let signals =
+            idle.as_ref().map_or_else(CallSignals::default, |idle| idle.signals().clone());
         let instance = match idle {
             Some(mut instance) => {
                 instance.set_reservation(reservation);
@@ -138,9 +147,9 @@ impl Pool {
             let returned = instance.handle(request, for_call).await?;
             Ok((instance, returned))
         });
-        Running {
+        RunningCall {
             call,
-            meter: Meter::new(self.limits, signals),
+            meter: CallMeter::new(self.limits, signals),
             stopped,
             module: module.clone(),
             caller,
@@ -149,24 +158,24 @@ impl Pool {
     }
 }
 
-impl Drop for Pool {
-    /// The second sweep drops all that the first has left.
+impl Drop for InstancePool {
+    /// The first sweep marks the idle instances, and the second drops them.
     fn drop(&mut self) {
         self.sweep();
         self.sweep();
     }
 }
 
-/// Starts `module` and has it check each of `params`. The error has the position of the params that
-/// were refused, unless the handler itself is at fault.
-pub async fn check(
-    module: &Module,
+/// Starts `module` and asks it to validate each of `params`. The error has the index of the
+/// rejected params, or `None` if the handler itself failed.
+pub async fn check_params(
+    module: &CompiledHandler,
     limits: Limits,
     params: &[&str],
 ) -> Result<(), (Option<usize>, String)> {
-    let signals = Signals::default();
-    let mut meter = Meter::new(limits, signals.clone());
-    let mut check = pin!(instance::check(module, limits, signals, params));
+    let signals = CallSignals::default();
+    let mut meter = CallMeter::new(limits, signals.clone());
+    let mut check = pin!(instance::check_params(module, limits, signals, params));
     match poll_fn(|cx| meter.poll(&module.0.ticker, check.as_mut(), cx)).await {
         Ok(Ok(None)) => Ok(()),
         Ok(Ok(Some((index, why)))) => Err((Some(index), why)),
@@ -182,16 +191,16 @@ pub async fn check(
     }
 }
 
-fn of_handler(caller: &dyn Caller, mut problem: Problem) -> Problem {
+fn with_handler_name(caller: &dyn Caller, mut problem: Problem) -> Problem {
     problem.message = format!("the handler {} {}", caller.rule().binding.handler, problem.message);
     problem
 }
 
-impl Running {
-    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Returned> {
+impl RunningCall {
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<CallResult> {
         let (problem, cause, frames) = match std::task::ready!(self.poll_call(cx)) {
             Ok(Ok((instance, returned))) => {
-                if !instance.is_worn() {
+                if !instance.should_retire() {
                     let cost = self.pool.cost(&self.module, instance.wasm_bytes());
                     self.pool.account.keep_idle(self.module.0.id, cost, instance);
                 }
@@ -204,16 +213,16 @@ impl Running {
             ),
             Err(problem) => (problem, String::new(), Vec::new()),
         };
-        self.caller.log(Level::Error, &format!("{}{cause}", problem.message));
-        frames.iter().for_each(|frame| self.caller.log(Level::Error, frame));
-        Poll::Ready(Err(of_handler(&*self.caller, problem)))
+        self.caller.log(HandlerLogLevel::Error, &format!("{}{cause}", problem.message));
+        frames.iter().for_each(|frame| self.caller.log(HandlerLogLevel::Error, frame));
+        Poll::Ready(Err(with_handler_name(&*self.caller, problem)))
     }
 
-    fn poll_call(&mut self, cx: &mut Context<'_>) -> Poll<Result<Ended, Problem>> {
+    fn poll_call(&mut self, cx: &mut Context<'_>) -> Poll<Result<FinishedCall, Problem>> {
         let polled = self.meter.poll(&self.module.0.ticker, self.call.as_mut(), cx);
         if polled.is_pending() {
             if Pin::new(&mut self.stopped).poll(cx).is_ready() {
-                return Poll::Ready(Err(no_room()));
+                return Poll::Ready(Err(capacity_exceeded()));
             } else if self.meter.poll_long_wait(cx).is_ready() {
                 self.caller.release_slot();
             }
@@ -221,22 +230,23 @@ impl Running {
         polled
     }
 
-    /// Lets the call go on for as long as `response` is being read, and a while after.
+    /// Runs the call in the background while `response` is being read, and for a grace period
+    /// afterwards.
     fn detach(mut self, response: Response) -> Response {
         let (reading, finished) = oneshot::channel::<()>();
         self.meter.streaming = true;
         let grace = self.meter.wait_limit();
-        outbound_lanes::spawn(async move {
+        outbound_scheduler::spawn(async move {
             let deadline = async {
                 let _ = finished.await;
                 tokio::time::sleep(grace).await;
             };
             tokio::select! {
                 _ = poll_fn(|cx| self.poll(cx)) => {}
-                () = deadline => self.caller.log(Level::Warn, "was stopped, as it ran on long after its response"),
+                () = deadline => self.caller.log(HandlerLogLevel::Warn, "was stopped because it kept running too long after its response ended"),
             }
         })
         .detach();
-        response.map(|body| body.holding(reading))
+        response.map(|body| body.with_guard(reading))
     }
 }

@@ -2,7 +2,8 @@
 
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use aws_lc_rs::digest::{SHA256, digest};
 use wasmtime::component::{Component, HasSelf, Linker};
@@ -11,12 +12,12 @@ use wasmtime_wasi_http::p2::bindings::ProxyPre;
 
 use crate::bindings::{Handler, HandlerPre};
 use crate::cache::Cache;
-use crate::component::{LoadError, compile, one_line};
-use crate::state::State;
+use crate::component::{HandlerLoadError, compile, one_line};
+use crate::state::InstanceState;
 use crate::ticker::Ticker;
 
-/// The mappings of an instance: its stack and that one's guard; and for each memory two guards, its
-/// initial data, and the zeroes on either side of that.
+/// An instance has two mappings for its stack and the stack's guard. Each memory adds five: two
+/// guards, the initial data, and the zero pages on either side of that data.
 const STACK_MAPPINGS: usize = 2;
 const MEMORY_MAPPINGS: usize = 5;
 const WASM_PAGE: usize = 64 * 1024;
@@ -25,27 +26,27 @@ static NEXT_MODULE: AtomicU64 = AtomicU64::new(0);
 
 /// The compiler and the imports, shared by all containers.
 pub struct Runtime {
-    linker: Linker<State>,
+    linker: Linker<InstanceState>,
     ticker: Arc<Ticker>,
     cache: Option<Cache>,
 }
 
 /// One version of a handler's code, ready to be instantiated.
 #[derive(Clone)]
-pub struct Module(pub(crate) Arc<Linked>);
+pub struct CompiledHandler(pub(crate) Arc<Linked>);
 
-impl Module {
+impl CompiledHandler {
     /// The SHA-256 of the file, in hexadecimal.
     pub fn version(&self) -> &str {
         &self.0.version
     }
 
     /// Whether it is a `wasi:http/proxy` component.
-    pub fn is_standard(&self) -> bool {
-        matches!(self.0.pre, Pre::Standard(_))
+    pub fn is_wasi_http(&self) -> bool {
+        matches!(self.0.pre, PreInstance::WasiHttp(_))
     }
 
-    /// Whether it imports what depends on its container's history.
+    /// Whether the handler imports the `history` or `approvals` interface.
     pub fn uses_history(&self) -> bool {
         self.0.uses_history
     }
@@ -56,20 +57,20 @@ pub(crate) struct Linked {
     version: String,
     uses_history: bool,
     /// The size of an instance's largest memory when it starts.
-    pub(crate) first_bytes: usize,
+    pub(crate) initial_bytes: usize,
     pub(crate) mappings: usize,
-    pub(crate) pre: Pre,
+    pub(crate) pre: PreInstance,
     pub(crate) ticker: Arc<Ticker>,
 }
 
-/// How it is called.
-pub(crate) enum Pre {
-    Handler(HandlerPre<State>),
-    Standard(ProxyPre<State>),
+/// The pre-linked component, for the world that it implements.
+pub(crate) enum PreInstance {
+    Handler(HandlerPre<InstanceState>),
+    WasiHttp(ProxyPre<InstanceState>),
 }
 
 impl Runtime {
-    /// Compiled code is kept in `cache`, which nobody but the host's user may be able to write.
+    /// Compiled code is kept in `cache`, which must be writable only by the server's user.
     pub fn new(cache: Option<&Path>) -> std::io::Result<Self> {
         let build = || {
             let mut config = Config::new();
@@ -89,9 +90,9 @@ impl Runtime {
         })
     }
 
-    /// Takes a component, or a core module that carries the world's type section. Unless the cache
-    /// has it, this compiles, which can take seconds.
-    pub fn load(&self, wasm: &[u8]) -> Result<Module, LoadError> {
+    /// Loads a component, or a core module that has the world's type section. On a cache miss this
+    /// compiles the handler, which can take seconds.
+    pub fn load(&self, wasm: &[u8]) -> Result<CompiledHandler, HandlerLoadError> {
         let version: String =
             digest(&SHA256, wasm).as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
         let cached =
@@ -101,18 +102,18 @@ impl Runtime {
         let pre = self
             .linker
             .instantiate_pre(&component)
-            .map_err(|error| LoadError::Import(one_line(error)))?;
+            .map_err(|error| HandlerLoadError::Import(one_line(error)))?;
         let pre = match HandlerPre::new(pre.clone()) {
-            Ok(pre) => Pre::Handler(pre),
-            Err(error) => Pre::Standard(
-                ProxyPre::new(pre).map_err(|_| self.lacks_export(&component, &error))?,
+            Ok(pre) => PreInstance::Handler(pre),
+            Err(error) => PreInstance::WasiHttp(
+                ProxyPre::new(pre).map_err(|_| self.missing_export_error(&component, &error))?,
             ),
         };
         if let Some(cache) = self.cache.as_ref().filter(|_| is_new) {
-            // Without the entry the next start is slower, and no more.
+            // A failed write only makes the next start slower.
             let _ = cache.put(&version, &component);
         }
-        let is_temporal = |name: &str| {
+        let is_history_import = |name: &str| {
             ["history", "approvals"]
                 .iter()
                 .any(|interface| name.starts_with(&format!("outbound:handler/{interface}@")))
@@ -120,31 +121,36 @@ impl Runtime {
         let uses_history = component
             .component_type()
             .imports(self.linker.engine())
-            .any(|(name, _)| is_temporal(name));
-        // It takes a descriptor, which a first request under load might not get.
+            .any(|(name, _)| is_history_import(name));
+        // Do this now, because it needs a file descriptor, which a first request under load might
+        // not get.
         let _ = component.initialize_copy_on_write_image();
         let (memories, pages) = component.resources_required().map_or((1, 0), |required| {
             (required.num_memories as usize, required.max_initial_memory_size.unwrap_or(0) as usize)
         });
-        Ok(Module(Arc::new(Linked {
+        Ok(CompiledHandler(Arc::new(Linked {
             id: NEXT_MODULE.fetch_add(1, Relaxed),
             version,
             uses_history,
-            first_bytes: pages.saturating_mul(WASM_PAGE),
+            initial_bytes: pages.saturating_mul(WASM_PAGE),
             mappings: STACK_MAPPINGS + memories * MEMORY_MAPPINGS,
             pre,
             ticker: self.ticker.clone(),
         })))
     }
 
-    fn lacks_export(&self, component: &Component, error: &wasmtime::Error) -> LoadError {
+    fn missing_export_error(
+        &self,
+        component: &Component,
+        error: &wasmtime::Error,
+    ) -> HandlerLoadError {
         let exports: Vec<_> = component
             .component_type()
             .exports(self.linker.engine())
             .map(|(name, _)| name.to_owned())
             .take(8)
             .collect();
-        LoadError::Export(match &exports[..] {
+        HandlerLoadError::Export(match &exports[..] {
             [] => "it exports nothing".to_owned(),
             _ if exports.iter().any(|name| name == "handle") => one_line(error),
             _ => format!("it exports {}", exports.join(", ")),

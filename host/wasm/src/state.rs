@@ -1,4 +1,4 @@
-//! What the imports of one instance work on.
+//! The state of one instance, which its imports operate on.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -6,62 +6,64 @@ use std::sync::Arc;
 use outbound_message::{Code, Problem, Request};
 use wasmtime::component::{Resource, ResourceTable};
 use wasmtime::{Result, format_err};
+use wasmtime_wasi::{WasiCtxView, WasiView};
+use wasmtime_wasi_http::{WasiHttpCtxView, WasiHttpView};
 
 use crate::bindings::http;
-use crate::caller::{Caller, Level, Part, Selection, View};
+use crate::caller::{Caller, HandlerLogLevel, LockedHistory, NamedSelector, RequestPart};
 use crate::handles::Handles;
-use crate::memory::Budget;
-use crate::meter::Signals;
+use crate::memory::InstanceBudget;
+use crate::meter::CallSignals;
 use crate::wasi::Wasi;
 
 /// Lines that one call may log.
 const LOG_LINES: u32 = 256;
-/// Bytes of one line.
+/// The maximum length of a log line, in bytes.
 const LOG_LINE_LENGTH: usize = 4096;
 
-pub(crate) struct State {
+pub(crate) struct InstanceState {
     pub(crate) handles: Handles,
-    /// Objects that outlast a call.
-    pub(crate) lasting: ResourceTable,
-    /// By the IDs of the filter and of the rule, where there are such.
-    pub(crate) selections: HashMap<(u64, u64), Arc<Selection>>,
-    pub(crate) budget: Budget,
-    pub(crate) signals: Signals,
+    /// Objects that outlive a call.
+    pub(crate) persistent: ResourceTable,
+    /// Keyed by filter ID and rule ID, with 0 for an absent one.
+    pub(crate) selectors: HashMap<(u64, u64), Arc<NamedSelector>>,
+    pub(crate) budget: InstanceBudget,
+    pub(crate) signals: CallSignals,
     pub(crate) wasi: Wasi,
-    pub(crate) call: Call,
+    pub(crate) call: CallState,
 }
 
-/// What lasts for one call.
+/// State that is reset after each call.
 #[derive(Default)]
-pub(crate) struct Call {
+pub(crate) struct CallState {
     /// None while the instance starts, and while it checks params.
     pub(crate) caller: Option<Arc<dyn Caller>>,
     pub(crate) forwarded: bool,
     pub(crate) responded: bool,
-    /// Whether a peer may be reading one of the handler's pipes.
-    pub(crate) has_audience: bool,
-    /// The handle that the request came in under, while it is held and has its body.
+    /// Whether the workload or an origin may be reading one of the handler's pipes.
+    pub(crate) has_outside_reader: bool,
+    /// The incoming request's handle, while the handler still holds it and has not taken its body.
     pub(crate) original: Option<u32>,
-    /// The request, if the handler dropped it.
-    pub(crate) abandoned: Option<Box<Request>>,
-    /// The view that is open, and how many have been.
-    pub(crate) view: Option<Box<dyn View>>,
-    pub(crate) views: u32,
+    /// The incoming request, if the handler dropped it.
+    pub(crate) dropped_request: Option<Box<Request>>,
+    /// The open history view, if any.
+    pub(crate) view: Option<Box<dyn LockedHistory>>,
+    pub(crate) views_opened: u32,
     /// The last error that the handler was given, in case it returns it.
     last_problem: Option<Problem>,
     lines_logged: u32,
 }
 
-impl State {
-    pub(crate) fn new(budget: Budget, signals: Signals) -> Self {
+impl InstanceState {
+    pub(crate) fn new(budget: InstanceBudget, signals: CallSignals) -> Self {
         Self {
             handles: Handles::default(),
-            lasting: ResourceTable::new(),
-            selections: HashMap::new(),
+            persistent: ResourceTable::new(),
+            selectors: HashMap::new(),
             budget,
             wasi: Wasi::new(signals.clone()),
             signals,
-            call: Call::default(),
+            call: CallState::default(),
         }
     }
 
@@ -74,7 +76,7 @@ impl State {
         self.close_view();
         self.log_output();
         self.wasi.set_caller(None);
-        self.call = Call::default();
+        self.call = CallState::default();
         self.handles.end_call();
         self.budget.end_call();
     }
@@ -88,11 +90,11 @@ impl State {
 
     pub(crate) fn close_view(&mut self) {
         if self.call.view.take().is_some() {
-            self.signals.set_viewing(false);
+            self.signals.set_view_open(false);
         }
     }
 
-    /// For the imports that wait.
+    /// Imports that wait call this first, because an open view locks the container's history.
     pub(crate) fn check_no_view(&self) -> Result<(), Problem> {
         match self.call.view {
             Some(_) => Err(Code::InvalidArgument
@@ -101,17 +103,17 @@ impl State {
         }
     }
 
-    pub(crate) fn look_at(&self, part: Part<'_>) {
-        self.call.caller.iter().for_each(|caller| caller.looked_at(part));
+    pub(crate) fn record_read(&self, part: RequestPart<'_>) {
+        self.call.caller.iter().for_each(|caller| caller.record_read(part));
     }
 
-    /// Takes a request out of the handler's hands.
+    /// Takes ownership of a request from the handler.
     pub(crate) fn take_request(&mut self, handle: Resource<http::Request>) -> Result<Box<Request>> {
         self.call.original.take_if(|original| *original == handle.rep());
         self.handles.take(handle)
     }
 
-    /// Claims the call's one forward.
+    /// Fails if this call has already forwarded a request.
     pub(crate) fn claim_forward(&mut self) -> Result<(), Problem> {
         match std::mem::replace(&mut self.call.forwarded, true) {
             true => {
@@ -122,7 +124,7 @@ impl State {
         }
     }
 
-    /// An import's result as the guest gets it.
+    /// Converts an import's result for the guest, and remembers the error.
     pub(crate) fn reply<T>(
         &mut self,
         result: Result<T, Problem>,
@@ -135,7 +137,8 @@ impl State {
         }))
     }
 
-    /// The problem behind an error that the handler returned.
+    /// Converts an error that the handler returned. An error passed on from an import keeps its
+    /// original code.
     pub(crate) fn problem_from(&mut self, error: http::Error) -> Problem {
         let passed_on = self
             .call
@@ -146,17 +149,19 @@ impl State {
                 self.call.caller.as_ref().map_or("", |caller| &caller.rule().binding.handler);
             Code::HandlerError.because(format_args!(
                 "the handler {name} failed: {}: {}",
-                clipped(&error.code),
-                clipped(&error.message)
+                truncated(&error.code),
+                truncated(&error.message)
             ))
         })
     }
 
-    pub(crate) fn log(&mut self, level: Level, message: &str) {
+    pub(crate) fn log(&mut self, level: HandlerLogLevel, message: &str) {
         let Some(caller) = &self.call.caller else { return };
         match self.call.lines_logged {
-            ..LOG_LINES => caller.log(level, clipped(message)),
-            LOG_LINES => caller.log(Level::Warn, "further log lines for this request are dropped"),
+            ..LOG_LINES => caller.log(level, truncated(message)),
+            LOG_LINES => {
+                caller.log(HandlerLogLevel::Warn, "further log lines for this request are dropped")
+            }
             _ => return,
         }
         self.call.lines_logged += 1;
@@ -165,12 +170,24 @@ impl State {
     /// Logs what the handler wrote to its standard output and error.
     pub(crate) fn log_output(&mut self) {
         for line in String::from_utf8_lossy(&self.wasi.take_output()).lines() {
-            self.log(Level::Info, line);
+            self.log(HandlerLogLevel::Info, line);
         }
     }
 }
 
-/// As much of a handler's text as is shown to anyone.
-pub(crate) fn clipped(text: &str) -> &str {
+impl WasiView for InstanceState {
+    fn ctx(&mut self) -> WasiCtxView<'_> {
+        self.wasi.view()
+    }
+}
+
+impl WasiHttpView for InstanceState {
+    fn http(&mut self) -> WasiHttpCtxView<'_> {
+        self.wasi.http_view()
+    }
+}
+
+/// Truncates text from a handler to the length that is logged or displayed.
+pub(crate) fn truncated(text: &str) -> &str {
     &text[..text.floor_char_boundary(LOG_LINE_LENGTH)]
 }

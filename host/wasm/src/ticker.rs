@@ -2,17 +2,18 @@
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::Relaxed;
 use std::thread::{self, Thread};
 use std::time::Duration;
 
 use wasmtime::Engine;
 
-/// The longest that a busy handler keeps other work off its thread.
+/// The longest time for which a busy handler can block other work on its thread.
 const TICK: Duration = Duration::from_millis(2);
-/// Even at rest the epoch moves, so a lost wake-up delays an interruption and cannot cancel it.
-const RESTING_TICK: Duration = Duration::from_secs(1);
-/// Ticks without a handler after which the thread rests.
+/// The epoch advances even while idle, so a lost wake-up can only delay an interruption.
+const SLOW_TICK: Duration = Duration::from_secs(1);
+/// After this many ticks without a running handler, the thread switches to the slow tick.
 const IDLE_TICKS: u8 = 50;
 
 pub(crate) struct Ticker {
@@ -30,7 +31,7 @@ impl Ticker {
             while engine.upgrade().map(|engine| engine.increment_epoch()).is_some() {
                 let counted = ticks
                     .fetch_update(Relaxed, Relaxed, |idle| (idle < IDLE_TICKS).then_some(idle + 1));
-                thread::park_timeout(if counted.is_ok() { TICK } else { RESTING_TICK });
+                thread::park_timeout(if counted.is_ok() { TICK } else { SLOW_TICK });
             }
         })?;
         Ok(Self { idle, thread: thread.thread().clone() })

@@ -1,5 +1,6 @@
-//! WASI 0.2 for the runtimes of other languages: clocks, randomness and output, and nothing that
-//! leads anywhere except `wasi:http`, which is `fetch` by another name, or for a standard component `forward`.
+//! WASI 0.2 for the runtimes of other languages: clocks, randomness and output. The only access to
+//! the outside is `wasi:http`, which maps to `fetch`, or to `forward` for the incoming request of a
+//! `wasi:http/proxy` component.
 
 use std::io;
 use std::pin::Pin;
@@ -14,15 +15,14 @@ use tokio::io::AsyncWrite;
 use wasmtime::component::ResourceTable;
 use wasmtime_wasi::cli::{IsTerminal, StdoutStream};
 use wasmtime_wasi::p2::{OutputStream, Pollable, StreamResult};
-use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
+use wasmtime_wasi::{WasiCtx, WasiCtxView};
 use wasmtime_wasi_http::{
-    Error, RequestOptions, WasiBody, WasiHttpCtx, WasiHttpCtxView, WasiHttpHooks, WasiHttpView,
+    Error, RequestOptions, WasiBody, WasiHttpCtx, WasiHttpCtxView, WasiHttpHooks,
 };
 
 use crate::caller::Caller;
-use crate::meter::Signals;
-use crate::proxy::{Shared, paced, written};
-use crate::state::State;
+use crate::exchange::{SharedExchange, guest_body, network_body};
+use crate::meter::CallSignals;
 
 /// WASI's objects are outside the memory budget, so their number and size are bounded instead.
 const MAX_OBJECTS: usize = 1024;
@@ -37,7 +37,7 @@ pub(crate) struct Wasi {
 }
 
 impl Wasi {
-    pub(crate) fn new(signals: Signals) -> Self {
+    pub(crate) fn new(signals: CallSignals) -> Self {
         let output = Output::default();
         let mut context = WasiCtx::builder();
         context
@@ -53,16 +53,24 @@ impl Wasi {
             context: context.build(),
             http,
             table,
-            fetcher: Fetcher { caller: None, signals, exchange: Shared::default() },
+            fetcher: Fetcher { caller: None, signals, exchange: SharedExchange::default() },
             output,
         }
+    }
+
+    pub(crate) fn view(&mut self) -> WasiCtxView<'_> {
+        WasiCtxView { ctx: &mut self.context, table: &mut self.table }
+    }
+
+    pub(crate) fn http_view(&mut self) -> WasiHttpCtxView<'_> {
+        WasiHttpCtxView { ctx: &mut self.http, table: &mut self.table, hooks: &mut self.fetcher }
     }
 
     pub(crate) fn set_caller(&mut self, caller: Option<Arc<dyn Caller>>) {
         self.fetcher.caller = caller;
     }
 
-    pub(crate) fn exchange(&self) -> Shared {
+    pub(crate) fn exchange(&self) -> SharedExchange {
         self.fetcher.exchange.clone()
     }
 
@@ -71,26 +79,10 @@ impl Wasi {
     }
 }
 
-impl WasiView for State {
-    fn ctx(&mut self) -> WasiCtxView<'_> {
-        WasiCtxView { ctx: &mut self.wasi.context, table: &mut self.wasi.table }
-    }
-}
-
-impl WasiHttpView for State {
-    fn http(&mut self) -> WasiHttpCtxView<'_> {
-        WasiHttpCtxView {
-            ctx: &mut self.wasi.http,
-            table: &mut self.wasi.table,
-            hooks: &mut self.wasi.fetcher,
-        }
-    }
-}
-
 struct Fetcher {
     caller: Option<Arc<dyn Caller>>,
-    signals: Signals,
-    exchange: Shared,
+    signals: CallSignals,
+    exchange: SharedExchange,
 }
 
 type Completion = Box<dyn Future<Output = Result<(), Error>> + Send>;
@@ -111,17 +103,22 @@ impl WasiHttpHooks for Fetcher {
                 .await
                 .map_err(|problem| match exchange.lock().problem.insert(problem) {
                     problem if problem.kind.is_denial() => Error::HttpRequestDenied,
-                    problem if problem.kind == Code::Timeout => Error::ConnectionTimeout,
-                    problem if problem.kind == Code::Unreachable => Error::DestinationUnavailable,
+                    problem if problem.kind == Code::UpstreamConnectTimeout => {
+                        Error::ConnectionTimeout
+                    }
+                    problem if problem.kind == Code::UpstreamUnreachable => {
+                        Error::DestinationUnavailable
+                    }
                     problem => Error::InternalError(Some(problem.to_string())),
                 })?;
             drop(waiting);
-            // The guest could not pass a WebSocket on, so the workload gets it whatever the guest goes on to say.
+            // The guest cannot relay a WebSocket, so the workload gets this response whatever the
+            // guest returns later.
             if response.status() == StatusCode::SWITCHING_PROTOCOLS {
                 exchange.lock().respond(&signals, std::mem::take(&mut response));
             }
             Ok((
-                response.map(|body| paced(body, &signals)),
+                response.map(|body| network_body(body, &signals)),
                 Box::new(async { Ok(()) }) as Completion,
             ))
         })
@@ -139,13 +136,14 @@ impl WasiHttpHooks for Fetcher {
 async fn send(
     caller: Arc<dyn Caller>,
     request: http::Request<WasiBody>,
-    exchange: &Shared,
+    exchange: &SharedExchange,
 ) -> Result<Response, Problem> {
     let (head, body) = request.into_parts();
     let mut request = Request::new(head.method, &head.uri.to_string())?;
     request.headers.extend(head.headers);
-    request.body = written(body, exchange);
-    // Many guests open a body for every request, which would then be sent in chunks with nothing in them.
+    request.body = guest_body(body, exchange);
+    // Many guests open a body for every request. Detect an empty one, so that it is not sent with
+    // chunked encoding.
     if request.method.is_safe() || request.method == Method::DELETE {
         let _ = request.body.peek(1, Decoder::default()).await;
     }
@@ -158,7 +156,7 @@ async fn send(
     }
 }
 
-/// Standard output and error, kept until the call ends. What does not fit is dropped.
+/// Buffers standard output and error until the call ends. Output beyond the limit is dropped.
 #[derive(Clone, Default)]
 struct Output(Arc<Mutex<Vec<u8>>>);
 

@@ -1,14 +1,14 @@
 //! boto3 and curl against MinIO, which checks each signature.
 
-use super::{PYTHON, certify, free_port, lab, prepare, server, succeeded};
-use crate::lab::{Lab, Running, lacks, origin};
+use super::{PYTHON, free_port, lab, prepare, server, succeeded, write_certificate};
+use crate::lab::{Lab, Running, origin, skip_without};
 
 const KEY: &str = "real/secret+access-key";
 const DONE: [&str; 4] = ["listed odd key +%é/~(x)", "small True", "parts True", "presigned 403"];
 
 fn minio() -> (Lab, Running) {
     let (lab, port) = (lab(), free_port());
-    certify(&lab, "s3.test", &origin::CA);
+    write_certificate(&lab, "s3.test", &origin::CA);
     lab.route("s3.test", ([127, 0, 0, 1], port).into());
     let script = format!(
         "mkdir certs; mv cert.pem certs/public.crt; mv key.pem certs/private.key
@@ -31,15 +31,15 @@ fn inject(lab: &Lab, value: &str, scope: &str) {
 }
 
 #[test]
-fn requests_are_signed_in_place_of_a_client_that_has_no_key() {
-    if lacks(&[PYTHON, "minio"]) {
+fn requests_are_signed_for_a_client_that_has_no_key() {
+    if skip_without(&[PYTHON, "minio"]) {
         return;
     }
     let (lab, _server) = minio();
     let boto = "AWS_ACCESS_KEY_ID=none AWS_SECRET_ACCESS_KEY=none python3.13 s3_client.py";
-    lab.run(&["--allow", "s3.test"], &format!("{boto} objects")).tells("InvalidAccessKeyId");
+    lab.run(&["--allow", "s3.test"], &format!("{boto} objects")).reports("InvalidAccessKeyId");
     inject(&lab, "wrong-key", "accessKeyId = 'REALKEYID'");
-    lab.run(&[], &format!("{boto} objects")).tells("SignatureDoesNotMatch");
+    lab.run(&[], &format!("{boto} objects")).reports("SignatureDoesNotMatch");
     inject(&lab, KEY, "accessKeyId = 'REALKEYID'");
     succeeded(lab.run(&[], &format!("{boto} objects; status https://s3.test/")))
         .prints(&[&DONE[..], &["400 unsignable-request"]].concat());
@@ -50,8 +50,8 @@ fn requests_are_signed_in_place_of_a_client_that_has_no_key() {
 }
 
 #[test]
-fn a_signature_by_the_placeholder_is_swapped_and_one_by_another_key_is_denied() {
-    if lacks(&[PYTHON, "minio"]) {
+fn a_placeholder_signature_is_replaced_and_a_foreign_signature_is_denied() {
+    if skip_without(&[PYTHON, "minio"]) {
         return;
     }
     let (lab, _server) = minio();
@@ -59,9 +59,9 @@ fn a_signature_by_the_placeholder_is_swapped_and_one_by_another_key_is_denied() 
     let flags = ["--secret", "AWS_SECRET_ACCESS_KEY@s3.test"];
     succeeded(lab.run(&flags, "python3.13 s3_client.py objects")).prints(&DONE);
     lab.run(&flags, "AWS_SECRET_ACCESS_KEY=other python3.13 s3_client.py objects")
-        .tells("foreign-credential");
+        .reports("foreign-credential");
 
-    // STS is signed with its body's hash, and its keys come with a session token.
+    // An STS signature covers the body's hash, and STS keys come with a session token.
     succeeded(lab.run(&flags, "python3.13 s3_client.py session >session.json"));
     prepare(&lab, "grep -q SessionToken session.json");
     inject(&lab, &lab.read("session.json"), "region = 'us-east-1', service = 's3'");

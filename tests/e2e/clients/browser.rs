@@ -1,12 +1,12 @@
 //! Chromium, whatever NSS database the user has.
 
 use super::{CHROMIUM, PYTHON, lab, prepare, python_server, run, site};
-use crate::lab::{Lab, lacks};
+use crate::lab::{Lab, skip_without};
 
 const OLD: &str = "~/.pki/nssdb";
 const NEW: &str = "~/.local/share/pki/nssdb";
 
-/// Twice, as the first start changes the database.
+/// Loads the page twice, because the first start changes the database.
 #[track_caller]
 fn load_page(lab: &Lab) {
     let _site = site(lab);
@@ -20,7 +20,7 @@ fn load_page(lab: &Lab) {
 
 #[test]
 fn chromium_loads_a_page_in_a_fresh_home() {
-    if lacks(&["chromium", PYTHON]) {
+    if skip_without(&["chromium", PYTHON]) {
         return;
     }
     let lab = lab();
@@ -30,20 +30,21 @@ fn chromium_loads_a_page_in_a_fresh_home() {
 
 #[test]
 fn chromium_loads_a_page_and_leaves_the_users_database_as_it_was() {
-    if lacks(&["chromium", "certutil", PYTHON]) {
+    if skip_without(&["chromium", "certutil", PYTHON]) {
         return;
     }
-    for (place, other) in [(OLD, NEW), (NEW, OLD)] {
+    for (database, other) in [(OLD, NEW), (NEW, OLD)] {
         let lab = lab();
-        let make = format!("mkdir -p {place}; certutil -N --empty-password -d sql:$(echo {place})");
-        prepare(&lab, &format!("{make}; cp -r {place} before"));
+        let make =
+            format!("mkdir -p {database}; certutil -N --empty-password -d sql:$(echo {database})");
+        prepare(&lab, &format!("{make}; cp -r {database} before"));
         load_page(&lab);
-        prepare(&lab, &format!("diff -r before {place}; [ ! -e {other} ]"));
+        prepare(&lab, &format!("diff -r before {database}; [ ! -e {other} ]"));
     }
 }
 
 #[test]
-fn a_database_that_is_exposed_or_a_link_to_elsewhere_is_not_covered() {
+fn an_exposed_or_symlinked_nss_database_is_not_overlaid() {
     let lab = Lab::new();
     lab.write(&format!("{NEW}/own"), "");
     let (all, new) = ("--danger-all-files", lab.path(NEW).display().to_string());

@@ -1,13 +1,13 @@
 //! git, against `git http-backend`.
 
 use super::succeeded;
-use crate::lab::{Lab, git, lacks};
+use crate::lab::{Lab, git, skip_without};
 
 const COMMIT: &str = "git -c user.name=a -c user.email=a@a.test commit -qm one";
 
 #[test]
-fn a_large_push_follows_its_probe_and_is_cloned_again() {
-    if lacks(&["git"]) {
+fn a_large_push_succeeds_after_gits_probe_request_and_can_be_cloned() {
+    if skip_without(&["git"]) {
         return;
     }
     for version in ["HTTP/1.1", "HTTP/2"] {
@@ -15,7 +15,7 @@ fn a_large_push_follows_its_probe_and_is_cloned_again() {
         let origin = git::serve(&lab, "git.test");
         lab.export("TOKEN", "real-git-token")
             .configure("secrets.TOKEN = { fromEnv = 'TOKEN', hosts = ['git.test'] }");
-        // Random bytes do not compress, and it takes long to try.
+        // Compression is off, because it is slow and random bytes do not compress.
         let script = format!(
             "set -e
             git config --global http.version {version}; git config --global core.compression 0
@@ -34,8 +34,8 @@ fn a_large_push_follows_its_probe_and_is_cloned_again() {
 }
 
 #[test]
-fn githubs_token_alone_lets_git_push_and_its_placeholder_is_not_saved() {
-    if lacks(&["git"]) {
+fn a_github_token_is_enough_for_git_push_and_git_does_not_store_the_placeholder() {
+    if skip_without(&["git"]) {
         return;
     }
     for name in ["GITHUB_TOKEN", "GH_TOKEN"] {
@@ -59,7 +59,7 @@ fn githubs_token_alone_lets_git_push_and_its_placeholder_is_not_saved() {
 }
 
 #[test]
-fn a_token_that_is_no_placeholder_is_not_given_to_git() {
+fn git_gets_no_credential_settings_without_a_placeholder() {
     let lab = Lab::new();
     let script = "echo ${GIT_CONFIG_COUNT:-none}";
     lab.export("GITHUB_TOKEN", "real-git-token").run(&[], script).prints(&["none"]);

@@ -1,11 +1,11 @@
-//! Downloaders, and the HTTP clients of the languages.
+//! Download tools, and the HTTP clients of several languages.
 
 use super::{PYTHON, lab, prepare, run, site};
-use crate::lab::lacks;
+use crate::lab::skip_without;
 
 #[track_caller]
 fn prints(needs: &[&str], script: &str, lines: &[&str]) {
-    if lacks(needs) {
+    if skip_without(needs) {
         return;
     }
     let lab = lab();
@@ -14,7 +14,7 @@ fn prints(needs: &[&str], script: &str, lines: &[&str]) {
 }
 
 #[test]
-fn the_site_refuses_a_request_that_the_handler_has_not_seen() {
+fn the_test_site_refuses_a_request_without_the_secret() {
     let lab = lab();
     let _site = site(&lab);
     lab.run(&["--allow", "a.test"], "status https://a.test/hello").prints(&["401"]);
@@ -53,13 +53,14 @@ fn java_fetches_with_both_of_its_clients() {
 }
 
 #[test]
-fn a_jdk_with_roots_of_its_own_fetches_and_keeps_the_users_options() {
-    if lacks(&["javac", "keytool"]) {
+fn a_jdk_with_its_own_trust_store_fetches_and_keeps_the_users_options() {
+    if skip_without(&["javac", "keytool"]) {
         return;
     }
     let lab = lab();
     let _site = site(&lab);
-    // A copy, as Gradle would download one. A JVM finds its home by the real paths of these two.
+    // Copies the JDK, like one that Gradle downloads. A JVM finds its home from the real paths of
+    // the files that are copied.
     let script = r#"
         home=$(dirname "$(dirname "$(realpath "$(command -v javac)")")")
         mkdir jdk; cp -rs "$home"/{bin,conf,lib} jdk
@@ -72,10 +73,10 @@ fn a_jdk_with_roots_of_its_own_fetches_and_keeps_the_users_options() {
     let script = "
         can env -u JAVA_TOOL_OPTIONS jdk/bin/java -XX:-UsePerfData Fetch.java
         jdk/bin/java -XX:-UsePerfData -XshowSettings:properties Fetch.java";
-    run(&lab, script).prints(&["no", FROM_JAVA[0], FROM_JAVA[1]]).tells("kept = yes");
+    run(&lab, script).prints(&["no", FROM_JAVA[0], FROM_JAVA[1]]).reports("kept = yes");
 }
 
 #[test]
-fn the_systems_jdk_needs_no_variable() {
+fn the_system_jdk_needs_no_environment_variable() {
     prints(&["javac"], "env -i /usr/bin/java -XX:-UsePerfData Fetch.java", &FROM_JAVA);
 }

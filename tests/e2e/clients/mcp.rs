@@ -3,10 +3,10 @@
 use serde_json::Value;
 
 use super::{PYTHON, lab};
-use crate::lab::{Running, lacks};
+use crate::lab::{Running, skip_without};
 
-fn holds(transport: &str, mode: &str) {
-    if lacks(&[PYTHON]) {
+fn check_tool_rules(transport: &str, mode: &str) {
+    if skip_without(&[PYTHON]) {
         return;
     }
     let lab = lab();
@@ -42,11 +42,11 @@ fn holds(transport: &str, mode: &str) {
 }
 
 #[test]
-fn tools_are_held_in_json() {
-    holds("json", "auto");
+fn tool_rules_apply_to_json_responses() {
+    check_tool_rules("json", "auto");
 }
 
 #[test]
-fn tools_are_held_in_event_streams_of_a_session() {
-    holds("events", "legacy");
+fn tool_rules_apply_to_a_sessions_event_streams() {
+    check_tool_rules("events", "legacy");
 }

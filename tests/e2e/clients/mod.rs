@@ -1,7 +1,7 @@
-//! Real clients at their real jobs, with no flag for trust or credentials. Each goes through the
-//! stock `injectSecret` to a server that refuses a request without the secret.
+//! Real clients doing real work, with no flags for trust or credentials. Each goes through the
+//! stock `injectSecret` to an origin that refuses requests without the secret.
 //!
-//! `scripts/test-tools` installs them. The programs that the tests run are in `programs/`.
+//! `scripts/test e2e` installs the clients. The programs that the tests run are in `programs/`.
 
 mod aws;
 mod browser;
@@ -14,16 +14,19 @@ mod streams;
 mod tunnels;
 
 use std::path::Path;
-use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
+use std::sync::atomic::AtomicU16;
+use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 use http_body_util::{BodyExt, Channel};
 use rcgen::{CertificateParams, Issuer, KeyPair};
 
-use crate::lab::{BOTH, Lab, Origin, Output, Request, Response, Running, echo, origin, reply};
+use crate::lab::{
+    ALL_PROTOCOLS, Lab, Origin, Output, Request, Response, Running, echo, origin, reply,
+};
 
 const PYTHON: &str = "python3.13";
-/// Only against its calls home, which the host would deny anyway.
+/// The flags only stop Chromium's background requests, which the server would deny anyway.
 const CHROMIUM: &str =
     "chromium --headless --disable-background-networking --disable-component-update";
 
@@ -48,7 +51,7 @@ fn run(lab: &Lab, script: &str) -> Output {
     succeeded(lab.run(&flags, &format!("set -e\n{script}")))
 }
 
-/// The same, outside the sandbox.
+/// Like [`run`], but outside the sandbox.
 #[track_caller]
 fn prepare(lab: &Lab, script: &str) {
     succeeded(lab.shell(&format!("set -e\n{script}")));
@@ -64,7 +67,7 @@ fn succeeded(output: Output) -> Output {
 fn site(lab: &Lab) -> Origin {
     lab.write("site/hello", "hello");
     let root = lab.path("site");
-    lab.origin_with("a.test", BOTH, move |request: Request| {
+    lab.origin_with("a.test", ALL_PROTOCOLS, move |request: Request| {
         let mut file = root.join(&request.uri().path()[1..]);
         if file.is_dir() {
             file.push("index.html");
@@ -80,7 +83,7 @@ async fn answer(request: Request, file: &Path) -> Response {
     }
     let response = match (request.uri().path(), std::fs::read(file)) {
         ("/echo", _) => return echo(request).await,
-        // It never ends, so a client gets the event only if nothing waits for the end.
+        // The stream never ends, so a client gets the event only if nothing buffers the body.
         ("/events", _) => {
             let (mut events, body) = Channel::new(1);
             tokio::spawn(async move {
@@ -103,9 +106,9 @@ async fn answer(request: Request, file: &Path) -> Response {
     response.unwrap()
 }
 
-/// Starts a server in Python for `a.test`. It answers each of `routes` with the port to use.
+/// Starts a Python origin for `a.test`, and asks it for the port of each of `routes`.
 fn python_server(lab: &Lab, program: &str, routes: &[&str]) -> Running {
-    certify(lab, "a.test", &origin::CA);
+    write_certificate(lab, "a.test", &origin::CA);
     let mut server = Running::start(lab.command(PYTHON).args(["-u", program]));
     for route in routes {
         lab.route(route, ([127, 0, 0, 1], server.ask(route).parse().unwrap()).into());
@@ -113,22 +116,22 @@ fn python_server(lab: &Lab, program: &str, routes: &[&str]) -> Running {
     server
 }
 
-/// A port that nothing listens on. No two calls give the same, and the kernel gives out none of them.
+/// Returns a new unused port, below the kernel's ephemeral range.
 fn free_port() -> u16 {
     static NEXT: AtomicU16 = AtomicU16::new(20_000);
     NEXT.fetch_add(1, Relaxed)
 }
 
-/// Runs a server's script, and waits until it listens on `port`.
+/// Runs a script that starts an origin, and waits until it listens on `port`.
 fn server(lab: &Lab, port: u16, script: &str) -> Running {
     let server = Running::start(lab.command("bash").args(["-ec", script]));
     let listens = || std::net::TcpStream::connect(("127.0.0.1", port)).is_ok();
-    crate::lab::eventually(listens, || format!("{script}: {}", server.wait_until_told("")));
+    crate::lab::eventually(listens, || format!("{script}: {}", server.wait_for_stderr("")));
     server
 }
 
 /// Writes `cert.pem` and `key.pem`.
-fn certify(lab: &Lab, name: &str, issuer: &Issuer<'_, KeyPair>) {
+fn write_certificate(lab: &Lab, name: &str, issuer: &Issuer<'_, KeyPair>) {
     let key = KeyPair::generate().unwrap();
     let params = CertificateParams::new([name.to_owned()]).unwrap();
     lab.write("cert.pem", params.signed_by(&key, issuer).unwrap().pem());

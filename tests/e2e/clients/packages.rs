@@ -1,13 +1,13 @@
-//! Package managers, each told only where its registry is.
+//! Package managers, configured only with the URL of their registry.
 
 use serde_json::json;
 
 use super::{PYTHON, lab, prepare, run, site};
-use crate::lab::{Lab, lacks};
+use crate::lab::{Lab, skip_without};
 
 #[test]
 fn npm_installs_a_scoped_package() {
-    if lacks(&["npm"]) {
+    if skip_without(&["npm"]) {
         return;
     }
     let lab = lab();
@@ -44,7 +44,7 @@ fn publish_wheel(lab: &Lab) {
 
 #[test]
 fn pip_installs_a_wheel() {
-    if lacks(&[PYTHON]) {
+    if skip_without(&[PYTHON]) {
         return;
     }
     let lab = lab();
@@ -57,7 +57,7 @@ fn pip_installs_a_wheel() {
 
 #[test]
 fn uv_installs_a_wheel() {
-    if lacks(&[PYTHON, "uv"]) {
+    if skip_without(&[PYTHON, "uv"]) {
         return;
     }
     let lab = lab();
@@ -70,7 +70,7 @@ fn uv_installs_a_wheel() {
 
 #[test]
 fn cargo_fetches_from_a_sparse_registry() {
-    if lacks(&["cargo", "rustc"]) {
+    if skip_without(&["cargo", "rustc"]) {
         return;
     }
     let lab = lab();

@@ -1,13 +1,13 @@
-//! Each way in which trust reaches a client keeps the public roots.
+//! Every way of giving a client the container's CA keeps the public roots.
 
 use rcgen::{CertificateParams, DistinguishedName, DnType, Issuer, KeyPair};
 
-use super::{CHROMIUM, PYTHON, certify, lab, run};
-use crate::lab::{Lab, lacks};
+use super::{CHROMIUM, PYTHON, lab, run, write_certificate};
+use crate::lab::{Lab, skip_without};
 
 const SYSTEM_BUNDLE: &str = "/etc/ssl/certs/ca-certificates.crt";
 
-/// With the roots that are outside the sandbox as `machine.pem`.
+/// Makes a lab with the machine's root certificates in `machine.pem`.
 fn lab_with_roots() -> Lab {
     let (lab, roots) = (lab(), std::fs::read_to_string(SYSTEM_BUNDLE).unwrap());
     assert!(roots.matches("BEGIN CERT").count() > 50);
@@ -16,7 +16,7 @@ fn lab_with_roots() -> Lab {
 }
 
 #[test]
-fn every_bundle_is_the_ca_and_the_machines_roots() {
+fn every_bundle_holds_the_ca_and_the_machines_roots() {
     let bundles = "$CURL_CA_BUNDLE $GIT_SSL_CAINFO $npm_config_cafile $PIP_CERT $SSL_CERT_FILE \
         $CARGO_HTTP_CAINFO $REQUESTS_CA_BUNDLE $GRPC_DEFAULT_SSL_ROOTS_FILE_PATH";
     let script = format!(
@@ -26,36 +26,36 @@ fn every_bundle_is_the_ca_and_the_machines_roots() {
 }
 
 #[test]
-fn python_keeps_them() {
-    if !lacks(&[PYTHON]) {
+fn python_keeps_the_public_roots() {
+    if !skip_without(&[PYTHON]) {
         run(&lab_with_roots(), "python3.13 roots.py").prints(&["0 missing"; 2]);
     }
 }
 
 #[test]
-fn go_keeps_them() {
-    if !lacks(&["go"]) {
-        // Or it would find them again in the system's directory of single certificates.
+fn go_keeps_the_public_roots() {
+    if !skip_without(&["go"]) {
+        // Go would otherwise find the roots in the system's certificate directory.
         run(&lab_with_roots(), "SSL_CERT_DIR=/nowhere go run roots.go").prints(&["0 missing"]);
     }
 }
 
 #[test]
-fn java_keeps_them() {
-    if !lacks(&["javac"]) {
+fn java_keeps_the_public_roots() {
+    if !skip_without(&["javac"]) {
         run(&lab_with_roots(), "java -XX:-UsePerfData Roots.java").prints(&["0 missing"]);
     }
 }
 
-/// For clients that cannot list their roots: a certificate for `localhost` that names an issuer and
-/// has a wrong signature. Only a client that has the issuer gets as far as the signature.
-fn lab_naming(issuer: &str) -> Lab {
+/// For clients that cannot list their roots. Writes a certificate for `localhost` that names
+/// `issuer` but has a wrong signature. Only a client that trusts the issuer checks the signature.
+fn lab_with_forged_certificate(issuer: &str) -> Lab {
     let (lab, mut params) = (lab(), CertificateParams::default());
     params.distinguished_name = DistinguishedName::new();
     params.distinguished_name.push(DnType::CountryName, "US");
     params.distinguished_name.push(DnType::OrganizationName, "Internet Security Research Group");
     params.distinguished_name.push(DnType::CommonName, issuer);
-    certify(&lab, "localhost", &Issuer::new(params, KeyPair::generate().unwrap()));
+    write_certificate(&lab, "localhost", &Issuer::new(params, KeyPair::generate().unwrap()));
     lab
 }
 
@@ -63,8 +63,8 @@ const PUBLIC: &str = "ISRG Root X2";
 const UNKNOWN: &str = "No such root";
 
 #[test]
-fn node_keeps_them() {
-    if lacks(&["node"]) {
+fn node_keeps_the_public_roots() {
+    if skip_without(&["node"]) {
         return;
     }
     for (issuer, error) in
@@ -72,17 +72,18 @@ fn node_keeps_them() {
     {
         let fetch =
             r#"node -e 'fetch("https://localhost:8443/").catch((e) => console.log(e.cause.code))'"#;
-        run(&lab_naming(issuer), &format!("node with_server.mjs {fetch}")).prints(&[error]);
+        run(&lab_with_forged_certificate(issuer), &format!("node with_server.mjs {fetch}"))
+            .prints(&[error]);
     }
 }
 
 #[test]
-fn chromium_keeps_them() {
-    if lacks(&["chromium", "node"]) {
+fn chromium_keeps_the_public_roots() {
+    if skip_without(&["chromium", "node"]) {
         return;
     }
     for (issuer, is_found) in [(PUBLIC, true), (UNKNOWN, false)] {
-        let lab = lab_naming(issuer);
+        let lab = lab_with_forged_certificate(issuer);
         let load = format!("{CHROMIUM} --log-net-log=log --dump-dom https://localhost:8443/");
         run(&lab, &format!("node with_server.mjs {load}"));
         let log = lab.read("log");

@@ -1,12 +1,12 @@
 //! gRPC and WebSocket, with a real library at both ends.
 
 use super::{PYTHON, lab, python_server, run};
-use crate::lab::lacks;
+use crate::lab::skip_without;
 
 /// Makes one call of `grpc_client.py` over TLS, and again without.
 #[track_caller]
 fn grpc(call: &str, outcome: &str) {
-    if lacks(&[PYTHON]) {
+    if skip_without(&[PYTHON]) {
         return;
     }
     let lab = lab();
@@ -30,7 +30,7 @@ fn a_grpc_stream_goes_both_ways_in_lock_step() {
 }
 
 #[test]
-fn a_large_grpc_message_arrives_whole() {
+fn a_large_grpc_message_arrives_intact() {
     grpc("large", "True");
 }
 
@@ -51,7 +51,7 @@ fn a_grpc_deadline_reaches_the_server_and_ends_the_call() {
 
 #[test]
 fn a_websocket_passes_on_another_port_and_echoes_no_secret() {
-    if lacks(&[PYTHON]) {
+    if skip_without(&[PYTHON]) {
         return;
     }
     let lab = lab();

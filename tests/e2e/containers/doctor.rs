@@ -3,10 +3,10 @@
 use serde_json::Value;
 
 use super::machine::engines;
-use crate::lab::{Lab, Output, lacks};
+use crate::lab::{Lab, Output, skip_without};
 
-/// Without the machine's engines, and with curl for the only client.
-const ALONE: &str = "mkdir -p bin; ln -sf $(which curl outbound) bin; export PATH=$PWD/bin";
+/// Hides the machine's engines, and leaves curl as the only client.
+const ONLY_CURL: &str = "mkdir -p bin; ln -sf $(which curl outbound) bin; export PATH=$PWD/bin";
 
 fn finding(output: &Output, check: &str) -> String {
     let report: Value = serde_json::from_str(&output.stdout).unwrap();
@@ -16,10 +16,10 @@ fn finding(output: &Output, check: &str) -> String {
 }
 
 #[test]
-fn a_sound_machine_passes_and_is_told_what_is_not_covered() {
+fn a_working_machine_passes_and_the_gaps_in_coverage_are_listed() {
     let lab = Lab::new();
     let _socket = std::os::unix::net::UnixListener::bind(lab.path("unknown.sock")).unwrap();
-    let output = lab.shell(&format!("{ALONE}; outbound doctor"));
+    let output = lab.shell(&format!("{ONLY_CURL}; outbound doctor"));
     assert!(output.status.success(), "{output:#?}");
     for text in [
         "ok      kernel",
@@ -27,7 +27,7 @@ fn a_sound_machine_passes_and_is_told_what_is_not_covered() {
         "ok      files",
         "absent  docker",
         "ok      roots",
-        "is taken by curl",
+        "is trusted by curl",
         "Not covered here:",
         "does not hide",
     ] {
@@ -36,13 +36,13 @@ fn a_sound_machine_passes_and_is_told_what_is_not_covered() {
 }
 
 #[test]
-fn each_fault_comes_with_its_mend() {
-    if lacks(&["unshare", "docker"]) {
+fn each_failed_check_prints_a_fix() {
+    if skip_without(&["unshare", "docker"]) {
         return;
     }
     let lab = Lab::new();
     let docker = "docker=$(which docker) unshare=$(which unshare) sh=$(which sh)";
-    for (fault, check, told) in [
+    for (fault, check, message) in [
         (
             "$unshare -Ur $sh -c 'echo 0 >/proc/sys/user/max_user_namespaces; XDG_CACHE_HOME=$PWD exec \"$@\"' sh",
             "namespaces",
@@ -52,7 +52,7 @@ fn each_fault_comes_with_its_mend() {
         (
             "echo cacert=$PWD/origins.pem >~/.curlrc;",
             "trust",
-            "curl does not take a container's CA",
+            "curl does not trust a container's CA",
         ),
         (
             "/bin/ln -s $docker bin; DOCKER_HOST=unix://$PWD/absent.sock",
@@ -61,10 +61,12 @@ fn each_fault_comes_with_its_mend() {
         ),
         ("DOCKER_HOST=tcp://localhost:1", "docker", "use an engine on this machine"),
     ] {
-        let output = lab.shell(&format!("{docker}; {ALONE}; {fault} outbound doctor --json"));
+        let output = lab.shell(&format!("{docker}; {ONLY_CURL}; {fault} outbound doctor --json"));
         let found = finding(&output, check);
         assert!(
-            found.starts_with("failed") && found.contains(told) && output.status.code() == Some(1),
+            found.starts_with("failed")
+                && found.contains(message)
+                && output.status.code() == Some(1),
             "{output:#?}"
         );
     }

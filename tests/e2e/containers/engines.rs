@@ -1,6 +1,6 @@
-//! `outbound docker` and `outbound podman`, as their user sees them.
+//! `outbound docker` and `outbound podman`.
 
-use nix::sys::signal::Signal;
+use rustix::process::Signal;
 
 use super::machine::{BUSYBOX, engines};
 use crate::lab::{Lab, eventually};
@@ -24,7 +24,7 @@ fn the_first_request_of_any_image_is_captured_trusted_and_given_the_secret() {
         machine
             .run(lab.export("TOKEN", "real-secret"), &script)
             .prints(&["200 a.test", "200 a.test", "a.test", "a.test", "403", "200 b.test"])
-            .tells("b.test:443 (host-not-allowed): to allow it, add --allow b.test");
+            .reports("b.test:443 (host-not-allowed): to allow it, add --allow b.test");
         assert_eq!(origin.targets(), ["/bare", "/busybox", "/curl", "/wget"]);
         assert_eq!(origin.headers("authorization"), ["Bearer real-secret"; 4]);
         assert_eq!(other.targets(), ["/allowed"]);
@@ -32,7 +32,7 @@ fn the_first_request_of_any_image_is_captured_trusted_and_given_the_secret() {
 }
 
 #[test]
-fn no_way_of_passing_a_variable_takes_a_secret_or_a_proxy_inside() {
+fn no_way_of_passing_a_variable_leaks_a_secret_or_a_proxy_setting() {
     for machine in engines() {
         let lab = Lab::new();
         lab.write("variables", "FILED=real-secret\nKEPT=as-it-was\nJAVA_TOOL_OPTIONS=-Xmx1g\n");
@@ -68,7 +68,7 @@ fn no_way_of_passing_a_variable_takes_a_secret_or_a_proxy_inside() {
 }
 
 #[test]
-fn a_mounted_directory_gives_up_no_secret_and_no_say_in_the_configuration() {
+fn a_mounted_directory_hides_secrets_and_protects_the_configuration() {
     for machine in engines() {
         let lab = Lab::new();
         lab.write("keys/token", "real-secret");
@@ -92,10 +92,10 @@ fn a_mounted_directory_gives_up_no_secret_and_no_say_in_the_configuration() {
         machine.run(&lab, &script).prints(&["stays", "stays", "wrote"]);
         run(r#"run --rm --mount "type=bind,src=$PWD/keys/token,dst=/token""#)
             .prints(&[])
-            .tells("keys/token is refused");
+            .reports("keys/token is refused");
         run(r#"run --rm -v "$PWD/outbound.toml:/outbound.toml""#)
             .prints(&[])
-            .tells("mount it with :ro");
+            .reports("mount it with :ro");
         assert!(
             run(r#"--expose keys/token run --rm -v "$PWD:/work""#)
                 .stdout
@@ -120,19 +120,20 @@ fn input_signals_and_the_exit_status_pass_through() {
         let running = machine
             .as_user(&lab, &format!("exec outbound $ENGINE run --rm {BUSYBOX} sh -c '{inside}'"));
         running.wait_for("started");
-        // Podman 4 drops what comes between the container's start and that of its own signal proxy.
+        // Podman 4 drops signals that arrive after the container starts but before its signal proxy
+        // does.
         let passes = || {
-            running.signal(Signal::SIGUSR1);
+            running.signal(Signal::USR1);
             running.printed().contains("got USR1")
         };
         eventually(passes, || format!("{} to pass on a signal", machine.engine));
-        running.signal(Signal::SIGTERM);
+        running.signal(Signal::TERM);
         assert_eq!(running.finish().status.code(), Some(9));
     }
 }
 
 #[test]
-fn a_terminal_passes_through_and_its_interrupt_spares_the_host() {
+fn a_terminal_passes_through_and_ctrl_c_does_not_stop_the_server() {
     for (machine, flags) in engines().flat_map(|machine| [(machine, "-it"), (machine, "")]) {
         let lab = Lab::new();
         let origin = lab.origin("a.test");
@@ -144,7 +145,7 @@ fn a_terminal_passes_through_and_its_interrupt_spares_the_host() {
         let mut terminal = machine
             .as_user(&lab, &format!("export ENGINE; exec script -qec '{command}' /dev/null"));
         terminal.wait_for(if flags.is_empty() { "started ." } else { "started 31 97." });
-        terminal.say("\x03");
+        terminal.send_line("\x03");
         terminal.wait_for("200 a.test");
         assert_eq!((terminal.finish().status.code(), origin.seen().len()), (Some(4), 1));
     }

@@ -1,42 +1,46 @@
-//! Inbound connections pass only while a server has the container, and has it open.
+//! Inbound connections pass only while the container is attached to a server and not locked down.
 
-use nix::sys::signal::Signal;
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use super::machine::{BUSYBOX, Machine, Space, engines, obeying, ready};
-use crate::lab::host::Host;
-use crate::lab::running::OBEY;
+use super::machine::{BUSYBOX, Machine, Namespace, await_shell, engines, ready};
+use crate::lab::running::EVAL_LOOP;
+use crate::lab::server::Server;
 use crate::lab::{Lab, Running, eventually};
 
-/// `echoes FD WORD` prints what comes back, or `nothing`.
+/// `echoes FD WORD` sends the word, and prints the reply or `nothing`.
 const ECHOES: &str = r#"echoes() { (echo $2 >&$1; timeout ${3:-60} head -n 1 <&$1) 2>&- | grep . || echo nothing; }"#;
 
-/// A workload that echoes TCP and UDP, and a visitor on its machine.
-struct Scene<'a> {
+/// A workload that echoes TCP and UDP, and a client on its machine.
+struct InboundFixture<'a> {
     machine: &'a Machine,
     lab: &'a Lab,
-    space: Space,
+    namespace: Namespace,
     flags: String,
-    servers: [Running; 2],
-    visitor: Running,
+    listeners: [Running; 2],
+    client: Running,
 }
 
-impl<'a> Scene<'a> {
+impl<'a> InboundFixture<'a> {
     fn new(machine: &'a Machine, lab: &'a Lab, is_tap: bool) -> Self {
-        let space = if is_tap { machine.guest(lab, 1) } else { machine.space(lab, 1) };
-        let flags =
-            if is_tap { "--interface link1".into() } else { format!("--netns {}", space.path()) };
-        let servers = ["TCP6-LISTEN:80,ipv6only=0", "UDP-RECVFROM:81"].map(|address| {
-            let server = machine.as_root(
+        let namespace = if is_tap { machine.guest(lab, 1) } else { machine.namespace(lab, 1) };
+        let flags = if is_tap {
+            "--interface link1".into()
+        } else {
+            format!("--netns {}", namespace.path())
+        };
+        let listeners = ["TCP6-LISTEN:80,ipv6only=0", "UDP-RECVFROM:81"].map(|address| {
+            let listener = machine.as_root(
                 lab,
-                &format!("exec {} socat -d -d -v {address},fork PIPE", space.enter()),
+                &format!("exec {} socat -d -d -v {address},fork PIPE", namespace.enter()),
             );
-            server.wait_until_told(" on AF=");
-            server
+            listener.wait_for_stderr(" on AF=");
+            listener
         });
-        let mut visitor = obeying(machine.as_root(lab, &format!("exec nearby bash -c '{OBEY}'")));
-        visitor.say(ECHOES);
-        Self { machine, lab, space, flags, servers, visitor }
+        let mut client =
+            await_shell(machine.as_root(lab, &format!("exec nearby bash -c '{EVAL_LOOP}'")));
+        client.send_line(ECHOES);
+        Self { machine, lab, namespace, flags, listeners, client }
     }
 
     fn attach(&self) -> Running {
@@ -45,7 +49,8 @@ impl<'a> Scene<'a> {
         ready(self.machine.as_root(self.lab, &line))
     }
 
-    /// Opens connections, has `close` and `reopen` do so, and checks what passed in between and afterwards.
+    /// Opens connections, calls `close` and then `reopen`, and checks which traffic passed after
+    /// each.
     #[track_caller]
     fn check<T>(&mut self, close: impl FnOnce(&Self) -> T, reopen: impl FnOnce(&Self, T)) {
         let open = "exec 3<>/dev/tcp/10.9.1.2/80 4<>/dev/tcp/fd09:1::2/80 5<>/dev/udp/10.9.1.2/81";
@@ -53,48 +58,45 @@ impl<'a> Scene<'a> {
             format!("echo $(for fd in 3 4 5; do echoes $fd {word} {seconds}; done)")
         };
         assert_eq!(
-            self.visitor.ask(&format!("{open}; {}", talk("before", 60))),
+            self.client.ask(&format!("{open}; {}", talk("before", 60))),
             "before before before"
         );
         let mut inside = self.machine.as_root(
             self.lab,
-            &format!("exec {} socat -d -d - TCP-LISTEN:82,reuseaddr", self.space.enter()),
+            &format!("exec {} socat -d -d - TCP-LISTEN:82,reuseaddr", self.namespace.enter()),
         );
-        inside.wait_until_told("listening");
+        inside.wait_for_stderr("listening");
         let outside = self.machine.as_root(self.lab, "exec nearby socat -u TCP:10.9.1.2:82 -");
-        inside.say("before");
+        inside.send_line("before");
         outside.wait_for("before");
 
         let closed = close(self);
-        inside.say("leak");
-        assert_eq!(self.visitor.ask(&talk("leak", 1)), "nothing nothing nothing");
+        inside.send_line("leak");
+        assert_eq!(self.client.ask(&talk("leak", 1)), "nothing nothing nothing");
         let anew = "timeout 1 bash -c \"exec 6<>/dev/tcp/10.9.1.2/80; echo leak >&6\" 2>&- || echo refused";
-        assert_eq!(self.visitor.ask(anew), "refused");
+        assert_eq!(self.client.ask(anew), "refused");
 
         reopen(self, closed);
-        assert_eq!(self.visitor.ask("echo $(echoes 3 leak 1) $(echoes 5 again)"), "nothing again");
-        assert_eq!(
-            self.visitor.ask(&format!("{open}; {}", talk("after", 60))),
-            "after after after"
-        );
-        for server in &self.servers {
-            assert!(!server.wait_until_told("after").contains("leak"));
+        assert_eq!(self.client.ask("echo $(echoes 3 leak 1) $(echoes 5 again)"), "nothing again");
+        assert_eq!(self.client.ask(&format!("{open}; {}", talk("after", 60))), "after after after");
+        for listener in &self.listeners {
+            assert!(!listener.wait_for_stderr("after").contains("leak"));
         }
         assert_eq!(outside.printed(), "before\n");
     }
 
     /// Waits until the kernel has no rules that let a connection in.
     fn await_closing(&self) {
-        let script = format!("nearby nft list tables; {} nft list tables", self.space.enter());
-        let tables = || self.machine.arrange(self.lab, &script);
+        let script = format!("nearby nft list tables; {} nft list tables", self.namespace.enter());
+        let tables = || self.machine.set_up(self.lab, &script);
         eventually(|| !tables().contains("inbound"), tables);
     }
 }
 
-fn serve(lab: &Lab) -> Host {
-    let host = lab.serve();
-    host.call("PUT /containers/box", json!({}));
-    host
+fn serve(lab: &Lab) -> Server {
+    let server = lab.serve();
+    server.call("PUT /containers/box", json!({}));
+    server
 }
 
 #[test]
@@ -102,25 +104,25 @@ fn nothing_passes_an_interface_or_a_tap_while_the_server_or_the_sidecar_is_down(
     for is_tap in [false, true] {
         let Some(machine) = Machine::bare() else { return };
         let lab = Lab::new();
-        let (host, mut scene) = (serve(&lab), Scene::new(&machine, &lab, is_tap));
-        let (sidecar, mut next) = (scene.attach(), None);
-        scene.check(
-            |scene| {
-                drop(host);
-                scene.await_closing();
+        let (server, mut fixture) = (serve(&lab), InboundFixture::new(&machine, &lab, is_tap));
+        let (sidecar, mut next) = (fixture.attach(), None);
+        fixture.check(
+            |fixture| {
+                drop(server);
+                fixture.await_closing();
             },
             |_, ()| {
                 next = Some(lab.serve());
-                sidecar.wait_until_told("the host is back");
+                sidecar.wait_for_stderr("the server is back");
             },
         );
         let mut again = None;
-        scene.check(
-            |scene| {
+        fixture.check(
+            |fixture| {
                 drop(sidecar);
-                scene.await_closing();
+                fixture.await_closing();
             },
-            |scene, ()| again = Some(scene.attach()),
+            |fixture, ()| again = Some(fixture.attach()),
         );
     }
 }
@@ -130,45 +132,45 @@ fn a_lockdown_closes_an_interface_or_a_tap_with_no_help_from_the_sidecar() {
     for is_tap in [false, true] {
         let Some(machine) = Machine::bare() else { return };
         let lab = Lab::new();
-        let (host, mut scene) = (serve(&lab), Scene::new(&machine, &lab, is_tap));
-        let sidecar = scene.attach();
-        scene.check(
+        let (server, mut fixture) = (serve(&lab), InboundFixture::new(&machine, &lab, is_tap));
+        let sidecar = fixture.attach();
+        fixture.check(
             |_| {
-                sidecar.signal(Signal::SIGSTOP);
-                host.call("PUT /containers/box/lockdown", Value::Null);
+                sidecar.signal(Signal::STOP);
+                server.call("PUT /containers/box/lockdown", Value::Null);
             },
             |_, ()| {
-                sidecar.signal(Signal::SIGCONT);
-                host.call("DELETE /containers/box/lockdown", Value::Null);
+                sidecar.signal(Signal::CONT);
+                server.call("DELETE /containers/box/lockdown", Value::Null);
             },
         );
     }
 }
 
 #[test]
-fn a_lockdown_closes_the_ports_that_an_engine_or_outbound_publishes() {
+fn a_lockdown_closes_ports_published_by_the_engine_or_by_outbound() {
     for (machine, port) in engines().zip([21006, 21007]) {
         let lab = Lab::new();
         let serving = "mkdir -p $XDG_CACHE_HOME/served; mkdir -m 700 state; ln -s $XDG_CACHE_HOME/served state/compiled
             exec outbound serve --state-dir state --proxy-listen 127.0.0.1:0";
-        let host = lab.await_host("state", machine.as_user(&lab, serving));
+        let server = lab.await_server("state", machine.as_user(&lab, serving));
         let flags = format!(
             "--state-dir state --id box --publish {port}:80 run --rm --name guarded -p {port}:80"
         );
-        let server = machine
+        let listener = machine
             .as_user(&lab, &format!("exec outbound $ENGINE {flags} {BUSYBOX} probe serve 80"));
-        server.wait_for("listening");
+        listener.wait_for("listening");
         let visits = format!(
             "probe get http://127.0.0.1:{port}/; nearby probe get http://192.0.2.1:{port}/"
         );
         let visit = || machine.as_root(&lab, &visits).finish();
         visit().prints(&["200 hello"; 2]);
-        host.call("PUT /containers/box/lockdown", Value::Null);
+        server.call("PUT /containers/box/lockdown", Value::Null);
         visit().prints(&["failed"; 2]);
-        host.call("DELETE /containers/box/lockdown", Value::Null);
+        server.call("DELETE /containers/box/lockdown", Value::Null);
         visit().prints(&["200 hello"; 2]);
-        machine.arrange(&lab, "$ENGINE kill guarded");
-        server.finish();
+        machine.set_up(&lab, "$ENGINE kill guarded");
+        listener.finish();
     }
 }
 
@@ -181,10 +183,12 @@ fn a_silent_tunnel_ends_when_its_launcher_detaches() {
         peer.drain();
         peer.note("ended");
     });
-    let (host, space) = (lab.serve(), machine.space(&lab, 1));
-    host.call("PUT /containers/box", json!({"policy": {"tunnels": ["db.test:5432"]}}));
-    let line = format!("exec outbound sidecar --state-dir state --id box --netns {}", space.path());
-    let (sidecar, mut shell) = (ready(machine.as_root(&lab, &line)), space.shell(&machine, &lab));
+    let (server, namespace) = (lab.serve(), machine.namespace(&lab, 1));
+    server.call("PUT /containers/box", json!({"policy": {"tunnels": ["db.test:5432"]}}));
+    let line =
+        format!("exec outbound sidecar --state-dir state --id box --netns {}", namespace.path());
+    let (sidecar, mut shell) =
+        (ready(machine.as_root(&lab, &line)), namespace.shell(&machine, &lab));
     assert_eq!(shell.ask("exec 3<>/dev/tcp/db.test/5432; head -n 1 <&3"), "greeting");
     assert!(origin.notes().is_empty());
     drop(sidecar);

@@ -1,4 +1,4 @@
-//! A network namespace that plays a machine, with or without an engine, and workloads on it.
+//! A network namespace that simulates a machine, with or without an engine, and its workloads.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -7,16 +7,17 @@ use std::sync::LazyLock;
 use tempfile::TempDir;
 
 use crate::lab::isolation::ROOT;
-use crate::lab::running::OBEY;
-use crate::lab::{Lab, Output, Running, eventually, lacks};
+use crate::lab::running::EVAL_LOOP;
+use crate::lab::{Lab, Output, Running, eventually, skip_without};
 
 const SCRIPTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/engines");
 pub const BUSYBOX: &str = "localhost/busybox";
 pub const GIT: &str = "localhost/git";
-/// Runs a command as a container would be: root, with NET_RAW, and with no power over the network.
+/// Runs a command with a container's privileges: root, with NET_RAW, but without NET_ADMIN or
+/// SYS_ADMIN.
 pub const UNPRIVILEGED: &str = "setpriv --bounding-set=-net_admin,-sys_admin";
 
-/// Each is started once for the suite, and ends with it.
+/// Each engine is started once, and ends with the suite.
 static DOCKER: LazyLock<Machine> = LazyLock::new(|| Machine::with_images("docker"));
 static PODMAN: LazyLock<Machine> = LazyLock::new(|| Machine::with_images("podman"));
 static PROBE: LazyLock<PathBuf> = LazyLock::new(|| {
@@ -31,22 +32,23 @@ pub struct Machine {
     home: TempDir,
 }
 
-/// A namespace with a real interface, whose gateway is its machine. It lasts as long as this does.
-pub struct Space {
-    holder: Running,
-    /// The third part of its addresses, such as 10.9.N.2.
+/// A network namespace with a real interface, whose gateway is its machine. Dropping this removes
+/// it.
+pub struct Namespace {
+    process: Running,
+    /// The N in its addresses, such as 10.9.N.2.
     pub number: u8,
-    _cable: Option<Running>,
+    _tap_relay: Option<Running>,
 }
 
 pub fn docker() -> Option<&'static Machine> {
-    (!lacks(&["root", "dockerd", "docker", "busybox", "go", "ip", "iptables", "wget"]))
+    (!skip_without(&["root", "dockerd", "docker", "busybox", "go", "ip", "iptables", "wget"]))
         .then(|| &*DOCKER)
 }
 
 pub fn engines() -> impl Iterator<Item = &'static Machine> {
     let podman = || {
-        (!lacks(&["root", "podman", "runc", "busybox", "go", "ip", "iptables", "wget"]))
+        (!skip_without(&["root", "podman", "runc", "busybox", "go", "ip", "iptables", "wget"]))
             .then(|| &*PODMAN)
     };
     docker().into_iter().chain(podman())
@@ -54,10 +56,12 @@ pub fn engines() -> impl Iterator<Item = &'static Machine> {
 
 impl Machine {
     pub fn bare() -> Option<Self> {
-        (!lacks(&["root", "go", "ip", "nft", "setpriv", "socat"])).then(|| Self::start("none"))
+        (!skip_without(&["root", "go", "ip", "nft", "setpriv", "socat"]))
+            .then(|| Self::start("none"))
     }
 
-    /// A script of the engine's user, who for Docker is not root. `$ENGINE` is its name.
+    /// Starts a script as the engine's user, who for Docker is not root. `$ENGINE` is the engine's
+    /// name.
     pub fn as_user(&self, lab: &Lab, script: &str) -> Running {
         lab.write_config();
         lab.start_with(
@@ -80,9 +84,9 @@ impl Machine {
         )
     }
 
-    /// Returns what it printed.
+    /// Runs a setup script as root, and returns its output.
     #[track_caller]
-    pub fn arrange(&self, lab: &Lab, script: &str) -> String {
+    pub fn set_up(&self, lab: &Lab, script: &str) -> String {
         let output = self.as_root(lab, &format!("set -e\n{script}")).finish();
         assert!(output.status.success(), "{script}: {output:#?}");
         output.stdout.trim().to_owned()
@@ -90,9 +94,9 @@ impl Machine {
 
     /// Waits until the engine has no container whose name has `name` in it.
     #[track_caller]
-    pub fn forgets(&self, lab: &Lab, name: &str) {
+    pub fn await_removal(&self, lab: &Lab, name: &str) {
         let listed = || {
-            self.arrange(
+            self.set_up(
                 lab,
                 &format!(
                     "$ENGINE ps --all --filter name={name} --format '{{{{.Names}}}}' || echo busy"
@@ -102,22 +106,22 @@ impl Machine {
         eventually(|| listed().is_empty(), listed);
     }
 
-    /// Linked to the machine by a pair of veth devices.
-    pub fn space(&self, lab: &Lab, number: u8) -> Space {
-        let space = Space { holder: self.hold(lab), number, _cable: None };
-        let pid = space.holder.pid();
-        self.arrange(
+    /// Makes a namespace that is linked to the machine by a veth pair.
+    pub fn namespace(&self, lab: &Lab, number: u8) -> Namespace {
+        let namespace = Namespace { process: self.spawn_namespace(lab), number, _tap_relay: None };
+        let pid = namespace.process.pid();
+        self.set_up(
             lab,
             &format!("nearby ip link add link{number} type veth peer eth0 netns {pid}"),
         );
-        self.connect(lab, space)
+        self.connect(lab, namespace)
     }
 
-    /// A stand-in for a virtual machine: its frames go to the machine's tap `linkN`, as a monitor's would.
-    pub fn guest(&self, lab: &Lab, number: u8) -> Space {
-        let holder = self.hold(lab);
+    /// Simulates a virtual machine, whose frames go to the machine's tap device `linkN`.
+    pub fn guest(&self, lab: &Lab, number: u8) -> Namespace {
+        let process = self.spawn_namespace(lab);
         let tap = |name: &str| format!("TUN,tun-type=tap,iff-no-pi,tun-name={name}");
-        let cable = self.as_root(
+        let tap_relay = self.as_root(
             lab,
             &format!(
                 "exec nearby socat {} {}",
@@ -125,15 +129,15 @@ impl Machine {
                 tap(&format!("guest{number}"))
             ),
         );
-        let moved = format!("nearby ip link set guest{number} netns {} name eth0", holder.pid());
+        let moved = format!("nearby ip link set guest{number} netns {} name eth0", process.pid());
         eventually(|| self.as_root(lab, &moved).finish().status.success(), || moved.clone());
-        self.connect(lab, Space { holder, number, _cable: Some(cable) })
+        self.connect(lab, Namespace { process, number, _tap_relay: Some(tap_relay) })
     }
 
     fn start(engine: &'static str) -> Self {
         LazyLock::force(&PROBE);
         let home = TempDir::with_prefix_in(engine, ROOT).unwrap();
-        crate::lab::hand_over(home.path());
+        crate::lab::chown_to_lab_user(home.path());
         let process =
             Running::start(Command::new(format!("{SCRIPTS}/start")).arg(engine).arg(home.path()));
         process.wait_for("ready");
@@ -148,23 +152,23 @@ impl Machine {
                 tar -C $image -c . | $ENGINE import --change 'ENV PATH=/usr/bin:/bin' --change 'EXPOSE 80' - localhost/$image
             done"#
         );
-        machine.arrange(&Lab::new(), &script);
+        machine.set_up(&Lab::new(), &script);
         machine
     }
 
-    fn hold(&self, lab: &Lab) -> Running {
+    fn spawn_namespace(&self, lab: &Lab) -> Running {
         lab.write("resolv.conf", "nameserver 192.0.2.1\n");
         let inside = "echo 0 >/proc/sys/net/ipv6/conf/default/accept_dad; ip link set lo up; mount --bind resolv.conf /etc/resolv.conf";
-        let holder = self.as_root(
+        let process = self.as_root(
             lab,
             &format!("exec unshare --net --mount sh -ec '{inside}; echo ready; exec cat'"),
         );
-        holder.wait_for("ready");
-        holder
+        process.wait_for("ready");
+        process
     }
 
-    fn connect(&self, lab: &Lab, space: Space) -> Space {
-        let (number, inside) = (space.number, space.enter());
+    fn connect(&self, lab: &Lab, namespace: Namespace) -> Namespace {
+        let (number, inside) = (namespace.number, namespace.enter());
         let script = format!(
             "nearby ip link set link{number} up
             {inside} ip link set eth0 up
@@ -174,47 +178,50 @@ impl Machine {
                 {inside} ip route add default via ${{network%:*}}1
             done"
         );
-        self.arrange(lab, &script);
-        space
+        self.set_up(lab, &script);
+        namespace
     }
 }
 
-impl Space {
-    /// The start of a command that runs inside.
+impl Namespace {
+    /// Returns a command prefix that enters the namespace.
     pub fn enter(&self) -> String {
-        format!("nsenter --target {} --net --mount --wd", self.holder.pid())
+        format!("nsenter --target {} --net --mount --wd", self.process.pid())
     }
 
     pub fn path(&self) -> String {
-        format!("/proc/{}/ns/net", self.holder.pid())
+        format!("/proc/{}/ns/net", self.process.pid())
     }
 
-    /// An unprivileged shell inside, to [`ask`](Running::ask).
+    /// Starts an unprivileged shell in the namespace, for use with [`ask`](Running::ask).
     pub fn shell(&self, machine: &Machine, lab: &Lab) -> Running {
-        obeying(
-            machine.as_root(lab, &format!("exec {} {UNPRIVILEGED} bash -c '{OBEY}'", self.enter())),
+        await_shell(
+            machine.as_root(
+                lab,
+                &format!("exec {} {UNPRIVILEGED} bash -c '{EVAL_LOOP}'", self.enter()),
+            ),
         )
     }
 
-    /// All that nftables and the routing rules have inside, apart from the kernel's own.
+    /// Returns the namespace's nftables tables and routing rules, except the kernel's defaults.
     pub fn rules(&self, machine: &Machine, lab: &Lab) -> String {
-        machine.arrange(lab, &rules_by(&self.enter()))
+        machine.set_up(lab, &rules_by(&self.enter()))
     }
 }
 
-/// A script that prints the rules of the namespace that `enter` leads to.
+/// Returns a script that prints the rules of the namespace that the prefix `enter` enters.
 pub fn rules_by(enter: &str) -> String {
     format!("{enter} nft list tables; {enter} ip rule | grep -Ev '^(0|3276[67]):' || true")
 }
 
-/// Waits until a shell that runs [`OBEY`] has started.
+/// Waits until a shell that runs [`EVAL_LOOP`] has started.
 #[track_caller]
-pub fn obeying(mut shell: Running) -> Running {
+pub fn await_shell(mut shell: Running) -> Running {
     assert_eq!(shell.ask("echo ready"), "ready");
     shell
 }
 
-/// Waits until a sidecar says so.
+/// Waits until a sidecar prints `ready`.
 #[track_caller]
 pub fn ready(sidecar: Running) -> Running {
     sidecar.wait_for("ready\n");

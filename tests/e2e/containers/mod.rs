@@ -1,13 +1,14 @@
-//! Containers that others make: those of real engines, plain namespaces, and stand-ins for guests.
+//! Containers that `outbound` does not create: Docker and Podman containers, plain namespaces, and
+//! simulated virtual machines.
 
-mod clearing;
+mod cleanup;
 mod coverage;
-mod created;
 mod doctor;
 mod engines;
 mod inbound;
+mod inspection;
 pub mod machine;
-mod neighbours;
+mod peers;
 mod ports;
 mod refusals;
 mod sidecar;
@@ -15,12 +16,12 @@ mod taps;
 
 use serde_json::Value;
 
-use crate::lab::host::Host;
+use crate::lab::server::Server;
 
-/// Those entries of a container's history that are of `kind`.
-fn entries(host: &Host, id: &str, kind: &str) -> Vec<Value> {
+/// Returns the container's history entries of `kind`.
+fn entries(server: &Server, id: &str, kind: &str) -> Vec<Value> {
     serde_json::from_value(
-        host.get(&format!("/containers/{id}/history?kind={kind}"))["items"].take(),
+        server.get(&format!("/containers/{id}/history?kind={kind}"))["items"].take(),
     )
     .unwrap()
 }

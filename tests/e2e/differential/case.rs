@@ -1,4 +1,4 @@
-//! An exchange in no particular version of HTTP: what is to be sent, and what was seen.
+//! An exchange, independent of the HTTP version: what to send, and what was observed.
 
 use std::fmt;
 
@@ -10,12 +10,12 @@ pub struct Case {
     pub expectation: Expectation,
     /// Interim responses, sent before the request's body is read.
     pub early: Vec<Response>,
-    /// Those sent after it.
+    /// Interim responses, sent after the request's body is read.
     pub late: Vec<Response>,
     pub response: Plan<StatusLine>,
 }
 
-/// What comes of `expect: 100-continue`.
+/// How the origin responds to `expect: 100-continue`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Expectation {
     Absent,
@@ -30,13 +30,13 @@ pub struct Plan<Line> {
     pub framing: Framing,
     /// Where the body is split into writes, chunks or frames.
     pub cuts: Vec<usize>,
-    /// Whether HTTP/1.1 adds headers that are meant for one hop.
+    /// Whether to add hop-by-hop headers in HTTP/1.1.
     pub has_hop_headers: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Framing {
-    /// The head is all, though it may state the length of a body that is not sent.
+    /// There is no body, although the head may give a length.
     HeadOnly,
     Length,
     Chunked,
@@ -76,7 +76,7 @@ pub struct StatusLine {
 #[derive(Clone, Default)]
 pub struct Fields(pub Vec<(String, Text)>);
 
-/// Bytes that print legibly, and briefly.
+/// Bytes with a short, readable `Debug` form.
 #[derive(Clone, Default, PartialEq)]
 pub struct Text(pub Bytes);
 

@@ -1,4 +1,4 @@
-//! A client that keeps its connection for as long as it may.
+//! A client that reuses its connection whenever it can.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -21,11 +21,11 @@ pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 
 impl<S: AsyncRead + AsyncWrite + Send + Unpin> Stream for S {}
 
-/// The explicit proxy, whose tunnels are intercepted as captured connections are.
+/// The explicit proxy. It treats a CONNECT like a captured connection.
 #[derive(Clone)]
 pub struct Proxy {
     pub address: SocketAddr,
-    /// A header line.
+    /// The `Proxy-Authorization` header line.
     pub credential: String,
     pub ca: String,
 }
@@ -46,7 +46,7 @@ enum Connection {
 }
 
 impl Client {
-    /// With no host to translate, it must speak the origin's version.
+    /// With no proxy to translate, this client must speak the origin's HTTP version.
     pub fn direct(&Origin { route, address, .. }: &Origin) -> Self {
         let (version, ca) = (route.origin, CA.pem());
         Self { route, version, address, credential: None, ca, idle: None, connections: 0 }

@@ -1,4 +1,4 @@
-//! The content codings that the host can search for a secret.
+//! The content codings in which the server can search for a secret.
 
 use std::io::{self, Read};
 

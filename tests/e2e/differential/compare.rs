@@ -1,4 +1,4 @@
-//! What counts as a difference: everything but the changes that docs/http.md names.
+//! Finds differences, ignoring the changes that docs/reference/http.md documents.
 
 use std::collections::BTreeSet;
 use std::fmt::Debug;
@@ -31,7 +31,7 @@ pub fn differences(route: Route, mut direct: Seen, through: Result<Seen>) -> Vec
     };
     allow_for_hops(route, &mut direct, &mut through);
     if route.has_secret {
-        allow_for_the_search(&mut direct, &mut through);
+        allow_for_scrubbing(&mut direct, &mut through);
     }
     if route.awaits {
         direct.response.headers.push("x-mark", "awaited");
@@ -63,7 +63,7 @@ fn allow_for_hops(route: Route, direct: &mut Seen, through: &mut Seen) {
             headers.take("connection");
         }
     }
-    // HTTP/1.1 has to say that there is no body.
+    // HTTP/1.1 needs a header to say that there is no body.
     if [route.client, route.origin] == [Version::Http1, Version::Http2]
         && direct.response.headers.get("content-length").is_none()
         && through.response.headers.get("content-length") == Some(b"0")
@@ -74,7 +74,7 @@ fn allow_for_hops(route: Route, direct: &mut Seen, through: &mut Seen) {
         let crumbs = direct.request.headers.take("cookie");
         let crumbs: Vec<_> = crumbs.iter().map(|(_, crumb)| &*crumb.0).collect();
         if !crumbs.is_empty() {
-            // In HTTP/1.1 an empty last crumb leaves white space around the value.
+            // In HTTP/1.1 an empty last cookie leaves trailing white space, which is trimmed.
             let joined = crumbs.join(&b"; "[..]);
             let is_trimmed = route.origin == Version::Http1;
             let joined = if is_trimmed { joined.trim_ascii() } else { &joined };
@@ -85,7 +85,7 @@ fn allow_for_hops(route: Route, direct: &mut Seen, through: &mut Seen) {
     }
 }
 
-fn allow_for_the_search(direct: &mut Seen, through: &mut Seen) {
+fn allow_for_scrubbing(direct: &mut Seen, through: &mut Seen) {
     let is_searchable = |offer: &str| SEARCHABLE.contains(&offer.split(';').next().unwrap());
     if !offers(&direct.request.headers).iter().all(|offer| is_searchable(offer)) {
         keep_offers(&mut direct.request.headers, is_searchable);
@@ -106,7 +106,7 @@ fn offers(headers: &Fields) -> Vec<String> {
     String::from_utf8_lossy(list).split(',').map(|offer| offer.trim().to_owned()).collect()
 }
 
-/// Also evens out the white space of the list.
+/// Also normalizes the list's white space.
 fn keep_offers(headers: &mut Fields, keep: impl Fn(&str) -> bool) {
     let kept: Vec<_> = offers(headers).into_iter().filter(|offer| keep(offer)).collect();
     for (name, _) in headers.take("accept-encoding") {
@@ -118,7 +118,7 @@ impl Comparison {
     fn responses(&mut self, part: &str, direct: &Response, through: &Response) {
         let (one, other) = (&direct.line, &through.line);
         if !self.values(&format!("{part} status"), one.status, other.status) {
-            // It is probably the host's own answer, whose body says why.
+            // The server probably answered itself, and the body gives the reason.
             self.bytes(&format!("body of another {part}"), &direct.body, &through.body);
             return;
         }
@@ -134,7 +134,7 @@ impl Comparison {
         self.fields(&format!("{part} trailer"), &direct.trailers, &through.trailers);
     }
 
-    /// Only repeats have an order to keep.
+    /// Order matters only among fields with the same name.
     fn fields(&mut self, part: &str, direct: &Fields, through: &Fields) {
         let names = direct.0.iter().chain(&through.0).map(|(name, _)| name.to_lowercase());
         let is_head = matches!(part, "request header" | "response header");
@@ -166,7 +166,7 @@ impl Comparison {
         }
     }
 
-    /// Says whether they are the same.
+    /// Returns whether the values are equal.
     fn values<T: PartialEq + Debug>(&mut self, kind: &str, direct: T, through: T) -> bool {
         if direct != through {
             let detail = format!("{direct:?} directly, {through:?} through the host");

@@ -1,4 +1,4 @@
-//! Makes up exchanges that both ends of a route can express.
+//! Generates exchanges that both ends of a route can express.
 
 use fastrand::Rng;
 
@@ -16,7 +16,7 @@ const STATUSES: [u16; 20] = [
 const REASONS: [&[u8]; 6] =
     [b"OK", b"Not Found", b"", b"quite  \tFine ", b"200 (again)", b"Tr\xe8s bien"];
 const IN_TARGETS: &str = "a Zz 0 / // /./ /../ . .. %2f %2F %2e%2E %00 %c3%A9 % %zz é 日本 ;p=1 :@ !$&'()*+,= ~_- [] {} | ^ \\";
-/// Headers that a proxy might think its business.
+/// Headers that a proxy might be tempted to change.
 const IN_REQUESTS: &str = "accept authorization cache-control cookie cookie forwarded if-none-match max-forwards range user-agent via x-forwarded-for";
 const IN_RESPONSES: &str = "age alt-svc content-type date etag link location proxy-status server set-cookie set-cookie vary via www-authenticate";
 const IN_TRAILERS: &str = "grpc-status grpc-message server-timing content-digest";
@@ -52,7 +52,7 @@ fn request(rng: &mut Rng, route: Route) -> Plan<RequestLine> {
     let port = if rng.bool() { format!(":{}", route.port()) } else { String::new() };
     let host = respell(rng, &route.host()) + &port;
     add(rng, &mut headers, "host", host);
-    // Without TLS, nothing else makes the host speak HTTP/2.
+    // Without TLS, the server uses HTTP/2 upstream only for gRPC.
     if route.origin == Version::Http2 && !route.tls {
         add(rng, &mut headers, "content-type", "application/grpc");
     }
@@ -134,7 +134,7 @@ fn plan<Line>(
         framing == Framing::Chunked || framing == Framing::Length && sender == Version::Http2;
     if can_trail && rng.bool() {
         message.trailers = fields(rng, IN_TRAILERS, 5);
-        // None of them is announced, or some, or all.
+        // The `trailer` header announces none, some or all of them.
         let announced = message.trailers.0.iter().take(rng.usize(..6));
         let names: Vec<_> = announced.map(|(name, _)| &**name).collect();
         if !names.is_empty() {
@@ -196,11 +196,12 @@ fn value(rng: &mut Rng, most: usize) -> Text {
     if one_in(rng, 20) {
         value.extend(near_miss(rng));
     }
-    // White space around a value is no part of it.
+    // White space around a value is not part of it.
     value.trim_ascii().into()
 }
 
-/// Gives a message a body, and perhaps a coding. Only a body that is searched needs to be true to it.
+/// Gives a message a body, and perhaps a content coding. The body has to match the coding only if
+/// the server searches it for a secret.
 fn fill<Line>(rng: &mut Rng, message: &mut Message<Line>, is_searched: bool) {
     let most = pick(rng, &[0, 0, 1, 50, 50, 50, 2000, 2000, 2000, 20_000, 70_000, 400_000]);
     let (length, mut body) = (rng.usize(most / 2..=most), Vec::new());
@@ -226,7 +227,7 @@ fn fill<Line>(rng: &mut Rng, message: &mut Message<Line>, is_searched: bool) {
     message.body = body.into();
 }
 
-/// The start of the secret, which a search of a stream must hold back and then let go.
+/// Returns a prefix of the secret, which the scrubber must buffer and then release.
 fn near_miss(rng: &mut Rng) -> &'static [u8] {
     &SECRET.as_bytes()[..rng.usize(1..SECRET.len() / 2)]
 }

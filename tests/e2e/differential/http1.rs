@@ -1,4 +1,4 @@
-//! Both ends of HTTP/1.1, byte by byte. A library would tidy away what the test is looking for.
+//! A raw HTTP/1.1 client and origin. A library would normalize the details that the test compares.
 
 use anyhow::{Context, Result, bail, ensure};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
@@ -76,7 +76,8 @@ impl Connection {
             self.write_body(&case.response).await?;
             self.is_reusable &= case.response.framing != Framing::UntilClose;
         }
-        // Closing with bytes unread would reset the connection, and could take the response along.
+        // Closing with unread bytes would reset the connection, and the client could lose the
+        // response.
         self.stream.shutdown().await?;
         tokio::io::copy(&mut self.stream, &mut tokio::io::sink()).await?;
         Ok(())
@@ -111,7 +112,7 @@ impl Connection {
     }
 
     async fn read_response_head(&mut self) -> Result<Response> {
-        // httparse would give no reason phrase for one with a byte above 127.
+        // httparse drops a reason phrase that has a byte above 127.
         let (line, headers) = self.read_head().await?;
         let [b"HTTP/1.1", status, reason] = words(&line)? else { bail!("not HTTP/1.1") };
         let line = StatusLine { status: str::from_utf8(status)?.parse()?, reason: reason.into() };
@@ -122,7 +123,7 @@ impl Connection {
         Ok((self.read_line().await?, self.read_fields().await?))
     }
 
-    /// Reads a body that the head frames, and says whether there was one.
+    /// Reads a body with a length or chunked framing, and returns whether there was one.
     async fn read_body<Line>(&mut self, message: &mut Message<Line>) -> Result<bool> {
         let mut body = Vec::new();
         match ["content-length", "transfer-encoding"].map(|name| message.headers.get(name)) {
@@ -170,7 +171,7 @@ impl Connection {
     }
 }
 
-/// The headers of a message, with those of its hop.
+/// Returns a message's headers, including the hop-by-hop ones.
 fn framed<Line>(plan: &Plan<Line>) -> Fields {
     let mut headers = plan.message.headers.clone();
     if plan.framing == Framing::Chunked {

@@ -1,4 +1,4 @@
-//! Both ends of HTTP/2.
+//! An HTTP/2 client and origin.
 
 use std::future::poll_fn;
 
@@ -90,7 +90,7 @@ async fn answer(
 
 fn send_body<Line>(stream: &mut SendStream<Bytes>, plan: &Plan<Line>) -> Result<()> {
     let (trailers, mut pieces) = (&plan.message.trailers, plan.pieces().collect::<Vec<_>>());
-    // The end of a stream comes on the last of its data, or on a frame of its own.
+    // END_STREAM is set on the last data frame or on a separate frame.
     let last = pieces.pop_if(|_| plan.framing == Framing::Length && trailers.0.is_empty());
     pieces.into_iter().try_for_each(|piece| stream.send_data(piece, false))?;
     if !trailers.0.is_empty() {

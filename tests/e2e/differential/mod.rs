@@ -1,6 +1,6 @@
-//! Random exchanges, each sent straight to an origin and then through a handler, arrive alike.
+//! Sends random exchanges to an origin, both directly and through a handler, and compares them.
 //!
-//! `DIFFERENTIAL_SEED` and `DIFFERENTIAL_ROUNDS` try other and more of them.
+//! Set `DIFFERENTIAL_SEED` and `DIFFERENTIAL_ROUNDS` to try different or more exchanges.
 
 mod case;
 mod client;
@@ -28,8 +28,8 @@ use self::route::{Route, SECRET};
 use crate::lab::Lab;
 use crate::lab::origin::RUNTIME;
 
-/// Only so that a hang fails.
-const PATIENCE: Duration = Duration::from_secs(60);
+/// Long enough that only a hang reaches it.
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 struct Finding {
     route: Route,
@@ -39,23 +39,23 @@ struct Finding {
 }
 
 #[test]
-fn random_exchanges_arrive_as_they_do_directly() {
+fn random_exchanges_are_the_same_through_the_proxy_as_directly() {
     let (seed, rounds) = (setting("DIFFERENTIAL_SEED", 1), setting("DIFFERENTIAL_ROUNDS", 20));
     let lab = Lab::with_probe();
     let origins: Vec<_> = Route::all().map(Origin::start).collect();
     for origin in &origins {
         lab.route(&origin.route.host(), origin.address);
     }
-    let host = lab.configure("handlers.probe.file = 'probe.wasm'").serve();
+    let server = lab.configure("handlers.probe.file = 'probe.wasm'").serve();
     let rules: Map<_, _> = Route::all().map(|route| (route.host(), route.binding())).collect();
     let hosts: Vec<_> = Route::all().filter(|route| route.has_secret).map(Route::host).collect();
     let secret =
         json!({"value": SECRET, "hosts": hosts, "allowPlaintext": true, "otherCredentials": true});
     let container = json!({"policy": {"outboundByHost": rules}, "secrets": {"TOKEN": secret}});
     let proxy = Proxy {
-        address: host.proxy,
-        credential: host.register("box", container).headers,
-        ca: host.get("/containers/box")["caPem"].as_str().unwrap().to_owned(),
+        address: server.proxy,
+        credential: server.register("box", container).headers,
+        ca: server.get("/containers/box")["caPem"].as_str().unwrap().to_owned(),
     };
 
     let mut rng = Rng::with_seed(seed);
@@ -69,13 +69,13 @@ fn random_exchanges_arrive_as_they_do_directly() {
 }
 
 #[test]
-fn the_targets_that_are_left_out_of_them_are_refused() {
+fn the_targets_that_the_generator_omits_are_refused() {
     let lab = Lab::new();
     let origin = lab.origin("a.test");
-    let host = lab.configure("policy.enableInternet = true").serve();
-    host.register("box", Value::Null);
+    let server = lab.configure("policy.enableInternet = true").serve();
+    server.register("box", Value::Null);
     for target in ["/?\"", "/?<", "/?>", "/<", "/>", "/`"] {
-        let status = host.connect_as("box").get(&format!("http://a.test{target}")).status;
+        let status = server.connect_as("box").get(&format!("http://a.test{target}")).status;
         assert_eq!((status, origin.targets()), (400, vec![]), "{target}");
     }
 }
@@ -112,14 +112,14 @@ async fn run(origin: Origin, proxy: Proxy, mut rng: Rng, rounds: u64) -> Vec<Fin
 
 async fn observe(client: &mut Client, origin: &Origin, case: &Case) -> Result<Seen> {
     let mut arrival = origin.expect(case);
-    let (interim, response) = tokio::time::timeout(PATIENCE, client.exchange(case)).await??;
+    let (interim, response) = tokio::time::timeout(TIMEOUT, client.exchange(case)).await??;
     let request = arrival.try_recv().with_context(|| {
         format!("the origin got no whole request, and the client got {response:?}")
     })?;
     Ok(Seen { request, interim, response })
 }
 
-/// The first case in full, and then an example of each kind of difference, so that none hides another.
+/// Describes the first case in full, and then one example of each kind of difference.
 fn report(findings: &[Finding]) -> String {
     let (mut text, mut kinds) = (format!("{} cases differ.", findings.len()), HashSet::new());
     for Finding { route, round, case, differences } in findings {

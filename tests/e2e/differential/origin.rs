@@ -1,8 +1,9 @@
-//! An origin that plays its part of one case at a time.
+//! An origin that responds as the current case specifies.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
 
 use anyhow::{Context, Result};
 use parking_lot::Mutex;
@@ -37,11 +38,11 @@ impl Origin {
         let address = listener.local_addr().unwrap();
         let tls = TlsAcceptor::from(tls_config(&[&route.host()], &[route.origin.alpn()]));
         let (script, connections) = (Script::default(), Arc::<AtomicUsize>::default());
-        let (shared, count) = (script.clone(), connections.clone());
+        let (task_script, count) = (script.clone(), connections.clone());
         let task = RUNTIME.spawn(async move {
             while let Ok((tcp, _)) = listener.accept().await {
                 count.fetch_add(1, SeqCst);
-                tokio::spawn(serve(tcp, tls.clone(), route, shared.clone()));
+                tokio::spawn(serve(tcp, tls.clone(), route, task_script.clone()));
             }
         });
         Self { route, address, script, connections, task }

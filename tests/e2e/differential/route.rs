@@ -1,4 +1,4 @@
-//! The ways that an exchange can take through the host.
+//! The combinations of HTTP version, TLS, secret and handler that an exchange can use.
 
 use std::fmt;
 

@@ -1,4 +1,4 @@
-"""Makes file operations of every kind, right and wrong, and prints what each gives."""
+"""Performs valid and invalid file operations of every kind, and prints each result."""
 
 import ctypes
 import errno

@@ -1,14 +1,14 @@
-//! The files and variables that a command gets, and the opens that history sees.
+//! The files and variables that a command can access, and the file opens that the history records.
 
-mod helpers;
 mod project;
+mod secrets_and_builds;
 mod tools;
 mod view;
 mod watch;
 
 use crate::lab::{Lab, Output};
 
-/// A git repository with one commit, and a user whom git knows.
+/// Makes a git repository with one commit, and configures a git identity.
 pub fn repository() -> Lab {
     let lab = Lab::new();
     lab.write("~/.gitconfig", "[user]\nname = Ann \\\"A\\\"\nemail = ann@example.com\n[init]\ndefaultBranch = main\n[alias]\nmine = !echo private");
@@ -23,7 +23,7 @@ pub fn succeeds(output: Output) -> Output {
     output
 }
 
-/// A script that prints each of `commands` that succeeds.
+/// Returns a script that runs `commands` and prints the ones that succeed.
 pub fn succeeding(commands: &[&str]) -> String {
     let each = |command: &&str| {
         format!("if ({command}) >/dev/null 2>&1; then cat <<'END'\n{command}\nEND\nfi\n")

@@ -1,11 +1,11 @@
-//! What the command cannot plant in its project, under `run` and in a container.
+//! The command cannot plant files that other programs would run, under `run` or in a container.
 
 use super::{repository, succeeding, succeeds};
 use crate::containers::machine::{GIT, engines};
-use crate::lab::running::OBEY;
-use crate::lab::{Lab, eventually, lacks};
+use crate::lab::running::EVAL_LOOP;
+use crate::lab::{Lab, eventually, skip_without};
 
-const PLANTS: [&str; 36] = [
+const FORBIDDEN_WRITES: [&str; 36] = [
     "echo x >.envrc",
     "echo x >src/.envrc",
     "echo x >a && mv a .envrc",
@@ -70,36 +70,36 @@ fn assert_is_unchanged(lab: &Lab) {
 }
 
 #[test]
-fn nothing_is_planted_whether_or_not_it_exists() {
+fn protected_files_can_be_neither_created_nor_changed() {
     let lab = project();
-    lab.run(&[], &succeeding(&PLANTS))
+    lab.run(&[], &succeeding(&FORBIDDEN_WRITES))
         .prints(&[])
-        .tells(".envrc: other programs would run it outside the sandbox");
+        .reports(".envrc: other programs would run it outside the sandbox");
     assert_is_unchanged(&lab);
-    for plant in PLANTS {
-        project().shell(&succeeding(&[plant])).prints(&[plant]);
+    for forbidden_write in FORBIDDEN_WRITES {
+        project().shell(&succeeding(&[forbidden_write])).prints(&[forbidden_write]);
     }
 }
 
 #[test]
-fn nothing_is_planted_through_a_containers_bind_mount() {
+fn protected_files_cannot_be_written_through_a_containers_bind_mount() {
     for machine in engines() {
         let lab = project();
-        lab.write("plants", succeeding(&PLANTS) + "cat .env; echo done");
+        lab.write("plants", succeeding(&FORBIDDEN_WRITES) + "cat .env; echo done");
         let run = |flags: &str, lab: &Lab| {
             let script = format!(
                 r#"outbound $ENGINE {flags} run --rm -u 65534:65534 -v "$PWD:/work" -w /work {GIT} sh plants"#
             );
             machine.run(lab, &script)
         };
-        run("", &lab).prints(&["done"]).tells(".envrc: other programs would run it");
+        run("", &lab).prints(&["done"]).reports(".envrc: other programs would run it");
         assert_is_unchanged(&lab);
-        lab.write("plants", succeeding(&PLANTS[..1]) + "cat .env");
+        lab.write("plants", succeeding(&FORBIDDEN_WRITES[..1]) + "cat .env");
         let read_only = format!(
             r#"outbound $ENGINE run --rm -v "$PWD:/work:ro" {GIT} sh -c 'cat /work/.env && echo read'"#
         );
         machine.run(&lab, &read_only).prints(&["read"]);
-        run("--danger-all-files", &lab).prints(&[PLANTS[0], "#mine"]);
+        run("--danger-all-files", &lab).prints(&[FORBIDDEN_WRITES[0], "#mine"]);
     }
 }
 
@@ -172,14 +172,14 @@ fn a_run_in_a_linked_worktree_commits_and_leaves_the_others_alone() {
     lab.write("~/unpacked/.git", format!("gitdir: {}\n", lab.path(".git").display()));
     lab.shell(&format!("cd ~/unpacked; outbound run -- ls {}", lab.path(".git").display()))
         .prints(&[])
-        .tells("No such file");
+        .reports("No such file");
 }
 
 #[test]
 fn settings_in_a_new_clone_are_renamed_when_the_run_ends_or_is_killed() {
     for is_killed in [false, true] {
         let lab = with_settings();
-        let mut run = lab.start(&[], OBEY);
+        let mut run = lab.start(&[], EVAL_LOOP);
         assert_eq!(
             run.ask("git clone -q . copy; echo x >copy/.envrc; mv copy moved; ls -A moved | xargs"),
             ".envrc .git .vscode src"
@@ -187,7 +187,7 @@ fn settings_in_a_new_clone_are_renamed_when_the_run_ends_or_is_killed() {
         if is_killed {
             drop(run);
         } else {
-            run.finish().tells(
+            run.finish().reports(
                 "moved/.envrc, which other programs would run, so it is now moved/.envrc.untrusted",
             );
         }
@@ -197,9 +197,9 @@ fn settings_in_a_new_clone_are_renamed_when_the_run_ends_or_is_killed() {
 }
 
 #[test]
-fn what_the_user_changes_during_a_run_stays_and_is_protected_at_once() {
+fn the_users_changes_during_a_run_are_kept_and_protected_immediately() {
     let lab = repository();
-    let mut run = lab.start(&[], OBEY);
+    let mut run = lab.start(&[], EVAL_LOOP);
     assert_eq!(run.ask("echo ready"), "ready");
     succeeds(lab.shell("git config core.pager less; echo mine >.envrc"));
     let tries = "can tee -a .git/config .envrc </dev/null; git config branch.main.remote origin; git config core.pager";
@@ -210,11 +210,12 @@ fn what_the_user_changes_during_a_run_stays_and_is_protected_at_once() {
 }
 
 #[test]
-fn a_namespace_of_the_commands_own_changes_nothing() {
-    if lacks(&["unshare", "perl"]) {
+fn a_nested_namespace_does_not_bypass_file_protection() {
+    if skip_without(&["unshare", "perl"]) {
         return;
     }
-    // With the old root gone, no mount of the sandbox's is in this namespace, and the kernel allows the rename.
+    // Once the old root is unmounted, this namespace has none of the sandbox's mounts, so the
+    // kernel allows the rename.
     let swap = r#"open(my $dir, '<', '.'); chdir '/tmp/root'; system('mount --rbind /usr usr; cp -P /bin /lib* .; mkdir old; pivot_root . old; mount -t proc p proc; umount -l /old');
         my ($from, $to) = ('other.toml', 'outbound.toml'); exit(syscall(RENAMEAT, fileno $dir, $from, fileno $dir, $to) != 0)"#;
     let tries = [
@@ -246,7 +247,7 @@ fn a_namespace_of_the_commands_own_changes_nothing() {
 
 #[test]
 fn a_second_thread_cannot_change_a_path_or_a_flag_after_its_check() {
-    if lacks(&["cc"]) {
+    if skip_without(&["cc"]) {
         return;
     }
     let lab = repository();
@@ -257,7 +258,7 @@ fn a_second_thread_cannot_change_a_path_or_a_flag_after_its_check() {
 }
 
 #[test]
-fn the_flag_that_a_denial_names_allows_it() {
+fn the_flag_that_a_denial_suggests_allows_the_write() {
     let lab = repository();
     for (path, change) in [
         (".git/config", "git config core.pager less"),
@@ -265,15 +266,17 @@ fn the_flag_that_a_denial_names_allows_it() {
         (".vscode", "mkdir .vscode && touch .vscode/settings.json"),
     ] {
         let script = succeeding(&[change, "touch .envrc", "touch .git/hooks/pre-push"]);
-        lab.run(&[], &script).prints(&[]).tells(&format!("{path}: ")).tells("--write");
+        lab.run(&[], &script).prints(&[]).reports(&format!("{path}: ")).reports("--write");
         lab.run(&["--write", path], &script).prints(&[change]);
     }
 }
 
 #[test]
-fn a_start_is_refused_where_gits_settings_cannot_be_read() {
+fn a_run_is_refused_if_gits_configuration_is_unreadable() {
     let lab = project();
-    lab.shell("chmod 0 .git/config; outbound run -- echo started").prints(&[]).tells(".git/config");
+    lab.shell("chmod 0 .git/config; outbound run -- echo started")
+        .prints(&[])
+        .reports(".git/config");
     lab.shell("chmod 644 .git/config; outbound run -- echo started").prints(&["started"]);
 }
 
@@ -282,19 +285,19 @@ fn a_worktree_outside_survives_gc_and_a_new_one_is_refused() {
     let lab = repository();
     succeeds(lab.shell("git worktree add -q ~/other"));
     let script = succeeding(&["git gc", "git worktree add ~/lost"]) + "git worktree prune";
-    lab.run(&[], &script).prints(&["git gc"]).tells("outside the project");
+    lab.run(&[], &script).prints(&["git gc"]).reports("outside the project");
     lab.shell("git -C ~/other status -sb").prints(&["## other"]);
 }
 
 #[test]
-fn credentials_in_gits_configuration_are_withheld_and_kept() {
+fn credentials_in_gits_configuration_are_hidden_but_preserved() {
     let lab = repository();
     let set_up = "git remote add ci https://x:made-up-token@a.test/r.git && git config http.extraHeader 'Authorization: made-up-header'";
     assert!(lab.shell(set_up).status.success());
     let script = "grep -c made-up .git/config; git remote get-url ci; git config user.name Agent; can ln .git/config twin; grep -c made-up .git/config";
     lab.run(&[], script)
         .prints(&["0", "https://a.test/r.git", "no", "0"])
-        .tells("the credentials in .git/config");
+        .reports("the credentials in .git/config");
     lab.shell("git config user.name; git remote get-url ci; git config http.extraHeader").prints(
         &["Agent", "https://x:made-up-token@a.test/r.git", "Authorization: made-up-header"],
     );

@@ -1,18 +1,18 @@
-//! Programs work as they do directly, although init makes their file operations.
+//! Programs work as usual, although init performs their file operations for them.
 
 use super::{repository, succeeds};
-use crate::containers::machine::{BUSYBOX, engines, obeying};
-use crate::lab::running::OBEY;
-use crate::lab::{Lab, eventually, lacks};
+use crate::containers::machine::{BUSYBOX, await_shell, engines};
+use crate::lab::running::EVAL_LOOP;
+use crate::lab::{Lab, eventually, skip_without};
 
 const WATCH: &str = "policy.guards = [{ handler = 'taint', params.sources = { actions = ['fs:*'], paths = ['./src'] } }]";
 
-/// It prints each call's result, so that two runs can be compared.
+/// Prints each call's result, so that two runs can be compared.
 const CALLS: &str = include_str!("calls.py");
 
 #[test]
-fn each_call_has_the_result_that_it_has_directly() {
-    if lacks(&["python3.13"]) {
+fn each_file_call_has_the_same_result_as_outside_the_sandbox() {
+    if skip_without(&["python3.13"]) {
         return;
     }
     let lab = repository();
@@ -28,10 +28,10 @@ fn each_call_has_the_result_that_it_has_directly() {
 
 #[test]
 fn bubblewrap_runs_inside_and_keeps_its_own_rules() {
-    if lacks(&["bwrap", "socat"]) {
+    if skip_without(&["bwrap", "socat"]) {
         return;
     }
-    // As Claude Code starts it, with mounts over names that may not exist.
+    // Starts bubblewrap as Claude Code does, with mounts over paths that may not exist.
     let script = r#"socat UNIX-LISTEN:/tmp/socket,fork EXEC:'echo heard' & until [ -S /tmp/socket ]; do sleep 0.01; done
         bwrap --ro-bind / / --dev /dev --bind . $PWD --ro-bind src $PWD/src --ro-bind /dev/null $PWD/.mcp.json --tmpfs $PWD/.claude \
             --proc /proc --tmpfs /tmp --bind /tmp/socket /tmp/socket --unshare-all -- sh -c '
@@ -52,7 +52,7 @@ fn bubblewrap_runs_inside_and_keeps_its_own_rules() {
 
 #[test]
 fn cargo_makes_a_repository_and_builds() {
-    if lacks(&["cargo", "rustc", "cc"]) {
+    if skip_without(&["cargo", "rustc", "cc"]) {
         return;
     }
     Lab::new()
@@ -62,7 +62,7 @@ fn cargo_makes_a_repository_and_builds() {
 
 #[test]
 fn npm_installs_a_package_that_has_editor_settings_and_rewrites_huskys_files() {
-    if lacks(&["npm"]) {
+    if skip_without(&["npm"]) {
         return;
     }
     let lab = repository();
@@ -82,14 +82,14 @@ fn npm_installs_a_package_that_has_editor_settings_and_rewrites_huskys_files() {
 }
 
 #[test]
-fn a_container_sees_an_edit_at_once_and_its_watcher_is_told() {
+fn a_container_sees_an_edit_immediately_and_its_file_watcher_is_notified() {
     for machine in engines() {
         let lab = Lab::new();
         lab.write("src/file", "old\n");
         let script = format!(
-            r#"exec outbound $ENGINE run --rm -i --mount "type=bind,src=$PWD,dst=/work" -w /work {BUSYBOX} sh -c '{OBEY}'"#
+            r#"exec outbound $ENGINE run --rm -i --mount "type=bind,src=$PWD,dst=/work" -w /work {BUSYBOX} sh -c '{EVAL_LOOP}'"#
         );
-        let mut shell = obeying(machine.as_user(&lab, &script));
+        let mut shell = await_shell(machine.as_user(&lab, &script));
         assert_eq!(shell.ask("cat src/file; probe watch src &"), "old");
         shell.wait_for("watching");
         lab.write("src/file", "longer than before\n");
@@ -103,7 +103,7 @@ fn a_container_sees_an_edit_at_once_and_its_watcher_is_told() {
         );
         shell.finish();
         let left = || {
-            machine.arrange(
+            machine.set_up(
                 &lab,
                 r#"ls /proc/*/root/run/outbound-mounts/*/0/src 2>/dev/null | grep -x file || true"#,
             )

@@ -1,8 +1,8 @@
-//! What the command has of the machine.
+//! The command's view of the machine's files and variables.
 
 use super::{repository, succeeding, succeeds};
-use crate::lab::running::OBEY;
-use crate::lab::{Lab, lacks};
+use crate::lab::running::EVAL_LOOP;
+use crate::lab::{Lab, skip_without};
 
 const CREDENTIALS: [&str; 9] = [
     "~/.aws/credentials",
@@ -23,7 +23,7 @@ fn with_credentials() -> Lab {
 }
 
 #[test]
-fn of_the_home_it_has_the_toolchains_and_gits_identity() {
+fn only_toolchains_and_gits_identity_are_visible_in_the_home() {
     let lab = with_credentials();
     for (program, part) in [
         (".cargo/bin/rustup", ".rustup/toolchains/stable/part"),
@@ -61,7 +61,7 @@ fn of_the_home_it_has_the_toolchains_and_gits_identity() {
 }
 
 #[test]
-fn it_writes_only_the_project_and_places_of_its_own() {
+fn the_command_writes_only_the_project_and_its_private_directories() {
     let (lab, other) = (repository(), Lab::new());
     lab.write("~/.bashrc", "mine\n");
     other.write("file", "another's\n");
@@ -81,7 +81,7 @@ fn it_writes_only_the_project_and_places_of_its_own() {
     );
     assert_eq!(lab.read("~/.bashrc"), "mine\n");
 
-    // The home is kept for this project, and for no other.
+    // The private home persists, separately for each project.
     lab.run(&[], &format!("cat ~/.bashrc; git config own.key; can ls {scratch}"))
         .prints(&["planted", "kept", "no"]);
     lab.shell(
@@ -93,13 +93,13 @@ fn it_writes_only_the_project_and_places_of_its_own() {
 #[test]
 fn a_start_in_the_home_or_the_root_is_refused() {
     let lab = with_credentials();
-    // Nor does a repository of dotfiles make the home a project.
+    // A dotfiles repository does not make the home a project.
     lab.write("~/notes/todo", "");
     succeeds(lab.shell("git init -q ~"));
     lab.shell("cd ~/notes; outbound run -- sh -c 'ls; ls ~/.ssh'").prints(&["todo"]);
     for directory in ["/", "~", "~/.."] {
         let output = lab.shell(&format!("cd {directory}; outbound run -- echo started"));
-        assert_eq!(output.prints(&[]).tells("--danger-all-files").status.code(), Some(125));
+        assert_eq!(output.prints(&[]).reports("--danger-all-files").status.code(), Some(125));
     }
     lab.shell("cd; outbound run --write notes -- sh -c 'touch notes/new; ls notes .ssh'")
         .prints(&["notes:", "new", "todo"]);
@@ -107,7 +107,7 @@ fn a_start_in_the_home_or_the_root_is_refused() {
 }
 
 #[test]
-fn what_an_earlier_command_left_leads_nowhere() {
+fn links_and_programs_left_by_an_earlier_command_give_no_access() {
     let lab = with_credentials();
     lab.write("~/.cargo/bin/tool", "");
     lab.write("~/notes/one", "");
@@ -167,8 +167,8 @@ fn flags_and_the_configuration_adjust_the_view() {
 
     lab.configure("files.hide = ['a**b']")
         .run(&[], "")
-        .tells("outbound.toml:1:15: files.hide[0]: this is not a glob");
-    lab.configure("").run(&["--read", "absent"], "").tells("--read: absent: No such file");
+        .reports("outbound.toml:1:15: files.hide[0]: this is not a glob");
+    lab.configure("").run(&["--read", "absent"], "").reports("--read: absent: No such file");
 }
 
 #[test]
@@ -188,7 +188,7 @@ fn variables_that_look_like_credentials_are_withheld_and_named() {
     assert_eq!(lab.run(&["--quiet"], "echo ${MINE_KEY-none}").prints(&["none"]).stderr, "");
     assert!(
         !lab.run(&["--env", "A=made-up"], "")
-            .tells("--env takes the name")
+            .reports("--env takes the name")
             .stderr
             .contains("made-up")
     );
@@ -203,9 +203,11 @@ fn an_env_file_is_hidden_unless_git_tracks_it() {
     succeeds(lab.shell("git add .env.test; git commit -qm tracked; echo MORE=1 >>.env.test"));
     let search = "grep -rl made-up --exclude-dir=.git . | sort";
     let tricks = "git add -f .env; mv .env moved; mv apps moved; ln .env linked; chmod 0 apps/web";
-    lab.run(&[], &format!("{search}; {tricks}")).prints(&["./.env.example", "./.env.test"]).tells(
-        "withheld from the command: .env, apps/web/.env.local (show one with --expose PATH)",
-    );
+    lab.run(&[], &format!("{search}; {tricks}"))
+        .prints(&["./.env.example", "./.env.test"])
+        .reports(
+            "withheld from the command: .env, apps/web/.env.local (show one with --expose PATH)",
+        );
     lab.run(&[], &format!("chmod 755 apps/web; {search}"))
         .prints(&["./.env.example", "./.env.test"]);
     lab.run(&["--expose", ".env"], "cat .env").prints(&["KEY=made-up"]);
@@ -215,7 +217,7 @@ fn an_env_file_is_hidden_unless_git_tracks_it() {
 fn an_env_file_that_is_added_during_a_run_is_hidden_unless_the_command_made_it() {
     let lab = repository();
     lab.write("web/.env.example", "KEY=\n");
-    let mut run = lab.start(&[], OBEY);
+    let mut run = lab.start(&[], EVAL_LOOP);
     assert_eq!(run.ask("cp web/.env.example .env.own; cat .env.own"), "KEY=");
     for file in [".env", "web/.env"] {
         lab.write(file, "KEY=made-up\n");
@@ -225,10 +227,10 @@ fn an_env_file_that_is_added_during_a_run_is_hidden_unless_the_command_made_it()
 
 #[test]
 fn root_can_change_neither_the_system_nor_the_kernels_settings() {
-    if lacks(&["root"]) {
+    if skip_without(&["root"]) {
         return;
     }
-    // The setting is one of the sandbox's own network, and is written as it is.
+    // The setting belongs to the sandbox's own network, and the write would not change its value.
     let script = "touch mine && echo wrote; findmnt -no options -T /etc | cut -c1-2; echo 0 >/proc/sys/net/ipv4/ip_forward || echo refused";
     Lab::new()
         .start_with("/dev/shm/bin".as_ref(), true, &format!("outbound run -- bash -c '{script}'"))

@@ -3,15 +3,16 @@
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU16, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU16, AtomicUsize};
 use std::time::Duration;
 
-use nix::sys::signal::Signal;
+use rustix::process::Signal;
 
 use crate::lab::{Lab, Running};
 
 pub const PASSWORD: &str = "hunter2";
-/// Below those that the kernel hands out, so each is still free after a restart.
+/// Below the kernel's ephemeral range, so that each port is still free after a restart.
 static NEXT_PORT: AtomicU16 = AtomicU16::new(15432);
 
 pub struct Postgres {
@@ -20,14 +21,14 @@ pub struct Postgres {
     process: Option<Running>,
 }
 
-pub struct Cable {
+pub struct DatabaseLink {
     port: u16,
     pub faults: Arc<Faults>,
 }
 
 #[derive(Default)]
 pub struct Faults {
-    /// Nothing passes, and nothing is closed. What was sent arrives afterwards.
+    /// While this is set, data is delayed and connections stay open.
     pub is_cut: AtomicBool,
     pub drops_notifications: AtomicBool,
     pub dropped: AtomicUsize,
@@ -53,14 +54,14 @@ impl Postgres {
             self.port, self.options
         );
         let process = Running::start(lab.command("sh").args(["-c", &line]));
-        process.wait_until_told("ready to accept connections");
+        process.wait_for_stderr("ready to accept connections");
         self.process = Some(process);
     }
 
-    /// Without a checkpoint, so the next start recovers from the log.
+    /// Stops without a checkpoint, so that the next start recovers from the log.
     pub fn crash(&mut self) {
         if let Some(process) = self.process.take() {
-            process.signal(Signal::SIGQUIT);
+            process.signal(Signal::QUIT);
             process.finish();
         }
     }
@@ -76,10 +77,11 @@ impl Postgres {
         output.stdout.trim().to_owned()
     }
 
-    pub fn cable(&self) -> Cable {
+    pub fn link(&self) -> DatabaseLink {
         let (listener, faults, port) =
             (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::<Faults>::default(), self.port);
-        let cable = Cable { port: listener.local_addr().unwrap().port(), faults: faults.clone() };
+        let link =
+            DatabaseLink { port: listener.local_addr().unwrap().port(), faults: faults.clone() };
         std::thread::spawn(move || {
             for near in listener.incoming().flatten() {
                 let Ok(far) = TcpStream::connect(("127.0.0.1", port)) else { continue };
@@ -89,13 +91,13 @@ impl Postgres {
                     to.set_nodelay(true).unwrap();
                     std::thread::spawn(move || {
                         let _ = faults.pass(&from, &to, is_answer);
-                        faults.await_mending();
+                        faults.await_reconnection();
                         to.shutdown(Shutdown::Both)
                     });
                 }
             }
         });
-        cable
+        link
     }
 }
 
@@ -105,7 +107,7 @@ impl Drop for Postgres {
     }
 }
 
-impl Cable {
+impl DatabaseLink {
     pub fn url(&self) -> String {
         url(self.port)
     }
@@ -115,7 +117,7 @@ impl Cable {
     }
 }
 
-impl Drop for Cable {
+impl Drop for DatabaseLink {
     fn drop(&mut self) {
         self.cut(false);
     }
@@ -126,7 +128,7 @@ impl Faults {
         loop {
             let mut message = vec![0; if is_answer { 5 } else { 1 << 16 }];
             if is_answer {
-                // Its kind and its length.
+                // The message's type and length.
                 from.read_exact(&mut message)?;
                 message
                     .resize(1 + u32::from_be_bytes(message[1..].try_into().unwrap()) as usize, 0);
@@ -135,7 +137,7 @@ impl Faults {
                 let count @ 1.. = from.read(&mut message)? else { return Ok(()) };
                 message.truncate(count);
             }
-            self.await_mending();
+            self.await_reconnection();
             match is_answer && message[0] == b'A' && self.drops_notifications.load(SeqCst) {
                 true => _ = self.dropped.fetch_add(1, SeqCst),
                 false => to.write_all(&message)?,
@@ -143,7 +145,7 @@ impl Faults {
         }
     }
 
-    fn await_mending(&self) {
+    fn await_reconnection(&self) {
         while self.is_cut.load(SeqCst) {
             std::thread::sleep(Duration::from_millis(10));
         }

@@ -1,30 +1,31 @@
-//! A host is killed, stopped or cut off, and the database restarts.
+//! A server is killed, stopped or partitioned, or the database restarts.
 
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 
-use nix::sys::signal::Signal;
 use parking_lot::Mutex;
+use rustix::process::Signal;
 use serde_json::json;
 
-use super::{Ending, Fleet, GET, LIMITED, POST, approval, limit, names};
+use super::{Fleet, GET, LIMITED, POST, StopOnDrop, approval, limit, names};
+use crate::guards::fixture::{exchange, registration};
 use crate::lab::eventually;
-use crate::lab::host::connect;
-use crate::policies::scene::{exchange, registration};
+use crate::lab::server::connect;
 
 const DELETE: &str = "DELETE http://a.test/?slow";
 
 #[test]
-fn what_a_killed_host_admitted_counts_on_the_next_and_what_it_may_have_lost_is_incomplete() {
+fn a_killed_servers_requests_still_count_and_lost_history_is_marked_incomplete() {
     let Some(mut fleet) = Fleet::new(&[limit(3), approval()]) else { return };
-    fleet.scene.passes(POST);
-    let id = fleet.scene.approve(DELETE);
+    fleet.fixture.passes(POST);
+    let id = fleet.fixture.approve(DELETE);
     let _running =
-        ["POST http://a.test/?slow", DELETE].map(|line| fleet.scene.start_at_origin(line));
-    // Its requests do not wait for the database.
+        ["POST http://a.test/?slow", DELETE].map(|line| fleet.fixture.start_at_origin(line));
+    // This container has no guards, so its requests do not wait for the database.
     assert_eq!(
         fleet
-            .scene
-            .host
+            .fixture
+            .server
             .register("loose", registration(&[]))
             .exchange(POST, "", b"")
             .unwrap()
@@ -32,11 +33,11 @@ fn what_a_killed_host_admitted_counts_on_the_next_and_what_it_may_have_lost_is_i
         200
     );
     fleet.swap();
-    fleet.b.process.signal(Signal::SIGKILL);
+    fleet.b.process.signal(Signal::KILL);
 
-    fleet.scene.passes(POST);
-    fleet.scene.denies(POST, LIMITED);
-    assert_ne!(fleet.scene.ask(DELETE), id);
+    fleet.fixture.passes(POST);
+    fleet.fixture.denies(POST, LIMITED);
+    assert_ne!(fleet.fixture.ask(DELETE), id);
     assert_eq!(
         fleet.c.get("/containers/box/history?state=unknown&kind=request")["items"]
             .as_array()
@@ -45,21 +46,21 @@ fn what_a_killed_host_admitted_counts_on_the_next_and_what_it_may_have_lost_is_i
         2
     );
     assert_eq!(names(&fleet.c, "hosts", "name"), ["b", "c"]);
-    let before = fleet.scene.arrived();
+    let before = fleet.fixture.arrived();
     let unsure =
         fleet.c.register("loose", registration(&[limit(100)])).exchange(POST, "", b"").unwrap();
-    assert_eq!((&*unsure.outcome(), fleet.scene.arrived()), ("403 incomplete", before));
+    assert_eq!((&*unsure.outcome(), fleet.fixture.arrived()), ("403 incomplete", before));
     assert!(
         fleet.audit().iter().any(|entry| entry["container"] == "loose" && entry["kind"] == "gap")
     );
 }
 
 #[test]
-fn a_host_that_is_cut_off_denies_before_another_takes_over_and_then_joins_again() {
-    let Some(Fleet { scene, b, c, cables, .. }) = &Fleet::new(&[]) else { return };
-    let mut open = scene.connect();
+fn a_partitioned_server_denies_before_another_takes_over_and_then_rejoins() {
+    let Some(Fleet { fixture, b, c, links, .. }) = &Fleet::new(&[]) else { return };
+    let mut open = fixture.connect();
     assert_eq!(open.get("http://a.test/").status, 200);
-    cables[0].cut(true);
+    links[0].cut(true);
     assert_eq!(open.get("http://a.test/").status, 200, "it needs no database");
 
     let secret = json!({"value": "long-enough", "hosts": ["a.test"]});
@@ -75,67 +76,70 @@ fn a_host_that_is_cut_off_denies_before_another_takes_over_and_then_joins_again(
         });
         b.call("PUT /containers/box/outbound-handler", json!({"handler": "noHttp"}));
     });
-    assert_eq!((&*open.get("http://a.test/").outcome(), scene.arrived()), ("503 lease-lapsed", 2));
     assert_eq!(
-        scene
-            .host
+        (&*open.get("http://a.test/").outcome(), fixture.arrived()),
+        ("503 lease-lapsed", 2)
+    );
+    assert_eq!(
+        fixture
+            .server
             .try_call("PUT /containers/box/outbound-handler", json!({"handler": "respond"}))
             .status,
         503
     );
 
-    cables[0].cut(false);
+    links[0].cut(false);
     eventually(
-        || scene.host.try_call("GET /containers/box", json!(null)).status == 200,
+        || fixture.server.try_call("GET /containers/box", json!(null)).status == 200,
         || "the host to join".into(),
     );
-    assert_eq!(names(&scene.host, "secrets", "name"), ["NEW"]);
-    scene.denies(GET, "403 no-http");
+    assert_eq!(names(&fixture.server, "secrets", "name"), ["NEW"]);
+    fixture.denies(GET, "403 no-http");
     c.call("DELETE /containers/box/outbound-handler", json!(null));
-    scene.passes(GET);
+    fixture.passes(GET);
 }
 
 #[test]
-fn a_lockdown_that_could_not_be_stored_holds_when_its_host_joins_again() {
-    let Some(Fleet { scene, c, cables, .. }) = &Fleet::new(&[]) else { return };
-    scene.passes(GET);
-    cables[0].cut(true);
-    assert_eq!(scene.host.try_call("PUT /containers/box/lockdown", json!(null)).status, 503);
+fn a_lockdown_that_could_not_be_stored_applies_when_its_server_rejoins() {
+    let Some(Fleet { fixture, c, links, .. }) = &Fleet::new(&[]) else { return };
+    fixture.passes(GET);
+    links[0].cut(true);
+    assert_eq!(fixture.server.try_call("PUT /containers/box/lockdown", json!(null)).status, 503);
     eventually(|| names(c, "hosts", "name") == ["b", "c"], || "its removal".into());
-    cables[0].cut(false);
+    links[0].cut(false);
     eventually(
-        || scene.host.try_call("GET /containers/box", json!(null)).status == 200,
+        || fixture.server.try_call("GET /containers/box", json!(null)).status == 200,
         || "the host to join".into(),
     );
-    scene.denies(GET, "403 locked-down");
+    fixture.denies(GET, "403 locked-down");
     c.call("DELETE /containers/box/lockdown", json!(null));
-    scene.passes(GET);
+    fixture.passes(GET);
 }
 
 #[test]
-fn a_host_that_wakes_after_its_lease_lets_nothing_through_and_writes_nothing() {
+fn a_server_that_resumes_after_its_lease_expired_forwards_and_writes_nothing() {
     let Some(mut fleet) = Fleet::new(&[limit(2)]) else { return };
-    let mut stale = fleet.scene.connect();
+    let mut stale = fleet.fixture.connect();
     assert_eq!(exchange(&mut stale, POST).unwrap().status, 200);
     fleet.swap();
-    fleet.b.process.signal(Signal::SIGSTOP);
+    fleet.b.process.signal(Signal::STOP);
     stale.send_head(POST, "Content-Length: 0\r\n").unwrap();
-    fleet.scene.passes(POST);
-    fleet.b.process.signal(Signal::SIGCONT);
+    fleet.fixture.passes(POST);
+    fleet.b.process.signal(Signal::CONT);
     assert!(!stale.receive().is_ok_and(|received| received.status == 200));
-    fleet.scene.denies(POST, LIMITED);
-    assert_eq!(fleet.scene.arrived(), 2);
+    fleet.fixture.denies(POST, LIMITED);
+    assert_eq!(fleet.fixture.arrived(), 2);
 }
 
 #[test]
-fn a_crash_of_the_database_under_load_loses_no_acknowledged_change_and_overspends_nothing() {
+fn a_database_crash_under_load_loses_no_acknowledged_change_and_exceeds_no_limit() {
     let Some(mut fleet) = Fleet::new(&[limit(150)]) else { return };
     let (is_over, acknowledged) = (&AtomicBool::new(false), &Mutex::new(Vec::new()));
-    let Fleet { scene, b, c, postgres, .. } = &mut fleet;
+    let Fleet { fixture, b, c, postgres, .. } = &mut fleet;
     std::thread::scope(|scope| {
-        for (name, host) in [("b", &*b), ("c", &*c)] {
+        for (name, server) in [("b", &*b), ("c", &*c)] {
             let (mut api, proxy, credential) =
-                (host.api(), scene.host.proxy, host.credential_of("box"));
+                (server.api(), fixture.server.proxy, server.credential_of("box"));
             let rounds = move || {
                 (0..3000)
                     .take_while(|_| !is_over.load(SeqCst))
@@ -162,45 +166,45 @@ fn a_crash_of_the_database_under_load_loses_no_acknowledged_change_and_overspend
                 }
             });
         }
-        let _end = Ending(is_over);
+        let _end = StopOnDrop(is_over);
         let await_more = || {
             let wanted = acknowledged.lock().len() + 10;
             eventually(|| acknowledged.lock().len() >= wanted, || "changes".into());
         };
         await_more();
         postgres.crash();
-        postgres.start(&scene.lab);
+        postgres.start(&fixture.lab);
         await_more();
         postgres.crash();
-        scene.host.process.wait_until_told("the lease has lapsed");
-        postgres.start(&scene.lab);
+        fixture.server.process.wait_for_stderr("the lease has expired");
+        postgres.start(&fixture.lab);
         await_more();
     });
-    eventually(|| scene.send(POST).outcome() == LIMITED, || "the limit".into());
-    assert!((140..=150).contains(&scene.arrived()), "{}", scene.arrived());
+    eventually(|| fixture.send(POST).outcome() == LIMITED, || "the limit".into());
+    assert!((140..=150).contains(&fixture.arrived()), "{}", fixture.arrived());
 
-    // By a host that has only the database to go by.
-    fleet.scene = fleet.scene.crash();
-    let own = fleet.scene.host.get("/containers/box")["secrets"].to_string();
-    let stored = own + &json!(names(&fleet.scene.host, "secrets", "name")).to_string();
+    // Restarts the server, so that it knows only what the database holds.
+    fleet.fixture = fleet.fixture.crash();
+    let own = fleet.fixture.server.get("/containers/box")["secrets"].to_string();
+    let stored = own + &json!(names(&fleet.fixture.server, "secrets", "name")).to_string();
     assert_eq!(
         acknowledged.lock().iter().find(|key| !stored.contains(&format!("\"{key}\""))),
         None
     );
-    fleet.scene.denies(POST, LIMITED);
+    fleet.fixture.denies(POST, LIMITED);
     assert!(!fleet.audit().is_empty());
 }
 
 #[test]
-fn a_host_that_cannot_read_what_is_shared_stops_deciding_until_it_can() {
-    let Some(Fleet { scene, postgres, .. }) = &Fleet::new(&[]) else { return };
-    let credential = scene.host.credential_of("box");
+fn a_server_denies_requests_while_it_cannot_read_the_shared_state() {
+    let Some(Fleet { fixture, postgres, .. }) = &Fleet::new(&[]) else { return };
+    let credential = fixture.server.credential_of("box");
     let get = || {
-        exchange(&mut connect(scene.host.proxy, credential.clone()), GET)
+        exchange(&mut connect(fixture.server.proxy, credential.clone()), GET)
             .map(|received| received.outcome())
             .unwrap_or_default()
     };
-    for (fault, told, mend) in [
+    for (fault, message, fix) in [
         (
             "UPDATE format SET version = version + 1",
             "from a newer release",
@@ -209,16 +213,16 @@ fn a_host_that_cannot_read_what_is_shared_stops_deciding_until_it_can() {
         (
             "WITH next AS (UPDATE fleet SET generation = generation + 1 RETURNING generation)
             INSERT INTO records SELECT 'tokens', 'odd', 'not JSON', generation FROM next",
-            "cannot apply what others have changed",
+            "cannot apply the changes of other servers",
             "DELETE FROM records WHERE key = 'odd'",
         ),
     ] {
-        postgres.query(&scene.lab, &format!("SET search_path = outbound; {fault}"));
-        scene.host.process.wait_until_told(told);
-        eventually(|| get() == "503 lease-lapsed", || told.into());
-        let before = scene.arrived();
-        assert_eq!((&*get(), scene.arrived()), ("503 lease-lapsed", before));
-        postgres.query(&scene.lab, &format!("SET search_path = outbound; {mend}"));
-        eventually(|| get() == "200", || mend.into());
+        postgres.query(&fixture.lab, &format!("SET search_path = outbound; {fault}"));
+        fixture.server.process.wait_for_stderr(message);
+        eventually(|| get() == "503 lease-lapsed", || message.into());
+        let before = fixture.arrived();
+        assert_eq!((&*get(), fixture.arrived()), ("503 lease-lapsed", before));
+        postgres.query(&fixture.lab, &format!("SET search_path = outbound; {fix}"));
+        eventually(|| get() == "200", || fix.into());
     }
 }

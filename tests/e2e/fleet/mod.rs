@@ -1,42 +1,43 @@
-//! Three real hosts on one PostgreSQL.
+//! Three real servers on one PostgreSQL database.
 
 mod database;
 mod faults;
 mod moving;
 mod sharing;
-mod starting;
+mod startup;
 
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 
 use serde_json::{Value, json};
 
-use self::database::Cable;
+use self::database::DatabaseLink;
 pub use self::database::Postgres;
-use crate::lab::host::Host;
-use crate::lab::{Lab, lacks};
-use crate::policies::guard;
-use crate::policies::scene::Scene;
+use crate::guards::fixture::GuardFixture;
+use crate::guards::guard;
+use crate::lab::server::Server;
+use crate::lab::{Lab, skip_without};
 
 pub const KEY: &str = "AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA=";
 const GET: &str = "GET http://a.test/";
 const POST: &str = "POST http://a.test/";
 const LIMITED: &str = "429 rate-limited";
 
-/// The scene's host has the container `box`.
+/// The first server, in `fixture`, starts as the owner of the container `box`.
 struct Fleet {
-    b: Host,
-    c: Host,
-    /// To the database, from each host in that order.
-    cables: [Cable; 3],
+    b: Server,
+    c: Server,
+    /// Each server's link to the database: the first server's, then `b`'s and `c`'s.
+    links: [DatabaseLink; 3],
     postgres: Postgres,
-    /// Last, as it has the others' files.
-    scene: Scene,
+    /// Dropped last, because it owns the other fields' files.
+    fixture: GuardFixture,
 }
 
-/// Tells a load to end, even after a panic.
-struct Ending<'a>(&'a AtomicBool);
+/// Stops the load when dropped, even after a panic.
+struct StopOnDrop<'a>(&'a AtomicBool);
 
-impl Drop for Ending<'_> {
+impl Drop for StopOnDrop<'_> {
     fn drop(&mut self) {
         self.0.store(true, SeqCst);
     }
@@ -46,23 +47,23 @@ impl Fleet {
     fn new(guards: &[Value]) -> Option<Self> {
         let lab = lab()?;
         let postgres = Postgres::new(&lab, "");
-        let cables = [(); 3].map(|()| postgres.cable());
-        lab.export("OUTBOUND_DATABASE_URL", &cables[0].url());
-        let scene = Scene::in_lab(lab, guards);
-        let [b, c] = [("b", &cables[1]), ("c", &cables[2])]
-            .map(|(name, cable)| start(&scene.lab, name, cable));
-        Some(Self { b, c, cables, postgres, scene })
+        let links = [(); 3].map(|()| postgres.link());
+        lab.export("OUTBOUND_DATABASE_URL", &links[0].url());
+        let fixture = GuardFixture::in_lab(lab, guards);
+        let [b, c] = [("b", &links[1]), ("c", &links[2])]
+            .map(|(name, link)| start(&fixture.lab, name, link));
+        Some(Self { b, c, links, postgres, fixture })
     }
 
-    /// The scene's host and `b` change places.
+    /// Swaps the first server with `b`.
     fn swap(&mut self) {
-        std::mem::swap(&mut self.scene.host, &mut self.b);
+        std::mem::swap(&mut self.fixture.server, &mut self.b);
     }
 
-    /// That it is one chain, and its entries.
+    /// Verifies the audit log's chain, and returns its entries.
     #[track_caller]
     fn audit(&self) -> Vec<Value> {
-        let output = self.scene.lab.shell(
+        let output = self.fixture.lab.shell(
             "set -e; outbound audit verify --state-dir c >&2; outbound audit export --state-dir c",
         );
         assert!(output.status.success(), "{}", output.stderr);
@@ -75,15 +76,15 @@ impl Fleet {
 }
 
 fn lab() -> Option<Lab> {
-    let lab = (!lacks(&["initdb", "psql"])).then(Lab::with_probe)?;
+    let lab = (!skip_without(&["initdb", "psql"])).then(Lab::with_probe)?;
     lab.export("OUTBOUND_KEY", KEY);
     Some(lab)
 }
 
-fn start(lab: &Lab, name: &str, cable: &Cable) -> Host {
+fn start(lab: &Lab, name: &str, link: &DatabaseLink) -> Server {
     lab.serve_in(
         name,
-        &["--host-name", name, "--database-url", &cable.url(), "--listen", "127.0.0.1:0"],
+        &["--host-name", name, "--database-url", &link.url(), "--listen", "127.0.0.1:0"],
     )
 }
 
@@ -99,8 +100,8 @@ fn approval() -> Value {
     approval
 }
 
-fn names(host: &Host, collection: &str, key: &str) -> Vec<String> {
-    let page = host.get(&format!("/{collection}?limit=1000"));
+fn names(server: &Server, collection: &str, key: &str) -> Vec<String> {
+    let page = server.get(&format!("/{collection}?limit=1000"));
     let mut names: Vec<_> = page["items"]
         .as_array()
         .unwrap()

@@ -1,22 +1,22 @@
-//! Any host may be called about anything.
+//! Any server in the fleet can handle any API call.
 
 use std::sync::atomic::Ordering::SeqCst;
 
 use serde_json::{Value, json};
 
 use super::{Fleet, GET, approval, names};
-use crate::lab::host::{Host, address_after, connect};
-use crate::policies::scene::registration;
+use crate::guards::fixture::registration;
+use crate::lab::server::{Server, address_after, connect};
 
 #[test]
-fn a_change_through_another_host_holds_once_it_returns_even_if_every_notification_is_lost() {
-    let Some(Fleet { scene, b, c, cables, .. }) = &Fleet::new(&[]) else { return };
-    for (rounds, is_deaf) in [(10, false), (1, true)] {
-        cables.iter().for_each(|cable| cable.faults.drops_notifications.store(is_deaf, SeqCst));
+fn a_change_through_another_server_applies_on_return_even_if_notifications_are_lost() {
+    let Some(Fleet { fixture, b, c, links, .. }) = &Fleet::new(&[]) else { return };
+    for (rounds, is_lossy) in [(10, false), (1, true)] {
+        links.iter().for_each(|link| link.faults.drops_notifications.store(is_lossy, SeqCst));
         for round in 0..rounds {
             b.call("PUT /containers/box/outbound-handler", json!({"handler": "noHttp"}));
-            scene.denies(GET, "403 no-http");
-            let value = format!("value-{is_deaf}-{round}");
+            fixture.denies(GET, "403 no-http");
+            let value = format!("value-{is_lossy}-{round}");
             c.call(
                 "PUT /secrets/TOKEN",
                 json!({"value": value, "hosts": ["a.test"], "allowPlaintext": true}),
@@ -25,31 +25,31 @@ fn a_change_through_another_host_holds_once_it_returns_even_if_every_notificatio
                 "PUT /containers/box/outbound-handler",
                 json!({"handler": "injectSecret", "params": {"secret": "TOKEN"}}),
             );
-            scene.passes("GET http://a.test/");
-            assert_eq!(scene.origin.headers("authorization").pop(), Some(value));
+            fixture.passes("GET http://a.test/");
+            assert_eq!(fixture.origin.headers("authorization").pop(), Some(value));
         }
     }
-    assert!(cables[0].faults.dropped.load(SeqCst) > 0);
-    assert_eq!(b.get("/containers/box")["host"], scene.host.get("/containers/box")["host"]);
+    assert!(links[0].faults.dropped.load(SeqCst) > 0);
+    assert_eq!(b.get("/containers/box")["host"], fixture.server.get("/containers/box")["host"]);
 }
 
 #[test]
-fn handlers_tokens_approvals_values_and_the_audit_log_are_every_hosts() {
+fn all_servers_share_handlers_tokens_approvals_values_and_the_audit_log() {
     let Some(fleet) = Fleet::new(&[approval()]) else { return };
-    let Fleet { scene, b, c, .. } = &fleet;
-    let wasm = std::fs::read(scene.lab.path("probe.wasm")).unwrap();
+    let Fleet { fixture, b, c, .. } = &fleet;
+    let wasm = std::fs::read(fixture.lab.path("probe.wasm")).unwrap();
     assert_eq!(b.send("PUT /handlers/probe", "", &wasm).status, 201);
     c.call("PUT /containers/box/outbound-handler", json!({"handler": "probe"}));
-    scene.passes(GET);
+    fixture.passes(GET);
     assert_eq!(b.try_call("DELETE /handlers/probe", Value::Null).status, 409);
 
     let token =
         b.call("POST /tokens", json!({"name": "person", "scope": "approver"}))["token"].take();
     let mut person = connect(
-        address_after(&c.greeting, "API on http://"),
+        address_after(&c.startup_log, "API on http://"),
         format!("Authorization: Bearer {}\r\n", token.as_str().unwrap()),
     );
-    let id = scene.ask("DELETE http://a.test/");
+    let id = fixture.ask("DELETE http://a.test/");
     assert_eq!(person.get("/v1/approvals?state=pending").json()["items"][0]["id"], id);
     assert_eq!(
         person
@@ -58,22 +58,22 @@ fn handlers_tokens_approvals_values_and_the_audit_log_are_every_hosts() {
             .status,
         200
     );
-    scene.passes("DELETE http://a.test/");
-    scene.host.call("DELETE /tokens/person", Value::Null);
+    fixture.passes("DELETE http://a.test/");
+    fixture.server.call("DELETE /tokens/person", Value::Null);
     assert_eq!(person.get("/v1/approvals").status, 401);
 
-    let mut wire = b.register(
+    let mut client = b.register(
         "other",
         json!({"labels": {"team": "x"}, "policy": {"outbound": {"handler": "kv"}}}),
     );
-    assert_eq!(wire.exchange("PUT http://kv/key", "", b"kept").unwrap().status, 200);
+    assert_eq!(client.exchange("PUT http://kv/key", "", b"kept").unwrap().status, 200);
     assert_eq!(c.connect_as("other").get("http://kv/key").body, "kept");
     assert_eq!(names(b, "containers", "id"), ["box", "other"]);
-    assert_eq!(scene.host.get("/containers?label=team=x")["items"][0]["host"], "c");
+    assert_eq!(fixture.server.get("/containers?label=team=x")["items"][0]["host"], "c");
     assert_eq!(b.get("/containers/box/history?kind=request")["items"].as_array().unwrap().len(), 3);
 
     b.call("DELETE /containers/other", Value::Null);
-    scene.host.get("/audit");
+    fixture.server.get("/audit");
     let audit = fleet.audit();
     for (container, method) in [("box", "DELETE"), ("other", "PUT"), ("other", "GET")] {
         assert!(
@@ -87,21 +87,21 @@ fn handlers_tokens_approvals_values_and_the_audit_log_are_every_hosts() {
             .status,
         404
     );
-    assert!(scene.lab.shell("outbound hosts --state-dir b").stdout.contains("\nc "));
+    assert!(fixture.lab.shell("outbound hosts --state-dir b").stdout.contains("\nc "));
 }
 
 #[test]
-fn of_changes_that_race_on_three_hosts_each_condition_is_met_once() {
-    let Some(Fleet { scene, b, c, .. }) = &Fleet::new(&[]) else { return };
+fn only_one_of_three_servers_wins_a_conditional_change() {
+    let Some(Fleet { fixture, b, c, .. }) = &Fleet::new(&[]) else { return };
     let race = |line: &str, headers: &str, body: Value| {
-        let send = |host: &Host| {
+        let send = |server: &Server| {
             let (mut api, line, body) =
-                (host.api(), line.replacen(' ', " /v1", 1), body.to_string());
+                (server.api(), line.replacen(' ', " /v1", 1), body.to_string());
             move || api.exchange(&line, headers, body.as_bytes()).unwrap().status
         };
         let mut statuses = std::thread::scope(|scope| {
-            [&scene.host, b, c]
-                .map(|host| scope.spawn(send(host)))
+            [&fixture.server, b, c]
+                .map(|server| scope.spawn(send(server)))
                 .map(|racer| racer.join().unwrap())
         });
         statuses.sort_unstable();
@@ -135,36 +135,36 @@ fn of_changes_that_race_on_three_hosts_each_condition_is_met_once() {
 }
 
 #[test]
-fn a_run_keeps_its_container_and_is_steered_from_anywhere() {
-    let Some(Fleet { scene, b, .. }) = &Fleet::new(&[]) else { return };
+fn an_attached_container_stays_on_its_server_and_can_be_changed_from_any() {
+    let Some(Fleet { fixture, b, .. }) = &Fleet::new(&[]) else { return };
     b.call("PUT /containers/agent", registration(&[]));
-    let mut run = scene.lab.join("agent", &[]);
+    let mut run = fixture.lab.join("agent", &[]);
     assert_eq!(run.ask("status http://a.test/"), "200");
     assert_eq!(run.ask("echo \"[$OUTBOUND_DATABASE_URL]\""), "[]");
     let refused = b.connect_as("agent").get("http://a.test/");
     assert!(refused.status == 503 && refused.body.contains("attached there"), "{refused:?}");
     b.call("PUT /containers/agent/outbound-handler", json!({"handler": "noHttp"}));
-    assert_eq!((&*run.ask("status http://a.test/"), scene.arrived()), ("403 no-http", 1));
+    assert_eq!((&*run.ask("status http://a.test/"), fixture.arrived()), ("403 no-http", 1));
 }
 
 #[test]
 fn a_lockdown_holds_on_every_server_and_after_its_owner_has_gone() {
     let Some(fleet) = Fleet::new(&[]) else { return };
-    let get = |host: &Host| host.connect_as("box").get("http://a.test/").outcome();
+    let get = |server: &Server| server.connect_as("box").get("http://a.test/").outcome();
     fleet.b.call("PUT /containers/box/lockdown", Value::Null);
     assert_eq!(fleet.c.get("/containers")["items"][0]["locked"], true);
-    assert_eq!([&fleet.scene.host, &fleet.c, &fleet.b].map(get), ["403 locked-down"; 3]);
+    assert_eq!([&fleet.fixture.server, &fleet.c, &fleet.b].map(get), ["403 locked-down"; 3]);
     drop(fleet.b);
     assert_eq!(get(&fleet.c), "403 locked-down");
-    fleet.scene.host.call("DELETE /containers/box/lockdown", Value::Null);
-    assert_eq!(get(&fleet.scene.host), "200");
+    fleet.fixture.server.call("DELETE /containers/box/lockdown", Value::Null);
+    assert_eq!(get(&fleet.fixture.server), "200");
 }
 
 #[test]
 fn a_flood_evicts_only_its_own_lines_from_the_fleets_audit_log() {
     let Some(lab) = super::lab() else { return };
     let postgres = super::Postgres::new(&lab, "");
-    let host =
+    let server =
         lab.export("OUTBOUND_DATABASE_URL", &postgres.url()).configure("audit.keepMb = 1").serve();
-    crate::history::audit::flood_beside_a_neighbour(&lab, &host);
+    crate::history::audit::flood_beside_a_neighbour(&lab, &server);
 }

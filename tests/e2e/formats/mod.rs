@@ -1,19 +1,19 @@
-//! What the first release stored, and a handler that was compiled for it, still work.
+//! The first release's state, and a handler compiled for that release, still work.
 //!
-//! The files in `first` never change. They are one state, sealed with the throwaway [`KEY`], as dumps of SQLite and
-//! of PostgreSQL. Each lacks the code of the handler `probe`.
+//! The files in `first` never change. They are SQLite and PostgreSQL dumps of one state, encrypted
+//! with the throwaway [`KEY`]. Both omit the code of the handler `probe`.
 
 use serde_json::json;
 
 use crate::fleet::{KEY, Postgres};
-use crate::lab::host::{address_after, connect};
-use crate::lab::{Lab, lacks};
-use crate::policies::scene::exchange;
+use crate::guards::fixture::exchange;
+use crate::lab::server::{address_after, connect};
+use crate::lab::{Lab, skip_without};
 
 const PROBE: &[u8] = include_bytes!("first/probe.wasm");
 
 #[test]
-fn the_first_state_in_sqlite_opens_whole() {
+fn the_first_releases_sqlite_state_opens_intact() {
     let lab = Lab::new();
     for (name, dump) in [
         ("state/state.db", include_str!("first/state.sql")),
@@ -34,8 +34,8 @@ fn the_first_state_in_sqlite_opens_whole() {
 }
 
 #[test]
-fn the_first_state_in_postgresql_opens_whole() {
-    if lacks(&["initdb", "psql"]) {
+fn the_first_releases_postgresql_state_opens_intact() {
+    if skip_without(&["initdb", "psql"]) {
         return;
     }
     let lab = Lab::new();
@@ -51,8 +51,8 @@ fn the_first_state_in_postgresql_opens_whole() {
 fn check(lab: &Lab) {
     let origin = lab.origin("a.test");
     lab.export("OUTBOUND_KEY", KEY).configure("audit.keepDays = 100000");
-    let host = lab.serve_with(&["--listen", "127.0.0.1:0"]);
-    let container = host.get("/containers/box");
+    let server = lab.serve_with(&["--listen", "127.0.0.1:0"]);
+    let container = server.get("/containers/box");
     assert_eq!(
         (&container["labels"], &container["allowances"][0]["pattern"]),
         (&json!({"team": "a"}), &json!("allowed.test"))
@@ -63,28 +63,28 @@ fn check(lab: &Lab) {
             .unwrap()
             .contains(":3c85712136dd0dc36d7e3832db6c1757d6894797a70d7e36@")
     );
-    assert_eq!(host.get("/approvals")["items"][0]["url"], "http://b.test/1");
-    assert_eq!(host.get("/containers/box/history?kind=event")["items"][0]["action"], "note");
+    assert_eq!(server.get("/approvals")["items"][0]["url"], "http://b.test/1");
+    assert_eq!(server.get("/containers/box/history?kind=event")["items"][0]["action"], "note");
 
-    let mut wire = host.connect_as("box");
+    let mut client = server.connect_as("box");
     let lines = [
         "POST http://b.test/",
         "POST http://b.test/",
         "GET http://c.test/",
         "GET http://denied.test/",
     ];
-    let outcomes = lines.map(|line| exchange(&mut wire, line).unwrap().outcome());
+    let outcomes = lines.map(|line| exchange(&mut client, line).unwrap().outcome());
     assert_eq!(outcomes, ["200", "429 rate-limited", "403 tainted", "403 host-denied"]);
-    assert_eq!(wire.get("http://kv/key").body, "kept");
+    assert_eq!(client.get("http://kv/key").body, "kept");
     let headers = "Authorization: outbound56a39de69853a2a209dbad9adbf32d5791cb\r\nx-do: inject\r\nx-arg: SHARED\r\n";
-    assert_eq!(wire.exchange("GET https://a.test/", headers, b"").unwrap().status, 200);
+    assert_eq!(client.exchange("GET https://a.test/", headers, b"").unwrap().status, 200);
     assert_eq!(
         [origin.headers("authorization"), origin.headers("x-token")],
         [["own-value"], ["shared-value"]]
     );
 
     let token = format!("Authorization: Bearer {}\r\n", include_str!("first/token").trim());
-    let mut tenant = connect(address_after(&host.greeting, "API on http://"), token);
+    let mut tenant = connect(address_after(&server.startup_log, "API on http://"), token);
     let again = tenant.exchange("POST /v1/jobs", "", include_bytes!("first/job.json")).unwrap();
     assert_eq!(again.json()["output"]["content"], "7\n", "{again:?}");
     assert_eq!(tenant.get("/v1/jobs/first/log").json()["stdout"], "said\n");

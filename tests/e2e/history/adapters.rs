@@ -1,10 +1,10 @@
 //! `outbound hook` and `outbound mcp`.
 
-use nix::sys::signal::Signal;
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::{guarded, json_lines, logged, summary};
-use crate::lab::{Lab, Running, lacks};
+use crate::lab::{Lab, Running, skip_without};
 
 /// `hook EVENT TOOL INPUT [FLAGS]` prints the status.
 const HOOK: &str = r#"hook() {
@@ -14,7 +14,7 @@ const HOOK: &str = r#"hook() {
 }
 "#;
 
-/// Answers each request, and keeps all that it is sent.
+/// An MCP server that answers each request and saves its input in the file `received`.
 const SERVER: &str = r#"
 import json, sys
 for line in sys.stdin:
@@ -59,16 +59,16 @@ fn a_read_that_the_hook_reports_taints_however_the_file_is_named() {
         );
         lab.run(&[], &script)
             .prints(&["0", "0", "0", "0", "200", "0", "403 tainted", "2"])
-            .tells("has read sensitive data");
+            .reports("has read sensitive data");
     }
     assert_eq!(origin.targets(), ["/before"; 7]);
 }
 
 #[test]
-fn the_hook_reports_outcomes_and_stops_the_tool_when_it_cannot_ask() {
+fn the_hook_reports_outcomes_and_blocks_the_tool_on_any_error() {
     let lab = Lab::new();
-    let host = lab.serve();
-    host.register("box", guarded(json!([])));
+    let server = lab.serve();
+    server.register("box", guarded(json!([])));
     let flags = "--id box --state-dir state";
     let script = format!(
         r#"{HOOK}
@@ -79,14 +79,14 @@ fn the_hook_reports_outcomes_and_stops_the_tool_when_it_cannot_ask() {
     );
     lab.shell(&script)
         .prints(&["0", "0", "0", "0", "2", "2", "2", "2"])
-        .tells("not inside a container");
+        .reports("not inside a container");
     assert_eq!(
-        logged(&host, "kind=action", &["action", "path", "state"]),
+        logged(&server, "kind=action", &["action", "path", "state"]),
         ["fs:write /new succeeded", "mcp:call /mail/send failed"]
     );
 }
 
-/// The hook of the container `box`, as a trusted source. Returns its status.
+/// Runs the hook for the container `box` as a trusted source, and returns its exit status.
 fn hook(lab: &Lab, call: Value) -> Option<i32> {
     lab.write("call", call.to_string());
     lab.shell("outbound hook --id box --state-dir state <call").status.code()
@@ -98,9 +98,9 @@ fn before(id: &str, tool: &str, input: Value) -> Value {
 
 /// The inputs are those that Claude Code 2.1.358 gives its hooks.
 #[test]
-fn each_tool_is_asked_about_as_what_it_does() {
+fn each_tool_maps_to_the_right_action() {
     let lab = Lab::new();
-    let host = lab.serve();
+    let server = lab.serve();
     let calls = [
         ("Glob", json!({"pattern": "/etc/pass*", "path": "bin"})),
         ("Monitor", json!({"command": "id", "description": "d"})),
@@ -122,7 +122,7 @@ fn each_tool_is_asked_about_as_what_it_does() {
         });
         each.collect::<Vec<_>>()
     };
-    host.register(
+    server.register(
         "box",
         guarded(json!([
             {"handler": "mcpTools", "params": {"deny": ["admin.*"]}},
@@ -136,7 +136,7 @@ fn each_tool_is_asked_about_as_what_it_does() {
     );
     assert_eq!(statuses("a"), [2; 9]);
     assert_eq!(
-        logged(&host, "kind=action", &["action", "path"]),
+        logged(&server, "kind=action", &["action", "path"]),
         [
             "fs:list /etc/**",
             "shell:exec /",
@@ -150,13 +150,13 @@ fn each_tool_is_asked_about_as_what_it_does() {
         ]
     );
     assert_eq!(hook(&lab, before("c", "mcp__mail__administer", json!({}))), Some(0));
-    host.call("PUT /containers/box/guards", json!([]));
+    server.call("PUT /containers/box/guards", json!([]));
     assert_eq!(statuses("b"), [0; 9]);
 }
 
 #[test]
-fn the_manual_gives_every_tool_to_the_hook_and_blocks_it_if_the_hook_fails() {
-    let manual = include_str!("../../../docs/agents.md");
+fn the_manuals_settings_hook_every_tool_and_block_on_failure() {
+    let manual = include_str!("../../../docs/how-to/agents.md");
     let (settings, _) = manual.split_once("```json").unwrap().1.split_once("```").unwrap();
     let hooks = serde_json::from_str::<Value>(settings).unwrap()["hooks"].take();
     assert_eq!(hooks["PreToolUse"][0]["matcher"], "*");
@@ -164,10 +164,10 @@ fn the_manual_gives_every_tool_to_the_hook_and_blocks_it_if_the_hook_fails() {
 }
 
 #[test]
-fn only_a_tool_that_has_ended_well_has_succeeded() {
+fn only_a_tool_that_finished_without_error_is_recorded_as_succeeded() {
     let lab = Lab::new();
-    let host = lab.serve();
-    host.register("box", guarded(json!([])));
+    let server = lab.serve();
+    server.register("box", guarded(json!([])));
     let ends = [
         json!({"hook_event_name": "PostToolUse", "tool_response": {"interrupted": false}}),
         json!({"hook_event_name": "PostToolUse", "tool_response": {"backgroundTaskId": "b1"}}),
@@ -182,7 +182,7 @@ fn only_a_tool_that_has_ended_well_has_succeeded() {
         assert_eq!(hook(&lab, end), Some(0));
     }
     assert_eq!(
-        logged(&host, "kind=action&state=succeeded,failed,unknown", &["state"]),
+        logged(&server, "kind=action&state=succeeded,failed,unknown", &["state"]),
         ["succeeded", "unknown", "failed", "unknown", "unknown"]
     );
 }
@@ -190,14 +190,14 @@ fn only_a_tool_that_has_ended_well_has_succeeded() {
 #[test]
 fn the_hook_blocks_the_tool_when_the_server_hangs() {
     let lab = Lab::new();
-    let host = lab.serve();
-    host.register("box", guarded(json!([])));
+    let server = lab.serve();
+    server.register("box", guarded(json!([])));
     let script = format!("{HOOK}hook PreToolUse Bash '{{}}' --id box --state-dir state");
     lab.shell(&script).prints(&["0"]);
-    host.process.signal(Signal::SIGSTOP);
+    server.process.signal(Signal::STOP);
     let output = lab.shell(&format!("{script} --timeout 1"));
-    host.process.signal(Signal::SIGCONT);
-    output.prints(&["2"]).tells("no answer within 1 s");
+    server.process.signal(Signal::CONT);
+    output.prints(&["2"]).reports("no answer within 1 s");
 }
 
 fn call(id: u32, tool: &str) -> Value {
@@ -206,7 +206,7 @@ fn call(id: u32, tool: &str) -> Value {
 
 #[test]
 fn the_mcp_wrapper_lets_only_allowed_calls_reach_the_server() {
-    if lacks(&["python3"]) {
+    if skip_without(&["python3"]) {
         return;
     }
     let lab = Lab::new();
@@ -254,24 +254,24 @@ fn the_mcp_wrapper_lets_only_allowed_calls_reach_the_server() {
 }
 
 #[test]
-fn an_mcp_call_that_waits_for_approval_holds_up_no_other() {
-    if lacks(&["python3"]) {
+fn an_mcp_call_that_waits_for_approval_blocks_no_other() {
+    if skip_without(&["python3"]) {
         return;
     }
     let lab = Lab::new();
     lab.write("server.py", SERVER);
-    let host = lab.serve();
+    let server = lab.serve();
     let guard = json!({"handler": "requireApproval", "params": {"waitSeconds": 100}, "match": {"paths": ["/mail/send"]}});
-    host.register("box", guarded(json!([guard])));
+    server.register("box", guarded(json!([guard])));
     let command = "exec outbound mcp --id box --state-dir state --name mail -- python3 server.py";
     let mut client = Running::start(lab.command("bash").args(["-c", command]));
-    client.say(&call(1, "send").to_string());
-    client.say(&call(2, "list").to_string());
+    client.send_line(&call(1, "send").to_string());
+    client.send_line(&call(2, "list").to_string());
     client.wait_for(r#""id": 2"#);
-    let asked = || host.get("/approvals")["items"][0]["id"].take();
+    let asked = || server.get("/approvals")["items"][0]["id"].take();
     crate::lab::eventually(|| !asked().is_null(), || "the approval".into());
     assert!(!lab.read("received").contains("send"));
-    host.call(
+    server.call(
         &format!("POST /approvals/{}", asked().as_str().unwrap()),
         json!({"decision": "grant"}),
     );
@@ -279,10 +279,10 @@ fn an_mcp_call_that_waits_for_approval_holds_up_no_other() {
 }
 
 #[test]
-fn an_mcp_call_that_the_server_puts_off_is_one_action() {
+fn an_mcp_call_that_is_resumed_after_input_counts_as_one_action() {
     let lab = Lab::new();
-    let host = lab.serve();
-    host.register("box", guarded(json!([super::rate_limit(json!({"limit": 1}))])));
+    let server = lab.serve();
+    server.register("box", guarded(json!([super::rate_limit(json!({"limit": 1}))])));
     lab.write(
         "server",
         r#"read -r _; echo '{"id":1,"result":{"resultType":"input_required","requestState":"s"}}'
@@ -300,7 +300,7 @@ fn an_mcp_call_that_the_server_puts_off_is_one_action() {
     assert_eq!(client.ask(&again(3, "send")), r#"{"id":3,"result":{}}"#);
     assert!(client.ask(&again(4, "send")).contains("rate-limited"));
     assert_eq!(
-        logged(&host, "kind=action&state=succeeded,pending", &["path", "state"]),
+        logged(&server, "kind=action&state=succeeded,pending", &["path", "state"]),
         ["/mail/send succeeded"]
     );
 }
@@ -308,8 +308,8 @@ fn an_mcp_call_that_the_server_puts_off_is_one_action() {
 #[test]
 fn an_mcp_call_that_waits_ends_with_its_client() {
     let lab = Lab::new();
-    let host = lab.serve();
-    host.register(
+    let server = lab.serve();
+    server.register(
         "box",
         guarded(json!([{"handler": "requireApproval", "params": {"waitSeconds": 1000}}])),
     );
@@ -321,8 +321,8 @@ fn an_mcp_call_that_waits_ends_with_its_client() {
 #[test]
 fn numbers_reach_the_approver_and_the_mcp_server_as_they_were_written() {
     let lab = Lab::new();
-    let host = lab.serve();
-    host.register("box", guarded(json!([{"handler": "requireApproval"}])));
+    let server = lab.serve();
+    server.register("box", guarded(json!([{"handler": "requireApproval"}])));
     let arguments = r#"{"a":0.9856906946328695,"b":25000000000000000001,"c":1E400}"#;
     let line = format!(
         r#"{{"method": "tools/call", "id": 25000000000000000003, "jsonrpc": "2.0", "params": {{"name": "pay", "arguments": {arguments}}}}}"#
@@ -336,9 +336,9 @@ fn numbers_reach_the_approver_and_the_mcp_server_as_they_were_written() {
         denial.contains(":25000000000000000003,") && denial.contains("approval-required"),
         "{denial}"
     );
-    let approval = host.get("/approvals")["items"][0].take();
+    let approval = server.get("/approvals")["items"][0].take();
     assert_eq!(approval["bodyStart"], arguments);
-    host.call(
+    server.call(
         &format!("POST /approvals/{}", approval["id"].as_str().unwrap()),
         json!({"decision": "grant"}),
     );
@@ -354,10 +354,10 @@ fn numbers_reach_the_approver_and_the_mcp_server_as_they_were_written() {
 #[test]
 fn an_mcp_task_is_pending_until_it_ends_and_then_has_its_own_outcome() {
     let lab = Lab::new();
-    let host = lab.serve();
+    let server = lab.serve();
     let check = json!({"checks": {"paths": ["/ci/test"]}, "publishes": {"paths": ["/ci/release"]}});
-    host.register("box", guarded(json!([{"handler": "requireCheck", "params": check}])));
-    // It answers each request with the message that the request's `_meta` holds.
+    server.register("box", guarded(json!([{"handler": "requireCheck", "params": check}])));
+    // This MCP server answers each request with the message in the request's `_meta`.
     lab.write("server", r#"sed -u 's/.*"_meta":{"reply":\(.*\),"z":0}.*/\1/'"#);
     let command = "exec outbound mcp --id box --state-dir state --name ci -- sh server";
     let mut client = Running::start(lab.command("bash").args(["-c", command]));
@@ -379,7 +379,8 @@ fn an_mcp_task_is_pending_until_it_ends_and_then_has_its_own_outcome() {
             ask("tools/call", release.clone(), json!({"result": {}})).contains("check-required")
         );
         ask(method, task, end);
-        let ended = logged(&host, "kind=action&state=succeeded,failed,unknown", &["path", "state"]);
+        let ended =
+            logged(&server, "kind=action&state=succeeded,failed,unknown", &["path", "state"]);
         assert_eq!(ended.last().unwrap(), &format!("/ci/test {state}"), "{index}");
         let published = ask("tools/call", release, json!({"result": {}}));
         assert_eq!(published.contains("check-required"), state != "succeeded", "{index}");

@@ -3,40 +3,40 @@
 use serde_json::{Value, json};
 
 use super::{guarded, json_lines, rate_limit, summary};
-use crate::lab::host::{Host, address_after, connect};
+use crate::lab::server::{Server, address_after, connect};
 use crate::lab::{Lab, eventually};
 
-/// It looks different in a path and in JSON.
+/// This value is escaped differently in a path and in JSON.
 const SECRET: &str = r#"hush "se\cret"#;
 
 #[test]
-fn it_outlives_the_container_and_the_host_and_holds_no_secret() {
+fn the_log_outlives_the_container_and_the_server_and_holds_no_secret() {
     let lab = Lab::new();
     let origin = lab.origin("a.test");
-    let host = lab.serve();
+    let server = lab.serve();
     let mut registration = guarded(json!([rate_limit(json!({"limit": 2}))]));
     registration["secrets"] = json!({"TOKEN": {"value": SECRET, "hosts": ["a.test"]}});
     registration["policy"]["outbound"] =
         json!({"handler": "injectSecret", "params": {"secret": "TOKEN"}});
-    let mut wire = host.register("box", registration);
+    let mut client = server.register("box", registration);
     let headers = "Cookie: session=hush-cookie\r\nX-Key: hush-header\r\n";
     for target in ["/a?key=hush-query", "/b?hush-bare-value", "/c?key=hush-query"] {
-        wire.exchange(&format!("POST https://a.test{target}"), headers, b"hush-body").unwrap();
+        client.exchange(&format!("POST https://a.test{target}"), headers, b"hush-body").unwrap();
     }
     assert_eq!(origin.headers("authorization"), [SECRET; 2]);
-    host.call(
+    server.call(
         "POST /containers/box/events",
         json!({"name": "note", "resource": SECRET, "attributes": {"said": [SECRET]}}),
     );
-    host.call(
+    server.call(
         "POST /containers/box/actions",
         json!({"name": "web:fetch", "resource": "https://a.test/?key=hush-query"}),
     );
-    host.call("POST /containers/box/events", json!({"name": "last"}));
-    host.call("DELETE /containers/box", Value::Null);
-    drop(host);
+    server.call("POST /containers/box/events", json!({"name": "last"}));
+    server.call("DELETE /containers/box", Value::Null);
+    drop(server);
 
-    let _host = lab.serve();
+    let _server = lab.serve();
     let export = lab.shell("outbound audit export --state-dir state").stdout;
     assert!(!export.contains("hush"), "{export}");
     let lines = json_lines(&export);
@@ -54,10 +54,14 @@ fn it_outlives_the_container_and_the_host_and_holds_no_secret() {
             "box POST /c denied denied"
         ]
     );
-    let turns = &requests[0]["handlers"];
-    assert_eq!([&turns[0]["handler"], &turns[1]["handler"]], ["rateLimit", "injectSecret"]);
+    let handler_runs = &requests[0]["handlers"];
+    assert_eq!(
+        [&handler_runs[0]["handler"], &handler_runs[1]["handler"]],
+        ["rateLimit", "injectSecret"]
+    );
     assert!(
-        turns[0]["version"].as_str().unwrap().len() > 8 && requests[0]["policy"].as_u64() > Some(0)
+        handler_runs[0]["version"].as_str().unwrap().len() > 8
+            && requests[0]["policy"].as_u64() > Some(0)
     );
     lab.shell("cat state/history.db* | grep -c hush").prints(&["0"]);
 }
@@ -66,13 +70,13 @@ fn it_outlives_the_container_and_the_host_and_holds_no_secret() {
 fn verifying_finds_a_line_that_was_changed_removed_moved_or_cut_off() {
     let lab = Lab::new();
     let _origin = lab.origin("a.test");
-    // The chain goes on across a crash.
+    // The chain continues across a crash.
     for _ in 0..2 {
-        let host = lab.serve();
-        let mut wire = host.register("box", guarded(json!([rate_limit(json!({"limit": 9}))])));
-        assert_eq!([1, 2].map(|_| wire.get("http://a.test/path").status), [200; 2]);
+        let server = lab.serve();
+        let mut client = server.register("box", guarded(json!([rate_limit(json!({"limit": 9}))])));
+        assert_eq!([1, 2].map(|_| client.get("http://a.test/path").status), [200; 2]);
     }
-    let _host = lab.serve();
+    let _server = lab.serve();
     lab.shell("outbound audit export --state-dir state >log");
     let head = json_lines(&lab.read("log")).pop().unwrap()["hash"].take();
     let verify = |edit: &str| {
@@ -92,16 +96,16 @@ fn verifying_finds_a_line_that_was_changed_removed_moved_or_cut_off() {
 }
 
 #[test]
-fn it_keeps_what_the_working_history_has_dropped() {
+fn the_log_keeps_entries_that_the_history_has_pruned() {
     let lab = Lab::new();
-    let host = lab.configure("history = { keepDenials = 100, keepEntries = 1000 }").serve();
-    let mut wire = host.register("box", Value::Null);
+    let server = lab.configure("history = { keepDenials = 100, keepEntries = 1000 }").serve();
+    let mut client = server.register("box", Value::Null);
     let kept = || {
         let output = lab.shell("outbound history box --state-dir state --state denied --json");
         output.stdout.lines().count()
     };
     for round in 1..=6 {
-        (0..500).for_each(|_| assert_eq!(wire.get("http://a.test/").status, 403));
+        (0..500).for_each(|_| assert_eq!(client.get("http://a.test/").status, 403));
         assert!((100..=round * 500).contains(&kept()));
     }
     eventually(|| kept() < 3000, || "old denials to be dropped".into());
@@ -111,10 +115,11 @@ fn it_keeps_what_the_working_history_has_dropped() {
 #[test]
 fn each_change_by_an_administrator_has_one_line_that_says_who_made_it() {
     let lab = Lab::with_probe();
-    let host = lab.serve_with(&["--listen", "127.0.0.1:0"]);
-    let token = host.call("POST /tokens", json!({"name": "ops", "scope": "admin"}))["token"].take();
+    let server = lab.serve_with(&["--listen", "127.0.0.1:0"]);
+    let token =
+        server.call("POST /tokens", json!({"name": "ops", "scope": "admin"}))["token"].take();
     let bearer = format!("Authorization: Bearer {}\r\n", token.as_str().unwrap());
-    let mut api = connect(address_after(&host.greeting, "API on http://"), bearer);
+    let mut api = connect(address_after(&server.startup_log, "API on http://"), bearer);
     let secret = json!({"value": SECRET, "hosts": ["a.test"]}).to_string();
     for (line, body) in [
         ("PUT /v1/handlers/mine", std::fs::read(lab.path("probe.wasm")).unwrap()),
@@ -131,9 +136,9 @@ fn each_change_by_an_administrator_has_one_line_that_says_who_made_it() {
     ] {
         assert!(api.exchange(line, "", &body).unwrap().status < 300, "{line}");
     }
-    drop(host);
+    drop(server);
 
-    let _host = lab.serve();
+    let _server = lab.serve();
     let export = lab.shell("outbound audit export --state-dir state").stdout;
     assert!(!export.contains("hush") && !export.contains(token.as_str().unwrap()), "{export}");
     let mut entries: Vec<_> =
@@ -164,9 +169,10 @@ fn each_change_by_an_administrator_has_one_line_that_says_who_made_it() {
     assert_eq!(entries[2]["attributes"]["grants"]["reveal"], json!(["SHARED"]));
 }
 
-/// Floods the log of a server with `audit.keepMb = 1`, beside a neighbour.
-pub fn flood_beside_a_neighbour(lab: &Lab, host: &Host) {
-    let [mut loud, mut quiet] = ["loud", "quiet"].map(|id| host.register(id, Value::Null));
+/// Floods the audit log of a server that has `audit.keepMb = 1`, and checks that a quiet
+/// container's lines survive.
+pub fn flood_beside_a_neighbour(lab: &Lab, server: &Server) {
+    let [mut loud, mut quiet] = ["loud", "quiet"].map(|id| server.register(id, Value::Null));
     let long = format!("http://a.test/{}", "x".repeat(1000));
     for round in 0..20 {
         assert_eq!(quiet.get(&format!("http://a.test/quiet-{round}")).status, 403);
@@ -180,21 +186,21 @@ pub fn flood_beside_a_neighbour(lab: &Lab, host: &Host) {
     );
     assert!(export().stdout.contains("that the server evicted"));
     lab.shell("grep -c quiet- log; grep -c container.create log").prints(&["20", "2"]);
-    lab.shell("grep -v quiet-3 log | outbound audit verify -").tells("are missing");
+    lab.shell("grep -v quiet-3 log | outbound audit verify -").reports("are missing");
 }
 
 #[test]
 fn a_flood_evicts_only_its_own_lines_and_the_chain_still_verifies() {
     let lab = Lab::new();
-    let host = lab.configure("audit.keepMb = 1").serve();
-    flood_beside_a_neighbour(&lab, &host);
+    let server = lab.configure("audit.keepMb = 1").serve();
+    flood_beside_a_neighbour(&lab, &server);
 }
 
 #[test]
 fn the_largest_history_is_pruned_to_keep_all_within_their_budget() {
     let lab = Lab::new();
-    let host = lab.configure("history.keepMb = 1").serve();
-    let [mut loud, mut quiet] = ["loud", "quiet"].map(|id| host.register(id, Value::Null));
+    let server = lab.configure("history.keepMb = 1").serve();
+    let [mut loud, mut quiet] = ["loud", "quiet"].map(|id| server.register(id, Value::Null));
     assert_eq!(quiet.get("http://a.test/").status, 403);
     let mut random = fastrand::Rng::with_seed(1);
     for _ in 0..1500 {
@@ -212,7 +218,7 @@ fn the_largest_history_is_pruned_to_keep_all_within_their_budget() {
 }
 
 #[test]
-fn a_record_continues_the_log_in_its_file_and_overwrites_nothing_else() {
+fn record_appends_to_an_existing_log_and_refuses_other_files() {
     let lab = Lab::new();
     for path in ["first", "second"] {
         lab.run(&["--record", "log"], &format!("status http://a.test/{path}"))
@@ -222,6 +228,6 @@ fn a_record_continues_the_log_in_its_file_and_overwrites_nothing_else() {
     lab.write("notes", "mine\n");
     lab.run(&["--record", "notes"], "echo ran")
         .prints(&[])
-        .tells("does not end with a line of an audit log");
+        .reports("does not end with a line of an audit log");
     assert_eq!(lab.read("notes"), "mine\n");
 }

@@ -1,4 +1,4 @@
-//! Ways in which a request could be more than a rule took it for.
+//! Attempts to make a request do more than a rule accounts for.
 
 use serde_json::json;
 
@@ -9,34 +9,35 @@ use crate::lab::Lab;
 fn a_count_and_a_byte_budget_on_the_same_requests_both_hold() {
     let lab = Lab::new();
     let origin = lab.origin("a.test");
-    let host = lab.serve();
+    let server = lab.serve();
     let [bytes, count] =
         [json!({"limit": 130, "sum": "bytes"}), json!({"limit": 50})].map(rate_limit);
     for (id, guards) in [("a", json!([bytes, count])), ("b", json!([count, bytes]))] {
-        let mut wire = host.register(id, guarded(guards));
+        let mut client = server.register(id, guarded(guards));
         let statuses =
-            [(); 3].map(|()| wire.exchange("POST http://a.test/", "", &[0; 60]).unwrap().status);
+            [(); 3].map(|()| client.exchange("POST http://a.test/", "", &[0; 60]).unwrap().status);
         assert_eq!(statuses, [200, 200, 429]);
     }
     assert_eq!(origin.seen().len(), 4);
 }
 
 #[test]
-fn an_amount_that_the_origin_might_read_elsewhere_is_refused() {
+fn an_ambiguous_amount_is_refused() {
     let lab = Lab::new();
     let origin = lab.origin("a.test");
-    let host = lab.serve();
-    let mut wire = host
+    let server = lab.serve();
+    let mut client = server
         .register("box", guarded(json!([rate_limit(json!({"limit": 9, "sum": "json:/amount"}))])));
     let mut pay = |query: &str, kind: &str| {
         let body = br#"{"amount":1,"x":"&amount=1000&"}"#;
-        wire.exchange(
-            &format!("POST http://a.test/{query}"),
-            &format!("Content-Type: {kind}\r\n"),
-            body,
-        )
-        .unwrap()
-        .outcome()
+        client
+            .exchange(
+                &format!("POST http://a.test/{query}"),
+                &format!("Content-Type: {kind}\r\n"),
+                body,
+            )
+            .unwrap()
+            .outcome()
     };
     assert_eq!(pay("", "application/x-www-form-urlencoded"), "403 unmeasurable");
     assert_eq!(pay("?amount=1000", "application/json"), "403 unmeasurable");
@@ -47,20 +48,20 @@ fn an_amount_that_the_origin_might_read_elsewhere_is_refused() {
 }
 
 #[test]
-fn an_approval_does_not_cover_another_method_or_reading_of_its_request() {
+fn an_approval_does_not_cover_a_method_override_or_another_encoding() {
     let lab = Lab::new();
     let origin = lab.origin("a.test");
-    let host = lab.serve();
-    let mut wire = host.register("box", guarded(json!([{"handler": "requireApproval"}])));
+    let server = lab.serve();
+    let mut client = server.register("box", guarded(json!([{"handler": "requireApproval"}])));
     let mut send =
-        |headers: &str| wire.exchange("POST http://a.test/", headers, b"body").unwrap().status;
+        |headers: &str| client.exchange("POST http://a.test/", headers, b"body").unwrap().status;
     assert_eq!(send(""), 403);
-    let id = host.get("/approvals")["items"][0]["id"].take();
-    host.call(&format!("POST /approvals/{}", id.as_str().unwrap()), json!({"decision": "grant"}));
+    let id = server.get("/approvals")["items"][0]["id"].take();
+    server.call(&format!("POST /approvals/{}", id.as_str().unwrap()), json!({"decision": "grant"}));
     assert_eq!(
         ["X-HTTP-Method-Override: DELETE\r\n", "Content-Encoding: br\r\n", ""].map(send),
         [403, 403, 200]
     );
-    assert!(host.get("/approvals").to_string().contains("POST (x-http-method-override: DELETE)"));
+    assert!(server.get("/approvals").to_string().contains("POST (x-http-method-override: DELETE)"));
     assert_eq!(origin.seen().len(), 1);
 }

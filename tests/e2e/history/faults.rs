@@ -1,41 +1,41 @@
-//! A full disk, a clock that steps, and a handler that sits on a view.
+//! A full disk, a clock that jumps, and a handler that holds a history view too long.
 
-use crate::lab::disk::SmallDisk;
 use serde_json::json;
 
 use super::{guarded, rate_limit};
-use crate::handlers::{FUNCTIONS, PROBE};
-use crate::lab::{Lab, eventually, lacks};
+use crate::handlers::{PROBE, PROBE_FUNCTIONS};
+use crate::lab::disk::SmallDisk;
+use crate::lab::{Lab, eventually, skip_without};
 
 #[test]
-fn a_full_disk_denies_what_must_be_stored_and_recovers_by_itself() {
+fn a_full_disk_denies_requests_that_must_be_recorded_until_space_is_freed() {
     let lab = Lab::new();
     let origin = lab.origin("a.test");
     let disk = SmallDisk::new(&lab);
-    let host = lab.serve();
-    let mut wire = host
+    let server = lab.serve();
+    let mut client = server
         .register("box", guarded(json!([rate_limit(json!({"limit": 3, "count": "successes"}))])));
-    assert_eq!(wire.get("http://a.test/before").status, 200);
+    assert_eq!(client.get("http://a.test/before").status, 200);
 
     disk.fill();
     for _ in 0..5 {
-        assert_eq!(wire.get("http://a.test/during").outcome(), "503 history-unwritable");
+        assert_eq!(client.get("http://a.test/during").outcome(), "503 history-unwritable");
     }
-    assert_eq!(host.try_call("POST /containers/box/events", json!({"name": "note"})).status, 503);
+    assert_eq!(server.try_call("POST /containers/box/events", json!({"name": "note"})).status, 503);
 
     disk.free();
-    eventually(|| wire.get("http://a.test/after").status == 200, || "recovery".into());
-    drop(host);
-    let host = lab.serve();
-    let mut wire = host.connect_as("box");
-    assert_eq!([1, 2].map(|_| wire.get("http://a.test/last").status), [200, 429]);
+    eventually(|| client.get("http://a.test/after").status == 200, || "recovery".into());
+    drop(server);
+    let server = lab.serve();
+    let mut client = server.connect_as("box");
+    assert_eq!([1, 2].map(|_| client.get("http://a.test/last").status), [200, 429]);
     assert_eq!(origin.targets(), ["/before", "/after", "/last"]);
     assert!(lab.shell("outbound audit verify --state-dir state").status.success());
 }
 
 #[test]
-fn a_clock_that_steps_moves_no_window_and_no_approval() {
-    if lacks(&["faketime"]) {
+fn a_clock_jump_affects_neither_rate_windows_nor_approvals() {
+    if skip_without(&["faketime"]) {
         return;
     }
     let lab = Lab::new();
@@ -50,39 +50,39 @@ fn a_clock_that_steps_moves_no_window_and_no_approval() {
         lab.write("next", offset);
         std::fs::rename(lab.path("next"), lab.path("offset")).unwrap();
     };
-    let host = lab.serve();
+    let server = lab.serve();
     let window =
         |seconds| guarded(json!([rate_limit(json!({"limit": 1, "windowSeconds": seconds}))]));
-    let mut long = host.register("long", window(3600));
+    let mut long = server.register("long", window(3600));
     assert_eq!(long.get("http://a.test/first").status, 200);
     step("+10d");
     assert_eq!(long.get("http://a.test/early").status, 429);
-    let log = host.get("/containers/long/history?kind=request");
+    let log = server.get("/containers/long/history?kind=request");
     let day = |index: usize| log["items"][index]["time"].as_str().unwrap()[..10].to_owned();
     assert_ne!(day(0), day(1), "the host did not see the step");
 
-    let mut short = host.register("short", window(1));
+    let mut short = server.register("short", window(1));
     let approval = json!({"handler": "requireApproval", "params": {"validSeconds": 2}});
-    let mut asking = host.register("asking", guarded(json!([approval])));
+    let mut asking = server.register("asking", guarded(json!([approval])));
     let mut write = || asking.exchange("POST http://a.test/write", "", b"").unwrap().outcome();
     assert_eq!(write(), "403 approval-required");
     let route =
-        format!("/approvals/{}", host.get("/approvals")["items"][0]["id"].as_str().unwrap());
-    host.call(&format!("POST {route}"), json!({"decision": "grant"}));
+        format!("/approvals/{}", server.get("/approvals")["items"][0]["id"].as_str().unwrap());
+    server.call(&format!("POST {route}"), json!({"decision": "grant"}));
     assert_eq!(short.get("http://a.test/first").status, 200);
     step("-10d");
     eventually(|| short.get("http://a.test/second").status == 200, || "the window to pass".into());
-    eventually(|| host.get(&route)["state"] == "expired", || "the approval to expire".into());
+    eventually(|| server.get(&route)["state"] == "expired", || "the approval to expire".into());
     assert_eq!(write(), "403 approval-required");
 
     step("+20d");
-    drop(host);
+    drop(server);
     assert_eq!(lab.serve().connect_as("long").get("http://a.test/early").status, 429);
     assert_eq!(origin.targets(), ["/first", "/first", "/second"]);
 }
 
 #[test]
-fn a_handler_that_sits_on_a_view_is_trapped_and_the_next_request_decided() {
+fn a_handler_that_holds_a_view_too_long_fails_and_the_next_request_is_served() {
     let lab = Lab::with_probe();
     let origin = lab.origin("a.test");
     lab.configure("limits.handlerCpuMs = 60000\npolicy.guards = [{ handler = 'rateLimit', params.limit = 9 }]");
@@ -90,15 +90,15 @@ fn a_handler_that_sits_on_a_view_is_trapped_and_the_next_request_decided() {
         [("view-spin", "502 handler-trap"), ("view-wait", "502 invalid-argument")]
     {
         let script = format!(
-            "{FUNCTIONS}probed {fault} '' https://a.test/fault; status https://a.test/fine"
+            "{PROBE_FUNCTIONS}probed {fault} '' https://a.test/fault; status https://a.test/fine"
         );
-        lab.run(&PROBE, &script).prints(&[outcome, "200"]).tells("view");
+        lab.run(&PROBE, &script).prints(&[outcome, "200"]).reports("view");
     }
     assert_eq!(origin.targets(), ["/fine"; 2]);
 }
 
 #[test]
-fn a_lost_archive_lifts_no_rule() {
+fn losing_the_history_database_does_not_lift_any_rule() {
     let lab = Lab::new();
     let origin = lab.origin("a.test");
     let guards = [
@@ -106,15 +106,15 @@ fn a_lost_archive_lifts_no_rule() {
         rate_limit(json!({"limit": 9})),
         rate_limit(json!({"limit": 9, "sum": "path:1"})),
     ];
-    let host = lab.serve();
+    let server = lab.serve();
     for (index, guard) in guards.into_iter().enumerate() {
-        host.register(&format!("box{index}"), guarded(json!([guard])));
+        server.register(&format!("box{index}"), guarded(json!([guard])));
     }
-    drop(host);
+    drop(server);
     let outcomes = || {
-        let host = lab.serve();
+        let server = lab.serve();
         [0, 1, 2]
-            .map(|index| host.connect_as(&format!("box{index}")).get("http://a.test/1").outcome())
+            .map(|index| server.connect_as(&format!("box{index}")).get("http://a.test/1").outcome())
     };
     assert_eq!(outcomes(), ["200"; 3]);
     lab.shell("rm state/history.db*; outbound state recover --state-dir state");

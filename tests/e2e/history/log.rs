@@ -1,35 +1,35 @@
-//! A container's own log, and `outbound history`.
+//! A container's history, and `outbound history`.
 
 use serde_json::{Value, json};
 
 use super::{guarded, json_lines, logged, rate_limit, summary};
 use crate::lab::origin::Gate;
-use crate::lab::{BOTH, Lab, Running, eventually, reply};
+use crate::lab::{ALL_PROTOCOLS, Lab, Running, eventually, reply};
 
 #[test]
-fn each_request_has_the_state_that_says_whether_its_effect_happened() {
+fn each_requests_state_shows_whether_it_took_effect() {
     let lab = Lab::new();
     let _fine = lab.origin("fine.test");
-    let _refusing = lab.origin_with("refusing.test", BOTH, |_| async {
+    let _refusing = lab.origin_with("refusing.test", ALL_PROTOCOLS, |_| async {
         let mut response = reply("");
         *response.status_mut() = http::StatusCode::CONFLICT;
         response
     });
-    let stuck = lab.origin_with("stuck.test", BOTH, Gate::default().service());
+    let stuck = lab.origin_with("stuck.test", ALL_PROTOCOLS, Gate::default().service());
     lab.route("closed.test", "127.0.0.1:1".parse().unwrap());
-    let host = lab.serve();
+    let server = lab.serve();
     let mut policy = guarded(json!([rate_limit(json!({"limit": 100}))]));
     policy["policy"]["deniedHosts"] = json!(["denied.test"]);
-    let mut wire = host.register("box", policy);
+    let mut client = server.register("box", policy);
     for name in ["fine", "refusing", "closed", "denied"] {
-        wire.get(&format!("http://{name}.test/"));
+        client.get(&format!("http://{name}.test/"));
     }
-    wire.send_head("GET http://stuck.test/", "").unwrap();
+    client.send_head("GET http://stuck.test/", "").unwrap();
     eventually(|| stuck.seen().len() == 1, || "the last request".into());
-    drop(host);
+    drop(server);
 
-    let host = lab.serve();
-    let mut states = logged(&host, "kind=request", &["host", "state"]);
+    let server = lab.serve();
+    let mut states = logged(&server, "kind=request", &["host", "state"]);
     states.retain(|line| !line.ends_with("pending"));
     assert_eq!(
         states,
@@ -47,11 +47,13 @@ fn each_request_has_the_state_that_says_whether_its_effect_happened() {
 fn the_command_filters_follows_and_prints_json() {
     let lab = Lab::new();
     let _origins = [lab.origin("a.test"), lab.origin("b.test")];
-    let host = lab.serve();
-    let mut wire = host.register("box", json!({"policy": {"allowedHosts": ["a.test"]}}));
-    host.register("other", json!({"policy": {"enableInternet": true}})).get("http://b.test/theirs");
-    wire.get("http://a.test/first");
-    wire.get("http://b.test/second");
+    let server = lab.serve();
+    let mut client = server.register("box", json!({"policy": {"allowedHosts": ["a.test"]}}));
+    server
+        .register("other", json!({"policy": {"enableInternet": true}}))
+        .get("http://b.test/theirs");
+    client.get("http://a.test/first");
+    client.get("http://b.test/second");
     let paths = |flags: &str| {
         let output = lab.shell(&format!("outbound history box --state-dir state --json {flags}"));
         json_lines(&output.stdout)
@@ -63,13 +65,13 @@ fn the_command_filters_follows_and_prints_json() {
     assert_eq!(paths("--state denied"), ["/second denied"]);
     assert_eq!(paths("--host a.test"), ["/first succeeded"]);
     assert!(paths("--method POST").is_empty());
-    lab.shell("outbound history nobody --state-dir state").tells("nobody");
+    lab.shell("outbound history nobody --state-dir state").reports("nobody");
 
     let follower = Running::start(
         lab.command("bash").args(["-c", "exec outbound history box --state-dir state --follow"]),
     );
     follower.wait_for("/second");
-    wire.get("http://a.test/third");
+    client.get("http://a.test/third");
     follower.wait_for("/third");
 }
 
@@ -77,12 +79,12 @@ fn the_command_filters_follows_and_prints_json() {
 fn a_guard_that_observes_denies_nothing_and_its_verdict_is_recorded() {
     let lab = Lab::new();
     let origin = lab.origin("a.test");
-    let host = lab.serve();
+    let server = lab.serve();
     let mut guard = rate_limit(json!({"limit": 1}));
     guard["mode"] = "observe".into();
-    let mut wire = host.register("box", guarded(json!([guard])));
-    assert_eq!([1, 2].map(|_| wire.get("http://a.test/").status), [200; 2]);
-    let page = host.get("/containers/box/history?state=succeeded&kind=request");
+    let mut client = server.register("box", guarded(json!([guard])));
+    assert_eq!([1, 2].map(|_| client.get("http://a.test/").status), [200; 2]);
+    let page = server.get("/containers/box/history?state=succeeded&kind=request");
     let observed = |index: usize| page["items"][index]["handlers"][0]["observed"].clone();
     assert_eq!(
         (observed(0), observed(1), origin.seen().len()),

@@ -1,4 +1,4 @@
-//! What is recorded, and the tools that read it.
+//! The history, the audit log, and the tools that read them.
 
 mod actions;
 mod adapters;
@@ -10,7 +10,7 @@ mod replay;
 
 use serde_json::{Value, json};
 
-use crate::lab::host::Host;
+use crate::lab::server::Server;
 
 fn guarded(guards: Value) -> Value {
     json!({"policy": {"enableInternet": true, "guards": guards}})
@@ -20,9 +20,9 @@ fn rate_limit(params: Value) -> Value {
     json!({"handler": "rateLimit", "params": params})
 }
 
-/// The entries of the container `box` that match `query`, each as these fields with spaces between.
-fn logged(host: &Host, query: &str, fields: &[&str]) -> Vec<String> {
-    let page = host.get(&format!("/containers/box/history?limit=1000&{query}"));
+/// Returns one line of `fields` for each entry of the container `box` that matches `query`.
+fn logged(server: &Server, query: &str, fields: &[&str]) -> Vec<String> {
+    let page = server.get(&format!("/containers/box/history?limit=1000&{query}"));
     page["items"].as_array().unwrap().iter().map(|entry| summary(entry, fields)).collect()
 }
 

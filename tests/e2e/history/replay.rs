@@ -5,7 +5,7 @@ use serde_json::json;
 use super::{guarded, json_lines, summary};
 use crate::lab::Lab;
 
-/// The findings, each as its path and the new decision, and the status.
+/// Returns the path and new decision of each finding, and the exit status.
 fn replay(lab: &Lab, policy: &str, source: &str) -> (Vec<String>, Option<i32>) {
     lab.write("new.toml", policy);
     let output = lab.shell(&format!("outbound replay --config new.toml --json {source}"));
@@ -23,19 +23,21 @@ fn replay(lab: &Lab, policy: &str, source: &str) -> (Vec<String>, Option<i32>) {
 fn a_replay_prints_what_differs_and_sends_nothing() {
     let lab = Lab::new();
     let origin = lab.origin("a.test");
-    let host = lab.serve();
+    let server = lab.serve();
     let mut policy = guarded(json!([]));
     policy["policy"]["deniedHosts"] = json!(["b.test"]);
-    let mut wire = host.register("box", policy);
-    wire.get("http://a.test/one");
-    wire.get("http://b.test/two");
-    host.call("POST /containers/box/events", json!({"name": "fs:read", "resource": "/private/a"}));
-    wire.exchange(
-        "POST http://a.test/three",
-        "Content-Type: application/json\r\n",
-        b"{\"amount\": 5}",
-    )
-    .unwrap();
+    let mut client = server.register("box", policy);
+    client.get("http://a.test/one");
+    client.get("http://b.test/two");
+    server
+        .call("POST /containers/box/events", json!({"name": "fs:read", "resource": "/private/a"}));
+    client
+        .exchange(
+            "POST http://a.test/three",
+            "Content-Type: application/json\r\n",
+            b"{\"amount\": 5}",
+        )
+        .unwrap();
     lab.shell("outbound audit export --state-dir state >audit");
 
     let same = format!(
@@ -97,7 +99,7 @@ fn a_replay_runs_on_the_recorded_clock() {
         replay(&lab, policy, "--file record"),
         (vec!["/4000 denied rate-limited".to_owned()], Some(1))
     );
-    // Two containers that had one ID.
+    // Two containers that had the same ID.
     lab.write(
         "record",
         [entry((0, 1000)), entry((0, 1001)).replace(r#""id":"0""#, r#""id":"1""#)].join("\n"),
@@ -106,7 +108,7 @@ fn a_replay_runs_on_the_recorded_clock() {
     lab.write("record", "not JSON\n");
     assert_eq!(
         lab.shell("outbound replay --config new.toml --file record")
-            .tells("record:1")
+            .reports("record:1")
             .status
             .code(),
         Some(2)
@@ -114,7 +116,7 @@ fn a_replay_runs_on_the_recorded_clock() {
 }
 
 #[test]
-fn a_learnt_policy_allows_the_same_work_and_no_other() {
+fn a_learned_policy_allows_the_recorded_work_and_nothing_else() {
     let lab = Lab::new();
     let [api, cdn, other] = ["api.test", "cdn.test", "other.test"].map(|host| lab.origin(host));
     let work = "status https://cdn.test/file; status -d x https://api.test/issues/$RANDOM/comments
@@ -141,5 +143,5 @@ fn a_learnt_policy_allows_the_same_work_and_no_other() {
     ]);
     assert_eq!([&api, &cdn, &other].map(|origin| origin.seen().len()), [20, 2, 0]);
     lab.configure("policy.enableInternet = true").run(&[], rest).prints(&["200"; 4]);
-    lab.shell("outbound learn --file /dev/null").tells("no request is recorded");
+    lab.shell("outbound learn --file /dev/null").reports("no request is recorded");
 }

@@ -2,12 +2,12 @@
 
 use serde_json::json;
 
-use super::{Shop, outcome};
+use super::{JobFixture, outcome};
 use crate::containers::machine::docker;
 use crate::lab::Lab;
 
 #[test]
-fn each_mistake_is_named_and_no_engine_is_asked() {
+fn each_manifest_error_is_reported_without_calling_the_engine() {
     let (lab, digest) = (Lab::new(), format!("sha256:{}", "0".repeat(64)));
     lab.write("bin/docker", "#!/bin/sh\ntouch asked\n");
     let good = [
@@ -16,7 +16,7 @@ fn each_mistake_is_named_and_no_engine_is_asked() {
         ("command", "[sh]"),
         ("output", "/output/a"),
     ];
-    for (key, value, told) in [
+    for (key, value, message) in [
         ("request_id", "a/b", "request_id: an ID is"),
         ("image_digest", "debian:12", "image_digest: a tag can change"),
         ("user", "root", "user: give nonroot, nobody, or"),
@@ -25,11 +25,11 @@ fn each_mistake_is_named_and_no_engine_is_asked() {
         ("command", "[]", "command: give the program"),
         ("command", "python3 a.py", "command: expected a list"),
         ("comand", "[sh]", "did you mean `command`?"),
-        ("inputs", "[{source: ../a, mount: /input/a}]", "inputs[0].source: this is a name"),
+        ("inputs", "[{source: ../a, mount: /input/a}]", "inputs[0].source: give a path inside"),
         (
             "inputs",
             "[{source: a, mount: /input/../proc/a}]",
-            "inputs[0].mount: give the whole path",
+            "inputs[0].mount: give the absolute path",
         ),
         ("inputs", "[{source: a, mount: /output/a}]", "inputs[0].mount: the job writes there"),
         (
@@ -38,12 +38,16 @@ fn each_mistake_is_named_and_no_engine_is_asked() {
             "inputs[1].mount: an earlier input",
         ),
         ("inputs", "[{source: a, mount: /a, mode: read-write}]", "inputs[0].mode: "),
-        ("inputs", "[{source: a, mount: /etc/ld.so.preload}]", "is the container's own"),
+        ("inputs", "[{source: a, mount: /etc/ld.so.preload}]", "is reserved"),
         ("inputs", "[{source: a}]", "the key `mount` is missing"),
         ("inputs", "[{source: a, mount: /a}]", "inputs[0].source: there is no \"a\" in"),
         ("output", "/a", "output: it needs a directory of its own"),
-        ("output", "/proc/a/b", "output: /proc is the container's own"),
-        ("output_schema", "{type: text}", "output_schema: this is no JSON Schema: at /type"),
+        ("output", "/proc/a/b", "output: /proc is reserved"),
+        (
+            "output_schema",
+            "{type: text}",
+            "output_schema: this is not a valid JSON Schema: at /type",
+        ),
         (
             "output_schema",
             "{$ref: 'file:///etc/hostname'}",
@@ -59,7 +63,7 @@ fn each_mistake_is_named_and_no_engine_is_asked() {
         (
             "limits",
             "{memory_mb: 100000}",
-            "limits.memory_mb: this host allows at most 4096 (jobs.most.memoryMb)",
+            "limits.memory_mb: this server allows at most 4096 (jobs.most.memoryMb)",
         ),
         ("output", "/output/a\noutput: /output/b", "output"),
     ] {
@@ -71,7 +75,7 @@ fn each_mistake_is_named_and_no_engine_is_asked() {
         let output =
             lab.shell("chmod +x bin/docker; PATH=$PWD/bin:$PATH outbound job run job.yaml");
         assert_eq!(
-            (output.tells(told).status.code(), &*output.stdout),
+            (output.reports(message).status.code(), &*output.stdout),
             (Some(2), ""),
             "{key}: {value}"
         );
@@ -80,14 +84,15 @@ fn each_mistake_is_named_and_no_engine_is_asked() {
 }
 
 #[test]
-fn an_image_that_is_not_there_is_not_pulled_and_leaves_the_id_free() {
-    let Some(shop) = docker().map(Shop::new) else { return };
+fn a_missing_image_is_not_pulled_and_leaves_the_id_free() {
+    let Some(fixture) = docker().map(JobFixture::new) else { return };
     let absent = json!({"image_digest": format!("localhost/busybox@sha256:{}", "0".repeat(64))});
-    shop.start_job(&shop.manifest("a", "", absent))
+    fixture
+        .start_job(&fixture.manifest("a", "", absent))
         .finish()
-        .tells("image_digest: docker has no such image");
+        .reports("image_digest: docker has no such image");
     assert_eq!(
-        outcome(&shop.run(&shop.manifest("a", "echo ran >/output/result", json!({})))),
+        outcome(&fixture.run(&fixture.manifest("a", "echo ran >/output/result", json!({})))),
         "ran"
     );
 }

@@ -1,41 +1,41 @@
 //! Jobs, on real engines.
 
 mod bad_input;
+mod confinement;
+mod idempotency;
 mod network;
-mod once;
 mod tenants;
-mod walls;
 
 use serde_json::{Value, json};
 
 use crate::containers::machine::{BUSYBOX, Machine, engines};
-use crate::lab::host::Host;
-use crate::lab::wire::Wire;
+use crate::lab::client::RawClient;
+use crate::lab::server::Server;
 use crate::lab::{Lab, Output, Running, eventually};
 
 const CSV: &str = "name,amount\nann,3\nbob,4\n";
 
 /// A lab with an engine, and `report.csv` among the inputs of the default tenant.
-struct Shop {
+struct JobFixture {
     machine: &'static Machine,
     image: String,
     lab: Lab,
 }
 
-fn shops() -> impl Iterator<Item = Shop> {
-    engines().map(Shop::new)
+fn fixtures() -> impl Iterator<Item = JobFixture> {
+    engines().map(JobFixture::new)
 }
 
-impl Shop {
+impl JobFixture {
     fn new(machine: &'static Machine) -> Self {
         let lab = Lab::new();
         let id = machine
-            .arrange(&lab, &format!("$ENGINE image inspect --format '{{{{.Id}}}}' {BUSYBOX}"));
+            .set_up(&lab, &format!("$ENGINE image inspect --format '{{{{.Id}}}}' {BUSYBOX}"));
         lab.write("inputs/default/report.csv", CSV);
-        let shop = Self { machine, image: id, lab };
-        shop.make_state("state");
-        shop.configure("");
-        shop
+        let fixture = Self { machine, image: id, lab };
+        fixture.make_state("state");
+        fixture.configure("");
+        fixture
     }
 
     /// `toml` continues the table `[jobs]`.
@@ -46,7 +46,7 @@ impl Shop {
         ));
     }
 
-    /// A job that runs `script` with the CSV, and with the keys of `more`.
+    /// Returns the manifest of a job that runs `script` on the CSV, with the keys of `more` added.
     fn manifest(&self, id: &str, script: &str, more: Value) -> Value {
         let mut manifest = json!({
             "request_id": id, "image_digest": self.image, "command": ["sh", "-c", script],
@@ -56,7 +56,7 @@ impl Shop {
         manifest
     }
 
-    /// The `words` after `outbound job`, with no host running.
+    /// Starts `outbound job` with the arguments `words`. No server is running.
     fn start(&self, words: &str) -> Running {
         self.machine.as_user(
             &self.lab,
@@ -69,43 +69,44 @@ impl Shop {
         self.start("--json run job.json")
     }
 
-    /// Its result, once nothing is left of it.
+    /// Runs a job, waits for its cleanup, and returns its result.
     #[track_caller]
     fn run(&self, manifest: &Value) -> Value {
         let result = result_of(&self.start_job(manifest).finish());
-        // The engine may be in the middle of removing the container that held the network.
-        eventually(|| self.remains().is_empty(), || self.remains());
+        // The engine may still be removing the network namespace container.
+        eventually(|| self.leftovers().is_empty(), || self.leftovers());
         assert_eq!(self.lab.read("inputs/default/report.csv"), CSV);
         result
     }
 
-    fn serve(&self) -> Host {
+    fn serve(&self) -> Server {
         self.serve_in("state")
     }
 
-    fn serve_in(&self, state: &str) -> Host {
+    fn serve_in(&self, state: &str) -> Server {
         self.make_state(state);
         let line = format!(
             "exec outbound serve --state-dir {state} --config outbound.toml --proxy-listen 127.0.0.1:0 --listen 127.0.0.1:0"
         );
-        self.lab.await_host(state, self.machine.as_user(&self.lab, &line))
+        self.lab.await_server(state, self.machine.as_user(&self.lab, &line))
     }
 
-    /// As the engine's user, who for Podman is root, and with that user's compiled handlers.
+    /// Creates the state directory as the engine's user, who for Podman is root, and links that
+    /// user's compiled handlers.
     fn make_state(&self, state: &str) {
         self.machine.run(&self.lab, &format!("mkdir -p $XDG_CACHE_HOME/served; mkdir -m 700 {state} && ln -s $XDG_CACHE_HOME/served {state}/compiled"));
     }
 
-    /// The files of this lab's jobs, and the containers that mount any.
-    fn remains(&self) -> String {
+    /// Lists the files that this lab's jobs left behind, and the containers that mount any.
+    fn leftovers(&self) -> String {
         let script = r#"find state/jobs -mindepth 2 2>/dev/null || true
             for id in $($ENGINE ps --all --quiet); do $ENGINE inspect $id 2>/dev/null | grep -m1 "$PWD/state" || true; done"#;
-        self.machine.arrange(&self.lab, script)
+        self.machine.set_up(&self.lab, script)
     }
 
-    /// Waits until a job's command, which has `mark` in it, is running or is not.
+    /// Waits until a job whose command contains `mark` is running, or with `runs` false, has ended.
     #[track_caller]
-    fn awaits(&self, mark: &str, runs: bool) {
+    fn await_command(&self, mark: &str, runs: bool) {
         let has_mark = |entry: std::fs::DirEntry| {
             let line = std::fs::read(entry.path().join("cmdline")).unwrap_or_default();
             line.starts_with(b"sh\0") && String::from_utf8_lossy(&line).contains(mark)
@@ -129,7 +130,7 @@ fn result_of(output: &Output) -> Value {
     result
 }
 
-/// What was released, or else the code.
+/// Returns the job's output, or else its error code.
 #[track_caller]
 fn outcome(result: &Value) -> &str {
     assert!(result["output"].is_null() || result["error"].is_null(), "{result}");
@@ -140,9 +141,9 @@ fn outcome(result: &Value) -> &str {
         .trim()
 }
 
-/// Does not wait for the answer.
-fn post(host: &Host, query: &str, manifest: &Value) -> Wire {
-    let (mut api, body) = (host.api(), manifest.to_string());
+/// Submits a job without waiting for the response.
+fn post(server: &Server, query: &str, manifest: &Value) -> RawClient {
+    let (mut api, body) = (server.api(), manifest.to_string());
     api.send_head(&format!("POST /v1/jobs{query}"), &format!("Content-Length: {}\r\n", body.len()))
         .unwrap();
     api.send(body.as_bytes()).unwrap();

@@ -1,52 +1,52 @@
-//! A token decides the tenant, and with it the inputs, the results and the network.
+//! A token determines the tenant, and so the inputs, results and network that a job can use.
 
 use serde_json::{Value, json};
 
-use super::{Shop, outcome};
+use super::{JobFixture, outcome};
 use crate::containers::machine::docker;
+use crate::lab::client::{RawClient, Received};
 use crate::lab::eventually;
-use crate::lab::host::{Host, address_after, connect};
-use crate::lab::wire::{Received, Wire};
+use crate::lab::server::{Server, address_after, connect};
 
 const COPY: &str = "cat /input/file >/output/result";
 
-fn api_of(host: &Host, tenant: &str) -> Wire {
+fn api_of(server: &Server, tenant: &str) -> RawClient {
     let made =
-        host.call("POST /tokens", json!({"name": tenant, "scope": "jobs", "tenant": tenant}));
+        server.call("POST /tokens", json!({"name": tenant, "scope": "jobs", "tenant": tenant}));
     connect(
-        address_after(&host.greeting, "API on http://"),
+        address_after(&server.startup_log, "API on http://"),
         format!("Authorization: Bearer {}\r\n", made["token"].as_str().unwrap()),
     )
 }
 
-fn submit(api: &mut Wire, query: &str, manifest: &Value) -> Received {
+fn submit(api: &mut RawClient, query: &str, manifest: &Value) -> Received {
     api.exchange(&format!("POST /v1/jobs{query}"), "", manifest.to_string().as_bytes()).unwrap()
 }
 
 #[test]
 fn a_source_is_an_ordinary_file_in_the_tenants_own_folder() {
-    let Some(shop) = docker().map(Shop::new) else { return };
-    shop.configure("most.inputMb = 1");
-    shop.lab.write("inputs/ann/deep/own", "of ann");
-    shop.lab.write("inputs/ann/large", vec![0; (1 << 20) + 1]);
-    shop.lab.write("inputs/bob/private", "of bob");
-    shop.lab.shell("cd inputs/ann; ln -s ../bob/private link; ln -s ../bob folder; ln -s deep/own near; mkfifo pipe");
-    let host = shop.serve();
-    let [mut ann, mut bob] = ["ann", "bob"].map(|tenant| api_of(&host, tenant));
+    let Some(fixture) = docker().map(JobFixture::new) else { return };
+    fixture.configure("most.inputMb = 1");
+    fixture.lab.write("inputs/ann/deep/own", "of ann");
+    fixture.lab.write("inputs/ann/large", vec![0; (1 << 20) + 1]);
+    fixture.lab.write("inputs/bob/private", "of bob");
+    fixture.lab.shell("cd inputs/ann; ln -s ../bob/private link; ln -s ../bob folder; ln -s deep/own near; mkfifo pipe");
+    let server = fixture.serve();
+    let [mut ann, mut bob] = ["ann", "bob"].map(|tenant| api_of(&server, tenant));
     let reading = |source: &str| {
-        shop.manifest("a", COPY, json!({"inputs": [{"source": source, "mount": "/input/file"}]}))
+        fixture.manifest("a", COPY, json!({"inputs": [{"source": source, "mount": "/input/file"}]}))
     };
-    let absolute = shop.lab.path("inputs/bob/private");
+    let absolute = fixture.lab.path("inputs/bob/private");
     for (source, why) in [
         ("private", "there is no"),
-        ("../bob/private", "has no `..`"),
-        ("deep/../../bob/private", "has no `..`"),
-        (absolute.to_str().unwrap(), "no `/` in front"),
+        ("../bob/private", "with no `..`"),
+        ("deep/../../bob/private", "with no `..`"),
+        (absolute.to_str().unwrap(), "no leading `/`"),
         ("link", "symbolic link"),
         ("near", "symbolic link"),
         ("folder/private", "symbolic link"),
-        ("pipe", "not an ordinary file"),
-        ("deep", "not an ordinary file"),
+        ("pipe", "not a regular file"),
+        ("deep", "not a regular file"),
         ("large", "jobs.most.inputMb"),
     ] {
         let refused = submit(&mut ann, "", &reading(source));
@@ -61,7 +61,7 @@ fn a_source_is_an_ordinary_file_in_the_tenants_own_folder() {
     for query in ["?tenant=bob", "?inputs=inputs/bob", "?engine=podman"] {
         assert_eq!(submit(&mut ann, query, &reading("private")).status, 403);
     }
-    assert_eq!((ann.get("/v1/jobs/a").status, &*shop.remains()), (404, ""));
+    assert_eq!((ann.get("/v1/jobs/a").status, &*fixture.leftovers()), (404, ""));
 
     assert_eq!(outcome(&submit(&mut bob, "", &reading("private")).json()), "of bob");
     assert_eq!(
@@ -69,25 +69,25 @@ fn a_source_is_an_ordinary_file_in_the_tenants_own_folder() {
         [404, 404, 403]
     );
     assert_eq!(outcome(&submit(&mut ann, "", &reading("deep/own")).json()), "of ann");
-    assert_eq!(outcome(&host.get("/jobs/a?tenant=bob")), "of bob");
+    assert_eq!(outcome(&server.get("/jobs/a?tenant=bob")), "of bob");
 }
 
 #[test]
 fn a_tenant_has_only_the_hosts_and_secrets_that_it_was_given() {
-    let Some(shop) = docker().map(Shop::new) else { return };
-    let [origin, other] = ["a.test", "b.test"].map(|host| shop.lab.origin(host));
-    shop.configure("tenants.ann = { hosts = ['a.test'], secrets = ['OF_ANN'] }");
-    let host = shop.serve();
+    let Some(fixture) = docker().map(JobFixture::new) else { return };
+    let [origin, other] = ["a.test", "b.test"].map(|host| fixture.lab.origin(host));
+    fixture.configure("tenants.ann = { hosts = ['a.test'], secrets = ['OF_ANN'] }");
+    let server = fixture.serve();
     for name in ["OF_ANN", "OF_BOB"] {
-        host.call(
+        server.call(
             &format!("PUT /secrets/{name}"),
             json!({"value": format!("value-{name}"), "hosts": ["*.test"], "placeholder": true}),
         );
     }
-    let [mut ann, mut bob] = ["ann", "bob"].map(|tenant| api_of(&host, tenant));
+    let [mut ann, mut bob] = ["ann", "bob"].map(|tenant| api_of(&server, tenant));
     let script = r#"(probe get https://a.test/ "Authorization:$OF_ANN$OF_BOB"; probe get https://b.test/) >/output/result"#;
     let with =
-        |network: Value| shop.manifest("a", script, json!({"inputs": [], "network": network}));
+        |network: Value| fixture.manifest("a", script, json!({"inputs": [], "network": network}));
     let open = with(json!({"enableInternet": true, "tunnels": ["b.test:443"]}));
     let inject = |secret: &str| json!({"handler": "injectSecret", "params": {"secret": secret}});
     for (is_ann, manifest, status, why) in [
@@ -104,60 +104,62 @@ fn a_tenant_has_only_the_hosts_and_secrets_that_it_was_given() {
         (origin.headers("authorization"), other.connections()),
         (vec!["value-OF_ANN".to_owned()], 0)
     );
-    host.call("POST /jobs", open);
+    server.call("POST /jobs", open);
     assert_eq!(other.connections(), 1);
 }
 
 #[test]
-fn one_tenant_can_neither_shut_out_another_nor_fill_the_state() {
-    let Some(shop) = docker().map(Shop::new) else { return };
-    shop.configure("concurrent = 2\neachTenant = { concurrent = 1, calls = 2, keepMb = 1 }");
-    let host = shop.serve();
-    let job = |id: &str, script: &str| shop.manifest(id, script, json!({"inputs": []}));
+fn one_tenant_can_neither_starve_another_nor_fill_the_state() {
+    let Some(fixture) = docker().map(JobFixture::new) else { return };
+    fixture.configure("concurrent = 2\neachTenant = { concurrent = 1, calls = 2, keepMb = 1 }");
+    let server = fixture.serve();
+    let job = |id: &str, script: &str| fixture.manifest(id, script, json!({"inputs": []}));
     let [mut first, mut second] = ["first", "second"].map(|id| {
-        let waiting = super::post(&host, "?tenant=ann", &job(id, "sleep 1000; : of-ann"));
+        let waiting = super::post(&server, "?tenant=ann", &job(id, "sleep 1000; : of-ann"));
         eventually(
-            || host.try_call(&format!("GET /jobs/{id}?tenant=ann"), Value::Null).status == 200,
+            || server.try_call(&format!("GET /jobs/{id}?tenant=ann"), Value::Null).status == 200,
             || id.into(),
         );
-        shop.awaits("of-ann", true);
+        fixture.await_command("of-ann", true);
         waiting
     });
     assert_eq!(
-        host.try_call("POST /jobs?tenant=ann", job("third", "true")).outcome(),
+        server.try_call("POST /jobs?tenant=ann", job("third", "true")).outcome(),
         "429 too-many"
     );
     let large = "yes | head -c 1100000 >/output/result";
-    assert_eq!(host.call("POST /jobs?tenant=bob", job("a", large))["status"], "succeeded");
-    assert!(host.try_call("POST /jobs?tenant=bob", job("b", large)).body.contains("keepMb"));
+    assert_eq!(server.call("POST /jobs?tenant=bob", job("a", large))["status"], "succeeded");
+    assert!(server.try_call("POST /jobs?tenant=bob", job("b", large)).body.contains("keepMb"));
 
     for (id, waiting, status) in [("second", &mut second, 503), ("first", &mut first, 200)] {
-        let shown = host.get(&format!("/jobs/{id}?tenant=ann"));
-        host.call(
+        let shown = server.get(&format!("/jobs/{id}?tenant=ann"));
+        server.call(
             &format!("DELETE /containers/{}", shown["container"].as_str().unwrap()),
             Value::Null,
         );
         assert_eq!(waiting.receive().unwrap().status, status);
     }
     assert_eq!(
-        outcome(&host.call("POST /jobs?tenant=ann", job("second", "echo ran >/output/result"))),
+        outcome(&server.call("POST /jobs?tenant=ann", job("second", "echo ran >/output/result"))),
         "ran"
     );
 }
 
 #[test]
 fn a_schema_that_overflows_the_stack_fails_only_its_job() {
-    let Some(shop) = docker().map(Shop::new) else { return };
+    let Some(fixture) = docker().map(JobFixture::new) else { return };
     let link =
         |number: usize| (number.to_string(), json!({"$ref": format!("#/$defs/{}", number + 1)}));
     let mut chain: serde_json::Map<_, _> = (0..1000).map(link).collect();
     chain.insert("1000".into(), json!({"items": {"$ref": "#/$defs/0"}}));
-    let (host, schema) = (shop.serve(), json!({"$ref": "#/$defs/0", "$defs": chain}));
+    let (server, schema) = (fixture.serve(), json!({"$ref": "#/$defs/0", "$defs": chain}));
     for (depth, expected) in [(120, "output-invalid"), (0, "1")] {
         let script = format!("echo '{}1{}' >/output/result", "[".repeat(depth), "]".repeat(depth));
         let schema = if depth > 0 { &schema } else { &json!({}) };
-        let result = host
-            .call("POST /jobs", shop.manifest(expected, &script, json!({"output_schema": schema})));
+        let result = server.call(
+            "POST /jobs",
+            fixture.manifest(expected, &script, json!({"output_schema": schema})),
+        );
         assert_eq!(outcome(&result), expected);
     }
 }

@@ -1,10 +1,10 @@
-//! A small file system for the directory `state`, to fill.
+//! A small file system on the directory `state`, which a test can fill.
 
 use std::path::PathBuf;
 
-use nix::mount::{MntFlags, MsFlags, mount, umount2};
+use rustix::mount::{MountFlags, UnmountFlags, mount, unmount};
 
-use super::{Lab, hand_over};
+use super::{Lab, chown_to_lab_user};
 
 pub struct SmallDisk(PathBuf);
 
@@ -12,9 +12,8 @@ impl SmallDisk {
     pub fn new(lab: &Lab) -> Self {
         let state = lab.path("state");
         std::fs::create_dir(&state).unwrap();
-        mount(Some("small"), &state, Some("tmpfs"), MsFlags::empty(), Some("size=16m,mode=700"))
-            .unwrap();
-        hand_over(&state);
+        mount("small", &state, "tmpfs", MountFlags::empty(), c"size=16m,mode=700").unwrap();
+        chown_to_lab_user(&state);
         Self(state)
     }
 
@@ -32,6 +31,6 @@ impl SmallDisk {
 
 impl Drop for SmallDisk {
     fn drop(&mut self) {
-        umount2(&self.0, MntFlags::MNT_DETACH).unwrap();
+        unmount(&self.0, UnmountFlags::DETACH).unwrap();
     }
 }

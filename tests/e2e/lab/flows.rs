@@ -1,19 +1,19 @@
-//! Requests that stay under way, to see what ends them.
+//! Long-running requests, for testing which changes end them.
 
 use std::sync::Arc;
 
 use http_body_util::BodyExt;
 use parking_lot::Mutex;
 
+use super::client::RawClient;
 use super::origin::upgrading;
-use super::wire::Wire;
-use super::{BOTH, Lab, Origin, Request, eventually, reply};
+use super::{ALL_PROTOCOLS, Lab, Origin, Request, eventually, reply};
 
-/// An origin, and the bytes of the uploads that it has read.
+/// Starts an origin, and returns it with the upload bytes that it has read.
 pub fn recording(lab: &Lab, host: &str) -> (Origin, Arc<Mutex<String>>) {
     let uploaded = Arc::<Mutex<String>>::default();
     let record = uploaded.clone();
-    let origin = lab.origin_with(host, BOTH, move |mut request: Request| {
+    let origin = lab.origin_with(host, ALL_PROTOCOLS, move |mut request: Request| {
         let record = record.clone();
         async move {
             if request.headers().contains_key("upgrade") {
@@ -31,13 +31,13 @@ pub fn recording(lab: &Lab, host: &str) -> (Origin, Arc<Mutex<String>>) {
 /// A kept-alive connection, an unfinished upload and a WebSocket to one host.
 pub struct Flows {
     url: String,
-    idle: Wire,
-    upload: Wire,
-    socket: Wire,
+    idle: RawClient,
+    upload: RawClient,
+    socket: RawClient,
 }
 
 impl Flows {
-    pub fn open(connect: impl Fn() -> Wire, host: &str, uploaded: &Mutex<String>) -> Self {
+    pub fn open(connect: impl Fn() -> RawClient, host: &str, uploaded: &Mutex<String>) -> Self {
         let (url, [mut idle, mut upload, mut socket]) =
             (format!("http://{host}/"), [(); 3].map(|()| connect()));
         uploaded.lock().clear();

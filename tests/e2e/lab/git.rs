@@ -7,7 +7,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use http_body_util::BodyExt;
 
-use super::{BOTH, Lab, Origin, Request, Response, reply};
+use super::{ALL_PROTOCOLS, Lab, Origin, Request, Response, reply};
 
 /// Serves an empty `project.git` to the user `me` with the password `real-git-token`.
 pub fn serve(lab: &Lab, host: &str) -> Origin {
@@ -20,7 +20,7 @@ pub fn serve_to(lab: &Lab, host: &str, login: &'static str) -> Origin {
         lab.path("server"),
         std::os::unix::fs::MetadataExt::uid(&lab.path("server").metadata().unwrap()),
     );
-    lab.origin_with(host, BOTH, move |request: Request| {
+    lab.origin_with(host, ALL_PROTOCOLS, move |request: Request| {
         let mut backend = Command::new("git");
         std::os::unix::process::CommandExt::uid(&mut backend, user);
         backend

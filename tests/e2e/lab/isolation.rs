@@ -9,20 +9,20 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use nix::mount::{MsFlags, mount};
-use nix::sched::{CloneFlags, unshare};
-use nix::unistd::{getegid, geteuid};
+use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_bind_recursive, mount_change};
+use rustix::process::{getegid, geteuid};
+use rustix::thread::{UnshareFlags, unshare_unsafe};
 
-/// A file system of the suite's own, which every user can reach and which vanishes with the suite.
+/// The suite's own tmpfs. Every user can reach it, and it disappears with the suite.
 pub const ROOT: &str = "/dev/shm";
 pub const BINARY: &str = "/dev/shm/bin/outbound";
-/// Assigned to `lo` here, for the tests that need an origin which the address guard takes for
-/// public. It lies in a block that is not allocated to anyone.
+/// Assigned to `lo`, for tests that need an origin that the address guard treats as public. The
+/// address is in an unallocated block.
 pub const PUBLIC_ADDRESS: Ipv6Addr = Ipv6Addr::new(0x3f00, 0, 0, 0, 0, 0, 0, 1);
 
 static ENTERED: OnceLock<io::Result<()>> = OnceLock::new();
 
-/// A user namespace can be entered only while there is one thread, so this runs before `main`.
+/// A process can enter a user namespace only while it has one thread, so this runs before `main`.
 #[used]
 #[unsafe(link_section = ".init_array")]
 static BEFORE_MAIN: extern "C" fn() = {
@@ -52,35 +52,42 @@ fn enter() -> io::Result<()> {
         // SAFETY: the default action needs no handler.
         unsafe { libc::signal(signal, libc::SIG_DFL) };
     }
-    nix::sys::signal::SigSet::empty().thread_set_mask()?;
-    nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(0o022));
+    // SAFETY: the set is initialized before it is read. With these arguments neither call fails.
+    unsafe {
+        let mut none = std::mem::zeroed();
+        libc::sigemptyset(&raw mut none);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &raw const none, std::ptr::null_mut());
+    }
+    rustix::process::umask(0o022.into());
 
+    // SAFETY: the table of file descriptors stays shared.
+    let unshare = |flags| unsafe { unshare_unsafe(flags) };
     let (uid, gid) = (geteuid(), getegid());
     if !uid.is_root() {
-        unshare(CloneFlags::CLONE_NEWUSER)?;
+        unshare(UnshareFlags::NEWUSER)?;
         fs::write("/proc/self/uid_map", format!("{uid} {uid} 1"))?;
         fs::write("/proc/self/setgroups", "deny")?;
         fs::write("/proc/self/gid_map", format!("{gid} {gid} 1"))?;
     }
-    unshare(CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWNS)?;
-    mount(NONE, "/", NONE, MsFlags::MS_REC | MsFlags::MS_PRIVATE, NONE)?;
-    mount(Some("tests"), ROOT, Some("tmpfs"), MsFlags::empty(), NONE)?;
+    unshare(UnshareFlags::NEWNET | UnshareFlags::NEWNS)?;
+    mount_change("/", MountPropagationFlags::REC | MountPropagationFlags::PRIVATE)?;
+    mount("tests", ROOT, "tmpfs", MountFlags::empty(), None)?;
 
     fs::create_dir(Path::new(BINARY).parent().unwrap())?;
     File::create(BINARY)?;
-    bind(
-        &std::env::var_os("OUTBOUND_BIN")
+    mount_bind_recursive(
+        std::env::var_os("OUTBOUND_BIN")
             .map_or_else(|| target_directory().join("outbound"), PathBuf::from),
         BINARY,
     )?;
-    // Where these are, the lab's user may not be let in.
+    // The lab's user may not have access to the original locations.
     let tools = Path::new(env!("CARGO_MANIFEST_DIR")).join("../target/tools");
     let toolchain = Path::new(env!("CARGO")).ancestors().nth(2).unwrap();
     for (name, source) in [("tools", &*tools), ("rust", toolchain)] {
         let target = format!("{ROOT}/{name}");
         fs::create_dir(&target)?;
         if source.exists() {
-            bind(source, &target)?;
+            mount_bind_recursive(source, &target)?;
         }
     }
     let hosts = format!(
@@ -90,18 +97,12 @@ fn enter() -> io::Result<()> {
         let file = Path::new(ROOT).join(name);
         fs::write(&file, content)?;
         fs::set_permissions(&file, fs::Permissions::from_mode(0o644))?;
-        bind(&file, &format!("/etc/{name}"))?;
+        mount_bind_recursive(&file, format!("/etc/{name}"))?;
     }
     configure_loopback()
 }
 
-const NONE: Option<&str> = None;
-
-fn bind(source: &Path, target: &str) -> nix::Result<()> {
-    mount(Some(source), target, NONE, MsFlags::MS_BIND | MsFlags::MS_REC, NONE)
-}
-
-fn configure_loopback() -> io::Result<()> {
+pub fn configure_loopback() -> io::Result<()> {
     let check = |result| if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) };
     let socket = UdpSocket::bind("[::]:0")?;
     // SAFETY: zero is valid for both structures, and each ioctl gets the one that it expects.

@@ -1,14 +1,14 @@
-//! What a scenario is set in: a directory, origins, a configuration, and a user who is not root.
+//! The test fixture: a project directory, origins, a configuration and a non-root user.
 
+pub mod client;
 pub mod disk;
 pub mod flows;
 pub mod git;
-pub mod host;
 pub mod isolation;
 pub mod origin;
 pub mod running;
 pub mod script;
-pub mod wire;
+pub mod server;
 
 use std::cell::RefCell;
 use std::fs;
@@ -17,21 +17,21 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use nix::unistd::geteuid;
+use rustix::process::geteuid;
 use tempfile::TempDir;
 
 use self::isolation::{BINARY, ROOT};
-pub use self::origin::{BOTH, Origin, Request, Response, echo, reply};
+pub use self::origin::{ALL_PROTOCOLS, Origin, Request, Response, echo, reply};
 pub use self::running::{Output, Running, eventually};
 
 const NOBODY: u32 = 65534;
-/// The tools of `scripts/test-tools` come last, so that they shadow nothing of the machine's.
+/// The tools in `target/tools` come last, so that they do not shadow the machine's programs.
 const PATH: &str = "/dev/shm/bin:/dev/shm/rust/bin:/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin:/dev/shm/tools/bin";
 
 /// Shell functions for the scripts. Each prints one line.
 const PRELUDE: &str = r#"
 get() { printf '%s\n' "$(curl -sS "$@" 2>&1)"; }
-# The status, and the code of the host's own answer if it is one.
+# Prints the status, and the error code if the server answered the request itself.
 status() {
     curl -sS -i "$@" | tr -d '\r' | sed -n 's|^HTTP/[0-9.]* \([2-5][0-9]*\).*|\1|p; s/^proxy-status:.*details="\(.*\)"/\1/Ip' | xargs
 }
@@ -41,7 +41,7 @@ can() { if ("$@") >/dev/null 2>&1; then echo yes; else echo no; fi; }
 "#;
 
 pub struct Lab {
-    /// The project.
+    /// The project directory.
     directory: TempDir,
     home: TempDir,
     routes: RefCell<String>,
@@ -55,7 +55,7 @@ impl Lab {
         isolation::assert_entered();
         let directory = TempDir::with_prefix_in("lab", ROOT).unwrap();
         let home = TempDir::with_prefix_in("home", ROOT).unwrap();
-        [&directory, &home].map(TempDir::path).into_iter().for_each(hand_over);
+        [&directory, &home].map(TempDir::path).into_iter().for_each(chown_to_lab_user);
         let lab = Self {
             directory,
             home,
@@ -85,14 +85,14 @@ impl Lab {
         self.write(&format!("{name}.wasm"), wasm);
     }
 
-    /// Copies one of the handlers of `scripts/build-examples`.
+    /// Copies one of the handlers that `scripts/test e2e` builds.
     pub fn add_example(&self, built: &str, name: &str) {
         let wasm =
             fs::read(format!("{}/../target/examples/{built}.wasm", env!("CARGO_MANIFEST_DIR")));
-        self.write(name, wasm.expect("build it first, with `scripts/build-examples`"));
+        self.write(name, wasm.expect("build it first, with `scripts/test e2e`"));
     }
 
-    /// In the project, or after `~/` in the home.
+    /// Resolves `name` in the project, or in the home directory if it starts with `~/`.
     pub fn path(&self, name: &str) -> PathBuf {
         name.strip_prefix("~/")
             .map_or_else(|| self.directory.path().join(name), |rest| self.home.path().join(rest))
@@ -102,14 +102,14 @@ impl Lab {
         let path = self.path(name);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(&path, content).unwrap();
-        path.ancestors().take_while(|path| *path != Path::new(ROOT)).for_each(hand_over);
+        path.ancestors().take_while(|path| *path != Path::new(ROOT)).for_each(chown_to_lab_user);
     }
 
     pub fn read(&self, name: &str) -> String {
         fs::read_to_string(self.path(name)).unwrap()
     }
 
-    /// Sets the configuration, apart from the way to the origins.
+    /// Sets the configuration, except for `[upstream]`.
     pub fn configure(&self, toml: &str) -> &Self {
         self.config.replace(toml.to_owned());
         self
@@ -126,9 +126,9 @@ impl Lab {
         self
     }
 
-    /// An origin for every port of `host`, which answers with that name.
+    /// Starts an origin for every port of `host`. Its response body is that name.
     pub fn origin(&self, host: &'static str) -> Origin {
-        self.origin_with(host, BOTH, move |request: Request| async move {
+        self.origin_with(host, ALL_PROTOCOLS, move |request: Request| async move {
             let _ = http_body_util::BodyExt::collect(request.into_body()).await;
             reply(host)
         })
@@ -174,7 +174,7 @@ impl Lab {
         self.write("outbound.toml", format!("{}\n{upstream}", self.config.borrow()));
     }
 
-    /// `outbound run` with `flags` alone.
+    /// Builds an `outbound run` command with `flags` and without the lab's configuration.
     pub fn outbound(&self, flags: &[&str], script: &str) -> Command {
         let mut command = self.command(BINARY);
         command.arg("run").args(flags).args(["--", "bash", "-c", &format!("{PRELUDE}{script}")]);
@@ -199,7 +199,7 @@ impl Lab {
         Running::start(&mut command)
     }
 
-    /// A command of the lab's user, in the lab.
+    /// Builds a command that runs in the project directory as the lab's user.
     pub fn command(&self, program: &str) -> Command {
         let mut command = Command::new(program);
         command
@@ -218,22 +218,23 @@ impl Lab {
     }
 }
 
-/// Makes a file the lab's user's.
-pub fn hand_over(path: &Path) {
+/// Makes the lab's user the owner of a file.
+pub fn chown_to_lab_user(path: &Path) {
     if geteuid().is_root() {
         std::os::unix::fs::lchown(path, Some(NOBODY), Some(NOBODY)).unwrap();
     }
 }
 
-/// Whether a test must be skipped for want of root or of a program. It says so, and fails in CI.
-pub fn lacks(needs: &[&str]) -> bool {
+/// Returns whether to skip the test because it needs root or a program that is missing. Prints the
+/// reason, and panics in CI.
+pub fn skip_without(needs: &[&str]) -> bool {
     let is_there = |need: &str| match need {
         "root" => geteuid().is_root(),
         program => PATH.split(':').any(|directory| Path::new(directory).join(program).exists()),
     };
     let Some(missing) = needs.iter().find(|need| !is_there(need)) else { return false };
     assert!(std::env::var_os("CI").is_none(), "nothing is skipped in CI, but {missing} is missing");
-    // Past the test runner, which hides what a passing test prints.
+    // Bypasses the test runner, which hides the output of passing tests.
     let line = format!("SKIPPED {}: it needs {missing}\n", std::thread::current().name().unwrap());
     std::io::stderr().write_all(line.as_bytes()).unwrap();
     true

@@ -1,9 +1,10 @@
-//! An HTTP server that records what it is sent. One port serves it with TLS and without.
+//! An HTTP server that records its requests. One port serves both TLS and plaintext.
 
 use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::pin::Pin;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
@@ -25,7 +26,7 @@ type Service = Arc<dyn Fn(Request) -> Pin<Box<dyn Future<Output = Response> + Se
 
 pub static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
 
-/// The authority of every origin's certificate.
+/// The CA that signs every origin's certificate.
 pub static CA: LazyLock<CertifiedIssuer<'static, KeyPair>> = LazyLock::new(|| {
     let mut params = CertificateParams::default();
     params.distinguished_name.push(DnType::CommonName, "test origins");
@@ -33,7 +34,7 @@ pub static CA: LazyLock<CertifiedIssuer<'static, KeyPair>> = LazyLock::new(|| {
     CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap()
 });
 
-pub const BOTH: &[&str] = &["h2", "http/1.1"];
+pub const ALL_PROTOCOLS: &[&str] = &["h2", "http/1.1"];
 
 pub struct Origin {
     pub address: SocketAddr,
@@ -96,7 +97,7 @@ impl Origin {
         self.seen().iter().map(|seen| seen.0.uri.path_and_query().unwrap().to_string()).collect()
     }
 
-    /// One header of each request, with its repeats joined by `|`.
+    /// Returns the header `name` of each request, with repeated values joined by `|`.
     pub fn headers(&self, name: &str) -> Vec<String> {
         self.seen().iter().map(|seen| seen.header(name)).collect()
     }
@@ -133,7 +134,7 @@ pub async fn echo(request: Request) -> Response {
     Response::new(request.into_body().map_err(std::io::Error::other).boxed())
 }
 
-/// Agrees to any upgrade, greets, and then echoes bytes. Other requests get `plain`.
+/// Accepts any upgrade, sends a greeting, and then echoes bytes. Other requests get `plain`.
 pub async fn upgrading(mut request: Request) -> Response {
     let Some(protocol) = request.headers().get("upgrade").cloned() else { return reply("plain") };
     let upgraded = hyper::upgrade::on(&mut request);

@@ -5,17 +5,16 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
 use parking_lot::Mutex;
+use rustix::process::{Pid, Signal, kill_process};
 
-/// Only so that a hang fails: no test asserts how fast anything is.
+/// Long enough that only a hang reaches it. No test asserts how fast anything is.
 const DEADLINE: Duration = Duration::from_secs(120);
 
 /// A script that runs each line of its input.
-pub const OBEY: &str = r#"while read -r line; do eval "$line"; done"#;
+pub const EVAL_LOOP: &str = r#"while read -r line; do eval "$line"; done"#;
 
-/// Killed when dropped.
+/// A child process, which is killed when this is dropped.
 pub struct Running {
     child: Child,
     stdout: Transcript,
@@ -29,7 +28,7 @@ pub struct Output {
     pub stderr: String,
 }
 
-/// All that a stream has yielded so far.
+/// Everything that has been read from a stream so far.
 pub struct Transcript(Arc<Mutex<Vec<u8>>>);
 
 impl Running {
@@ -63,21 +62,22 @@ impl Running {
         self.stdout.text()
     }
 
-    /// Waits for `text` on standard error, and returns all that is there.
+    /// Waits for `text` on standard error, and returns all of standard error so far.
     #[track_caller]
-    pub fn wait_until_told(&self, text: &str) -> String {
+    pub fn wait_for_stderr(&self, text: &str) -> String {
         eventually(
             || self.stderr.has_ended() || self.stderr.text().contains(text),
             || format!("{text:?} in {:?}", self.stderr.text()),
         );
-        let told = self.stderr.text();
-        assert!(told.contains(text), "it ended without {text:?}: {told}");
-        told
+        let text_so_far = self.stderr.text();
+        assert!(text_so_far.contains(text), "it ended without {text:?}: {text_so_far}");
+        text_so_far
     }
 
-    /// Waits for `text` on standard error or for the end of that, and says whether `text` came.
+    /// Waits until standard error contains `text` or is closed, and returns whether it contains
+    /// `text`.
     #[track_caller]
-    pub fn is_told(&self, text: &str) -> bool {
+    pub fn try_wait_for_stderr(&self, text: &str) -> bool {
         eventually(
             || self.stderr.has_ended() || self.stderr.text().contains(text),
             || format!("{text:?} in {:?}", self.stderr.text()),
@@ -85,11 +85,11 @@ impl Running {
         self.stderr.text().contains(text)
     }
 
-    /// Has a script that runs [`OBEY`] run one command, and returns its line of output.
+    /// Sends one command to a shell that runs [`EVAL_LOOP`], and returns its line of output.
     #[track_caller]
     pub fn ask(&mut self, command: &str) -> String {
         let before = self.stdout.text().len();
-        self.say(command);
+        self.send_line(command);
         let line = || Some(self.stdout.text()[before..].split_once('\n')?.0.to_owned());
         eventually(
             || line().is_some(),
@@ -98,15 +98,15 @@ impl Running {
         line().unwrap()
     }
 
-    pub fn say(&mut self, line: &str) {
+    pub fn send_line(&mut self, line: &str) {
         writeln!(self.child.stdin.as_mut().unwrap(), "{line}").unwrap();
     }
 
     pub fn signal(&self, signal: Signal) {
-        kill(Pid::from_raw(self.pid().cast_signed()), signal).unwrap();
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
     }
 
-    /// Waits for the process to end, and for every other that shares its output.
+    /// Waits for the process to exit, along with every process that shares its output.
     #[track_caller]
     pub fn finish(mut self) -> Output {
         drop(self.child.stdin.take());
@@ -134,7 +134,7 @@ impl Output {
     }
 
     #[track_caller]
-    pub fn tells(&self, text: &str) -> &Self {
+    pub fn reports(&self, text: &str) -> &Self {
         assert!(self.stderr.contains(text), "{text:?} is not in {self:#?}");
         self
     }
@@ -143,11 +143,11 @@ impl Output {
 impl Transcript {
     pub fn of(mut stream: impl Read + Send + 'static) -> Self {
         let bytes = Arc::<Mutex<Vec<u8>>>::default();
-        let shared = bytes.clone();
+        let buffer = bytes.clone();
         std::thread::spawn(move || {
             let mut chunk = [0; 4096];
             while let Ok(count @ 1..) = stream.read(&mut chunk) {
-                shared.lock().extend_from_slice(&chunk[..count]);
+                buffer.lock().extend_from_slice(&chunk[..count]);
             }
         });
         Self(bytes)

@@ -1,4 +1,4 @@
-//! Origins that speak no HTTP of their own, for what a server library would not do.
+//! Origins that write raw bytes, for behaviour that an HTTP library would not allow.
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
@@ -13,7 +13,7 @@ pub struct Scripted {
     notes: Arc<Mutex<Vec<String>>>,
 }
 
-/// One connection to it.
+/// One connection to a scripted origin.
 pub struct Peer {
     pub stream: BufReader<TcpStream>,
     notes: Arc<Mutex<Vec<String>>>,
@@ -30,7 +30,7 @@ impl Lab {
         origin
     }
 
-    /// It reads one head, which it notes, sends `response` and closes.
+    /// Starts an origin that records one request head, sends `response` and closes.
     pub fn answering(
         &self,
         route: &str,
@@ -83,7 +83,7 @@ impl Peer {
         head
     }
 
-    /// Says whether the connection took it.
+    /// Returns whether the write succeeded.
     pub fn send(&mut self, bytes: impl AsRef<[u8]>) -> bool {
         self.stream.get_mut().write_all(bytes.as_ref()).is_ok()
     }
@@ -93,7 +93,7 @@ impl Peer {
         self.send([format!("{:x}\r\n", bytes.len()).as_bytes(), bytes, b"\r\n"].concat())
     }
 
-    /// Reads until the other side closes, and returns how much that was.
+    /// Reads until the other side closes, and returns the number of bytes.
     pub fn drain(&mut self) -> u64 {
         std::io::copy(&mut self.stream, &mut std::io::sink()).unwrap_or_default()
     }

@@ -3,17 +3,17 @@
 use serde_json::{Value, json};
 
 use super::open_policy;
-use crate::lab::host::{address_after, connect};
 use crate::lab::origin::CA;
+use crate::lab::server::{address_after, connect};
 use crate::lab::{Lab, Running};
 
 #[test]
 fn every_route_needs_a_token_of_a_scope_that_covers_it() {
     let lab = Lab::new();
-    let host = lab.serve_with(&["--listen", "127.0.0.1:0"]);
-    let address = address_after(&host.greeting, "API on http://");
-    host.register("box", open_policy());
-    let document = host.get("/openapi.json");
+    let server = lab.serve_with(&["--listen", "127.0.0.1:0"]);
+    let address = address_after(&server.startup_log, "API on http://");
+    server.register("box", open_policy());
+    let document = server.get("/openapi.json");
     let operations = document["paths"].as_object().unwrap().iter().flat_map(|(path, methods)| {
         let filled = path.split('/').map(|segment| match segment {
             "{id}" => "box",
@@ -30,7 +30,7 @@ fn every_route_needs_a_token_of_a_scope_that_covers_it() {
     let operations: Vec<_> = operations.collect();
     let with = |token: &str| connect(address, format!("Authorization: Bearer {token}\r\n"));
     let token_of = |scope: &str| {
-        host.call(
+        server.call(
             "POST /tokens",
             json!({"name": scope, "scope": scope, "tenant": (scope == "jobs").then_some("a")}),
         )["token"]
@@ -49,7 +49,7 @@ fn every_route_needs_a_token_of_a_scope_that_covers_it() {
             .collect::<Vec<_>>()
     };
 
-    let before = host.get("/containers/box");
+    let before = server.get("/containers/box");
     let public = [
         "GET /.well-known/jwks.json",
         "GET /.well-known/openid-configuration",
@@ -78,7 +78,8 @@ fn every_route_needs_a_token_of_a_scope_that_covers_it() {
     assert_eq!(own_routes("attach"), ["GET /containers/box"]);
     assert_eq!(own_routes("jobs"), ["POST /jobs", "GET /jobs/absent", "GET /jobs/absent/log"]);
     let reader = token_of("read");
-    // An approval shows a query and a body, and a result a tenant's data.
+    // These are private: an approval shows a query and a body, and a job result shows a tenant's
+    // data.
     let is_private =
         |line: &str| ["tokens", "approvals", "jobs"].iter().any(|word| line.contains(word));
     let reads = operations
@@ -86,12 +87,12 @@ fn every_route_needs_a_token_of_a_scope_that_covers_it() {
         .filter(|line| line.starts_with("GET") && !is_private(line) || line.ends_with("/session"));
     assert_eq!(reached(&reader), reads.map(|line| line.replace(" /v1", " ")).collect::<Vec<_>>());
     assert_eq!(with(&reader).get("/v1/containers/box").json()["proxyUrl"], Value::Null);
-    assert_eq!(host.get("/containers/box"), before);
+    assert_eq!(server.get("/containers/box"), before);
     assert_eq!(reached(&token_of("admin")).len(), operations.len());
 
     let mut open = with(&reader);
     assert_eq!(open.get("/v1/handlers").status, 200);
-    host.call("DELETE /tokens/read", Value::Null);
+    server.call("DELETE /tokens/read", Value::Null);
     let refused = open.get("/v1/handlers");
     assert_eq!((refused.status, refused.header("www-authenticate")), (401, "Bearer"));
 }
@@ -114,7 +115,7 @@ fn the_api_is_served_over_tls_and_not_in_the_clear_beyond_loopback() {
         (&["--listen", "0.0.0.0:0"][..], "add --tls-cert and --tls-key"),
         (
             &["--listen", "127.0.0.1:0", "--tls-cert", "cert.pem", "--tls-key", "other.pem"],
-            "does not go with",
+            "does not match",
         ),
         (
             &["--listen", "127.0.0.1:0", "--tls-cert", "key.pem", "--tls-key", "key.pem"],
@@ -122,10 +123,14 @@ fn the_api_is_served_over_tls_and_not_in_the_clear_beyond_loopback() {
         ),
     ] {
         assert!(
-            !Running::start(lab.serve_command().args(flags)).finish().tells(words).status.success()
+            !Running::start(lab.serve_command().args(flags))
+                .finish()
+                .reports(words)
+                .status
+                .success()
         );
     }
-    let host = lab.serve_with(&[
+    let server = lab.serve_with(&[
         "--listen",
         "127.0.0.1:0",
         "--tls-cert",
@@ -133,7 +138,7 @@ fn the_api_is_served_over_tls_and_not_in_the_clear_beyond_loopback() {
         "--tls-key",
         "key.pem",
     ]);
-    let address = address_after(&host.greeting, "API on https://");
+    let address = address_after(&server.startup_log, "API on https://");
     lab.shell(&format!(
         r#"export OUTBOUND_TOKEN=$(outbound token create remote --scope admin --state-dir state) OUTBOUND_HOST=https://{address}
         can outbound container create box --server-ca origins.pem
@@ -142,17 +147,17 @@ fn the_api_is_served_over_tls_and_not_in_the_clear_beyond_loopback() {
         outbound container list"#
     ))
     .prints(&["yes", "200", "no"])
-    .tells("--server-ca");
+    .reports("--server-ca");
 }
 
 #[test]
-fn a_flag_beats_the_variables_and_an_empty_variable_is_unset() {
+fn a_flag_overrides_the_variables_and_an_empty_variable_is_unset() {
     let lab = Lab::new();
     let remote = lab.serve_in("remote", &["--listen", "127.0.0.1:0"]);
     let local = lab.serve_with(&["--attach-socket", "new/attach.sock"]);
     remote.register("far", open_policy());
     local.register("near", open_policy());
-    let address = address_after(&remote.greeting, "API on http://");
+    let address = address_after(&remote.startup_log, "API on http://");
     lab.shell(&format!(
         r#"export OUTBOUND_TOKEN=$(outbound token create remote --scope read --state-dir remote)
         export OUTBOUND_HOST=http://{address} OUTBOUND_STATE_DIR=state
@@ -168,19 +173,19 @@ fn a_flag_beats_the_variables_and_an_empty_variable_is_unset() {
 }
 
 #[test]
-fn a_condition_on_what_has_no_etag_is_refused() {
+fn a_precondition_on_a_resource_without_an_etag_is_refused() {
     let lab = Lab::new();
-    let host = lab.serve();
-    host.call("POST /tokens", json!({"name": "mine", "scope": "read"}));
-    assert_eq!(host.send("DELETE /tokens/mine", "If-Match: \"1\"\r\n", b"").status, 400);
-    assert_eq!(host.send("DELETE /tokens/mine", "", b"").status, 204);
+    let server = lab.serve();
+    server.call("POST /tokens", json!({"name": "mine", "scope": "read"}));
+    assert_eq!(server.send("DELETE /tokens/mine", "If-Match: \"1\"\r\n", b"").status, 400);
+    assert_eq!(server.send("DELETE /tokens/mine", "", b"").status, 204);
 }
 
 #[test]
 fn no_workload_reaches_the_api_or_the_proxy_even_with_a_token_and_every_permission() {
     let lab = Lab::new();
     let origin = lab.origin("a.test");
-    // All of loopback is open, by name and by address.
+    // Allows all of loopback, by name and by address.
     lab.write("open.toml", "policy.enableInternet = true\n[upstream]\nallowPrivate = ['127.0.0.0/8', '0.0.0.0']\nconnectTo.'host.test' = '127.0.0.2'");
     let flags = [
         "serve",
@@ -194,11 +199,11 @@ fn no_workload_reaches_the_api_or_the_proxy_even_with_a_token_and_every_permissi
         "0.0.0.0:0",
         "--danger-plaintext",
     ];
-    let host = Running::start(lab.command("outbound").args(flags));
-    let greeting = host.wait_until_told("ready");
+    let server = Running::start(lab.command("outbound").args(flags));
+    let startup_log = server.wait_for_stderr("ready");
     let (api, proxy) = (
-        address_after(&greeting, "API on http://").port(),
-        address_after(&greeting, "proxy on ").port(),
+        address_after(&startup_log, "API on http://").port(),
+        address_after(&startup_log, "proxy on ").port(),
     );
     let mut run = lab.join("box", &[]);
     let mut ask = |name: &str, port: u16| {
@@ -212,7 +217,7 @@ fn no_workload_reaches_the_api_or_the_proxy_even_with_a_token_and_every_permissi
     assert_eq!(ask("127.0.0.1", proxy), "403 address-of-host");
     assert_eq!(ask("127.0.0.1", origin.address.port()), "200");
 
-    // Nor by the socket, from a run that joined this host or from one that did not.
+    // The control socket is unreachable too, whether or not the run joined this server.
     let health = "can curl --unix-socket state/control.sock http://outbound/v1/health";
     assert_eq!(run.ask(health), "no");
     lab.run(&[], health).prints(&["no"]);

@@ -1,4 +1,4 @@
-//! The manners of the API: bad input, preconditions, pages and its description.
+//! The API's conventions: bad input, preconditions, pagination and the OpenAPI document.
 
 use serde_json::{Value, json};
 
@@ -8,12 +8,12 @@ use crate::lab::Lab;
 #[test]
 fn bad_input_gets_a_4xx_that_names_the_cause_and_changes_nothing() {
     let lab = Lab::new();
-    let host = lab.serve();
-    let mut wire = host.register(
+    let server = lab.serve();
+    let mut client = server.register(
         "box",
         json!({"policy": {"outbound": respond("kept"), "deniedHosts": ["*.b.test"]}}),
     );
-    let before = host.get("/containers/box");
+    let before = server.get("/containers/box");
     let deep = format!(
         r#"{{"handler": "noHttp", "params": {{"a": {}{}}}}}"#,
         "[".repeat(120),
@@ -133,7 +133,7 @@ fn bad_input_gets_a_4xx_that_names_the_cause_and_changes_nothing() {
         ("GET /containers?lable=a", "", "400 invalid", "lable"),
         ("POST /tokens", r#"{"name": "a", "scope": "root"}"#, "400 invalid", "`admin`"),
     ] {
-        let refused = host.send(line, "", body.as_bytes());
+        let refused = server.send(line, "", body.as_bytes());
         assert!(
             refused.outcome() == outcome
                 && refused.json()["error"]["message"].as_str().unwrap().contains(words),
@@ -141,12 +141,12 @@ fn bad_input_gets_a_4xx_that_names_the_cause_and_changes_nothing() {
         );
     }
     assert_eq!(
-        (host.get("/containers/box"), wire.get("http://a.test/").body),
+        (server.get("/containers/box"), client.get("http://a.test/").body),
         (before, "kept".to_owned())
     );
-    assert_eq!(host.get("/containers")["items"].as_array().unwrap().len(), 1);
+    assert_eq!(server.get("/containers")["items"].as_array().unwrap().len(), 1);
     assert_eq!(
-        host.send("PUT /containers/box/guards", "", "\u{feff}[]\r\n".as_bytes()).status,
+        server.send("PUT /containers/box/guards", "", "\u{feff}[]\r\n".as_bytes()).status,
         200
     );
 }
@@ -154,75 +154,76 @@ fn bad_input_gets_a_4xx_that_names_the_cause_and_changes_nothing() {
 #[test]
 fn of_changes_that_race_with_one_etag_exactly_one_is_made() {
     let lab = Lab::new();
-    let host = lab.serve();
-    let created = host.send("PUT /containers/box", "If-None-Match: *\r\n", b"");
+    let server = lab.serve();
+    let created = server.send("PUT /containers/box", "If-None-Match: *\r\n", b"");
     assert_eq!(
         (created.status, created.header("etag")),
         (201, created.json()["etag"].as_str().unwrap())
     );
     assert_eq!(
-        host.send("PUT /containers/box", "If-None-Match: *\r\n", b"").outcome(),
+        server.send("PUT /containers/box", "If-None-Match: *\r\n", b"").outcome(),
         "412 precondition-failed"
     );
     let condition = format!("If-Match: {}\r\n", created.header("etag"));
     let statuses = std::thread::scope(|scope| {
-        let (host, condition) = (&host, &condition);
+        let (server, condition) = (&server, &condition);
         let race = |number| {
             scope.spawn(move || {
-                host.send(
-                    "PUT /containers/box/outbound-handler",
-                    condition,
-                    respond(number).to_string().as_bytes(),
-                )
-                .status
+                server
+                    .send(
+                        "PUT /containers/box/outbound-handler",
+                        condition,
+                        respond(number).to_string().as_bytes(),
+                    )
+                    .status
             })
         };
         std::array::from_fn::<_, 16, _>(race).map(|racer| racer.join().unwrap())
     });
     assert_eq!(statuses.iter().filter(|status| **status == 412).count(), 15);
     let winner = statuses.iter().position(|status| *status == 200).unwrap();
-    assert_eq!(host.connect_as("box").get("http://a.test/").body, winner.to_string());
-    assert_eq!(host.send("DELETE /containers/box", &condition, b"").status, 412);
+    assert_eq!(server.connect_as("box").get("http://a.test/").body, winner.to_string());
+    assert_eq!(server.send("DELETE /containers/box", &condition, b"").status, 412);
 
-    // Nor does an etag fit a later container of the same ID.
-    host.call("DELETE /containers/box", Value::Null);
-    host.call("PUT /containers/box", Value::Null);
-    assert_eq!(host.send("PUT /containers/box/guards", &condition, b"[]").status, 412);
+    // An etag does not match a later container with the same ID.
+    server.call("DELETE /containers/box", Value::Null);
+    server.call("PUT /containers/box", Value::Null);
+    assert_eq!(server.send("PUT /containers/box/guards", &condition, b"[]").status, 412);
 }
 
 #[test]
 fn changes_that_race_without_an_etag_are_all_made() {
     let lab = Lab::new();
-    let host = lab.serve();
-    host.call("PUT /containers/box", Value::Null);
+    let server = lab.serve();
+    server.call("PUT /containers/box", Value::Null);
     std::thread::scope(|scope| {
         for number in 0..16 {
-            let host = &host;
+            let server = &server;
             scope.spawn(move || {
-                host.call(
+                server.call(
                     "PATCH /containers/box/denied-hosts",
                     json!({"add": [format!("n{number}.test")]}),
                 )
             });
         }
     });
-    assert_eq!(host.get("/containers/box")["deniedHosts"].as_array().unwrap().len(), 16);
+    assert_eq!(server.get("/containers/box")["deniedHosts"].as_array().unwrap().len(), 16);
 }
 
 #[test]
 fn shared_secrets_and_handlers_have_etags_too() {
     let lab = Lab::with_probe();
-    let host = lab.serve();
+    let server = lab.serve();
     let secret = br#"{"value": "v", "hosts": ["a.test"]}"#;
     let handler =
-        host.send("PUT /handlers/probe", "", &std::fs::read(lab.path("probe.wasm")).unwrap());
+        server.send("PUT /handlers/probe", "", &std::fs::read(lab.path("probe.wasm")).unwrap());
     for (made, line, body) in [
-        (host.send("PUT /secrets/A", "", secret), "PUT /secrets/A", &secret[..]),
+        (server.send("PUT /secrets/A", "", secret), "PUT /secrets/A", &secret[..]),
         (handler, "PUT /handlers/probe/grants", br#"{"secrets": ["A"]}"#),
     ] {
         let condition = format!("If-Match: {}\r\n", made.header("etag"));
         assert_eq!(
-            [(); 2].map(|()| host.send(line, &condition, body).status),
+            [(); 2].map(|()| server.send(line, &condition, body).status),
             [200, 412],
             "{line}"
         );
@@ -232,15 +233,15 @@ fn shared_secrets_and_handlers_have_etags_too() {
 #[test]
 fn pages_skip_nothing_when_the_list_changes_between_them() {
     let lab = Lab::new();
-    let host = lab.serve();
+    let server = lab.serve();
     for number in 0..7 {
-        host.call(
+        server.call(
             &format!("PUT /containers/c{number}"),
             json!({"labels": {"odd": (number % 2 == 1).to_string()}}),
         );
     }
     let page = |query: &str| {
-        let page = host.get(&format!("/containers?{query}"));
+        let page = server.get(&format!("/containers?{query}"));
         format!(
             "{} {}",
             page["items"]
@@ -253,8 +254,8 @@ fn pages_skip_nothing_when_the_list_changes_between_them() {
         )
     };
     assert_eq!(page("limit=3"), r#"c0c1c2 "c2""#);
-    host.call("DELETE /containers/c0", Value::Null);
-    host.call("DELETE /containers/c2", Value::Null);
+    server.call("DELETE /containers/c0", Value::Null);
+    server.call("DELETE /containers/c2", Value::Null);
     assert_eq!(page("limit=4&after=c2"), "c3c4c5c6 null");
     assert_eq!(page("limit=2&label=odd%3Dtrue"), r#"c1c3 "c3""#);
 }
@@ -263,14 +264,14 @@ fn pages_skip_nothing_when_the_list_changes_between_them() {
 fn explain_names_each_step_and_agrees_with_what_happens() {
     let lab = Lab::new();
     let _origin = lab.origin("plain.test");
-    let host = lab.serve();
+    let server = lab.serve();
     let policy = json!({
         "allowedHosts": ["*.test"],
         "deniedHosts": ["denied.test"],
         "guards": [{"handler": "readOnly", "except": {"methods": ["GET"]}}],
         "outboundByHost": {"*.own.test": respond("own"), "x.own.test": allow_hosts(&[])},
     });
-    let mut wire = host.register("box", json!({"policy": policy}));
+    let mut client = server.register("box", json!({"policy": policy}));
     for (method, name, outcome, words, happens) in [
         ("GET", "denied.test", "denied", r#""denied.test" matches"#, "403 host-denied"),
         ("GET", "other.example", "denied", "no pattern matches", "403 host-not-allowed"),
@@ -293,17 +294,17 @@ fn explain_names_each_step_and_agrees_with_what_happens() {
             "{output:?}"
         );
         assert_eq!(
-            wire.exchange(&format!("{method} http://{name}/"), "", b"").unwrap().outcome(),
+            client.exchange(&format!("{method} http://{name}/"), "", b"").unwrap().outcome(),
             happens
         );
     }
 }
 
 #[test]
-fn the_openapi_document_is_whole_and_describes_what_is_sent() {
+fn the_openapi_document_is_complete_and_matches_the_responses() {
     let lab = Lab::new();
-    let host = lab.serve();
-    let document = host.get("/openapi.json");
+    let server = lab.serve();
+    let document = server.get("/openapi.json");
     let text = document.to_string();
     for reference in text.split(r##""$ref":"#"##).skip(1) {
         assert!(
@@ -313,10 +314,10 @@ fn the_openapi_document_is_whole_and_describes_what_is_sent() {
     }
     let keys = |object: &Value| object.as_object().unwrap().keys().cloned().collect::<Vec<_>>();
     for (schema, reply) in [
-        ("Container", host.call("PUT /containers/box", Value::Null)),
-        ("PolicyState", host.call("PUT /containers/box/guards", json!([]))),
-        ("Handler", host.get("/handlers/noHttp")),
-        ("Error", host.try_call("GET /absent", Value::Null).json()),
+        ("Container", server.call("PUT /containers/box", Value::Null)),
+        ("PolicyState", server.call("PUT /containers/box/guards", json!([]))),
+        ("Handler", server.get("/handlers/noHttp")),
+        ("Error", server.try_call("GET /absent", Value::Null).json()),
     ] {
         assert_eq!(
             keys(&document["components"]["schemas"][schema]["properties"]),
@@ -324,7 +325,7 @@ fn the_openapi_document_is_whole_and_describes_what_is_sent() {
             "{schema}"
         );
     }
-    let manual = include_str!("../../../docs/api.md");
+    let manual = include_str!("../../../docs/reference/api.md");
     for path in keys(&document["paths"]) {
         assert!(
             manual.contains(path.strip_prefix("/v1/containers/{id}").unwrap_or(&path)),

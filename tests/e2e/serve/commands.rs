@@ -1,4 +1,4 @@
-//! The commands for people and scripts.
+//! The management commands.
 
 use serde_json::{Value, json};
 
@@ -8,7 +8,7 @@ use crate::lab::Lab;
 fn the_commands_do_all_that_the_api_does() {
     let lab = Lab::with_probe();
     let origin = lab.origin("a.test");
-    let host = lab.serve();
+    let server = lab.serve();
     lab.export("OUTBOUND_STATE_DIR", "state").export("SOURCE", "own-value");
     lab.write("box.toml", "policy.deniedHosts = ['denied.test']\nsecrets.OWN = { fromEnv = 'SOURCE', hosts = ['a.test'] }");
     let run = |command: &str| {
@@ -19,7 +19,7 @@ fn the_commands_do_all_that_the_api_does() {
     run(
         "outbound container create box --config box.toml --label team=a; outbound container create other",
     );
-    let mut wire = host.connect_as("box");
+    let mut client = server.connect_as("box");
     for (command, outcome) in [
         ("container allow box a.test,b.test", "200"),
         ("container deny box '*.test'", "403 host-denied"),
@@ -41,11 +41,11 @@ fn the_commands_do_all_that_the_api_does() {
         ("handler delete probe", "200"),
     ] {
         run(&format!("outbound {command}"));
-        assert_eq!(wire.get("https://a.test/").outcome(), outcome, "{command}");
+        assert_eq!(client.get("https://a.test/").outcome(), outcome, "{command}");
     }
     assert_eq!(origin.headers("x-token")[5..8], ["shared-value", "own-value", "shared-value"]);
 
-    let shown = host.get("/containers/box");
+    let shown = server.get("/containers/box");
     assert_eq!(
         serde_json::from_str::<Value>(&run("outbound container show box --json")).unwrap(),
         shown
@@ -80,18 +80,18 @@ fn the_commands_do_all_that_the_api_does() {
 fn a_command_that_fails_says_why() {
     let lab = Lab::new();
     lab.export("OUTBOUND_STATE_DIR", "state");
-    lab.shell("outbound container list").tells("start `outbound serve`");
-    let host = lab.serve();
-    host.call("PUT /containers/box", json!({"labels": {"name": "\u{1b}[2J"}}));
+    lab.shell("outbound container list").reports("start `outbound serve`");
+    let server = lab.serve();
+    server.call("PUT /containers/box", json!({"labels": {"name": "\u{1b}[2J"}}));
     for (command, words) in [
         ("container show absent", "there is no container \"absent\""),
-        ("container set-handler box noHttp --if-match stale", "read it again"),
+        ("container set-handler box noHttp --if-match stale", "someone else changed it"),
         ("handler put mine outbound.toml", "outbound.toml: this is not WebAssembly"),
         ("secret set MINE <<<value", "--hosts api.example.com"),
         ("explain box a.test", "must start with http://"),
     ] {
         assert_eq!(
-            lab.shell(&format!("outbound {command}")).prints(&[]).tells(words).status.code(),
+            lab.shell(&format!("outbound {command}")).prints(&[]).reports(words).status.code(),
             Some(1)
         );
     }

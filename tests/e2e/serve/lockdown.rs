@@ -1,43 +1,44 @@
-//! A lockdown is a state of its own, above the policy.
+//! A lockdown is separate from the policy and overrides it.
 
 use bytes::Bytes;
 use http_body_util::BodyExt;
 use http_body_util::channel::Channel;
-use nix::sys::signal::Signal;
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::{allow_hosts, open_policy};
 use crate::lab::disk::SmallDisk;
 use crate::lab::flows::{Flows, recording};
-use crate::lab::host::{address_after, connect};
 use crate::lab::origin::Gate;
-use crate::lab::{BOTH, Lab, Response, eventually};
+use crate::lab::server::{address_after, connect};
+use crate::lab::{ALL_PROTOCOLS, Lab, Response, eventually};
 
 const LOCKED: &str = "403 locked-down";
 
 #[test]
-fn only_unlocking_lifts_it_and_the_policy_is_then_as_it_was_last_set() {
+fn only_unlocking_lifts_a_lockdown_and_the_latest_policy_then_applies() {
     let lab = Lab::new();
     let origins = ["a.test", "b.test", "c.test"].map(|name| lab.origin(name));
-    let mut host = lab.serve();
-    host.register("box", open_policy());
+    let mut server = lab.serve();
+    server.register("box", open_policy());
     let etag =
-        host.call("PUT /containers/box/outbound-handler", allow_hosts(&["a.test"]))["etag"].take();
+        server.call("PUT /containers/box/outbound-handler", allow_hosts(&["a.test"]))["etag"]
+            .take();
     lab.shell("outbound container lock box --state-dir state").prints(&[]);
-    let described = host.get("/containers/box");
+    let described = server.get("/containers/box");
     assert_eq!((&described["locked"], &described["etag"]), (&json!(true), &etag));
-    assert_eq!(host.get("/containers/box/explain?url=http://a.test/")["outcome"], "denied");
+    assert_eq!(server.get("/containers/box/explain?url=http://a.test/")["outcome"], "denied");
 
-    host.call("PUT /containers/box", open_policy());
-    host.call("PUT /containers/box/outbound-handler", allow_hosts(&["b.test"]));
-    host.call("PUT /containers/box/secrets/TOKEN", json!({"value": "v", "hosts": ["d.test"]}));
-    for signal in [Signal::SIGKILL, Signal::SIGTERM] {
-        host.process.signal(signal);
-        host.process.finish();
-        host = lab.serve();
-        assert_eq!(host.connect_as("box").get("http://b.test/").outcome(), LOCKED);
+    server.call("PUT /containers/box", open_policy());
+    server.call("PUT /containers/box/outbound-handler", allow_hosts(&["b.test"]));
+    server.call("PUT /containers/box/secrets/TOKEN", json!({"value": "v", "hosts": ["d.test"]}));
+    for signal in [Signal::KILL, Signal::TERM] {
+        server.process.signal(signal);
+        server.process.finish();
+        server = lab.serve();
+        assert_eq!(server.connect_as("box").get("http://b.test/").outcome(), LOCKED);
     }
-    let action = || host.call("POST /containers/box/actions", json!({"name": "shell:exec"}));
+    let action = || server.call("POST /containers/box/actions", json!({"name": "shell:exec"}));
     assert_eq!(action()["code"], "locked-down");
     assert_eq!(origins.each_ref().map(|origin| origin.connections()), [0; 3]);
 
@@ -49,22 +50,22 @@ fn only_unlocking_lifts_it_and_the_policy_is_then_as_it_was_last_set() {
             && history.contains("local lifted the lockdown"),
         "{history}"
     );
-    drop(host);
-    let host = lab.serve();
-    let mut wire = host.connect_as("box");
+    drop(server);
+    let server = lab.serve();
+    let mut client = server.connect_as("box");
     assert_eq!(
-        ["a", "b", "c"].map(|name| wire.get(&format!("http://{name}.test/")).status),
+        ["a", "b", "c"].map(|name| client.get(&format!("http://{name}.test/")).status),
         [403, 200, 403]
     );
 }
 
 #[test]
-fn it_ends_uploads_websockets_waits_and_downloads() {
+fn a_lockdown_ends_uploads_websockets_waiting_requests_and_downloads() {
     let (lab, gate) = (Lab::new(), Gate::default());
     let (_origin, uploaded) = recording(&lab, "a.test");
-    let slow = lab.origin_with("slow.test", BOTH, gate.service());
+    let slow = lab.origin_with("slow.test", ALL_PROTOCOLS, gate.service());
     let rest = gate.clone();
-    let _download = lab.origin_with("download.test", BOTH, move |_| {
+    let _download = lab.origin_with("download.test", ALL_PROTOCOLS, move |_| {
         let ((mut sender, body), rest) = (Channel::new(1), rest.clone());
         tokio::spawn(async move {
             sender.send_data(Bytes::from("start\n")).await?;
@@ -73,79 +74,79 @@ fn it_ends_uploads_websockets_waits_and_downloads() {
         });
         async { Response::new(body.boxed()) }
     });
-    let host = lab.serve();
-    let mut waiting = host.register("box", open_policy());
-    let flows = Flows::open(|| host.connect_as("box"), "a.test", &uploaded);
+    let server = lab.serve();
+    let mut waiting = server.register("box", open_policy());
+    let flows = Flows::open(|| server.connect_as("box"), "a.test", &uploaded);
     waiting.send_head("GET http://slow.test/", "").unwrap();
     eventually(|| !slow.seen().is_empty(), || "the request".into());
     let downloads = ["--http1.1", "--http2"].map(|version| {
         let mut run = lab.join("box", &[]);
-        run.say(&format!("curl -sN {version} https://download.test/ || echo cut"));
+        run.send_line(&format!("curl -sN {version} https://download.test/ || echo cut"));
         run.wait_for("start");
         run
     });
 
-    assert_eq!(host.call("PUT /containers/box/lockdown", Value::Null)["locked"], true);
+    assert_eq!(server.call("PUT /containers/box/lockdown", Value::Null)["locked"], true);
     flows.assert_ended_as(LOCKED, &uploaded);
     assert_eq!(waiting.receive().unwrap().outcome(), LOCKED);
     downloads.iter().for_each(|run| run.wait_for("start\ncut\n"));
 
     gate.open();
-    host.call("DELETE /containers/box/lockdown", Value::Null);
+    server.call("DELETE /containers/box/lockdown", Value::Null);
     for mut run in downloads {
         assert_eq!(run.ask("curl -s https://download.test/ | xargs"), "start end");
     }
 }
 
 #[test]
-fn on_a_full_disk_access_is_still_taken_away_and_no_restart_gives_it_back() {
+fn revocations_apply_on_a_full_disk_and_survive_restarts() {
     let lab = Lab::new();
     let origin = lab.origin("a.test");
     let disk = SmallDisk::new(&lab);
     let serve = || lab.serve_with(&["--listen", "127.0.0.1:0"]);
-    let mut host = serve();
+    let mut server = serve();
     let ids = ["locked", "swapped", "deleted"];
-    ids.iter().for_each(|id| _ = host.register(id, open_policy()));
+    ids.iter().for_each(|id| _ = server.register(id, open_policy()));
     let token =
-        host.call("POST /tokens", json!({"name": "leaked", "scope": "read"}))["token"].take();
+        server.call("POST /tokens", json!({"name": "leaked", "scope": "read"}))["token"].take();
     let secret = json!({"value": "v", "hosts": ["b.test"]});
-    host.call("PUT /secrets/SHARED", secret.clone());
+    server.call("PUT /secrets/SHARED", secret.clone());
 
     disk.fill();
-    host.call("PUT /containers/locked/lockdown", Value::Null);
-    host.call("DELETE /tokens/leaked", Value::Null);
-    host.call("DELETE /secrets/SHARED", Value::Null);
+    server.call("PUT /containers/locked/lockdown", Value::Null);
+    server.call("DELETE /tokens/leaked", Value::Null);
+    server.call("DELETE /secrets/SHARED", Value::Null);
     for (line, body) in [
         ("PUT /containers/swapped/outbound-handler", json!({"handler": "noHttp"})),
         ("DELETE /containers/deleted", Value::Null),
     ] {
-        assert_eq!(host.try_call(line, body).outcome(), "503 state-unwritable", "{line}");
+        assert_eq!(server.try_call(line, body).outcome(), "503 state-unwritable", "{line}");
     }
     for has_room in [false, true, true] {
-        drop(host);
+        drop(server);
         if has_room {
             disk.free();
         }
-        host = serve();
+        server = serve();
         for id in ids.iter().filter(|_| has_room) {
-            host.call(&format!("PUT /containers/{id}/secrets/OWN"), secret.clone());
-            host.call(&format!("PUT /containers/{id}"), json!({"labels": {"a": "b"}}));
+            server.call(&format!("PUT /containers/{id}/secrets/OWN"), secret.clone());
+            server.call(&format!("PUT /containers/{id}"), json!({"labels": {"a": "b"}}));
         }
-        let outcomes = ids.map(|id| host.connect_as(id).get("http://a.test/").outcome());
+        let outcomes = ids.map(|id| server.connect_as(id).get("http://a.test/").outcome());
         assert_eq!(outcomes, [LOCKED, "503 state-unwritable", "503 state-unwritable"]);
         let bearer = format!("Authorization: Bearer {}\r\n", token.as_str().unwrap());
         assert_eq!(
-            connect(address_after(&host.greeting, "API on http://"), bearer)
+            connect(address_after(&server.startup_log, "API on http://"), bearer)
                 .get("/v1/containers")
                 .status,
             401
         );
-        assert_eq!(host.get("/secrets")["items"], json!([]));
+        assert_eq!(server.get("/secrets")["items"], json!([]));
     }
     assert_eq!(origin.connections(), 0);
 
-    host.call("DELETE /containers/locked/lockdown", Value::Null);
-    host.call("PUT /containers/swapped/outbound-handler", allow_hosts(&["a.test"]));
-    host.call("PUT /containers/deleted", open_policy());
-    assert_eq!(ids.map(|id| host.connect_as(id).get("http://a.test/").status), [200; 3]);
+    server.call("DELETE /containers/locked/lockdown", Value::Null);
+    server.call("PUT /containers/swapped/outbound-handler", allow_hosts(&["a.test"]));
+    server.call("PUT /containers/deleted", open_policy());
+    assert_eq!(ids.map(|id| server.connect_as(id).get("http://a.test/").status), [200; 3]);
 }

@@ -3,10 +3,10 @@
 mod access;
 mod api;
 mod backup;
-mod code;
 mod commands;
 mod fault_matrix;
 mod flows;
+mod handler_updates;
 mod joining;
 mod lockdown;
 mod proxy;

@@ -1,4 +1,4 @@
-//! Secrets by container and shared, rotated and expired.
+//! Per-container and shared secrets, with rotation and expiry.
 
 use serde_json::{Value, json};
 
@@ -14,9 +14,9 @@ const INJECT: &str = "policy.outbound = { handler = 'injectSecret', params.secre
 fn two_containers_get_different_tokens_from_one_handler() {
     let lab = Lab::new();
     let origin = lab.origin("a.test");
-    let host = lab.configure(INJECT).serve();
+    let server = lab.configure(INJECT).serve();
     for id in ["one", "two"] {
-        host.call(
+        server.call(
             &format!("PUT /containers/{id}"),
             json!({"secrets": {"TOKEN": secret(&format!("token-of-{id}"))}}),
         );
@@ -39,11 +39,11 @@ fn two_containers_get_different_tokens_from_one_handler() {
 }
 
 #[test]
-fn a_containers_own_secret_wins_and_every_change_holds_on_an_open_connection() {
+fn a_containers_secret_overrides_a_shared_one_and_changes_apply_to_open_connections() {
     let lab = Lab::new();
     let origin = lab.origin("a.test");
-    let host = lab.configure(INJECT).serve();
-    let mut wire = host.register("box", Value::Null);
+    let server = lab.configure(INJECT).serve();
+    let mut client = server.register("box", Value::Null);
     let until = |end: &str| json!({"value": "dated", "hosts": ["a.test"], "expiresAt": end});
     for (line, body, outcome) in [
         ("PUT /secrets/TOKEN", secret("shared"), "200"),
@@ -63,8 +63,8 @@ fn a_containers_own_secret_wins_and_every_change_holds_on_an_open_connection() {
         ),
         ("DELETE /secrets/TOKEN", Value::Null, "502 secret-unavailable"),
     ] {
-        host.call(line, body);
-        assert_eq!(wire.get("https://a.test/").outcome(), outcome, "{line}");
+        server.call(line, body);
+        assert_eq!(client.get("https://a.test/").outcome(), outcome, "{line}");
     }
     assert_eq!(origin.headers("authorization"), ["shared", "own", "rotated", "dated", "shared"]);
 }
@@ -73,32 +73,32 @@ fn a_containers_own_secret_wins_and_every_change_holds_on_an_open_connection() {
 fn a_secret_expires_by_itself() {
     let lab = Lab::new();
     let origin = lab.origin("a.test");
-    let host = lab.configure(INJECT).serve();
-    let mut wire = host.register("box", Value::Null);
+    let server = lab.configure(INJECT).serve();
+    let mut client = server.register("box", Value::Null);
     lab.shell(
         "echo value | outbound secret set TOKEN --hosts a.test --expires-in 2 --state-dir state",
     );
     crate::lab::eventually(
-        || wire.get("https://a.test/").body.contains("the secret TOKEN has expired"),
+        || client.get("https://a.test/").body.contains("the secret TOKEN has expired"),
         || "the expiry".into(),
     );
     let sent = origin.seen().len();
-    assert_eq!((wire.get("https://a.test/").status, origin.seen().len()), (502, sent));
+    assert_eq!((client.get("https://a.test/").status, origin.seen().len()), (502, sent));
 }
 
 #[test]
-fn a_placeholder_is_one_containers_and_outlives_a_rotation() {
+fn a_placeholder_is_per_container_and_survives_a_rotation() {
     let lab = Lab::new();
     let origin = lab.origin("a.test");
-    let host = lab.configure("policy.enableInternet = true").serve();
+    let server = lab.configure("policy.enableInternet = true").serve();
     let rotate = |value: &str| {
-        host.call(
+        server.call(
             "PUT /secrets/TOKEN",
             json!({"value": value, "hosts": ["a.test"], "placeholder": true}),
         )
     };
     rotate("ghp_first");
-    let others = host.call("PUT /containers/other", Value::Null)["env"]["TOKEN"]
+    let others = server.call("PUT /containers/other", Value::Null)["env"]["TOKEN"]
         .as_str()
         .unwrap()
         .to_owned();
@@ -122,28 +122,28 @@ fn no_reply_log_line_or_stored_file_holds_a_value_or_a_key() {
     lab.export("SOURCE", VALUE).configure(&format!(
         "{INJECT}\nsecrets.FILED = {{ fromEnv = 'SOURCE', hosts = ['a.test'] }}"
     ));
-    let host = lab.serve_with(&["--verbose"]);
+    let server = lab.serve_with(&["--verbose"]);
     let replies = [
-        host.try_call("PUT /containers/box", json!({"secrets": {"TOKEN": secret(VALUE)}})),
-        host.try_call("PUT /secrets/OTHER", secret(VALUE)),
-        host.try_call("GET /secrets", Value::Null),
-        host.try_call("DELETE /secrets/FILED", Value::Null),
-        host.try_call("PUT /secrets/OTHER", json!(VALUE)),
-        host.try_call("PUT /containers/box", json!({"secrets": {"TOKEN": VALUE}})),
-        host.send("PUT /secrets/OTHER", "", format!(r#"{{"value": "{VALUE}"#).as_bytes()),
-        host.connect_as("box").get("https://a.test/"),
+        server.try_call("PUT /containers/box", json!({"secrets": {"TOKEN": secret(VALUE)}})),
+        server.try_call("PUT /secrets/OTHER", secret(VALUE)),
+        server.try_call("GET /secrets", Value::Null),
+        server.try_call("DELETE /secrets/FILED", Value::Null),
+        server.try_call("PUT /secrets/OTHER", json!(VALUE)),
+        server.try_call("PUT /containers/box", json!({"secrets": {"TOKEN": VALUE}})),
+        server.send("PUT /secrets/OTHER", "", format!(r#"{{"value": "{VALUE}"#).as_bytes()),
+        server.connect_as("box").get("https://a.test/"),
     ];
     assert_eq!(
         replies.each_ref().map(|reply| reply.status),
         [201, 200, 200, 409, 400, 400, 400, 200]
     );
-    let token = host.call("POST /tokens", json!({"name": "t", "scope": "read"}))["token"]
+    let token = server.call("POST /tokens", json!({"name": "t", "scope": "read"}))["token"]
         .as_str()
         .unwrap()
         .to_owned();
     let url = replies[0].json()["proxyUrl"].as_str().unwrap().to_owned();
     let password = url.split([':', '@']).nth(2).unwrap();
-    let logged = host.process.wait_until_told("GET https://a.test/ 200");
+    let logged = server.process.wait_for_stderr("GET https://a.test/ 200");
     assert!(!format!("{replies:?}{logged}").contains(VALUE));
     lab.shell(&format!("grep -rlaF -e {VALUE} -e 'PRIVATE KEY' -e {password} -e {token} state; grep -laF a.test state/state.db*")).prints(&["state/state.db-wal"]);
 }

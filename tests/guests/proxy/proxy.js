@@ -1,4 +1,4 @@
-// A standard `wasi:http/proxy` component that knows nothing of outbound.
+// A standard `wasi:http/proxy` component that uses none of outbound's interfaces.
 /* global addEventListener */
 
 addEventListener("fetch", (event) => event.respondWith(answer(event.request)));
@@ -10,17 +10,17 @@ async function answer(request) {
     case "/echo":
       return new Response(request.body);
     case "/crash":
-      throw new Error("asked to crash");
+      throw new Error("this handler crashes on purpose");
     default:
-      return sendOn(request);
+      return forward(request);
   }
 }
 
-async function sendOn(request) {
+async function forward(request) {
   const headers = new Headers(request.headers);
   headers.set("x-added", "yes");
   try {
-    // StarlingMonkey traps if it is left to take the body from the request by itself.
+    // StarlingMonkey traps unless the body is passed explicitly.
     return await fetch(request, { headers, body: request.body });
   } catch {
     return new Response("refused", { status: 502 });

@@ -1,4 +1,4 @@
-"""A client for the control API of outbound. Its public modules describe its data."""
+"""A client for the control API of outbound. The public modules hold the data types."""
 
 from . import approvals, history, jobs, params, policy, resources
 from ._container import Container

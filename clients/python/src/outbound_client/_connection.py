@@ -1,4 +1,4 @@
-"""Finds the host, from arguments or else from the environment, and connects to it."""
+"""Finds the server's address in the arguments or the environment, and connects to it."""
 
 import os
 import re
@@ -48,36 +48,38 @@ def find_endpoint(
     url: str | None, token: str | None, ca: str | None, state_dir: StrPath | None
 ) -> Local | Remote:
     if url is not None and state_dir is not None:
-        raise invalid("give `url` or `state_dir`, not both")
+        raise invalid("pass `url` or `state_dir`, not both")
     if url is not None:
-        # OUTBOUND_TOKEN belongs to OUTBOUND_HOST, and goes to no other.
+        # OUTBOUND_TOKEN is only ever sent to OUTBOUND_HOST.
         return _remote("`url`", url, token, ca)
-    if state_dir is None and (host := os.environ.get("OUTBOUND_HOST")):
+    if state_dir is None and (server_url := os.environ.get("OUTBOUND_HOST")):
         if token is None:
             token = os.environ.get("OUTBOUND_TOKEN") or None
-        return _remote("OUTBOUND_HOST", host, token, ca)
+        return _remote("OUTBOUND_HOST", server_url, token, ca)
     if token is not None or ca is not None:
-        # The socket makes its user an admin, which is not what the holder of a token expects.
-        raise invalid("`token` and `ca` are for a URL; give `url` or set OUTBOUND_HOST")
+        # The socket grants admin access, which a caller who passes a token would not expect.
+        raise invalid("`token` and `ca` require a URL; pass `url` or set OUTBOUND_HOST")
     directory = _default_state_dir() if state_dir is None else Path(state_dir)
     return Local(str(directory.absolute() / "control.sock"))
 
 
 def _remote(source: str, text: str, token: str | None, ca: str | None) -> Remote:
-    # No message repeats a value, which may hold a credential.
-    wrong = invalid(f"{source} must be like https://HOST:PORT, with no user, password or query")
+    # The error messages omit the values, which may contain a credential.
+    bad_url = invalid(
+        f"{source} must have the form https://HOST:PORT, with no user, password or query"
+    )
     try:
         url = urlsplit(text)
         port = url.port
     except ValueError:
-        raise wrong from None
+        raise bad_url from None
     if url.scheme not in ("http", "https") or not url.hostname or re.search(r"[@?#\s]", text):
-        raise wrong
+        raise bad_url
 
     headers = {}
     if token is not None:
         if not re.fullmatch(r"[!-~]+", token.strip()):
-            raise invalid("the token is empty, or has characters that no token has")
+            raise invalid("the token is empty or contains invalid characters")
         headers["authorization"] = f"Bearer {token.strip()}"
 
     tls = _tls_context(ca) if url.scheme == "https" else None

@@ -4,7 +4,7 @@ from collections.abc import Generator, Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Literal
 
-from ._encoding import given
+from ._encoding import without_none
 from ._entries import read_entry
 from ._transport import Transport, segment
 from .history import Entry, EntryKind, EntryState, Notes, Outcome, Overview, RecordedEvent, Verdict
@@ -13,11 +13,12 @@ from .resources import ContainerInfo, ContainerSummary, Explanation, PolicyState
 
 
 class Container:
-    """One container of a host, from `Outbound.container`.
+    """One container on a server, returned by `Outbound.container`.
 
-    A change holds for the next request on every connection once its call returns. Each `set_` makes
-    a runtime override, and its `reset_` brings back what was configured. With `if_match`, an `etag`
-    from an earlier reply, a change fails with `precondition-failed` if another came first.
+    Once a call returns, its change applies to the next request on every connection. Each `set_`
+    method creates a runtime override, and the matching `reset_` method restores the configured
+    value. Pass the `etag` of an earlier response as `if_match` to fail with `precondition-failed`
+    if the container has changed since.
     """
 
     def __init__(self, transport: Transport, id: str) -> None:
@@ -39,8 +40,8 @@ class Container:
         if_match: str | None = None,
         create_only: bool = False,
     ) -> ContainerInfo:
-        """Registers it. Repeating this keeps the CA, the overrides and whatever is left out."""
-        spec = given(policy=policy, secrets=secrets, labels=labels)
+        """Registers the container. A repeat keeps its CA, overrides and any omitted field."""
+        spec = without_none(policy=policy, secrets=secrets, labels=labels)
         return self._call(
             ContainerInfo, "PUT", self._path, spec, if_match=if_match, create_only=create_only
         )
@@ -52,18 +53,18 @@ class Container:
         self._call(object, "DELETE", self._path, if_match=if_match)
 
     def lock(self) -> ContainerSummary:
-        """Ends all of its traffic, and denies requests and actions with `locked-down`.
+        """Stops the container's traffic, and denies requests and actions with `locked-down`.
 
-        The policy and the `etag` stay as they are. Only `unlock` lifts it.
+        The policy and the `etag` do not change. Only `unlock` lifts the lockdown.
         """
         return self._call(ContainerSummary, "PUT", f"{self._path}/lockdown")
 
     def unlock(self) -> ContainerSummary:
-        """Lifts a lockdown. The policy applies again, as it was last set."""
+        """Lifts a lockdown, so that the current policy applies again."""
         return self._call(ContainerSummary, "DELETE", f"{self._path}/lockdown")
 
     def explain(self, url: str, *, method: str = "GET") -> Explanation:
-        """Which rules and handlers a request would meet, and why. It runs no handler."""
+        """Explains which rules and handlers would apply to a request, without running them."""
         query = {"url": url, "method": method}
         return self._call(Explanation, "GET", f"{self._path}/explain", query=query)
 
@@ -77,8 +78,8 @@ class Container:
         exclusive: bool | None = None,
         if_match: str | None = None,
     ) -> PolicyState:
-        """Sets the catch-all handler. If `exclusive`, it also beats rules by host."""
-        binding = _binding(handler, params, match, except_) | given(exclusive=exclusive)
+        """Sets the catch-all handler. If `exclusive`, it also overrides per-host rules."""
+        binding = _binding(handler, params, match, except_) | without_none(exclusive=exclusive)
         return self._change("PUT", "outbound-handler", binding, if_match)
 
     def reset_outbound_handler(self, *, if_match: str | None = None) -> PolicyState:
@@ -94,24 +95,24 @@ class Container:
         except_: Filters | None = None,
         if_match: str | None = None,
     ) -> PolicyState:
-        """Sets the runtime rule for one pattern, and keeps the others."""
+        """Sets the runtime rule for one pattern, and keeps the other rules."""
         rules = {pattern: _binding(handler, params, match, except_)}
         return self._change("PATCH", "outbound-by-host", rules, if_match)
 
     def remove_outbound_by_host(self, pattern: str, *, if_match: str | None = None) -> PolicyState:
-        """Removes the runtime rule for one pattern. A configured one applies again."""
+        """Removes the runtime rule for one pattern. A configured rule applies again."""
         return self.update_outbound_by_hosts({pattern: None}, if_match=if_match)
 
     def set_outbound_by_hosts(
         self, rules: Mapping[str, Binding | str], *, if_match: str | None = None
     ) -> PolicyState:
-        """Replaces all runtime rules by host. A name alone stands for a binding with no params."""
+        """Replaces all per-host runtime rules. A string names a handler with no params."""
         return self._change("PUT", "outbound-by-host", _expand_names(rules), if_match)
 
     def update_outbound_by_hosts(
         self, rules: Mapping[str, Binding | str | None], *, if_match: str | None = None
     ) -> PolicyState:
-        """Changes several runtime rules by host at once. None removes one."""
+        """Changes several per-host runtime rules at once. None removes a rule."""
         return self._change("PATCH", "outbound-by-host", _expand_names(rules), if_match)
 
     def reset_outbound_by_hosts(self, *, if_match: str | None = None) -> PolicyState:
@@ -124,7 +125,7 @@ class Container:
         return self._change("PUT", "allowed-hosts", patterns, if_match)
 
     def allow_host(self, pattern: str, *, if_match: str | None = None) -> PolicyState:
-        """Adds to the allowed hosts. With no list this makes one, which denies all others."""
+        """Adds an allowed host. If there is no allow-list yet, all other hosts become denied."""
         return self.update_allowed_hosts(add=[pattern], if_match=if_match)
 
     def remove_allowed_host(self, pattern: str, *, if_match: str | None = None) -> PolicyState:
@@ -141,12 +142,12 @@ class Container:
     def set_allowance(
         self, pattern: str, *, for_seconds: int | None = None, if_match: str | None = None
     ) -> PolicyState:
-        """Lets it reach a host past `allowedHosts` and `allowHosts`, by default for good.
+        """Allows a host pattern despite `allowedHosts` and `allowHosts`, with an optional expiry.
 
-        A denied host is a `conflict`.
+        Fails with `conflict` if the host is denied.
         """
-        term = given(forSeconds=for_seconds)
-        return self._change("PUT", f"allowances/{segment(pattern)}", term, if_match)
+        expiry = without_none(forSeconds=for_seconds)
+        return self._change("PUT", f"allowances/{segment(pattern)}", expiry, if_match)
 
     def delete_allowance(self, pattern: str, *, if_match: str | None = None) -> PolicyState:
         return self._change("DELETE", f"allowances/{segment(pattern)}", None, if_match)
@@ -154,7 +155,7 @@ class Container:
     def set_denied_hosts(
         self, patterns: Sequence[str], *, if_match: str | None = None
     ) -> PolicyState:
-        """Takes the place of the configured list."""
+        """Overrides the configured list of denied hosts."""
         return self._change("PUT", "denied-hosts", patterns, if_match)
 
     def deny_host(self, pattern: str, *, if_match: str | None = None) -> PolicyState:
@@ -172,14 +173,14 @@ class Container:
         return self._change("DELETE", "denied-hosts", None, if_match)
 
     def set_guards(self, guards: Sequence[Binding], *, if_match: str | None = None) -> PolicyState:
-        """Takes the place of the configured guards. Every request meets them, in order."""
+        """Overrides the configured guards. Every request is checked against them in order."""
         return self._change("PUT", "guards", guards, if_match)
 
     def reset_guards(self, *, if_match: str | None = None) -> PolicyState:
         return self._change("DELETE", "guards", None, if_match)
 
     def set_secret(self, name: str, secret: Secret, *, if_match: str | None = None) -> SecretInfo:
-        """Adds or rotates a secret of its own, which wins over a shared one of the same name."""
+        """Adds or rotates a container's secret. It overrides a shared secret of the same name."""
         path = f"{self._path}/secrets/{segment(name)}"
         return self._call(SecretInfo, "PUT", path, secret, if_match=if_match)
 
@@ -200,12 +201,12 @@ class Container:
         last: int | None = None,
         page_size: int | None = None,
     ) -> Iterator[Entry]:
-        """Its history so far, oldest first, `after` one position and `before` another.
+        """Lists the container's history between the positions `after` and `before`, oldest first.
 
-        An entry must pass each filter that is given. A list stands for any of its members. `last`,
-        in place of `after`, keeps the newest so many, up to 1000.
+        An entry must match every filter. A list matches any of its members. Pass `last` instead of
+        `after` to get only that many of the newest entries, up to 1000.
         """
-        filters = given(
+        filters = without_none(
             state=state, kind=kind, method=method, action=action, host=host, since=since
         )
         return self._pages(
@@ -223,22 +224,22 @@ class Container:
         since: str | datetime | None = None,
         after: int | None = None,
     ) -> Generator[Entry, None, None]:
-        """As `history`, and then each entry as it comes. `close` frees its connection.
+        """Like `history`, but then yields each new entry. `close` frees the connection.
 
-        It ends with the container, the host or the token. To go on from there, or after an error,
-        give the last `position` as `after`.
+        The stream ends when the container or the token is deleted, or the server stops. To resume,
+        also after an error, pass the last `position` as `after`.
         """
-        filters = given(
+        filters = without_none(
             state=state, kind=kind, method=method, action=action, host=host, since=since
         )
         return self._follow(read_entry, f"{self._path}/history", after=after, **filters)
 
     def overview(self) -> Overview:
-        """Sums up its history: milestones, taint, budgets and traffic."""
+        """Summarizes the history: milestones, taint, budgets and traffic."""
         return self._call(Overview, "GET", f"{self._path}/overview")
 
     def get_notes(self, id: str) -> Notes:
-        """Why a recent request was refused, and what its handlers logged, by its entry's `id`."""
+        """Returns a recent request's denial reason and handler logs. `id` is its entry's ID."""
         return self._call(Notes, "GET", f"{self._path}/notes/{segment(id)}")
 
     def record_event(
@@ -253,8 +254,8 @@ class Container:
         id: str | None = None,
         timeout_seconds: int | None = None,
     ) -> RecordedEvent:
-        """Adds a fact to the series `event:NAME`. If `pending`, its outcome is reported later."""
-        event = given(
+        """Records an event in the series `event:NAME`. Report a `pending` event's outcome later."""
+        event = without_none(
             name=name,
             resource=resource,
             key=key,
@@ -276,12 +277,12 @@ class Container:
         id: str | None = None,
         timeout_seconds: int | None = None,
     ) -> Verdict:
-        """Takes an action through the guards. A denial is no error: look at `allowed`.
+        """Checks an action against the guards. A denial does not raise, so check `allowed`.
 
-        `resource` is logged. `input` is not: guards see it as the body. Without an outcome in
-        `timeout_seconds`, by default an hour, the outcome is unknown.
+        `resource` is logged. `input` is not logged, and guards see it as the body. If no outcome is
+        reported within `timeout_seconds` (default one hour), the outcome is `unknown`.
         """
-        action = given(
+        action = without_none(
             name=name,
             resource=resource,
             input=input,
@@ -292,7 +293,7 @@ class Container:
         return self._call(Verdict, "POST", f"{self._path}/actions", action)
 
     def report_outcome(self, id: str, state: Outcome) -> None:
-        """Settles an action that was allowed, or an event that is pending."""
+        """Reports the outcome of an allowed action or a pending event."""
         self._call(object, "PUT", f"{self._path}/outcomes/{segment(id)}", {"state": state})
 
     def _change(self, method: str, part: str, body: object, if_match: str | None) -> PolicyState:
@@ -302,7 +303,7 @@ class Container:
 def _binding(
     handler: str, params: Params | None, match: Filters | None, except_: Filters | None
 ) -> dict[str, object]:
-    return given(handler=handler, params=params, match=match, **{"except": except_})
+    return without_none(handler=handler, params=params, match=match, **{"except": except_})
 
 
 def _expand_names(rules: Mapping[str, Binding | str | None]) -> dict[str, object]:

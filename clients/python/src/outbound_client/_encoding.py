@@ -1,4 +1,4 @@
-"""Python's values as the API's JSON, and back."""
+"""Converts between Python values and the API's JSON."""
 
 import json
 from collections.abc import Mapping, Sequence, Set
@@ -9,20 +9,20 @@ from urllib.parse import quote, urlencode
 from ._error import OutboundError, invalid
 
 
-def given(**values: object) -> dict[str, object]:
-    """The arguments that are not None."""
+def without_none(**values: object) -> dict[str, object]:
+    """Returns the arguments that are not None."""
     return {key: value for key, value in values.items() if value is not None}
 
 
 def encode(body: object) -> bytes:
     try:
-        return json.dumps(body, default=_plain, allow_nan=False).encode()
+        return json.dumps(body, default=_to_json_value, allow_nan=False).encode()
     except (TypeError, ValueError) as error:
-        raise invalid(f"not JSON: {error}") from None
+        raise invalid(f"cannot encode as JSON: {error}") from None
 
 
 def query_string(query: Mapping[str, object]) -> str:
-    """With its `?`, unless it is empty. A list has commas between its members."""
+    """Returns the query with a leading `?`, or an empty string. Lists are joined with commas."""
     pairs = {key: _query_text(value) for key, value in query.items() if value is not None}
     return "?" + urlencode(pairs, quote_via=quote) if pairs else ""
 
@@ -43,13 +43,13 @@ def decode(status: int, reply: bytes) -> object:
 
 
 def conceal(reply: object, key: str) -> None:
-    """Keeps one more key out of the repr of a reply."""
+    """Hides another key from a response's repr."""
     if isinstance(reply, _Reply):
         reply.concealed += (key,)
 
 
 def bad_reply(status: int) -> OutboundError:
-    return OutboundError(status, "bad-reply", f"a {status} reply that is not the control API's")
+    return OutboundError(status, "bad-reply", f"the {status} response is not from the control API")
 
 
 def _query_text(value: object) -> str:
@@ -60,7 +60,7 @@ def _query_text(value: object) -> str:
     return str(value)
 
 
-def _plain(value: object) -> object:
+def _to_json_value(value: object) -> object:
     if isinstance(value, datetime):
         if value.utcoffset() is None:
             raise ValueError("a datetime needs a time zone")
@@ -69,11 +69,11 @@ def _plain(value: object) -> object:
         return dict(value)
     if isinstance(value, Sequence | Set) and not isinstance(value, bytes | bytearray):
         return list(value)
-    raise TypeError(f"a value of type {type(value).__name__}")
+    raise TypeError(f"unsupported type {type(value).__name__}")
 
 
 class _Reply(dict[str, Any]):
-    """A dict that keeps credentials out of its repr. They can still be read, and serialized."""
+    """A dict that hides credentials from its repr. They can still be read and serialized."""
 
     concealed: tuple[str, ...] = ("token", "proxyUrl")
 

@@ -1,4 +1,4 @@
-"""Reads the events of a history and of the activity, but for kinds that a newer host may add."""
+"""Reads history and activity events, ignoring unknown types, which a newer server may add."""
 
 from typing import Any, cast
 

@@ -1,12 +1,12 @@
-"""The one error that the client raises."""
+"""The only exception that the client raises."""
 
 
 class OutboundError(Exception):
-    """A call that failed.
+    """A failed call.
 
-    `status` is the HTTP status, or None if there was no reply. After a 4xx nothing has changed;
-    with no reply, a change may have been made. `code` is one of the host's, or `connection-failed`,
-    `timeout` or `bad-reply`.
+    `status` is the HTTP status, or None if there was no response. After a 4xx status, nothing has
+    changed. If there was no response, the change may or may not have been applied. `code` is one of
+    the server's error codes, or `connection-failed`, `timeout` or `bad-reply`.
     """
 
     def __init__(self, status: int | None, code: str, message: str) -> None:
@@ -20,5 +20,5 @@ class OutboundError(Exception):
 
 
 def invalid(message: str) -> OutboundError:
-    """A mistake that is caught before anything is sent."""
+    """Returns the error for an invalid argument that is detected before anything is sent."""
     return OutboundError(None, "invalid", message)

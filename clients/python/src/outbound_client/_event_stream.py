@@ -5,12 +5,12 @@ from http.client import HTTPResponse
 
 
 def server_events(response: HTTPResponse) -> Iterator[tuple[bytes, bytes, bytes]]:
-    """The kind, ID and data of each event. The host writes the data last, on one line.
+    """Yields the type, ID and data of each event. The default type is empty.
 
-    The usual kind is empty.
+    The server writes each event's data last, on one line.
     """
     rest = kind = id = b""
-    # `readline` would take a stream that is cut off for one that has ended.
+    # `readline` cannot distinguish a truncated stream from a complete one.
     while chunk := response.read1(64 * 1024):
         *lines, rest = (rest + chunk).split(b"\n")
         for line in lines:

@@ -1,4 +1,4 @@
-"""The routes of the host as a whole."""
+"""The server-wide routes."""
 
 import math
 import os
@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from ._connection import StrPath, find_endpoint
 from ._container import Container
-from ._encoding import conceal, given
+from ._encoding import conceal, without_none
 from ._entries import read_activity
 from ._error import invalid
 from ._transport import Transport, segment
@@ -35,14 +35,15 @@ from .resources import (
 
 
 class Outbound:
-    """A client of one `outbound serve`. It holds no connection, and threads may share it.
+    """A client for one `outbound serve`. It keeps no connection open, and is thread-safe.
 
-    Give the `url` of its `--listen` address with a `token`, and as `ca` the PEM text of the
-    authorities to trust if the usual ones will not do; or give its `state_dir`. With neither it
-    uses OUTBOUND_HOST with OUTBOUND_TOKEN, else the socket in OUTBOUND_STATE_DIR, else the one in
-    the default state directory. `timeout` is how many seconds the host may be silent in a call.
+    Pass either `state_dir`, or the `url` of the server's `--listen` address with a `token`. `ca`
+    holds CA certificates in PEM to trust instead of the default ones. Without `url` or `state_dir`,
+    the client uses OUTBOUND_HOST with OUTBOUND_TOKEN, else the socket in OUTBOUND_STATE_DIR, else
+    the socket in the default state directory. `timeout` is how many seconds a call may go without
+    data from the server.
 
-    Lists start `after` a name, and fetch `page_size` items at a time as they are iterated.
+    List methods start after the name `after`, and fetch `page_size` items at a time as you iterate.
     """
 
     def __init__(
@@ -62,14 +63,14 @@ class Outbound:
         return f"<Outbound {self._transport.endpoint.address}>"
 
     def health(self) -> Health:
-        """Fails with `unhealthy` and the cause if the server cannot do its job."""
+        """Fails with `unhealthy` and the cause if the server is not working."""
         return self._call(Health, "GET", "/v1/health")
 
     def open_api(self) -> dict[str, Any]:
         return self._call(dict[str, Any], "GET", "/v1/openapi.json")
 
     def identity_keys(self) -> IdentityKeys:
-        """The keys that containers' identity tokens are checked with."""
+        """Returns the public keys that verify containers' identity tokens."""
         return self._call(IdentityKeys, "GET", "/.well-known/jwks.json")
 
     def identity_provider(self) -> IdentityProvider:
@@ -78,17 +79,17 @@ class Outbound:
     def list_hosts(
         self, *, after: str | None = None, page_size: int | None = None
     ) -> Iterator[HostInfo]:
-        """The members of the fleet. A host that is in none lists nothing."""
+        """Lists the servers in the fleet. The list is empty if the server is not in a fleet."""
         return self._pages(HostInfo, "/v1/hosts", after, page_size)
 
     def container(self, id: str) -> Container:
-        """A handle on a container. This makes no call: `put` registers the container."""
+        """Returns a handle without calling the server. Use `put` to register the container."""
         return Container(self._transport, id)
 
     def list_containers(
         self, *, label: str | None = None, after: str | None = None, page_size: int | None = None
     ) -> Iterator[ContainerSummary]:
-        """All containers, or those with a `label`, written `KEY=VALUE`."""
+        """Lists all containers, or only those with `label`, given as `KEY=VALUE`."""
         return self._pages(ContainerSummary, "/v1/containers", after, page_size, label=label)
 
     def set_secret(
@@ -117,7 +118,7 @@ class Outbound:
         if_match: str | None = None,
         create_only: bool = False,
     ) -> HandlerInfo:
-        """Uploads a handler or a new version. It keeps its grants, and `exclusive` if not given."""
+        """Uploads a handler. A new version keeps the grants, and `exclusive` if it is omitted."""
         return self._call(
             HandlerInfo,
             "PUT",
@@ -136,7 +137,7 @@ class Outbound:
         return self._call(HandlerInfo, "GET", f"/v1/handlers/{segment(name)}")
 
     def delete_handler(self, name: str, *, if_match: str | None = None) -> None:
-        """Fails with `conflict` while a policy or a grant names it."""
+        """Fails with `conflict` while a policy or a grant refers to the handler."""
         self._call(object, "DELETE", f"/v1/handlers/{segment(name)}", if_match=if_match)
 
     def list_handlers(
@@ -147,11 +148,12 @@ class Outbound:
     def create_token(
         self, name: str, scope: Scope, *, container: str | None = None, tenant: str | None = None
     ) -> NewToken:
-        """With `container`, an `attach` or `events` token is for it alone, and ends with it.
+        """Creates an API token.
 
-        A `jobs` token is for the jobs and inputs of its `tenant`.
+        With `container`, an `attach` or `events` token is valid only for that container, and is
+        deleted with it. A `jobs` token gives access to the jobs and inputs of its `tenant`.
         """
-        body = given(name=name, scope=scope, container=container, tenant=tenant)
+        body = without_none(name=name, scope=scope, container=container, tenant=tenant)
         return self._call(NewToken, "POST", "/v1/tokens", body)
 
     def delete_token(self, name: str) -> None:
@@ -163,12 +165,12 @@ class Outbound:
         return self._pages(TokenInfo, "/v1/tokens", after, page_size)
 
     def caller(self) -> Caller:
-        """Who the host takes this client for."""
+        """Returns the identity that the server sees for this client."""
         return self._call(Caller, "GET", "/v1/caller")
 
     def create_console_link(self, *, scope: ConsoleScope | None = None) -> ConsoleLink:
-        """A link that signs a browser in to the console once. The scope is `admin` by default."""
-        link = self._call(ConsoleLink, "POST", "/v1/console/links", given(scope=scope))
+        """Creates a single-use sign-in link for the console. The default scope is `admin`."""
+        link = self._call(ConsoleLink, "POST", "/v1/console/links", without_none(scope=scope))
         conceal(link, "url")
         return link
 
@@ -181,23 +183,25 @@ class Outbound:
         inputs: StrPath | None = None,
         timeout: float | None = None,
     ) -> JobResult:
-        """Runs a job unless its ID has run, and waits for the result. It is safe to repeat.
+        """Runs a job, unless one with its ID has already run, and waits for the result.
 
-        A job that failed is no error: look at `status`. The client's timeout does not bound the
-        wait; this `timeout` does, without stopping the job. `tenant` is by default the token's own,
-        or else `default`. Only an admin may choose the `engine`, and only on the control socket a
-        folder of `inputs` in place of the tenant's.
+        The call is safe to repeat. A failed job does not raise, so check `status`. The client's
+        timeout does not limit the wait. This `timeout` does, without stopping the job. `tenant`
+        defaults to the token's tenant, or else `default`. Only an admin may choose the `engine`.
+        `inputs` replaces the tenant's input folder, and works only on the control socket.
         """
         if timeout is not None and not timeout > 0:
-            raise invalid("`timeout` must be above zero, or None to wait for as long as it takes")
-        # The host has a working directory of its own.
+            raise invalid("`timeout` must be positive, or None to wait indefinitely")
+        # Send an absolute path, because the server has a different working directory.
         folder = None if inputs is None else os.path.abspath(inputs)
-        query = given(tenant=tenant, engine=engine, inputs=folder)
-        patience = math.inf if timeout is None else timeout
-        return self._call(JobResult, "POST", "/v1/jobs", manifest, query=query, patience=patience)
+        query = without_none(tenant=tenant, engine=engine, inputs=folder)
+        wait = math.inf if timeout is None else timeout
+        return self._call(
+            JobResult, "POST", "/v1/jobs", manifest, query=query, response_timeout=wait
+        )
 
     def get_job(self, id: str, *, tenant: str | None = None) -> JobResult:
-        """By its `request_id`. This does not wait: the `status` may be `running`."""
+        """Gets a job by `request_id` without waiting, so its `status` may be `running`."""
         return self._call(JobResult, "GET", f"/v1/jobs/{segment(id)}", query={"tenant": tenant})
 
     def get_job_log(self, id: str, *, tenant: str | None = None) -> JobLog:
@@ -212,7 +216,7 @@ class Outbound:
         after: str | None = None,
         page_size: int | None = None,
     ) -> Iterator[Approval]:
-        """Oldest first."""
+        """Lists approvals, oldest first."""
         return self._pages(
             Approval, "/v1/approvals", after, page_size, state=state, container=container
         )
@@ -221,15 +225,15 @@ class Outbound:
         return self._call(Approval, "GET", f"/v1/approvals/{segment(id)}")
 
     def grant_approval(self, id: str, *, digest: str | None = None) -> Approval:
-        """Lets the request go, once. Fails with `conflict` if `digest` is not the request's."""
+        """Allows the request to be sent once. Fails with `conflict` if `digest` does not match."""
         return self._decide(id, "grant", digest)
 
     def deny_approval(self, id: str, *, digest: str | None = None) -> Approval:
-        """Refuses the request, and the same one again until the approval expires."""
+        """Denies the request, and any identical request until the approval expires."""
         return self._decide(id, "deny", digest)
 
     def revoke_approval(self, id: str, *, digest: str | None = None) -> Approval:
-        """Withdraws an approval that is not spent, or a denial. The same request then asks anew."""
+        """Revokes an unused grant or a denial. Repeating the request creates a new approval."""
         return self._decide(id, "revoke", digest)
 
     def activity(
@@ -247,14 +251,14 @@ class Outbound:
         last: int | None = None,
         page_size: int | None = None,
     ) -> Iterator[Entry]:
-        """As `Container.history`, of all containers and with the `admin` entries.
+        """Like `Container.history`, but for all containers, and including the `admin` entries.
 
-        Its places are the audit log's sequences.
+        `after` and `before` are sequence numbers of the audit log.
         """
-        filters = given(
+        filters = without_none(
             state=state, kind=kind, method=method, action=action, host=host, since=since
         )
-        filters |= given(container=container, before=before, last=last)
+        filters |= without_none(container=container, before=before, last=last)
         return self._pages(Entry, "/v1/activity", after, page_size, **filters)
 
     def follow_activity(
@@ -269,31 +273,32 @@ class Outbound:
         since: str | datetime | None = None,
         after: int | None = None,
     ) -> Generator[ActivityEvent, None, None]:
-        """As `activity`, and then each entry as it comes. `close` frees its connection.
+        """Like `activity`, but then yields each new entry. `close` frees the connection.
 
-        It ends with the host or the token. To go on from there, or after an error, give the last
-        `sequence` as `after`.
+        The stream ends when the token is deleted or the server stops. To resume, also after an
+        error, pass the last `sequence` as `after`.
         """
-        filters = given(
+        filters = without_none(
             state=state, kind=kind, method=method, action=action, host=host, since=since
         )
-        filters |= given(container=container, after=after)
+        filters |= without_none(container=container, after=after)
         return self._transport.follow(read_activity, "/v1/activity", **filters)
 
     def audit_lines(
         self, *, after: int | None = None, page_size: int | None = None
     ) -> Iterator[str]:
-        """The audit log, `after` a sequence. Lines are text, as their hashes are of their bytes.
+        """Lists the audit log's lines after the sequence number `after`.
 
-        Sequences have holes where lines were evicted.
+        Lines are strings, because their hashes cover their exact bytes. Evicted lines leave gaps in
+        the sequence.
         """
         return self._pages(str, "/v1/audit", after, page_size)
 
     def audit_head(self) -> AuditLink:
-        """The newest line. Kept elsewhere, it shows later whether the log was cut or rewritten."""
+        """Returns the newest line's hash. Store it elsewhere to detect truncation or rewriting."""
         head: AuditLink = self._call(dict[str, Any], "GET", "/v1/audit", query={"limit": 1})["head"]
         return head
 
     def _decide(self, id: str, decision: str, digest: str | None) -> Approval:
-        body = given(decision=decision, digest=digest)
+        body = without_none(decision=decision, digest=digest)
         return self._call(Approval, "POST", f"/v1/approvals/{segment(id)}", body)

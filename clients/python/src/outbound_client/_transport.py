@@ -11,21 +11,21 @@ from typing import Any, TypeVar, cast
 from urllib.parse import quote
 
 from ._connection import Local, Remote
-from ._encoding import bad_reply, decode, encode, given, query_string
+from ._encoding import bad_reply, decode, encode, query_string, without_none
 from ._error import OutboundError, invalid
 from ._event_stream import server_events
 
 T = TypeVar("T")
 
-# The host is silent for this long in a stream with nothing to tell.
+# The interval between the server's heartbeats on an idle stream.
 _HEARTBEAT_SECONDS = 15
 
-# After this much silence a patient call probes over TCP, to learn if the host's machine is gone.
+# The idle time before a long-running call sends TCP keep-alive probes to detect a dead peer.
 _KEEPALIVE_SECONDS = 60
 
 
 def segment(name: str) -> str:
-    """A name as one segment of a path, whatever it holds."""
+    """Encodes a name as one path segment."""
     return quote(name, safe="")
 
 
@@ -44,16 +44,16 @@ class Transport:
         query: Mapping[str, object] | None = None,
         if_match: str | None = None,
         create_only: bool = False,
-        patience: float | None = None,
+        response_timeout: float | None = None,
     ) -> T:
         """Sends bytes as Wasm, and any other body as JSON. `returns` is for the type checker.
 
-        `patience`, which may be infinite, takes the timeout's place until the reply begins.
+        `response_timeout`, which may be infinite, replaces the timeout until the response starts.
         """
         headers = dict(self.endpoint.headers)
         if if_match is not None:
             if not re.fullmatch(r"[ -~]*", if_match):
-                raise invalid("`if_match` must be the `etag` of a reply")
+                raise invalid("`if_match` must be the `etag` of a response")
             headers["if-match"] = if_match
         if create_only:
             headers["if-none-match"] = "*"
@@ -65,7 +65,9 @@ class Transport:
             content, headers["content-type"] = encode(body), "application/json"
 
         target = self.endpoint.prefix + path + query_string(query or {})
-        with self._exchange(method, target, headers, content, self._timeout, patience) as response:
+        with self._exchange(
+            method, target, headers, content, self._timeout, response_timeout
+        ) as response:
             return cast(T, decode(response.status, response.read()))
 
     def pages(
@@ -77,7 +79,7 @@ class Transport:
         **filters: object,
     ) -> Iterator[T]:
         while True:
-            query = given(after=after, limit=limit, **filters)
+            query = without_none(after=after, limit=limit, **filters)
             page = self.call(dict[str, Any], "GET", path, query=query)
             yield from page["items"]
             if (after := page["next"]) is None:
@@ -86,7 +88,7 @@ class Transport:
     def follow(
         self, read: Callable[[bytes, bytes, Any], T | None], path: str, **query: object
     ) -> Generator[T, None, None]:
-        """What `read` makes of the kind, ID and value of each server-sent event."""
+        """Yields the result of `read` for the type, ID and value of each server-sent event."""
         target = self.endpoint.prefix + path + query_string({**query, "follow": "true"})
         timeout = self._timeout + _HEARTBEAT_SECONDS
         with self._exchange("GET", target, self.endpoint.headers, None, timeout) as response:
@@ -105,39 +107,39 @@ class Transport:
         headers: Mapping[str, str],
         content: bytes | None,
         timeout: float,
-        patience: float | None = None,
+        response_timeout: float | None = None,
     ) -> Iterator[HTTPResponse]:
-        host = f"the host at {self.endpoint.address}"
+        server = f"the server at {self.endpoint.address}"
         limit = timeout
         try:
-            # No keep-alive: a connection that a restart has left stale would make a change's fate
-            # unknown.
+            # Connections are not reused: if one went stale in a server restart, the client could
+            # not tell whether a change was applied.
             with closing(self.endpoint.connection(timeout)) as connection:
                 connection.connect()
                 sock = connection.sock
-                # The host may refuse a large body before it has all been sent.
+                # The server may reject a large body before it has all been sent.
                 with suppress(ConnectionError, ssl.SSLEOFError):
                     connection.request(method, target, content, headers)
-                if patience is not None:
+                if response_timeout is not None:
                     _keep_alive(sock)
-                    limit = patience
+                    limit = response_timeout
                     sock.settimeout(None if math.isinf(limit) else limit)
                 with connection.getresponse() as response:
-                    if patience is not None:
+                    if response_timeout is not None:
                         limit = timeout
                         sock.settimeout(limit)
                     yield response
         except TimeoutError as error:
-            message = f"{host} was silent for {limit} s"
+            message = f"{server} sent nothing for {limit} s"
             raise OutboundError(None, "timeout", message) from error
         except (OSError, HTTPException) as error:
-            message = f"no reply from {host}: {error}"
+            message = f"no response from {server}: {error}"
             raise OutboundError(None, "connection-failed", message) from error
 
 
 def _keep_alive(sock: socket.socket) -> None:
     if sock.family in (socket.AF_INET, socket.AF_INET6):
         sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-        # macOS has a name of its own for it.
+        # macOS calls this option TCP_KEEPALIVE.
         if idle := getattr(socket, "TCP_KEEPIDLE", getattr(socket, "TCP_KEEPALIVE", None)):
             sock.setsockopt(socket.IPPROTO_TCP, idle, _KEEPALIVE_SECONDS)

@@ -1,4 +1,4 @@
-"""The params of the stock handlers that decide on history, for a type checker to check.
+"""Types for the params of the stock handlers that use the history.
 
 A field is written `path:N`, `query:KEY`, `header:NAME` or `json:/POINTER`.
 """
@@ -30,7 +30,7 @@ _TaintOptions = TypedDict(
 
 
 class Taint(_TaintOptions, _ApprovalTimes):
-    """`waitSeconds` and `validSeconds` are for a `then` of `approval`."""
+    """`waitSeconds` and `validSeconds` apply only if `then` is `approval`."""
 
     sources: Filters
 
@@ -44,7 +44,7 @@ class _RateLimitOptions(TypedDict, total=False):
 
 
 class RateLimit(_RateLimitOptions):
-    """`sum` is `bytes` or a field, and `name` is for the sum of a field."""
+    """`sum` is `bytes` or a field, and `name` applies only to the sum of a field."""
 
     limit: int
 

@@ -1,17 +1,17 @@
-//! Finds e-mail addresses, the hosts of links, and IBANs in text that is in lower case.
+//! Finds e-mail addresses, the hosts of links, and IBANs in lower-case text.
 
-use super::Doubt;
+use super::Reason;
 
-pub fn addresses(text: &str) -> Result<Vec<&str>, Doubt> {
+pub fn addresses(text: &str) -> Result<Vec<&str>, Reason> {
     let mut found = link_hosts(text)?;
     found.extend(text.match_indices('@').filter_map(|(at, _)| email(text, at)));
     found.extend(text.split(|c| !is_in_word(c)).filter(|word| is_iban(word.as_bytes())));
     Ok(found)
 }
 
-fn link_hosts(text: &str) -> Result<Vec<&str>, Doubt> {
+fn link_hosts(text: &str) -> Result<Vec<&str>, Reason> {
     let (mut hosts, mut start) = (Vec::new(), 0);
-    // An authority lies within one part.
+    // A URL's authority never contains one of these separators.
     for part in text.split([' ', '/', '?', '#']) {
         let has_scheme = ["http://", "https://"].iter().any(|it| text[..start].ends_with(it));
         let bare = part.match_indices("www.").map(|(at, _)| at);
@@ -23,7 +23,7 @@ fn link_hosts(text: &str) -> Result<Vec<&str>, Doubt> {
             }
             let host = host(&part[at..]);
             if host.is_empty() || last_at_sign >= Some(at) {
-                return Err("it has a link whose host is in doubt");
+                return Err("it has a link whose host is ambiguous");
             }
             hosts.push(host);
             end = at + host.len();
@@ -43,7 +43,7 @@ fn host(text: &str) -> &str {
     text[..text.find(|c| !is_in_host(c)).unwrap_or(text.len())].trim_end_matches('.')
 }
 
-/// More than DNS allows, so that `good.com%2eevil.com` does not pass for `good.com`.
+/// Accepts more than DNS does, so that `good.com%2eevil.com` is not read as `good.com`.
 fn is_in_host(c: char) -> bool {
     is_in_word(c) || !c.is_ascii() || ".-%".contains(c)
 }
@@ -77,7 +77,7 @@ mod tests {
     }
 
     #[test]
-    fn takes_no_part_for_the_whole() {
+    fn does_not_truncate_an_unusual_address() {
         for host in ["a.test%2eb.test", "a.test。b.test", "a.test_.b.test", "a.test..b.test"] {
             assert_eq!(addresses(&format!("http://{host}/")), Ok(vec![host]));
         }
@@ -85,7 +85,7 @@ mod tests {
     }
 
     #[test]
-    fn doubts_a_link_that_hides_its_host() {
+    fn rejects_a_link_with_an_ambiguous_host() {
         for text in ["https://a.test@b", "www.a.test:x@b", "http://[::1]/", "http:///b.test"] {
             assert!(addresses(text).is_err(), "{text}");
         }

@@ -1,4 +1,4 @@
-//! Collects whom a request's path, query and body name.
+//! Collects the destinations that appear in a request's path, query and body.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -6,34 +6,34 @@ use std::fmt;
 use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 
-use super::Doubt;
+use super::Reason;
 use super::addresses::addresses;
 
-/// Each is a query, and a view must be brief.
+/// Each destination needs one history query, and a view may stay open only briefly.
 const MAX_DESTINATIONS: usize = 64;
-/// That of an event's key.
+/// The longest key that an event can have.
 const MAX_LENGTH: usize = 256;
-const NOT_JSON: Doubt = "its body is not JSON";
+const NOT_JSON: Reason = "its body is not JSON";
 
 pub struct Destinations {
     fields: Vec<String>,
     found: BTreeSet<String>,
-    /// What ended the walk of a body, which serde's errors cannot carry.
-    doubt: Option<Doubt>,
+    /// Why parsing the body stopped. It is kept here because serde's errors cannot carry it.
+    reason: Option<Reason>,
 }
 
 impl Destinations {
     pub fn new(fields: &[String]) -> Self {
         let fields = fields.iter().map(|field| fold(field)).collect();
-        Self { fields, found: BTreeSet::new(), doubt: None }
+        Self { fields, found: BTreeSet::new(), reason: None }
     }
 
-    /// None is empty, which as a key would match every event.
+    /// No destination is empty. An empty key would match every event.
     pub fn into_list(self) -> Vec<String> {
         self.found.into_iter().collect()
     }
 
-    pub fn add(&mut self, destination: &str) -> Result<(), Doubt> {
+    pub fn add(&mut self, destination: &str) -> Result<(), Reason> {
         if !destination.is_empty() {
             self.found.insert(destination.to_owned());
         }
@@ -43,9 +43,9 @@ impl Destinations {
         }
     }
 
-    pub fn add_target(&mut self, path: &str, query: &str) -> Result<(), Doubt> {
+    pub fn add_target(&mut self, path: &str, query: &str) -> Result<(), Reason> {
         if query.contains(';') {
-            return Err("its query has a `;`, on which origins differ");
+            return Err("its query contains `;`, which origins parse in different ways");
         }
         self.add_text(&unescape(path)?, false)?;
         for pair in query.replace('+', " ").split('&') {
@@ -56,8 +56,9 @@ impl Destinations {
         Ok(())
     }
 
-    /// The type counts, as the same bytes can be JSON and a form that says something else.
-    pub fn add_body(&mut self, content_type: &str, body: &[u8]) -> Result<(), Doubt> {
+    /// The content type matters, because the same bytes can be both JSON and a form with different
+    /// values.
+    pub fn add_body(&mut self, content_type: &str, body: &[u8]) -> Result<(), Reason> {
         let content_type = content_type.to_ascii_lowercase();
         let mut parts = content_type.split(';').map(str::trim);
         let subtype = parts.next().and_then(|essence| essence.strip_prefix("application/"));
@@ -68,11 +69,11 @@ impl Destinations {
         }
         let mut json = serde_json::Deserializer::from_slice(body);
         let walked = Walk { into: self, in_field: false }.deserialize(&mut json);
-        walked.and_then(|()| json.end()).map_err(|_| self.doubt.unwrap_or(NOT_JSON))
+        walked.and_then(|()| json.end()).map_err(|_| self.reason.unwrap_or(NOT_JSON))
     }
 
-    /// Says whether it is one of the fields, as `cc`, `cc[]` and `mail.cc` are for `cc`.
-    fn add_name(&mut self, name: &str) -> Result<bool, Doubt> {
+    /// Returns whether `name` is one of the fields. `cc`, `cc[]` and `mail.cc` all match `cc`.
+    fn add_name(&mut self, name: &str) -> Result<bool, Reason> {
         self.add_text(name, false)?;
         let name = fold(name);
         if name == "_method" {
@@ -82,7 +83,7 @@ impl Destinations {
         Ok(is_field(&name) || name.split(['[', ']', '.']).any(is_field))
     }
 
-    fn add_text(&mut self, text: &str, in_field: bool) -> Result<(), Doubt> {
+    fn add_text(&mut self, text: &str, in_field: bool) -> Result<(), Reason> {
         let text = text.to_lowercase().split_whitespace().collect::<Vec<_>>().join(" ");
         match in_field {
             true => self.add(&text),
@@ -90,18 +91,18 @@ impl Destinations {
         }
     }
 
-    fn stop<E: Error>(&mut self, doubt: Doubt) -> E {
-        self.doubt = Some(doubt);
-        E::custom(doubt)
+    fn stop<E: Error>(&mut self, reason: Reason) -> E {
+        self.reason = Some(reason);
+        E::custom(reason)
     }
 }
 
-/// Both ways, as some parsers take `ſ` for `s`.
+/// Folds to upper and then lower case, because some parsers treat `ſ` as `s`.
 fn fold(name: &str) -> String {
     name.to_uppercase().to_lowercase()
 }
 
-fn unescape(text: &str) -> Result<String, Doubt> {
+fn unescape(text: &str) -> Result<String, Reason> {
     let text = percent_encoding::percent_decode_str(text).decode_utf8();
     text.map(Into::into).map_err(|_| "its URL is not UTF-8")
 }
@@ -153,7 +154,7 @@ impl<'de> Visitor<'de> for Walk<'_> {
     }
 
     fn visit_str<E: Error>(self, text: &str) -> Result<(), E> {
-        self.into.add_text(text, self.in_field).map_err(|doubt| self.into.stop(doubt))
+        self.into.add_text(text, self.in_field).map_err(|reason| self.into.stop(reason))
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<(), A::Error> {
@@ -166,9 +167,9 @@ impl<'de> Visitor<'de> for Walk<'_> {
         let (Self { into, in_field }, mut names) = (self, BTreeSet::new());
         while let Some(name) = map.next_key::<String>()? {
             if !names.insert(fold(&name)) {
-                return Err(into.stop("its body has a name twice"));
+                return Err(into.stop("its body has a duplicate key"));
             }
-            let is_field = into.add_name(&name).map_err(|doubt| into.stop(doubt))?;
+            let is_field = into.add_name(&name).map_err(|reason| into.stop(reason))?;
             map.next_value_seed(Walk { into, in_field: in_field || is_field })?;
         }
         Ok(())
@@ -179,7 +180,7 @@ impl<'de> Visitor<'de> for Walk<'_> {
 mod tests {
     use super::*;
 
-    fn of(path: &str, query: &str, body: &str) -> Result<String, Doubt> {
+    fn of(path: &str, query: &str, body: &str) -> Result<String, Reason> {
         let mut found = Destinations::new(&["To".into()]);
         found.add_target(path, query)?;
         found.add_body("application/json", body.as_bytes())?;
@@ -187,7 +188,7 @@ mod tests {
     }
 
     #[test]
-    fn a_field_is_a_destination_as_a_whole() {
+    fn the_entire_value_of_a_field_is_a_destination() {
         let body = r#"{"a": [{"TO": [" Bob\n Lee ", {"id": 7}, true, null, " "]}], "b": "eve"}"#;
         assert_eq!(of("/", "", body).as_deref(), Ok("7|bob lee|true"));
         assert_eq!(of("/", "to=A+B&%74o[]=c&to=&x=d", "1").as_deref(), Ok("a b|c"));
@@ -200,7 +201,7 @@ mod tests {
     }
 
     #[test]
-    fn what_origins_may_read_otherwise_is_doubted() {
+    fn input_that_origins_may_parse_differently_is_rejected() {
         for body in ["to=a", "{} {}", r#"{"a": 1, "A": 2}"#, r#"{"_method": "DELETE"}"#] {
             assert!(of("/", "", body).is_err(), "{body}");
         }

@@ -3,7 +3,9 @@ use std::path::PathBuf;
 
 use serde::Deserialize;
 
-/// What is kept of the past.
+use super::nonzero;
+
+/// Retention limits for containers' histories.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(
     default,
@@ -12,10 +14,10 @@ use serde::Deserialize;
     expecting = "a table such as { keepEntries = 100000 }"
 )]
 pub struct HistoryConfig {
-    /// The newest entries of each container that stay readable, denials apart.
+    /// How many of each container's newest entries are kept, not counting denials.
     pub keep_entries: NonZeroU32,
     pub keep_denials: u32,
-    /// For all containers together. Past this the largest logs lose their oldest entries.
+    /// The total for all containers. Above it, the largest histories lose their oldest entries.
     pub keep_mb: NonZeroU32,
 }
 
@@ -28,7 +30,8 @@ pub struct HistoryConfig {
 )]
 pub struct AuditConfig {
     pub keep_days: NonZeroU32,
-    /// Past this the containers with the most lines lose their oldest, so that no workload can fill the disk.
+    /// Above this size, the containers with the most lines lose their oldest lines, so that no
+    /// workload can fill the disk.
     pub keep_mb: NonZeroU32,
 }
 
@@ -40,24 +43,21 @@ pub struct AuditConfig {
     expecting = "a table with `webhook`"
 )]
 pub struct ApprovalsConfig {
-    /// A URL that is told of each request for an approval.
+    /// A URL that is notified of each approval request.
     pub webhook: Option<String>,
-    /// Holds the secrets that sign what it is told, in place of the one that `serve` makes.
+    /// A file of secrets for signing webhook calls, used instead of the secret that `serve`
+    /// generates.
     pub webhook_secret_file: Option<PathBuf>,
-}
-
-pub(super) const fn whole(number: u32) -> NonZeroU32 {
-    NonZeroU32::new(number).expect("no default is zero")
 }
 
 impl Default for HistoryConfig {
     fn default() -> Self {
-        Self { keep_entries: whole(1_000_000), keep_denials: 10_000, keep_mb: whole(10 * 1024) }
+        Self { keep_entries: nonzero(1_000_000), keep_denials: 10_000, keep_mb: nonzero(10 * 1024) }
     }
 }
 
 impl Default for AuditConfig {
     fn default() -> Self {
-        Self { keep_days: whole(90), keep_mb: whole(10 * 1024) }
+        Self { keep_days: nonzero(90), keep_mb: nonzero(10 * 1024) }
     }
 }

@@ -4,11 +4,10 @@ use std::path::PathBuf;
 
 use serde::Deserialize;
 
-use super::check_name;
-use super::history::whole;
+use super::{check_name, nonzero};
 use crate::{Invalid, Pattern, Place};
 
-/// On what terms a host runs jobs.
+/// The server's settings and limits for jobs.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(
     default,
@@ -17,13 +16,14 @@ use crate::{Invalid, Pattern, Place};
     expecting = "a table such as { engine = \"podman\" }"
 )]
 pub struct JobsConfig {
-    /// It has a folder for each tenant. By default, `inputs` in the state directory.
+    /// A directory with a subdirectory for each tenant. Defaults to `inputs` in the state
+    /// directory.
     pub inputs: Option<PathBuf>,
-    /// By default, the first that is installed.
+    /// Defaults to the first engine that is installed.
     pub engine: Option<EngineName>,
     /// How long a result and its log are kept.
     pub keep_seconds: NonZeroU32,
-    /// How many run at once. More wait.
+    /// How many jobs run at once. Further jobs are queued.
     pub concurrent: NonZeroU32,
     pub most: JobLimits,
     pub each_tenant: EachTenant,
@@ -51,7 +51,7 @@ pub struct JobLimits {
     pub processes: NonZeroU32,
     pub disk_mb: NonZeroU32,
     pub output_mb: NonZeroU32,
-    /// Of all inputs together.
+    /// The total size of a job's inputs.
     pub input_mb: NonZeroU32,
 }
 
@@ -63,11 +63,11 @@ pub struct JobLimits {
     expecting = "a table such as { concurrent = 2 }"
 )]
 pub struct EachTenant {
-    /// By default, as many as the host runs.
+    /// Defaults to `jobs.concurrent`.
     pub concurrent: Option<NonZeroU32>,
-    /// Those that wait for a result.
+    /// How many API calls may be waiting for a job's result.
     pub calls: NonZeroU32,
-    /// Once its results take this much, no job of its starts.
+    /// When a tenant's stored results reach this size, the tenant cannot start more jobs.
     pub keep_mb: NonZeroU32,
 }
 
@@ -77,7 +77,7 @@ pub struct EachTenant {
 pub struct Tenant {
     pub hosts: Vec<Pattern>,
     pub secrets: Vec<String>,
-    /// Besides the stock ones.
+    /// In addition to the stock handlers.
     pub handlers: Vec<String>,
 }
 
@@ -93,20 +93,20 @@ impl EngineName {
 }
 
 impl JobLimits {
-    /// The least that an engine takes.
-    pub const LEAST_CPUS: f64 = 0.01;
-    /// A result is held in memory, and is one record of the state.
-    const MOST_OUTPUT_MB: u32 = 100;
+    /// The smallest CPU limit that the engines accept.
+    pub const MIN_CPUS: f64 = 0.01;
+    /// A result is held in memory and stored as a single record.
+    const MAX_OUTPUT_MB: u32 = 100;
 }
 
 impl JobsConfig {
     pub(super) fn check(&self, place: &Place) -> Result<(), Invalid> {
-        if !(JobLimits::LEAST_CPUS..).contains(&self.most.cpus) {
-            return Err(place.key("most").key("cpus").invalid("give a number from 0.01"));
-        } else if self.most.output_mb.get() > JobLimits::MOST_OUTPUT_MB {
+        if !(JobLimits::MIN_CPUS..).contains(&self.most.cpus) {
+            return Err(place.key("most").key("cpus").invalid("give a number from 0.01 upwards"));
+        } else if self.most.output_mb.get() > JobLimits::MAX_OUTPUT_MB {
             let why = format!(
-                "a result has at most {} MiB; have the job upload what is larger",
-                JobLimits::MOST_OUTPUT_MB
+                "a result can be at most {} MiB; make the job upload larger output itself",
+                JobLimits::MAX_OUTPUT_MB
             );
             return Err(place.key("most").key("outputMb").invalid(why));
         }
@@ -121,8 +121,8 @@ impl Default for JobsConfig {
         Self {
             inputs: None,
             engine: None,
-            keep_seconds: whole(7 * 24 * 3600),
-            concurrent: whole(4),
+            keep_seconds: nonzero(7 * 24 * 3600),
+            concurrent: nonzero(4),
             most: JobLimits::default(),
             each_tenant: EachTenant::default(),
             tenants: BTreeMap::new(),
@@ -133,19 +133,19 @@ impl Default for JobsConfig {
 impl Default for JobLimits {
     fn default() -> Self {
         Self {
-            seconds: whole(3600),
+            seconds: nonzero(3600),
             cpus: 4.0,
-            memory_mb: whole(4096),
-            processes: whole(1024),
-            disk_mb: whole(4096),
-            output_mb: whole(32),
-            input_mb: whole(1024),
+            memory_mb: nonzero(4096),
+            processes: nonzero(1024),
+            disk_mb: nonzero(4096),
+            output_mb: nonzero(32),
+            input_mb: nonzero(1024),
         }
     }
 }
 
 impl Default for EachTenant {
     fn default() -> Self {
-        Self { concurrent: None, calls: whole(256), keep_mb: whole(10 * 1024) }
+        Self { concurrent: None, calls: nonzero(256), keep_mb: nonzero(10 * 1024) }
     }
 }

@@ -2,49 +2,55 @@ use std::num::{NonZeroU16, NonZeroU32};
 
 use serde::Deserialize;
 
+use super::nonzero;
 use crate::{Invalid, Place, Policy, Role};
 
-/// What one container and its handlers may use.
+/// Resource limits. They apply to each container, except where a field says otherwise.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase", expecting = "a table of limits")]
 pub struct Limits {
     /// CPU time of a handler for one request, or between two chunks of a stream.
     pub handler_cpu_ms: NonZeroU32,
-    /// Memory of one instance, with what the host holds for it.
+    /// Memory of one handler instance, including what the server holds on its behalf.
     pub handler_memory_mb: NonZeroU32,
     /// How long a handler may wait on anything but the network.
     pub handler_wait_seconds: NonZeroU32,
-    /// Requests inside handlers at once, except those in a long wait. A chain counts once.
+    /// Concurrent requests inside handlers, except those in a long wait. A chain of handlers counts
+    /// once.
     pub instances: NonZeroU32,
     /// Requests that wait for one of `instances`.
     pub queue: u32,
     /// Open connections from the container.
     pub connections: NonZeroU32,
-    /// Memory for its traffic: connections, requests, windows, decoders and bodies on their way.
+    /// Memory for traffic: connections, requests, flow-control windows, decoders and bodies in
+    /// transit.
     pub buffer_mb: NonZeroU32,
-    /// Its HTTP/2 requests that are under way, and those of one connection.
+    /// Concurrent HTTP/2 requests for the container (`requests`) and for one connection
+    /// (`streams`).
     pub requests: NonZeroU32,
     pub streams: NonZeroU32,
-    /// Its requests in a second, while another container is at work too.
+    /// Requests per second. Applies only while another container is also active.
     pub flood_per_second: Option<NonZeroU32>,
-    /// The head of a request or a response, and its lines in HTTP/1.
+    /// The size of a request or response head, and its number of lines in HTTP/1.
     pub head_kb: NonZeroU16,
     pub header_lines: NonZeroU16,
-    /// How long a client may take over a head or a handshake that it has begun.
+    /// How long a client may take to finish a head or a handshake that it has started.
     pub head_seconds: NonZeroU32,
-    /// How long its connection may stay idle; and at first, on a port that is not usual for the web.
+    /// How long a connection may stay idle. On a port that is unusual for HTTP, `greeting_seconds`
+    /// limits the wait for the client's first bytes.
     pub idle_seconds: NonZeroU32,
     pub greeting_seconds: NonZeroU32,
-    /// Of its policy: the params of one binding as JSON, all patterns, and the guards.
+    /// Policy size: one binding's params as JSON, the total of patterns, and the number of guards.
     pub params_kb: NonZeroU32,
     pub patterns: NonZeroU32,
     pub guards: NonZeroU32,
-    /// A handler's file, and the JSON of a call to the API.
+    /// The size of a handler's file, and of the JSON body of an API call.
     pub wasm_mb: NonZeroU16,
     pub api_body_mb: NonZeroU16,
-    /// Bodies that are held whole, for an approval or to be measured, together.
+    /// The total size of bodies that are fully buffered, for an approval or to measure their
+    /// length.
     pub held_bodies_mb: NonZeroU32,
-    /// What its handlers have stored, keys and metadata included, and the number of their keys.
+    /// The size of the handlers' stores, including keys and metadata, and their number of keys.
     pub store_mb: NonZeroU32,
     pub store_keys: NonZeroU32,
     /// `instances`, for all containers together.
@@ -57,55 +63,55 @@ pub struct Limits {
     pub host_buffer_mb: NonZeroU32,
     pub host_held_bodies_mb: NonZeroU32,
     pub host_store_mb: NonZeroU32,
-    /// The containers of one server.
+    /// The number of containers on one server.
     pub containers: NonZeroU32,
 }
 
 impl Default for Limits {
     fn default() -> Self {
-        let limit = |value| NonZeroU32::new(value).expect("no default is zero");
         let small = |value| NonZeroU16::new(value).expect("no default is zero");
         Self {
             // An interpreter parses a megabyte of JSON well within this.
-            handler_cpu_ms: limit(1000),
+            handler_cpu_ms: nonzero(1000),
             // Room for a Python or JavaScript engine and a body of some size.
-            handler_memory_mb: limit(128),
-            handler_wait_seconds: limit(30),
-            instances: limit(128),
+            handler_memory_mb: nonzero(128),
+            handler_wait_seconds: nonzero(30),
+            instances: nonzero(128),
             queue: 4096,
             // Package managers open a few hundred.
-            connections: limit(4096),
+            connections: nonzero(4096),
             // Room for the largest window of zstd, or for a stream on each connection.
-            buffer_mb: limit(384),
-            requests: limit(8192),
-            streams: limit(256),
+            buffer_mb: nonzero(384),
+            requests: nonzero(8192),
+            streams: nonzero(256),
             flood_per_second: None,
             // Several times what common servers accept.
             head_kb: small(256),
             header_lines: small(256),
-            head_seconds: limit(60),
-            // Longer than clients keep idle connections, so that it is they who close.
-            idle_seconds: limit(600),
-            greeting_seconds: limit(2),
-            // Some 40,000 names for `allowHosts`.
-            params_kb: limit(1024),
+            head_seconds: nonzero(60),
+            // Longer than clients keep idle connections, so that the client closes first.
+            idle_seconds: nonzero(600),
+            greeting_seconds: nonzero(2),
+            // About 40,000 names for `allowHosts`.
+            params_kb: nonzero(1024),
             // The large public block lists fit.
-            patterns: limit(500_000),
-            guards: limit(64),
+            patterns: nonzero(500_000),
+            guards: nonzero(64),
             // Several times a Python interpreter.
             wasm_mb: small(64),
             api_body_mb: small(16),
-            held_bodies_mb: limit(1024),
-            store_mb: limit(1024),
-            store_keys: limit(100_000),
-            host_instances: limit(2048),
-            // Some 3,000 stock handlers, each of which counts for a stack that it hardly touches.
-            host_handler_memory_mb: limit(4096),
-            host_connections: limit(65536),
-            host_buffer_mb: limit(1536),
-            host_held_bodies_mb: limit(4096),
-            host_store_mb: limit(16384),
-            containers: limit(50_000),
+            held_bodies_mb: nonzero(1024),
+            store_mb: nonzero(1024),
+            store_keys: nonzero(100_000),
+            host_instances: nonzero(2048),
+            // About 3,000 instances of stock handlers. Each is charged for a stack that it barely
+            // uses.
+            host_handler_memory_mb: nonzero(4096),
+            host_connections: nonzero(65536),
+            host_buffer_mb: nonzero(1536),
+            host_held_bodies_mb: nonzero(4096),
+            host_store_mb: nonzero(16384),
+            containers: nonzero(50_000),
         }
     }
 }
@@ -119,24 +125,24 @@ impl Limits {
         usize::from(self.wasm_mb.get()) << 20
     }
 
-    /// For a policy that is new. One that is stored stays in force if a limit is lowered.
+    /// Checks the size of a new policy. A stored policy still applies after a limit is lowered.
     pub fn check(&self, policy: &Policy) -> Result<(), Invalid> {
-        let Some(over) = self.measure(policy).into_iter().find(Size::is_over) else {
+        let Some(over) = self.measure(policy).into_iter().find(PolicySize::is_over) else {
             return Ok(());
         };
-        let Size { place, count, what, limit, key } = over;
+        let PolicySize { place, count, what, limit, key } = over;
         Err(place.invalid(format_args!(
             "it has {count} {what}, over the limit of {limit}; make it smaller, or raise limits.{key}"
         )))
     }
 
-    /// Whether `new` passes no limit by more than `old` did.
+    /// Whether `new` exceeds no limit by more than `old` did.
     pub fn is_no_worse(&self, new: &Policy, old: &Policy) -> bool {
         let mut sizes = self.measure(new).into_iter().zip(self.measure(old));
         sizes.all(|(new, old)| !new.is_over() || new.count <= old.count)
     }
 
-    fn measure(&self, policy: &Policy) -> [Size; 4] {
+    fn measure(&self, policy: &Policy) -> [PolicySize; 4] {
         let guards = policy.rules().filter(|rule| rule.role == Role::Guard).count();
         let largest = policy.rules().max_by_key(|rule| rule.params.len());
         let (params, kb) = largest.map_or((Place::at("policy"), 0), |rule| {
@@ -156,11 +162,17 @@ impl Limits {
                 "apiBodyMb",
             ),
         ]
-        .map(|(place, count, what, limit, key)| Size { place, count, what, limit, key })
+        .map(|(place, count, what, limit, key)| PolicySize {
+            place,
+            count,
+            what,
+            limit,
+            key,
+        })
     }
 }
 
-struct Size {
+struct PolicySize {
     place: Place,
     count: usize,
     what: &'static str,
@@ -168,7 +180,7 @@ struct Size {
     key: &'static str,
 }
 
-impl Size {
+impl PolicySize {
     fn is_over(&self) -> bool {
         self.count > self.limit.get() as usize
     }

@@ -8,15 +8,14 @@ mod oauth;
 mod otlp;
 mod proxy;
 mod secret;
-mod source;
+mod text;
+mod toml_file;
 mod upstream;
 
 use std::collections::BTreeMap;
-use std::fmt::Display;
+use std::num::NonZeroU32;
 use std::path::PathBuf;
-use std::str::FromStr;
 
-use serde::de::{Deserializer, Visitor};
 use serde::{Deserialize, Serialize};
 
 pub use self::files::FilesConfig;
@@ -24,15 +23,17 @@ pub use self::history::{ApprovalsConfig, AuditConfig, HistoryConfig};
 pub use self::jobs::{EngineName, JobLimits, JobsConfig, Tenant};
 pub use self::limits::Limits;
 pub use self::oauth::{ClientAuth, IdentityConfig, OAuth, OAuthGrant};
-pub use self::otlp::{OtlpConfig, Signal};
+pub use self::otlp::{OtlpConfig, OtlpSignal};
 pub use self::proxy::ProxyUrl;
-pub use self::secret::{SecretConfig, SecretSource, check_secret_name};
-pub use self::source::{Mistake, Source, decode_text, in_plain_words};
+pub use self::secret::{SecretConfig, SecretSource, SecretSpec, check_secret_name};
+pub use self::text::{TextDecodeError, decode_text};
+pub use self::toml_file::{ConfigError, TomlFile};
 pub use self::upstream::{ConnectTarget, Nameserver, UpstreamConfig};
+pub use crate::de::reword_serde_error;
 use crate::invalid::{Invalid, Place};
 use crate::{Binding, Pattern, PolicySpec};
 
-/// All that a configuration file can say.
+/// The contents of a configuration file.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
@@ -57,30 +58,30 @@ pub struct HandlerConfig {
     pub file: PathBuf,
     #[serde(default)]
     pub grants: Grants,
-    /// Whether, as a catch-all, it also beats rules by host.
+    /// Whether the handler, as a catch-all, also overrides rules by host.
     #[serde(default)]
     pub exclusive: bool,
 }
 
-/// What a handler may do besides answering and forwarding its request.
+/// A handler's permissions, beyond responding to its request and forwarding it.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase", expecting = "a table of grants")]
 pub struct Grants {
-    /// Secrets that it may have the host put into a request.
+    /// Secrets that the handler may inject into a request, without seeing their values.
     pub secrets: Vec<String>,
-    /// Secrets whose value it may read.
+    /// Secrets whose values the handler may read.
     pub reveal: Vec<String>,
-    /// Series of the history that it may tag requests with.
+    /// History series that the handler may tag requests with.
     pub series: Vec<String>,
-    /// Bindings that it may make its container's catch-all.
+    /// Bindings that the handler may set as its container's catch-all.
     pub switch_to: Vec<Binding>,
-    /// Destinations of its side requests.
+    /// Destinations that the handler may send side requests to.
     pub fetch: Vec<Pattern>,
 }
 
 impl Config {
-    /// Finds the mistakes that need no file or handler to see. [`Policy::new`](crate::Policy::new)
-    /// checks the policy.
+    /// Runs the checks that need no other file and no handler. [`Policy::new`](crate::Policy::new)
+    /// validates the policy.
     pub fn check(&self) -> Result<(), Invalid> {
         self.upstream.check(&Place::at("upstream"))?;
         self.jobs.check(&Place::at("jobs"))?;
@@ -107,20 +108,20 @@ impl Grants {
             return Err(place
                 .key("series")
                 .index(index)
-                .invalid("a series is named by 1 to 64 letters, digits, `_` and `-`"));
+                .invalid("a series name is 1 to 64 letters, digits, `_` and `-`"));
         }
         for (index, target) in self.switch_to.iter().enumerate() {
             if self.switch_to[..index].iter().any(|earlier| earlier.handler == target.handler) {
                 let place = place.key("switchTo").index(index);
                 return Err(place
-                    .invalid("a switch names its target by handler, so list each handler once"));
+                    .invalid("this handler is already in the list; a switch selects its target by handler name, so list each handler once"));
             }
         }
         Ok(())
     }
 }
 
-/// For the name of a handler or a token.
+/// Validates the name of a handler, token, tenant or series.
 pub fn check_name(name: &str) -> Result<(), &'static str> {
     let allowed = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-');
     match (1..=64).contains(&name.len()) && name.bytes().all(allowed) {
@@ -129,23 +130,6 @@ pub fn check_name(name: &str) -> Result<(), &'static str> {
     }
 }
 
-/// Deserializes a string through `FromStr`, inside the visitor so that an error points at it.
-pub(crate) fn from_text<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(
-    deserializer: D,
-) -> Result<T, D::Error> {
-    struct Text<T>(std::marker::PhantomData<T>);
-
-    impl<T: FromStr<Err: Display>> Visitor<'_> for Text<T> {
-        type Value = T;
-
-        fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-            f.write_str("a string in quotes")
-        }
-
-        fn visit_str<E: serde::de::Error>(self, text: &str) -> Result<T, E> {
-            text.parse().map_err(E::custom)
-        }
-    }
-
-    deserializer.deserialize_str(Text(std::marker::PhantomData))
+const fn nonzero(number: u32) -> NonZeroU32 {
+    NonZeroU32::new(number).expect("no default is zero")
 }

@@ -3,8 +3,8 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-/// Makes a secret stand for the access tokens that an authorization server gives out. The secret's
-/// own value, if it has one, is the client secret.
+/// Makes a secret resolve to access tokens from an OAuth authorization server. The secret's own
+/// value, if it has one, is the client secret.
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase", expecting = "a table with `tokenUrl`")]
 pub struct OAuth {
@@ -44,7 +44,7 @@ pub enum ClientAuth {
     Post,
 }
 
-/// How the host signs its containers' identity tokens.
+/// How the server signs its containers' identity tokens.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(
     default,
@@ -54,7 +54,7 @@ pub enum ClientAuth {
 )]
 pub struct IdentityConfig {
     pub issuer: String,
-    /// A private key in PEM, in place of the one that `serve` keeps in its state.
+    /// A PEM private key, used instead of the key that `serve` keeps in its state.
     pub key_file: Option<PathBuf>,
 }
 

@@ -6,32 +6,32 @@ use serde::Deserialize;
 pub struct OtlpConfig {
     /// The base URL of a collector that takes OTLP over HTTP.
     pub endpoint: String,
-    /// A variable that holds headers as `OTEL_EXPORTER_OTLP_HEADERS` does.
+    /// An environment variable that holds headers in the format of `OTEL_EXPORTER_OTLP_HEADERS`.
     pub headers_from_env: Option<String>,
-    #[serde(default = "service_name")]
+    #[serde(default = "default_service_name")]
     pub service_name: String,
-    #[serde(default = "signals")]
-    pub signals: Vec<Signal>,
-    /// Of the operations that succeed. All others are sent.
-    #[serde(default = "all")]
+    #[serde(default = "default_signals")]
+    pub signals: Vec<OtlpSignal>,
+    /// The percentage of successful operations to export. All other operations are always exported.
+    #[serde(default = "default_sample_percent")]
     pub sample_percent: u8,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Signal {
+pub enum OtlpSignal {
     Traces,
     Logs,
 }
 
-fn service_name() -> String {
+fn default_service_name() -> String {
     "outbound".to_owned()
 }
 
-fn signals() -> Vec<Signal> {
-    vec![Signal::Traces, Signal::Logs]
+fn default_signals() -> Vec<OtlpSignal> {
+    vec![OtlpSignal::Traces, OtlpSignal::Logs]
 }
 
-fn all() -> u8 {
+fn default_sample_percent() -> u8 {
     100
 }

@@ -49,7 +49,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_url_is_read_as_the_usual_variables_spell_it() {
+    fn a_url_is_parsed_as_in_the_http_proxy_variable() {
         for (text, place, credentials) in [
             ("http://proxy.test:3128/", "http://proxy.test:3128", None),
             ("proxy.test:3128", "http://proxy.test:3128", None),

@@ -1,7 +1,9 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use serde::Deserialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use time::OffsetDateTime;
 
 use super::OAuth;
 use crate::Pattern;
@@ -24,24 +26,24 @@ pub struct SecretConfig {
     pub oauth: Option<OAuth>,
     /// The only destinations that the value is sent to.
     pub hosts: Vec<Pattern>,
-    /// Whether the container's environment holds a stand-in under the secret's name.
+    /// Whether the container gets an environment variable, named after the secret, that holds a
+    /// placeholder.
     #[serde(default)]
     pub placeholder: bool,
-    /// Headers, besides the usual ones, in which the placeholder is swapped.
+    /// Additional headers in which the placeholder is replaced with the value.
     #[serde(default)]
     pub headers: Vec<String>,
-    /// Query keys whose values have the placeholder swapped.
+    /// Query parameters in which the placeholder is replaced with the value.
     #[serde(default)]
     pub query_keys: Vec<String>,
-    /// Whether the value may travel without TLS.
+    /// Whether the value may be sent without TLS.
     #[serde(default)]
     pub allow_plaintext: bool,
-    /// Whether the workload may send credentials of its own to the `hosts`.
+    /// Whether the workload may send its own credentials to `hosts`.
     #[serde(default)]
     pub other_credentials: bool,
 }
 
-/// The one source of a secret.
 #[derive(Clone, Debug)]
 pub enum SecretSource {
     Env(String),
@@ -49,15 +51,15 @@ pub enum SecretSource {
     Command { program: String, arguments: Vec<String>, refresh: Duration },
 }
 
-/// Well within the life that is left to the cached tokens that cloud tools print.
+/// Much shorter than the remaining lifetime of the cached tokens that cloud tools print.
 const REFRESH_SECONDS: u32 = 60;
 
 impl SecretConfig {
-    /// None for an OAuth client without a secret of its own.
+    /// Returns `None` for an OAuth client that has no client secret.
     pub fn source(&self, place: &Place) -> Result<Option<SecretSource>, Invalid> {
         if self.refresh_seconds.is_some() && self.from_command.is_none() {
             return Err(place.key("refreshSeconds").invalid(
-                "this is for `fromCommand` alone, as a file is read whenever it changes; remove it",
+                "this applies only to `fromCommand`, because a file is read again whenever it changes; remove it",
             ));
         }
         match (&self.from_env, &self.from_file, self.from_command.as_deref()) {
@@ -82,15 +84,69 @@ impl SecretConfig {
     }
 }
 
-/// A secret's name is also the variable that holds its placeholder.
+/// A secret's name is also the name of the environment variable that holds its placeholder.
 pub fn check_secret_name(name: &str) -> Result<(), &'static str> {
-    let starts_well = name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_');
-    match starts_well
+    let has_valid_start = name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_');
+    match has_valid_start
         && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-'))
     {
         true => Ok(()),
         false => Err(
             "a secret's name starts with a letter and has only letters, digits, `_` and `-`, as in API_TOKEN",
         ),
+    }
+}
+
+// No `Debug`, so that the value cannot end up in a log.
+/// A secret's value and settings.
+#[derive(Clone, Deserialize, Serialize, JsonSchema)]
+#[serde(
+    deny_unknown_fields,
+    rename_all = "camelCase",
+    expecting = "an object with `value` and `hosts`"
+)]
+pub struct SecretSpec {
+    /// Required, except for an OAuth client that has no client secret.
+    pub value: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub oauth: Option<OAuth>,
+    /// The only destinations that the value is sent to.
+    pub hosts: Vec<Pattern>,
+    /// Whether the container gets an environment variable, named after the secret, that holds a
+    /// placeholder.
+    #[serde(default)]
+    pub placeholder: bool,
+    /// Additional headers in which the placeholder is replaced with the value.
+    #[serde(default)]
+    pub headers: Vec<String>,
+    /// Query parameters in which the placeholder is replaced with the value.
+    #[serde(default)]
+    pub query_keys: Vec<String>,
+    #[serde(default)]
+    pub allow_plaintext: bool,
+    /// Whether the workload may send its own credentials to `hosts`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub other_credentials: bool,
+    /// An RFC 3339 time after which the value is no longer used.
+    #[serde(default, with = "time::serde::rfc3339::option")]
+    #[schemars(with = "Option<String>")]
+    pub expires_at: Option<OffsetDateTime>,
+}
+
+impl SecretSpec {
+    /// Copies the settings of a configured secret, and leaves `value` unset.
+    pub fn configured(config: &SecretConfig) -> Self {
+        let config = config.clone();
+        Self {
+            value: None,
+            oauth: config.oauth,
+            hosts: config.hosts,
+            placeholder: config.placeholder,
+            headers: config.headers,
+            query_keys: config.query_keys,
+            allow_plaintext: config.allow_plaintext,
+            other_credentials: config.other_credentials,
+            expires_at: None,
+        }
     }
 }

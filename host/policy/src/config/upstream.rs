@@ -8,11 +8,12 @@ use serde::de::value::SeqAccessDeserializer;
 use serde::de::{SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
-use super::ProxyUrl;
+use super::{ProxyUrl, nonzero};
+use crate::de::deserialize_from_text;
 use crate::invalid::{Invalid, Place};
 use crate::{Host, Pattern, PatternMap};
 
-/// How the host reaches origins.
+/// How the server connects to origins.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(
     default,
@@ -23,25 +24,25 @@ use crate::{Host, Pattern, PatternMap};
 pub struct UpstreamConfig {
     /// PEM files of roots to trust besides the system's.
     pub ca_files: Vec<PathBuf>,
-    /// Where to connect in place of a destination, by pattern as written.
+    /// Maps a destination pattern to the address to connect to instead.
     pub connect_to: BTreeMap<String, ConnectTarget>,
-    /// Special addresses that may be dialled.
+    /// Exceptions to the address guard.
     pub allow_private: Vec<Pattern>,
     /// The parent proxy, or the variable that holds its URL.
     pub proxy: Option<ProxyUrl>,
     pub proxy_from_env: Option<String>,
     /// Destinations that are reached without the parent.
     pub no_proxy: Vec<Pattern>,
-    /// The addresses that connections leave from, one of each family at most.
-    #[serde(deserialize_with = "one_or_both")]
+    /// Source addresses for upstream connections: at most one IPv4 and one IPv6.
+    #[serde(deserialize_with = "source_addresses")]
     pub source_address: Vec<SourceAddress>,
-    /// In place of the system's.
+    /// Used instead of the system's name servers.
     pub nameservers: Vec<Nameserver>,
     /// For resolving, connecting and the TLS handshake together.
     pub connect_timeout_seconds: NonZeroU32,
     /// From the last byte of a request to the head of its response.
     pub first_byte_timeout_seconds: NonZeroU32,
-    /// Within a response's body, while nothing moves in either direction.
+    /// How long a response body may stall with no data moving in either direction.
     pub silence_timeout_seconds: NonZeroU32,
 }
 
@@ -60,7 +61,6 @@ pub struct Nameserver(pub SocketAddr);
 
 impl Default for UpstreamConfig {
     fn default() -> Self {
-        let seconds = |value| NonZeroU32::new(value).expect("no default is zero");
         Self {
             ca_files: Vec::new(),
             connect_to: BTreeMap::new(),
@@ -70,11 +70,11 @@ impl Default for UpstreamConfig {
             no_proxy: Vec::new(),
             source_address: Vec::new(),
             nameservers: Vec::new(),
-            connect_timeout_seconds: seconds(30),
-            // A model that does not stream can think for many minutes, and its client should be the
-            // one to give up.
-            first_byte_timeout_seconds: seconds(3600),
-            silence_timeout_seconds: seconds(3600),
+            connect_timeout_seconds: nonzero(30),
+            // A non-streaming model API can take many minutes to respond, and the client should
+            // time out first.
+            first_byte_timeout_seconds: nonzero(3600),
+            silence_timeout_seconds: nonzero(3600),
         }
     }
 }
@@ -106,7 +106,7 @@ impl UpstreamConfig {
                 .invalid("give only one of `proxy` and `proxyFromEnv`")),
             (None, None) if !self.no_proxy.is_empty() => Err(place
                 .key("noProxy")
-                .invalid("there is no parent proxy to go round; set `proxy`, or remove this")),
+                .invalid("there is no parent proxy to bypass; set `proxy`, or remove this")),
             _ => Ok(()),
         }
     }
@@ -148,19 +148,11 @@ impl FromStr for Nameserver {
     }
 }
 
-macro_rules! written_as_text {
-    ($($name:ty),*) => {$(
-        impl<'de> Deserialize<'de> for $name {
-            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                super::from_text(deserializer)
-            }
-        }
-    )*};
-}
+deserialize_from_text!(ConnectTarget, SourceAddress, Nameserver, ProxyUrl);
 
-written_as_text!(ConnectTarget, SourceAddress, Nameserver, ProxyUrl);
-
-fn one_or_both<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<SourceAddress>, D::Error> {
+fn source_addresses<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Vec<SourceAddress>, D::Error> {
     struct Addresses;
 
     impl<'de> Visitor<'de> for Addresses {

@@ -1,4 +1,4 @@
-use outbound_policy::config::{Mistake, Source};
+use outbound_policy::config::{ConfigError, TomlFile};
 use outbound_policy::{Config, Place};
 
 const SAMPLE: &str = r#"[upstream]
@@ -25,8 +25,8 @@ two
 lines"""
 "#;
 
-fn parse(bytes: impl AsRef<[u8]>) -> Result<Config, Mistake> {
-    Source::new("outbound.toml", bytes.as_ref())?.parse()
+fn parse(bytes: impl AsRef<[u8]>) -> Result<Config, ConfigError> {
+    TomlFile::new("outbound.toml", bytes.as_ref())?.parse()
 }
 
 #[test]
@@ -46,8 +46,8 @@ fn a_file_reads_the_same_however_it_was_saved() {
 }
 
 #[test]
-fn a_mistake_names_the_file_the_place_and_the_mend() {
-    for (text, start, mend) in [
+fn an_error_names_the_file_the_location_and_the_fix() {
+    for (text, start, fix) in [
         (
             "[policy]\nallowed_hosts = []",
             "2:1: policy.allowed_hosts:",
@@ -89,7 +89,7 @@ fn a_mistake_names_the_file_the_place_and_the_mend() {
     ] {
         let message = parse(text).unwrap_err().to_string();
         assert!(
-            message.starts_with(&format!("outbound.toml:{start}")) && message.contains(mend),
+            message.starts_with(&format!("outbound.toml:{start}")) && message.contains(fix),
             "{message}"
         );
     }
@@ -99,6 +99,14 @@ fn a_mistake_names_the_file_the_place_and_the_mend() {
 fn text_in_another_encoding_is_refused_with_its_line() {
     let message = parse(b"[policy]\n# caf\xe9\n").unwrap_err().to_string();
     assert_eq!(message, "outbound.toml:2: this is not UTF-8 text; save the file as UTF-8");
+    for (bytes, start) in [
+        (&b"\xff\xfe#\0\n\0#"[..], "outbound.toml:2: this is not valid UTF-16"),
+        (b"\xfe\xff\0#\xd8\0\0#", "outbound.toml:1: this is not valid UTF-16"),
+        (b"#\0\n\0", "outbound.toml:1: this has a NUL character"),
+    ] {
+        let message = parse(bytes).unwrap_err().to_string();
+        assert!(message.starts_with(start), "{message}");
+    }
 }
 
 #[test]
@@ -109,8 +117,8 @@ fn a_pasted_secret_is_not_repeated() {
 }
 
 #[test]
-fn a_later_mistake_is_located_by_its_place() {
-    let source = Source::new("outbound.toml", SAMPLE.as_bytes()).unwrap();
+fn an_error_found_after_parsing_gets_a_line_and_column() {
+    let source = TomlFile::new("outbound.toml", SAMPLE.as_bytes()).unwrap();
     let place = Place::at("policy").key("guards").index(1).key("params");
     assert_eq!(
         source.locate(&place.invalid("no")).to_string(),

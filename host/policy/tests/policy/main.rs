@@ -1,4 +1,4 @@
-//! The crate as the host uses it: configuration text in, decisions out.
+//! Tests the crate through its public API, from configuration text to decisions.
 
 #![allow(clippy::unwrap_used, reason = "a test should stop at the first surprise")]
 

@@ -1,14 +1,14 @@
 use std::net::{IpAddr, Ipv4Addr};
 
 use outbound_policy::{
-    Applies, Binding, Catalog, Choice, Destination, Facts, Host, Listing, Overrides, PathPattern,
-    Pattern, PatternMap, Policy, PolicySpec,
+    Applies, Binding, Destination, HandlerCatalog, HandlerChoice, Host, HostListVerdict, Overrides,
+    PathPattern, Pattern, PatternMap, Policy, PolicySpec, RequestFacts,
 };
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-/// Few letters and few addresses, so that patterns and destinations often meet.
+/// Uses few letters and few addresses, so that patterns often match destinations.
 fn pattern() -> impl Strategy<Value = Pattern> {
     let label = prop::sample::select(vec!["a", "b", "ab", "*", "a*", "*b", "a*b"]);
     let hosts = prop_oneof![
@@ -46,17 +46,17 @@ fn winner(patterns: &[Pattern], destination: &Destination) -> Option<Pattern> {
     map.get(destination).map(|(pattern, ())| pattern.clone())
 }
 
-fn glob_by_definition(glob: &[u8], name: &[u8]) -> bool {
+fn naive_glob_matches(glob: &[u8], name: &[u8]) -> bool {
     match glob {
         [] => name.is_empty(),
         [b'*', rest @ ..] => {
-            (0..=name.len()).any(|skipped| glob_by_definition(rest, &name[skipped..]))
+            (0..=name.len()).any(|skipped| naive_glob_matches(rest, &name[skipped..]))
         }
-        [first, rest @ ..] => name.first() == Some(first) && glob_by_definition(rest, &name[1..]),
+        [first, rest @ ..] => name.first() == Some(first) && naive_glob_matches(rest, &name[1..]),
     }
 }
 
-/// The segments that an origin with these habits would serve.
+/// The path segments that an origin with these normalization rules would serve.
 fn as_served(path: &str, decodes: bool, backslashes: bool, parameters: bool) -> Vec<String> {
     let mut path = path.to_lowercase().replace("%2e", ".");
     if decodes {
@@ -112,23 +112,23 @@ proptest! {
     }
 
     #[test]
-    fn a_glob_means_what_its_definition_says(pattern in pattern(), destination in destination()) {
+    fn glob_matching_agrees_with_a_naive_implementation(pattern in pattern(), destination in destination()) {
         let text = pattern.to_string();
         if !pattern.is_network() && !text.contains(':') && text != "*" {
-            let expected = destination.host.name().is_some_and(|name| glob_by_definition(text.as_bytes(), name.as_bytes()));
+            let expected = destination.host.name().is_some_and(|name| naive_glob_matches(text.as_bytes(), name.as_bytes()));
             prop_assert_eq!(pattern.matches(&destination), expected);
         }
     }
 
     #[test]
-    fn the_index_finds_the_winner_of_all_pairwise_contests(patterns in vec(pattern(), 0..40), destination in destination()) {
+    fn the_index_agrees_with_pairwise_comparison(patterns in vec(pattern(), 0..40), destination in destination()) {
         let matching = patterns.iter().filter(|pattern| pattern.matches(&destination)).cloned();
         let expected = matching.reduce(|a, b| winner(&[a, b], &destination).unwrap());
         prop_assert_eq!(winner(&patterns, &destination), expected);
     }
 
     #[test]
-    fn the_order_of_writing_does_not_matter(
+    fn the_order_of_patterns_does_not_matter(
         (patterns, shuffled) in vec(pattern(), 0..20).prop_flat_map(|list| (Just(list.clone()), Just(list).prop_shuffle())),
         destination in destination(),
     ) {
@@ -150,17 +150,17 @@ proptest! {
             outbound: Some(Binding::to("noHttp")),
             outbound_by_host: rules.iter().map(|pattern| (pattern.to_string(), Binding::to("open"))).collect(), ..Overrides::default()
         };
-        let catalog = Catalog::from([("noHttp".into(), true), ("open".into(), false)]);
+        let catalog = HandlerCatalog::from([("noHttp".into(), true), ("open".into(), false)]);
         let policy = Policy::new(&spec, &overrides, &catalog).unwrap();
-        prop_assert_eq!(policy.listing(&destination) == Listing::Passes, passes);
-        let choice = policy.choose(Facts { destination: &destination, method: "GET", path: "/", action: None });
-        prop_assert!(matches!(choice, Choice::Handler(rule) if rule.binding.handler == "noHttp"));
+        prop_assert_eq!(policy.listing(&destination) == HostListVerdict::Passes, passes);
+        let choice = policy.choose(RequestFacts { destination: &destination, method: "GET", path: "/", action: None });
+        prop_assert!(matches!(choice, HandlerChoice::Handler(rule) if rule.binding.handler == "noHttp"));
     }
 
     #[test]
-    fn a_sure_answer_about_a_path_holds_for_every_kind_of_origin(inside: bool, rest in text_of(PATH_PIECES), habits: [bool; 3]) {
+    fn a_definite_path_match_holds_for_every_kind_of_origin(inside: bool, rest in text_of(PATH_PIECES), normalizations: [bool; 3]) {
         let path = format!("{}{rest}", if inside { "/pub/" } else { "/" });
-        let served_inside = as_served(&path, habits[0], habits[1], habits[2]).first().is_some_and(|first| first == "pub");
+        let served_inside = as_served(&path, normalizations[0], normalizations[1], normalizations[2]).first().is_some_and(|first| first == "pub");
         match "/pub".parse::<PathPattern>().unwrap().covers(&path) {
             Applies::Yes => prop_assert!(served_inside),
             Applies::No => prop_assert!(!served_inside),

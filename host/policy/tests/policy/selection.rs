@@ -1,6 +1,7 @@
-use outbound_policy::config::Source;
+use outbound_policy::config::TomlFile;
 use outbound_policy::{
-    Binding, Catalog, Choice, Destination, Facts, Invalid, Listing, Overrides, Policy,
+    Binding, Destination, HandlerCatalog, HandlerChoice, HostListVerdict, Invalid, Overrides,
+    Policy, RequestFacts,
 };
 use serde_json::json;
 
@@ -14,9 +15,10 @@ const LISTS: &str = r#"
 const CATCH_ALL: &str = r#"outbound = { handler = "all" }"#;
 
 fn build(toml: &str, overrides: &Overrides) -> Result<Policy, Invalid> {
-    let config = Source::new("test.toml", toml.as_bytes()).unwrap().parse().unwrap();
-    let mut catalog =
-        Catalog::from(["own", "glob", "all", "a", "b", "c", "d"].map(|name| (name.into(), false)));
+    let config = TomlFile::new("test.toml", toml.as_bytes()).unwrap().parse().unwrap();
+    let mut catalog = HandlerCatalog::from(
+        ["own", "glob", "all", "a", "b", "c", "d"].map(|name| (name.into(), false)),
+    );
     catalog.insert("noHttp".into(), true);
     Policy::new(&config.policy, overrides, &catalog)
 }
@@ -30,26 +32,26 @@ fn by_host(rules: &[(&str, &str)]) -> Overrides {
     Overrides { outbound_by_host: rules.collect(), ..Overrides::default() }
 }
 
-/// The handlers that `[METHOD ]host[/path]` meets, or its fate.
+/// Lists the guards that `[METHOD ]host[/path]` is checked against, then its handler or outcome.
 fn route(policy: &Policy, request: &str) -> String {
     let (method, url) = request.split_once(' ').unwrap_or(("GET", request));
     let (host, path) = url.find('/').map_or((url, "/"), |at| url.split_at(at));
     let destination = &Destination::parse(host, 443).unwrap();
-    if policy.listing(destination) != Listing::Passes {
+    if policy.listing(destination) != HostListVerdict::Passes {
         return "denied".into();
     }
-    let facts = Facts { destination, method, path, action: None };
+    let facts = RequestFacts { destination, method, path, action: None };
     let guards = std::iter::successors(policy.next_guard(0, facts), |(at, _)| {
         policy.next_guard(at + 1, facts)
     });
-    let mut met: Vec<&str> = guards.map(|(_, rule)| rule.binding.handler.as_str()).collect();
-    met.push(match policy.choose(facts) {
-        Choice::Handler(rule) => &rule.binding.handler,
-        Choice::Ambiguous(_) => "ambiguous",
-        Choice::Forward => "forwarded",
-        Choice::Deny => "denied",
+    let mut handlers: Vec<&str> = guards.map(|(_, rule)| rule.binding.handler.as_str()).collect();
+    handlers.push(match policy.choose(facts) {
+        HandlerChoice::Handler(rule) => &rule.binding.handler,
+        HandlerChoice::Ambiguous(_) => "ambiguous",
+        HandlerChoice::Forward => "forwarded",
+        HandlerChoice::Deny => "denied",
     });
-    met.join(" ")
+    handlers.join(" ")
 }
 
 #[track_caller]
@@ -81,14 +83,14 @@ fn lists_come_before_rules_by_host_and_those_before_the_catch_all() {
 
 #[test]
 fn with_no_handler_the_internet_is_off_until_it_is_enabled() {
-    for (settings, fate) in [
+    for (settings, outcome) in [
         ("", "denied"),
         ("enableInternet = true", "forwarded"),
         ("enableInternet = true\nallowedHosts = []", "denied"),
         ("enableInternet = true\ndeniedHosts = ['*']", "denied"),
         ("outbound = { handler = 'all' }", "all"),
     ] {
-        assert_routes(&policy(&format!("[policy]\n{settings}")), &[("a.test", fate)]);
+        assert_routes(&policy(&format!("[policy]\n{settings}")), &[("a.test", outcome)]);
     }
 }
 
@@ -99,8 +101,8 @@ fn a_runtime_glob_beats_a_configured_name_and_brings_its_params() {
         Overrides { outbound_by_host: [("*.test".into(), binding)].into(), ..Overrides::default() };
     let policy = build(LISTS, &overrides).unwrap();
     let destination = &Destination::parse("own.test", 443).unwrap();
-    let Choice::Handler(rule) =
-        policy.choose(Facts { destination, method: "GET", path: "/", action: None })
+    let HandlerChoice::Handler(rule) =
+        policy.choose(RequestFacts { destination, method: "GET", path: "/", action: None })
     else {
         panic!("no handler was chosen");
     };
@@ -108,7 +110,7 @@ fn a_runtime_glob_beats_a_configured_name_and_brings_its_params() {
 }
 
 #[test]
-fn removing_a_rule_hands_over_to_the_next_tier() {
+fn removing_a_rule_falls_back_to_the_next_tier() {
     let mut overrides = by_host(&[("own.test", "a")]);
     overrides.outbound = Some(Binding::to("b"));
     let both = format!("{LISTS}{CATCH_ALL}");
@@ -121,7 +123,7 @@ fn removing_a_rule_hands_over_to_the_next_tier() {
 }
 
 #[test]
-fn an_unknown_handler_spoils_the_whole_change() {
+fn an_unknown_handler_rejects_the_entire_change() {
     let alone = Overrides { outbound: Some(Binding::to("nohttp")), ..Overrides::default() };
     assert_eq!(
         build(LISTS, &alone).unwrap_err().to_string(),
@@ -202,30 +204,30 @@ fn a_runtime_catch_all_replaces_an_exclusive_configured_one() {
 }
 
 #[test]
-fn the_rules_in_force_leave_out_what_no_request_can_meet() {
-    let in_force = |outbound: serde_json::Value| {
+fn effective_rules_omit_unreachable_rules() {
+    let effective = |outbound: serde_json::Value| {
         let overrides = Overrides {
             outbound: serde_json::from_value(outbound).unwrap(),
             ..by_host(&[("own.test", "a")])
         };
         let policy = build(&format!("{LISTS}{CATCH_ALL}"), &overrides).unwrap();
         policy
-            .rules_in_force()
+            .effective_rules()
             .iter()
             .map(|(_, rule)| rule.binding.handler.clone())
             .collect::<Vec<_>>()
     };
-    assert_eq!(in_force(json!(null)), ["a", "glob", "all"]);
-    assert_eq!(in_force(json!({"handler": "b"})), ["a", "glob", "b"]);
-    assert_eq!(in_force(json!({"handler": "noHttp"})), ["noHttp"]);
+    assert_eq!(effective(json!(null)), ["a", "glob", "all"]);
+    assert_eq!(effective(json!({"handler": "b"})), ["a", "glob", "b"]);
+    assert_eq!(effective(json!({"handler": "noHttp"})), ["noHttp"]);
     assert_eq!(
-        in_force(json!({"handler": "noHttp", "except": {"methods": ["GET"]}})),
+        effective(json!({"handler": "noHttp", "except": {"methods": ["GET"]}})),
         ["noHttp", "a", "glob", "all"]
     );
 }
 
 #[test]
-fn a_narrowed_binding_is_absent_elsewhere() {
+fn a_binding_with_filters_is_skipped_for_other_requests() {
     let policy = policy(
         r#"
         [policy]
@@ -248,7 +250,8 @@ fn a_narrowed_binding_is_absent_elsewhere() {
             ("x.test/admin/a", "a b glob"),
             ("PUT x.test/pub/a", "a glob"),
             ("DELETE x.test/pub/a", "a all"),
-            // The guard cannot be dodged, and the handler cannot be borrowed.
+            // An ambiguous path neither skips a guard nor reaches a handler that is limited to
+            // another path.
             ("y.test/x/../admin", "a b glob"),
             ("x.test/pub/%2e%2e/x", "a b ambiguous"),
         ],
@@ -265,7 +268,7 @@ fn denied_networks_cover_what_a_name_resolves_to() {
 }
 
 #[test]
-fn a_binding_that_makes_no_sense_is_refused() {
+fn an_invalid_binding_is_refused() {
     for (settings, place) in [
         ("outbound = { handler = 'a', mode = 'observe' }", "policy.outbound.mode"),
         ("guards = [{ handler = 'a', exclusive = true }]", "policy.guards[0].exclusive"),

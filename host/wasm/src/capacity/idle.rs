@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::Opaque;
+use super::DeferredDrop;
 
-/// The account, the module, and the position in the order of use.
+/// The account ID, the handler ID, and the position in the order of use.
 pub(super) type Key = (u64, u64, u64);
 
 #[derive(Default)]
@@ -16,7 +16,7 @@ pub(super) struct IdleInstances {
 }
 
 struct Idle {
-    instance: Opaque,
+    instance: DeferredDrop,
     bytes: usize,
     is_marked: bool,
 }
@@ -30,7 +30,7 @@ impl IdleInstances {
         self.bytes
     }
 
-    pub(super) fn add(&mut self, account: u64, module: u64, bytes: usize, instance: Opaque) {
+    pub(super) fn add(&mut self, account: u64, module: u64, bytes: usize, instance: DeferredDrop) {
         self.last_position += 1;
         self.bytes += bytes;
         let key = (account, module, self.last_position);
@@ -38,20 +38,20 @@ impl IdleInstances {
         self.instances.insert(key, Idle { instance, bytes, is_marked: false });
     }
 
-    /// With its size.
+    /// Returns the key and size of the account's most recently used instance of a handler.
     pub(super) fn newest(&self, account: u64, module: u64) -> Option<(Key, usize)> {
         let mut own = self.instances.range((account, module, 0)..(account, module + 1, 0));
         own.next_back().map(|(key, idle)| (*key, idle.bytes))
     }
 
-    pub(super) fn take(&mut self, key: Key) -> Option<Opaque> {
+    pub(super) fn take(&mut self, key: Key) -> Option<DeferredDrop> {
         let idle = self.instances.remove(&key)?;
         self.by_position.remove(&key.2);
         self.bytes -= idle.bytes;
         Some(idle.instance)
     }
 
-    pub(super) fn take_oldest(&mut self) -> Option<Opaque> {
+    pub(super) fn take_oldest(&mut self) -> Option<DeferredDrop> {
         self.take(*self.by_position.first_key_value()?.1)
     }
 

@@ -1,9 +1,9 @@
-//! The memory and mappings that the instances of all containers may use together.
+//! Limits the memory and the memory mappings that all containers' instances use together.
 //!
-//! Both are counted in bytes: an instance counts for its memory, or for the same fraction of the
-//! limit as it takes of the mappings, whichever is more. Idle instances are evicted first. The last
-//! part of the limit is only for containers within an equal share, and when they need it, calls of
-//! the containers that are over theirs are stopped.
+//! Both are counted in bytes. An instance that uses 1% of the available mappings is charged 1% of
+//! the memory limit, or its actual memory if that is more. Idle instances are evicted first. The
+//! top of the limit is reserved for containers that are within an equal share. When one of them
+//! needs it, calls of containers that exceed their share are stopped.
 
 mod idle;
 #[cfg(test)]
@@ -13,7 +13,8 @@ use std::any::Any;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use outbound_budget::machine;
 use outbound_message::{Code, Problem};
@@ -24,8 +25,8 @@ use tokio::sync::{Notify, oneshot};
 
 use self::idle::{IdleInstances, Key};
 
-/// An idle instance, or anything else that must not be dropped while the ledger is locked.
-type Opaque = Box<dyn Any + Send>;
+/// An idle instance, or any other value that must not be dropped while the ledger is locked.
+type DeferredDrop = Box<dyn Any + Send>;
 
 pub struct Capacity {
     limit: usize,
@@ -35,9 +36,8 @@ pub struct Capacity {
     freed: Notify,
 }
 
-/// How much of a [`Capacity`] is taken.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Usage {
+pub struct CapacityUsage {
     pub busy_instances: usize,
     pub idle_instances: usize,
     pub bytes: usize,
@@ -45,18 +45,20 @@ pub struct Usage {
 
 #[derive(Default)]
 struct Ledger {
-    /// The bytes of all reservations, and of each account that has any.
+    /// The total bytes of all reservations. `by_account` has the total of each account that has
+    /// any.
     reserved: usize,
     by_account: BTreeMap<u64, usize>,
-    calls: BTreeMap<u64, Call>,
+    calls: BTreeMap<u64, ActiveCall>,
     next_call: u64,
     idle: IdleInstances,
     has_waiters: bool,
-    /// Dropped after the lock is released, as unmapping is slow and a drop may take the lock.
-    garbage: Vec<Opaque>,
+    /// Dropped after the lock is released, because unmapping is slow and a destructor may take the
+    /// lock.
+    garbage: Vec<DeferredDrop>,
 }
 
-struct Call {
+struct ActiveCall {
     account: u64,
     bytes: usize,
     /// Dropped to stop the call.
@@ -65,43 +67,44 @@ struct Call {
 
 /// One container's part of a [`Capacity`].
 #[derive(Clone)]
-pub(crate) struct Account {
+pub(crate) struct CapacityAccount {
     capacity: Arc<Capacity>,
     id: u64,
 }
 
 /// Bytes that count against an account until this is dropped.
-pub(crate) struct Reservation {
-    pub(crate) account: Account,
+pub(crate) struct CapacityReservation {
+    pub(crate) account: CapacityAccount,
     call: Option<u64>,
     bytes: usize,
 }
 
-/// A call that may begin.
+/// A call that has been granted memory and may start.
 pub(crate) struct Admitted {
-    pub(crate) reservation: Reservation,
+    pub(crate) reservation: CapacityReservation,
     /// Resolves if the call must be dropped to make room for another container.
     pub(crate) stopped: oneshot::Receiver<()>,
-    pub(crate) idle: Option<Opaque>,
+    pub(crate) idle: Option<DeferredDrop>,
 }
 
-/// What room is asked for. The value is the eighths of the limit that any container may fill for it.
+/// Why memory is requested. The discriminant is how many eighths of the limit any container may
+/// fill for this purpose.
 #[derive(Clone, Copy)]
-pub(crate) enum Purpose {
-    /// A new request, which can wait, and so leaves room for those that have begun.
-    Begin = 6,
+pub(crate) enum ReservePurpose {
+    /// A new request. It can wait, so it leaves memory for requests that have already started.
+    NewRequest = 6,
     Continue = 7,
 }
 
 impl Capacity {
     pub fn new(limits: &Limits) -> Arc<Self> {
-        let [all, one] = [limits.host_handler_memory_mb, limits.handler_memory_mb]
+        let [total, per_instance] = [limits.host_handler_memory_mb, limits.handler_memory_mb]
             .map(|mb| (mb.get() as usize).saturating_mul(1 << 20));
-        let limit = all.min(machine::memory() / 2).max(one.saturating_mul(2));
-        Self::of(limit, machine::mappings() / 4 * 3)
+        let limit = total.min(machine::memory_limit() / 2).max(per_instance.saturating_mul(2));
+        Self::with_limits(limit, machine::max_mappings() / 4 * 3)
     }
 
-    fn of(limit: usize, mappings: usize) -> Arc<Self> {
+    fn with_limits(limit: usize, mappings: usize) -> Arc<Self> {
         Arc::new(Self {
             limit,
             bytes_per_mapping: limit.div_ceil(mappings.max(1)),
@@ -111,41 +114,48 @@ impl Capacity {
         })
     }
 
-    pub fn usage(&self) -> Usage {
+    pub fn usage(&self) -> CapacityUsage {
         let ledger = self.ledger.lock();
-        Usage {
+        CapacityUsage {
             busy_instances: ledger.calls.len(),
             idle_instances: ledger.idle.len(),
             bytes: ledger.reserved + ledger.idle.bytes(),
         }
     }
 
-    pub(crate) fn account(self: &Arc<Self>) -> Account {
-        Account { capacity: self.clone(), id: self.next_account.fetch_add(1, Relaxed) }
+    pub(crate) fn account(self: &Arc<Self>) -> CapacityAccount {
+        CapacityAccount { capacity: self.clone(), id: self.next_account.fetch_add(1, Relaxed) }
     }
 
-    fn mark(&self, purpose: Purpose) -> usize {
+    fn threshold(&self, purpose: ReservePurpose) -> usize {
         self.limit / 8 * purpose as usize
     }
 
-    /// Adds `bytes` to an account, if it may have them.
-    fn reserve(&self, ledger: &mut Ledger, account: u64, bytes: usize, purpose: Purpose) -> bool {
+    /// Adds `bytes` to an account if the limits allow it, and returns whether they did.
+    fn reserve(
+        &self,
+        ledger: &mut Ledger,
+        account: u64,
+        bytes: usize,
+        purpose: ReservePurpose,
+    ) -> bool {
         let own = ledger.by_account.get(&account).copied();
-        let share = self.mark(purpose) / (ledger.by_account.len() + usize::from(own.is_none()));
+        let share =
+            self.threshold(purpose) / (ledger.by_account.len() + usize::from(own.is_none()));
         let (own, total) = (own.unwrap_or(0) + bytes, ledger.reserved + bytes);
-        let is_granted = total <= self.mark(purpose) || own <= share && total <= self.limit;
+        let is_granted = total <= self.threshold(purpose) || own <= share && total <= self.limit;
         if is_granted {
             ledger.reserved = total;
             ledger.by_account.insert(account, own);
         }
-        if own <= share && total > self.mark(Purpose::Continue) {
-            ledger.stop_calls(total, self.mark(Purpose::Continue), account);
+        if own <= share && total > self.threshold(ReservePurpose::Continue) {
+            ledger.stop_calls(total, self.threshold(ReservePurpose::Continue), account);
         }
         is_granted
     }
 
-    /// Evicts the idle instances for which there is no more room, and unlocks.
-    fn settle(&self, mut ledger: MutexGuard<'_, Ledger>) {
+    /// Evicts the idle instances that no longer fit, and releases the lock.
+    fn evict_and_unlock(&self, mut ledger: MutexGuard<'_, Ledger>) {
         let Ledger { reserved, idle, garbage, .. } = &mut *ledger;
         let room = (self.limit - *reserved).min(self.limit / 2);
         while idle.bytes() > room {
@@ -158,38 +168,40 @@ impl Capacity {
 }
 
 impl Ledger {
-    /// Stops calls of the accounts that are over their share of `mark`, until `total` less the
-    /// stopped calls is within it. The largest account loses its largest call first.
-    fn stop_calls(&mut self, mut total: usize, mark: usize, asking: u64) {
+    /// Stops calls of accounts that exceed their share of `threshold`, until `total` minus the
+    /// stopped calls is within `threshold`. The largest call of the largest account is stopped
+    /// first.
+    fn stop_calls(&mut self, mut total: usize, threshold: usize, requester: u64) {
         let mut held = self.by_account.clone();
-        held.entry(asking).or_default();
-        let share = mark / held.len();
+        held.entry(requester).or_default();
+        let share = threshold / held.len();
         let mut calls: Vec<_> = self.calls.iter_mut().collect();
         calls.sort_by_key(|(id, call)| {
             Reverse((call.stop.is_none(), held[&call.account], call.bytes, **id))
         });
         for (_, call) in calls {
             let own = held.entry(call.account).or_default();
-            if call.stop.is_none() || total > mark && *own > share {
+            if call.stop.is_none() || total > threshold && *own > share {
                 (total, *own) = (total - call.bytes, *own - call.bytes);
-                self.garbage.extend(call.stop.take().map(|stop| Box::new(stop) as Opaque));
+                self.garbage.extend(call.stop.take().map(|stop| Box::new(stop) as DeferredDrop));
             }
         }
     }
 }
 
-impl Account {
-    /// What an instance counts for.
+impl CapacityAccount {
+    /// Returns the bytes to charge for an instance.
     pub(crate) fn cost(&self, bytes: usize, mappings: usize) -> usize {
         bytes.max(mappings.saturating_mul(self.capacity.bytes_per_mapping))
     }
 
-    /// Reserves for an idle instance of `module`, or else `bytes` for a new one.
+    /// Reserves memory for an idle instance of `module` if there is one, or else `bytes` for a new
+    /// one.
     pub(crate) fn admit(
         &self,
         module: Option<u64>,
         bytes: usize,
-        purpose: Purpose,
+        purpose: ReservePurpose,
     ) -> Option<Admitted> {
         let (stop, stopped) = oneshot::channel();
         let mut ledger = self.capacity.ledger.lock();
@@ -198,40 +210,42 @@ impl Account {
         let admitted = self.capacity.reserve(&mut ledger, self.id, bytes, purpose).then(|| {
             ledger.next_call += 1;
             let call = ledger.next_call;
-            ledger.calls.insert(call, Call { account: self.id, bytes, stop: Some(stop) });
+            ledger.calls.insert(call, ActiveCall { account: self.id, bytes, stop: Some(stop) });
             Admitted {
-                reservation: Reservation { account: self.clone(), call: Some(call), bytes },
+                reservation: CapacityReservation { account: self.clone(), call: Some(call), bytes },
                 stopped,
                 idle: idle.and_then(|(key, _)| ledger.idle.take(key)),
             }
         });
         ledger.has_waiters |= admitted.is_none();
-        self.capacity.settle(ledger);
+        self.capacity.evict_and_unlock(ledger);
         admitted
     }
 
-    /// If [`admit`](Self::admit) fails after this is called, it resolves when something is freed.
+    /// Resolves when memory is freed. Call this before the [`admit`](Self::admit) that may fail.
     pub(crate) fn freed(&self) -> Notified<'_> {
         self.capacity.freed.notified()
     }
 
-    /// Whether half of the room for new requests is taken, and this account has half of its share.
-    pub(crate) fn is_crowded(&self) -> bool {
-        let (ledger, half) = (self.capacity.ledger.lock(), self.capacity.mark(Purpose::Begin) / 2);
+    /// Whether over half of the memory for new requests is in use, and this account holds over half
+    /// of its share.
+    pub(crate) fn is_near_memory_limit(&self) -> bool {
+        let (ledger, half) =
+            (self.capacity.ledger.lock(), self.capacity.threshold(ReservePurpose::NewRequest) / 2);
         let own = ledger.by_account.get(&self.id);
         ledger.reserved > half && own.is_some_and(|own| *own > half / ledger.by_account.len())
     }
 
-    /// For what may outlast its call, such as a list of patterns.
-    pub(crate) fn reserve(&self, bytes: usize) -> Result<Reservation, Problem> {
-        let mut reservation = Reservation { account: self.clone(), call: None, bytes: 0 };
+    /// Reserves memory for an object that may outlive its call, such as a pattern set.
+    pub(crate) fn reserve(&self, bytes: usize) -> Result<CapacityReservation, Problem> {
+        let mut reservation = CapacityReservation { account: self.clone(), call: None, bytes: 0 };
         reservation.grow_to(bytes).map(|()| reservation)
     }
 
-    pub(crate) fn keep_idle(&self, module: u64, bytes: usize, instance: Opaque) {
+    pub(crate) fn keep_idle(&self, module: u64, bytes: usize, instance: DeferredDrop) {
         let mut ledger = self.capacity.ledger.lock();
         ledger.idle.add(self.id, module, bytes, instance);
-        self.capacity.settle(ledger);
+        self.capacity.evict_and_unlock(ledger);
     }
 
     /// Drops the instances that have been idle since the last sweep.
@@ -240,11 +254,11 @@ impl Account {
         let stale: Vec<Key> = ledger.idle.mark(self.id);
         let Ledger { idle, garbage, .. } = &mut *ledger;
         garbage.extend(stale.into_iter().filter_map(|key| idle.take(key)));
-        self.capacity.settle(ledger);
+        self.capacity.evict_and_unlock(ledger);
     }
 }
 
-impl Reservation {
+impl CapacityReservation {
     pub(crate) fn bytes(&self) -> usize {
         self.bytes
     }
@@ -253,23 +267,24 @@ impl Reservation {
         if bytes <= self.bytes {
             return Ok(());
         }
-        let Account { capacity, id } = &self.account;
+        let CapacityAccount { capacity, id } = &self.account;
         let mut ledger = capacity.ledger.lock();
-        let is_granted = capacity.reserve(&mut ledger, *id, bytes - self.bytes, Purpose::Continue);
+        let is_granted =
+            capacity.reserve(&mut ledger, *id, bytes - self.bytes, ReservePurpose::Continue);
         if is_granted {
             self.bytes = bytes;
             if let Some(call) = self.call.and_then(|call| ledger.calls.get_mut(&call)) {
                 call.bytes = bytes;
             }
         }
-        capacity.settle(ledger);
-        is_granted.then_some(()).ok_or_else(no_room)
+        capacity.evict_and_unlock(ledger);
+        is_granted.then_some(()).ok_or_else(capacity_exceeded)
     }
 }
 
-impl Drop for Reservation {
+impl Drop for CapacityReservation {
     fn drop(&mut self) {
-        let Account { capacity, id } = &self.account;
+        let CapacityAccount { capacity, id } = &self.account;
         let mut ledger = capacity.ledger.lock();
         ledger.reserved -= self.bytes;
         match ledger.by_account.get_mut(id) {
@@ -286,8 +301,8 @@ impl Drop for Reservation {
     }
 }
 
-/// The message follows the name of a handler.
-pub(crate) fn no_room() -> Problem {
+/// The caller prefixes the message with the handler's name.
+pub(crate) fn capacity_exceeded() -> Problem {
     Code::Overloaded.because(
         "needs more than this container's share of the memory for handlers (limits.hostHandlerMemoryMb); try again shortly",
     )

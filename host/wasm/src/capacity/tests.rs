@@ -2,11 +2,11 @@ use tokio::sync::oneshot::error::TryRecvError;
 
 use super::*;
 
-fn begin(account: &Account, bytes: usize) -> Option<Admitted> {
-    account.admit(Some(0), bytes, Purpose::Begin)
+fn begin(account: &CapacityAccount, bytes: usize) -> Option<Admitted> {
+    account.admit(Some(0), bytes, ReservePurpose::NewRequest)
 }
 
-fn fill(account: &Account, bytes: usize) -> Vec<Admitted> {
+fn fill(account: &CapacityAccount, bytes: usize) -> Vec<Admitted> {
     std::iter::from_fn(|| begin(account, bytes)).take(1000).collect()
 }
 
@@ -19,13 +19,16 @@ fn idle_name(call: Admitted) -> Option<u32> {
 }
 
 #[test]
-fn the_least_recently_used_idle_instances_make_way() {
-    let capacity = Capacity::of(800, 800);
+fn the_least_recently_used_idle_instances_are_evicted() {
+    let capacity = Capacity::with_limits(800, 800);
     let accounts: Vec<_> = (0..6).map(|_| capacity.account()).collect();
     for (name, account) in (0_u32..).zip(&accounts) {
         account.keep_idle(0, 100, Box::new(name));
     }
-    assert_eq!(capacity.usage(), Usage { busy_instances: 0, idle_instances: 4, bytes: 400 });
+    assert_eq!(
+        capacity.usage(),
+        CapacityUsage { busy_instances: 0, idle_instances: 4, bytes: 400 }
+    );
     drop(begin(&capacity.account(), 600).unwrap());
     let names = accounts.iter().map(|account| idle_name(begin(account, 100).unwrap()));
     assert_eq!(names.collect::<Vec<_>>(), [None, None, None, None, Some(4), Some(5)]);
@@ -33,11 +36,11 @@ fn the_least_recently_used_idle_instances_make_way() {
 }
 
 #[test]
-fn an_idle_instance_is_for_its_own_container_and_module_until_the_second_sweep() {
-    let capacity = Capacity::of(800, 800);
+fn an_idle_instance_is_reused_only_by_its_container_and_handler_until_the_second_sweep() {
+    let capacity = Capacity::with_limits(800, 800);
     let (own, other) = (capacity.account(), capacity.account());
     own.keep_idle(1, 10, Box::new(1_u32));
-    assert_eq!(idle_name(other.admit(Some(1), 10, Purpose::Begin).unwrap()), None);
+    assert_eq!(idle_name(other.admit(Some(1), 10, ReservePurpose::NewRequest).unwrap()), None);
     assert_eq!(idle_name(begin(&own, 10).unwrap()), None);
     own.sweep();
     own.keep_idle(1, 10, Box::new(2_u32));
@@ -45,20 +48,20 @@ fn an_idle_instance_is_for_its_own_container_and_module_until_the_second_sweep()
     assert_eq!(capacity.usage().idle_instances, 2);
     own.sweep();
     assert_eq!(capacity.usage().idle_instances, 1);
-    assert_eq!(idle_name(own.admit(Some(1), 10, Purpose::Begin).unwrap()), Some(2));
+    assert_eq!(idle_name(own.admit(Some(1), 10, ReservePurpose::NewRequest).unwrap()), Some(2));
 }
 
 #[test]
 fn small_instances_are_bounded_by_their_mappings() {
-    let account = Capacity::of(1 << 30, 700).account();
+    let account = Capacity::with_limits(1 << 30, 700).account();
     let cost = account.cost(1, 7);
-    let calls = std::iter::from_fn(|| account.admit(None, cost, Purpose::Continue));
+    let calls = std::iter::from_fn(|| account.admit(None, cost, ReservePurpose::Continue));
     assert_eq!(calls.take(1000).collect::<Vec<_>>().len(), 87);
 }
 
 #[test]
-fn the_refusal_goes_to_the_container_that_is_over_its_share() {
-    let capacity = Capacity::of(800, 800);
+fn only_the_container_that_is_over_its_share_is_refused() {
+    let capacity = Capacity::with_limits(800, 800);
     let (greedy, quiet) = (capacity.account(), capacity.account());
     let mut calls = fill(&greedy, 50);
     assert_eq!(calls.len(), 12);
@@ -75,12 +78,12 @@ fn the_refusal_goes_to_the_container_that_is_over_its_share() {
     own.reservation.grow_to(200).unwrap();
     assert!(begin(&greedy, 50).is_none() && !is_stopped(&mut own));
     drop((calls, own));
-    assert_eq!(capacity.usage(), Usage { busy_instances: 0, idle_instances: 0, bytes: 0 });
+    assert_eq!(capacity.usage(), CapacityUsage { busy_instances: 0, idle_instances: 0, bytes: 0 });
 }
 
 #[test]
 fn containers_that_came_first_cannot_keep_out_a_later_one() {
-    let capacity = Capacity::of(8000, 8000);
+    let capacity = Capacity::with_limits(8000, 8000);
     let mut calls = Vec::new();
     for _ in 0..100 {
         let own = fill(&capacity.account(), 10);
@@ -91,8 +94,8 @@ fn containers_that_came_first_cannot_keep_out_a_later_one() {
 }
 
 #[tokio::test]
-async fn a_request_that_found_no_room_is_woken_when_there_is_some() {
-    let account = Capacity::of(800, 800).account();
+async fn a_waiting_request_is_woken_when_memory_is_freed() {
+    let account = Capacity::with_limits(800, 800).account();
     let (calls, freed) = (fill(&account, 300), account.freed());
     assert!(begin(&account, 300).is_none());
     drop(calls);
@@ -101,11 +104,11 @@ async fn a_request_that_found_no_room_is_woken_when_there_is_some() {
 }
 
 #[test]
-fn a_container_is_crowded_only_with_half_its_share_of_a_half_full_capacity() {
-    let capacity = Capacity::of(800, 800);
+fn a_container_is_near_the_limit_only_with_half_its_share_of_a_half_full_capacity() {
+    let capacity = Capacity::with_limits(800, 800);
     let (greedy, quiet) = (capacity.account(), capacity.account());
     let (_quiet, _first) = (begin(&quiet, 10).unwrap(), begin(&greedy, 200).unwrap());
-    assert!(!greedy.is_crowded());
+    assert!(!greedy.is_near_memory_limit());
     let _second = begin(&greedy, 100).unwrap();
-    assert!(greedy.is_crowded() && !quiet.is_crowded());
+    assert!(greedy.is_near_memory_limit() && !quiet.is_near_memory_limit());
 }

@@ -5,19 +5,19 @@ use wasmtime::component::Resource;
 
 use super::Reply;
 use crate::bindings::{invocation, policy};
-use crate::caller::{Caller, Level};
-use crate::state::State;
+use crate::caller::{Caller, HandlerLogLevel};
+use crate::state::InstanceState;
 
 type Handle = Resource<invocation::Context>;
 
-impl State {
+impl InstanceState {
     fn caller_of(&mut self, context: &Handle) -> Result<&dyn Caller> {
         self.handles.get(context)?;
         Ok(&**self.caller()?)
     }
 }
 
-impl invocation::HostContext for State {
+impl invocation::HostContext for InstanceState {
     fn container_id(&mut self, handle: Handle) -> Result<String> {
         Ok(self.caller_of(&handle)?.container_id())
     }
@@ -44,17 +44,17 @@ impl invocation::HostContext for State {
     }
 }
 
-impl invocation::Host for State {
+impl invocation::Host for InstanceState {
     fn log(&mut self, level: String, message: String) -> Result<()> {
         self.log_output();
-        State::log(self, Level::named(&level), &message);
+        InstanceState::log(self, HandlerLogLevel::from_name(&level), &message);
         Ok(())
     }
 }
 
-impl policy::Host for State {
+impl policy::Host for InstanceState {
     async fn set_outbound_handler(&mut self, name: String) -> Reply<()> {
-        or_reply!(self, self.check_no_view());
+        try_or_reply!(self, self.check_no_view());
 
         let _waiting = self.signals.network_wait();
         let switching = self.caller()?.clone().switch_to(name);

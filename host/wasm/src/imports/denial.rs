@@ -5,14 +5,14 @@ use wasmtime::component::Resource;
 use super::response::parse_status;
 use super::{Reply, headers};
 use crate::bindings::http;
-use crate::state::{State, clipped};
+use crate::state::{InstanceState, truncated};
 
 type Handle = Resource<http::Denial>;
 
-impl http::HostDenial for State {
+impl http::HostDenial for InstanceState {
     fn new(&mut self, code: String, message: String) -> Result<Handle> {
-        let mut denial = Code::Denied.because(clipped(&message));
-        // The code goes into a header, so any other keeps the general one.
+        let mut denial = Code::Denied.because(truncated(&message));
+        // The code is sent in a header, so an invalid code is replaced by the default.
         let allowed = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_' | b'.');
         if (1..=64).contains(&code.len()) && code.bytes().all(allowed) {
             denial.code = code.into();
@@ -27,7 +27,7 @@ impl http::HostDenial for State {
     }
 
     fn set_header(&mut self, handle: Handle, name: String, value: Vec<u8>) -> Reply<()> {
-        self.budget.spend_for_call(headers::cost(&name, &value))?;
+        self.budget.charge_for_call(headers::cost(&name, &value))?;
         let denial = self.handles.get(&handle)?;
         let result = headers::parse(&name, value).map(|header| denial.headers.push(header));
         self.reply(result)
@@ -40,11 +40,12 @@ impl http::HostDenial for State {
         content_type: String,
         body: Vec<u8>,
     ) -> Reply<()> {
-        self.budget.spend_for_call(content_type.len())?;
-        let status = or_reply!(self, parse_status(status, 200));
+        self.budget.charge_for_call(content_type.len())?;
+        let status = try_or_reply!(self, parse_status(status, 200));
         let (_, content_type) =
-            or_reply!(self, headers::parse("content-type", content_type.into_bytes()));
-        self.handles.get(&handle)?.reply = Some((status, content_type, self.budget.hold(body)?));
+            try_or_reply!(self, headers::parse("content-type", content_type.into_bytes()));
+        self.handles.get(&handle)?.reply =
+            Some((status, content_type, self.budget.charge_body(body)?));
         Ok(Ok(()))
     }
 

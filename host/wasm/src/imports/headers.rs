@@ -1,4 +1,4 @@
-//! Headers as handlers see and change them, for requests and responses alike.
+//! Header access that is shared by requests and responses.
 
 use http::header::{CONTENT_LENGTH, HOST};
 use http::{HeaderMap, HeaderName, HeaderValue};
@@ -8,36 +8,36 @@ use wasmtime::component::Resource;
 
 use super::{Reply, invalid};
 use crate::bindings::http::Headers;
-use crate::handles::Kind;
-use crate::state::State;
+use crate::handles::ResourceKind;
+use crate::state::InstanceState;
 
-/// What a header costs the host besides its bytes.
+/// The server's memory overhead for one header, in addition to its name and value.
 const OVERHEAD: usize = 128;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Write {
+pub(super) enum WriteMode {
     Set,
     Append,
 }
 
-impl State {
-    /// Writes a header of the message behind `handle`, and charges for it.
-    pub(super) fn write_header<K: Kind>(
+impl InstanceState {
+    /// Writes a header of the message that `handle` refers to, and charges it to the memory budget.
+    pub(super) fn write_header<K: ResourceKind>(
         &mut self,
         handle: &Resource<K>,
         headers_of: impl FnOnce(&mut K::Value) -> &mut HeaderMap,
-        how: Write,
+        mode: WriteMode,
         name: &str,
         value: Vec<u8>,
     ) -> Reply<()> {
-        self.budget.spend_for_call(cost(name, &value))?;
-        let written = write(headers_of(self.handles.get(handle)?), how, name, value);
+        self.budget.charge_for_call(cost(name, &value))?;
+        let written = write(headers_of(self.handles.get(handle)?), mode, name, value);
         self.reply(written)
     }
 }
 
 pub(super) fn list(headers: &HeaderMap) -> Headers {
-    let visible = headers.iter().filter(|(name, _)| !is_the_hosts(name));
+    let visible = headers.iter().filter(|(name, _)| !is_reserved(name));
     visible.map(|(name, value)| (name.as_str().to_owned(), value.as_bytes().to_vec())).collect()
 }
 
@@ -48,13 +48,13 @@ pub(super) fn values(headers: &HeaderMap, name: &str) -> Vec<Vec<u8>> {
 
 pub(super) fn write(
     headers: &mut HeaderMap,
-    how: Write,
+    mode: WriteMode,
     name: &str,
     value: Vec<u8>,
 ) -> Result<(), Problem> {
     let (name, value) = parse(name, value)?;
     // Two lengths would be ambiguous framing.
-    let written = match how == Write::Set || name == CONTENT_LENGTH {
+    let written = match mode == WriteMode::Set || name == CONTENT_LENGTH {
         true => headers.try_insert(name, value).map(drop),
         false => headers.try_append(name, value).map(drop),
     };
@@ -67,7 +67,7 @@ pub(super) fn remove(headers: &mut HeaderMap, name: &str) {
     }
 }
 
-/// What to charge for a header.
+/// Returns the bytes to charge for a header.
 pub(super) fn cost(name: &str, value: &[u8]) -> usize {
     name.len() + value.len() + OVERHEAD
 }
@@ -86,14 +86,14 @@ pub(super) fn parse(name: &str, value: Vec<u8>) -> Result<(HeaderName, HeaderVal
 
 fn parse_name(text: &str) -> Result<HeaderName, Problem> {
     match HeaderName::try_from(text) {
-        Ok(name) if is_the_hosts(&name) => {
-            Err(invalid(format_args!("the header {name} is set by the host alone")))
+        Ok(name) if is_reserved(&name) => {
+            Err(invalid(format_args!("the header {name} can only be set by the server")))
         }
         Ok(name) => Ok(name),
         Err(_) => Err(invalid(format_args!("{text:.100?} is not a header name"))),
     }
 }
 
-fn is_the_hosts(name: &HeaderName) -> bool {
+fn is_reserved(name: &HeaderName) -> bool {
     name == HOST || is_connection_header(name)
 }

@@ -1,55 +1,54 @@
 //! The `history` and `approvals` interfaces.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use aws_lc_rs::digest::{SHA256, digest};
-use outbound_history::{Query, Selector, State as Standing};
+use outbound_history::{Query, Selector, State as EntryState};
 use outbound_message::Problem;
 use wasmtime::Result;
 use wasmtime::component::Resource;
 
-use super::{Filters, Reply, invalid};
-use crate::bindings::history::{self, Outcome, States};
+use super::{Reply, invalid};
+use crate::bindings::history::{self, States};
 use crate::bindings::{approvals, http};
-use crate::caller::{Ask, Selection, View};
-use crate::state::{State, clipped};
+use crate::caller::{ApprovalOptions, LockedHistory, NamedSelector};
+use crate::matchers::Filters;
+use crate::state::{InstanceState, truncated};
 
-/// Selections that an instance keeps. Past this it starts over.
-const KEPT_SELECTIONS: usize = 64;
+/// How many selectors an instance caches. The cache is cleared when it is full.
+const MAX_CACHED_SELECTORS: usize = 64;
 
-const STATES: [(States, Standing); 6] = [
-    (States::DENIED, Standing::Denied),
-    (States::PENDING, Standing::Pending),
-    (States::SUCCEEDED, Standing::Succeeded),
-    (States::FAILED, Standing::Failed),
-    (States::NOT_SENT, Standing::NotSent),
-    (States::UNKNOWN, Standing::Unknown),
+const STATES: [(States, EntryState); 6] = [
+    (States::DENIED, EntryState::Denied),
+    (States::PENDING, EntryState::Pending),
+    (States::SUCCEEDED, EntryState::Succeeded),
+    (States::FAILED, EntryState::Failed),
+    (States::NOT_SENT, EntryState::NotSent),
+    (States::UNKNOWN, EntryState::Unknown),
 ];
 
 type QueryHandle = Resource<history::Query>;
 type EntryHandle = Resource<history::Entry>;
 type ViewHandle = Resource<history::View>;
 
-impl history::Host for State {
+impl history::Host for InstanceState {
     async fn select(&mut self, filter: Option<Resource<Filters>>, bound: bool) -> Reply<String> {
-        or_reply!(self, self.check_no_view());
+        try_or_reply!(self, self.check_no_view());
         let caller = self.caller()?.clone();
-        let filters = filter.map(|handle| self.lasting.get(&handle)).transpose()?;
+        let filters = filter.map(|handle| self.persistent.get(&handle)).transpose()?;
         let rule = Some(caller.rule()).filter(|_| bound);
-        if self.selections.len() == KEPT_SELECTIONS {
-            self.selections.clear();
+        if self.selectors.len() == MAX_CACHED_SELECTORS {
+            self.selectors.clear();
         }
         let ids = (filters.map_or(0, |filters| filters.id), rule.map_or(0, |rule| rule.id));
-        let make = || Selection::of(Selector::new(filters.map(|filters| &*filters.all), rule));
-        let selection = self.selections.entry(ids).or_insert_with(make).clone();
+        let make = || NamedSelector::new(Selector::new(filters.map(|filters| &*filters.all), rule));
+        let selector = self.selectors.entry(ids).or_insert_with(make).clone();
         let _waiting = self.signals.network_wait();
-        let selected = caller.select(&selection).await;
-        self.reply(selected.map(|()| selection.name.to_string()))
+        let selected = caller.select(&selector).await;
+        self.reply(selected.map(|()| selector.name.to_string()))
     }
 
-    fn settle(&mut self, outcome: Outcome) -> Result<()> {
-        self.caller()?.settle(standing(outcome));
+    fn settle(&mut self, outcome: history::Outcome) -> Result<()> {
+        self.caller()?.settle(entry_state(outcome));
         Ok(())
     }
 
@@ -58,33 +57,25 @@ impl history::Host for State {
         self.reply(deferred)
     }
 
-    async fn report(&mut self, id: String, outcome: Outcome) -> Reply<()> {
-        or_reply!(self, self.check_no_view());
+    async fn report(&mut self, id: String, outcome: history::Outcome) -> Reply<()> {
+        try_or_reply!(self, self.check_no_view());
         let (caller, _waiting) = (self.caller()?.clone(), self.signals.network_wait());
-        let reported = caller.report(&id, standing(outcome)).await;
+        let reported = caller.report(&id, entry_state(outcome)).await;
         self.reply(reported)
     }
 }
 
-fn standing(outcome: Outcome) -> Standing {
+fn entry_state(outcome: history::Outcome) -> EntryState {
     match outcome {
-        Outcome::Succeeded => Standing::Succeeded,
-        Outcome::Failed => Standing::Failed,
-        Outcome::Unknown => Standing::Unknown,
+        history::Outcome::Succeeded => EntryState::Succeeded,
+        history::Outcome::Failed => EntryState::Failed,
+        history::Outcome::Unknown => EntryState::Unknown,
     }
 }
 
-impl Selection {
-    pub fn of(selector: Selector) -> Arc<Self> {
-        let sha256 = digest(&SHA256, &serde_json::to_vec(&selector).unwrap_or_default());
-        let name: String = sha256.as_ref()[..12].iter().map(|byte| format!("{byte:02x}")).collect();
-        Arc::new(Self { name: format!("host:{name}").into(), selector })
-    }
-}
-
-impl history::HostQuery for State {
+impl history::HostQuery for InstanceState {
     fn new(&mut self, series: String, states: States) -> Result<QueryHandle> {
-        self.budget.spend_for_call(series.len())?;
+        self.budget.charge_for_call(series.len())?;
         let states = STATES
             .into_iter()
             .filter(|(flag, _)| states.contains(*flag))
@@ -94,7 +85,7 @@ impl history::HostQuery for State {
     }
 
     fn key(&mut self, handle: QueryHandle, key: String) -> Result<()> {
-        self.budget.spend_for_call(key.len())?;
+        self.budget.charge_for_call(key.len())?;
         self.handles.get(&handle).map(|query| query.key = Some(key).filter(|key| !key.is_empty()))
     }
 
@@ -112,7 +103,7 @@ impl history::HostQuery for State {
     }
 }
 
-impl history::HostEntry for State {
+impl history::HostEntry for InstanceState {
     fn position(&mut self, handle: EntryHandle) -> Result<u64> {
         Ok(self.handles.get(&handle)?.opened.position)
     }
@@ -155,10 +146,13 @@ impl history::HostEntry for State {
     }
 }
 
-impl State {
-    /// A handle stands for the view of one number, so that an old one cannot reach a later view.
-    fn view(&mut self, handle: &ViewHandle) -> Result<Result<&mut Box<dyn View>, Problem>> {
-        let is_current = *self.handles.get(handle)? == self.call.views;
+impl InstanceState {
+    /// A handle holds its view's sequence number, so that an old handle cannot reach a later view.
+    fn view(
+        &mut self,
+        handle: &ViewHandle,
+    ) -> Result<Result<&mut Box<dyn LockedHistory>, Problem>> {
+        let is_current = *self.handles.get(handle)? == self.call.views_opened;
         Ok(self
             .call
             .view
@@ -167,29 +161,29 @@ impl State {
             .ok_or_else(|| invalid("the view is closed")))
     }
 
-    fn ask<T>(
+    fn run_query<T>(
         &mut self,
         view: &ViewHandle,
         query: &QueryHandle,
-        answer: impl FnOnce(&mut Box<dyn View>, &Query) -> Result<T, Problem>,
+        run: impl FnOnce(&mut Box<dyn LockedHistory>, &Query) -> Result<T, Problem>,
     ) -> Reply<T> {
-        let asked = std::mem::take(self.handles.get(query)?);
-        let result = self.view(view)?.and_then(|view| answer(view, &asked));
-        *self.handles.get(query)? = asked;
+        let taken = std::mem::take(self.handles.get(query)?);
+        let result = self.view(view)?.and_then(|view| run(view, &taken));
+        *self.handles.get(query)? = taken;
         self.reply(result)
     }
 }
 
-impl history::HostView for State {
+impl history::HostView for InstanceState {
     async fn open(&mut self) -> Reply<ViewHandle> {
-        or_reply!(self, self.check_no_view());
+        try_or_reply!(self, self.check_no_view());
         let opening = self.caller()?.clone().open_view();
         let waiting = self.signals.network_wait();
-        self.call.view = Some(or_reply!(self, opening.await));
+        self.call.view = Some(try_or_reply!(self, opening.await));
         drop(waiting);
-        self.signals.set_viewing(true);
-        self.call.views += 1;
-        self.handles.insert(self.call.views).map(Ok)
+        self.signals.set_view_open(true);
+        self.call.views_opened += 1;
+        self.handles.insert(self.call.views_opened).map(Ok)
     }
 
     fn now_ms(&mut self, handle: ViewHandle) -> Result<u64> {
@@ -197,15 +191,15 @@ impl history::HostView for State {
     }
 
     fn count(&mut self, handle: ViewHandle, query: QueryHandle) -> Reply<u64> {
-        self.ask(&handle, &query, |view, query| view.count(query))
+        self.run_query(&handle, &query, |view, query| view.count(query))
     }
 
     fn sum(&mut self, handle: ViewHandle, query: QueryHandle) -> Reply<u64> {
-        self.ask(&handle, &query, |view, query| view.sum(query))
+        self.run_query(&handle, &query, |view, query| view.sum(query))
     }
 
     fn last(&mut self, handle: ViewHandle, query: QueryHandle) -> Reply<Option<EntryHandle>> {
-        match self.ask(&handle, &query, |view, query| view.last(query))? {
+        match self.run_query(&handle, &query, |view, query| view.last(query))? {
             Ok(found) => found.map(|found| self.handles.insert(found)).transpose().map(Ok),
             Err(error) => Ok(Err(error)),
         }
@@ -217,7 +211,7 @@ impl history::HostView for State {
     }
 
     fn end_when(&mut self, handle: ViewHandle, query: QueryHandle) -> Reply<()> {
-        self.ask(&handle, &query, |view, query| view.end_when(query))
+        self.run_query(&handle, &query, |view, query| view.end_when(query))
     }
 
     fn commit(&mut self, handle: ViewHandle) -> Reply<()> {
@@ -225,14 +219,14 @@ impl history::HostView for State {
     }
 
     fn drop(&mut self, handle: ViewHandle) -> Result<()> {
-        if self.handles.release(handle) == Some(self.call.views) {
+        if self.handles.release(handle) == Some(self.call.views_opened) {
             self.close_view();
         }
         Ok(())
     }
 }
 
-impl approvals::Host for State {
+impl approvals::Host for InstanceState {
     async fn require(
         &mut self,
         request: Resource<http::Request>,
@@ -240,12 +234,15 @@ impl approvals::Host for State {
         wait_ms: u32,
         valid_ms: u32,
     ) -> Reply<()> {
-        or_reply!(self, self.check_no_view());
+        try_or_reply!(self, self.check_no_view());
         let [wait, valid] = [wait_ms, valid_ms].map(|ms| Duration::from_millis(ms.into()));
         let (caller, request) = (self.caller()?.clone(), self.handles.get(&request)?);
         let _waiting = self.signals.network_wait();
         let result = caller
-            .require_approval(request, Ask { reason: clipped(&reason).to_owned(), wait, valid })
+            .require_approval(
+                request,
+                ApprovalOptions { reason: truncated(&reason).to_owned(), wait, valid },
+            )
             .await;
         self.reply(result)
     }

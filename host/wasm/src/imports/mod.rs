@@ -1,10 +1,10 @@
-//! The imports of the handler world.
+//! Implements the imports of the handler world.
 //!
-//! An import traps when the guest breaks a rule of the interface, and returns an error when a
-//! correct guest could meet it: bad data, a missing grant, a peer that fails.
+//! An import traps when the guest breaks a rule of the interface. It returns an error for failures
+//! that a correct guest can encounter, such as bad data, a missing grant or a network error.
 
-/// Returns the error that an import gives the guest, if there is one.
-macro_rules! or_reply {
+/// Like `?`, but returns the error to the guest instead of trapping.
+macro_rules! try_or_reply {
     ($state:ident, $result:expr) => {
         match $result {
             Ok(value) => value,
@@ -25,11 +25,8 @@ mod secrets;
 mod sending;
 mod store;
 
-pub(crate) use body::{Reader, Writer};
-pub use patterns::{Filters, Patterns};
-pub(crate) use sending::InFlight;
-
-/// What an import that can fail returns: a trap, or else a result for the guest.
+/// The return type of a fallible import. The outer error is a trap, and the inner result goes to
+/// the guest.
 type Reply<T> = wasmtime::Result<Result<T, crate::bindings::http::Error>>;
 
 fn invalid(message: impl std::fmt::Display) -> outbound_message::Problem {

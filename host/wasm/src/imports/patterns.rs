@@ -1,26 +1,21 @@
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
-use outbound_policy::{Applies, Filter, Pattern, PatternSet};
+use outbound_policy::{Applies, Filter, Pattern};
 use wasmtime::Result;
 use wasmtime::component::Resource;
 
 use super::{Reply, invalid};
 use crate::bindings::{http, patterns};
-use crate::memory::Charge;
-use crate::state::State;
+use crate::matchers::{Filters, Patterns};
+use crate::state::InstanceState;
 
-/// What a pattern costs the host besides its text, with its place in the index.
+/// The server's memory overhead for one pattern and its index entry, in addition to its text.
 const OVERHEAD: usize = 256;
 
-/// A set of patterns. It belongs to no request, so it lives in a table that outlasts calls.
-pub struct Patterns {
-    set: PatternSet,
-    _charge: Charge,
-}
+impl patterns::Host for InstanceState {}
 
-impl patterns::Host for State {}
-
-impl patterns::HostPatternSet for State {
+impl patterns::HostPatternSet for InstanceState {
     fn parse(&mut self, texts: Vec<String>) -> Reply<Resource<Patterns>> {
         let _charge = self
             .budget
@@ -30,7 +25,7 @@ impl patterns::HostPatternSet for State {
             .map(|text| text.parse::<Pattern>().map(|pattern| (pattern, ())))
             .collect()
         {
-            Ok(set) => Ok(Ok(self.lasting.push(Patterns { set, _charge })?)),
+            Ok(set) => Ok(Ok(self.persistent.push(Patterns { set, _charge })?)),
             Err(error) => self.reply(Err(invalid(error))),
         }
     }
@@ -40,39 +35,35 @@ impl patterns::HostPatternSet for State {
         handle: Resource<Patterns>,
         request: Resource<http::Request>,
     ) -> Result<bool> {
-        Ok(self.lasting.get(&handle)?.set.matches(&self.handles.get(&request)?.origin.destination))
+        Ok(self
+            .persistent
+            .get(&handle)?
+            .set
+            .matches(&self.handles.get(&request)?.origin.destination))
     }
 
     fn drop(&mut self, handle: Resource<Patterns>) -> Result<()> {
-        self.lasting.delete(handle)?;
+        self.persistent.delete(handle)?;
         Ok(())
     }
 }
 
-/// Filters, which outlast calls too.
-pub struct Filters {
-    pub(super) all: Vec<Filter>,
-    /// Unique in this process, and never 0.
-    pub(super) id: u64,
-    _charge: Charge,
-}
-
-impl State {
+impl InstanceState {
     fn applies(
         &mut self,
         handle: &Resource<Filters>,
         request: &Resource<http::Request>,
     ) -> Result<Option<Applies>> {
-        Ok(Filter::any(&self.lasting.get(handle)?.all, self.handles.get(request)?.facts()))
+        Ok(Filter::any(&self.persistent.get(handle)?.all, self.handles.get(request)?.facts()))
     }
 }
 
-impl patterns::HostFilter for State {
+impl patterns::HostFilter for InstanceState {
     fn parse(&mut self, json: String) -> Reply<Resource<Filters>> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         let _charge = self.budget.charge(32 * json.len() + OVERHEAD)?;
-        let all = or_reply!(self, Filter::parse_all(&json).map_err(invalid));
-        Ok(Ok(self.lasting.push(Filters { all, id: NEXT_ID.fetch_add(1, Relaxed), _charge })?))
+        let all = try_or_reply!(self, Filter::parse_all(&json).map_err(invalid));
+        Ok(Ok(self.persistent.push(Filters { all, id: NEXT_ID.fetch_add(1, Relaxed), _charge })?))
     }
 
     fn matches(
@@ -92,7 +83,7 @@ impl patterns::HostFilter for State {
     }
 
     fn drop(&mut self, handle: Resource<Filters>) -> Result<()> {
-        self.lasting.delete(handle)?;
+        self.persistent.delete(handle)?;
         Ok(())
     }
 }

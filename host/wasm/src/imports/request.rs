@@ -4,17 +4,18 @@ use outbound_policy::{Applies, PathPattern};
 use wasmtime::Result;
 use wasmtime::component::Resource;
 
-use super::headers::{self, Write};
-use super::{Reader, Reply, body, invalid};
+use super::headers::{self, WriteMode};
+use super::{Reply, body, invalid};
 use crate::bindings::http;
-use crate::caller::Part;
-use crate::state::State;
+use crate::body::BodyReader;
+use crate::caller::RequestPart;
+use crate::state::InstanceState;
 
 type Handle = Resource<http::Request>;
 
-impl http::HostRequest for State {
+impl http::HostRequest for InstanceState {
     fn create(&mut self, method: String, url: String) -> Reply<Handle> {
-        self.budget.spend_for_call(method.len() + url.len())?;
+        self.budget.charge_for_call(method.len() + url.len())?;
         match parse_method(&method).and_then(|method| Request::new(method, &url)) {
             Ok(request) => self.handles.insert(Box::new(request)).map(Ok),
             Err(problem) => self.reply(Err(problem)),
@@ -26,19 +27,19 @@ impl http::HostRequest for State {
     }
 
     fn set_method(&mut self, handle: Handle, method: String) -> Reply<()> {
-        self.budget.spend_for_call(method.len())?;
+        self.budget.charge_for_call(method.len())?;
         let request = self.handles.get(&handle)?;
         let result = parse_method(&method).map(|method| request.method = method);
         self.reply(result)
     }
 
     fn url(&mut self, handle: Handle) -> Result<String> {
-        self.look_at(Part::Query(None));
+        self.record_read(RequestPart::Query(None));
         Ok(self.handles.get(&handle)?.url())
     }
 
     fn set_url(&mut self, handle: Handle, url: String) -> Reply<()> {
-        self.budget.spend_for_call(url.len())?;
+        self.budget.charge_for_call(url.len())?;
         let result = self.handles.get(&handle)?.set_url(&url);
         self.reply(result)
     }
@@ -60,12 +61,12 @@ impl http::HostRequest for State {
     }
 
     fn query(&mut self, handle: Handle) -> Result<Option<String>> {
-        self.look_at(Part::Query(None));
+        self.record_read(RequestPart::Query(None));
         Ok(self.handles.get(&handle)?.target.query().map(str::to_owned))
     }
 
     fn query_values(&mut self, handle: Handle, key: String) -> Result<Vec<Vec<u8>>> {
-        self.look_at(Part::Query(Some(&key)));
+        self.record_read(RequestPart::Query(Some(&key)));
         let pairs = self.handles.get(&handle)?.query_pairs();
         Ok(pairs.filter(|(found, _)| *found == key.as_bytes()).map(|(_, value)| value).collect())
     }
@@ -84,30 +85,30 @@ impl http::HostRequest for State {
     }
 
     async fn measure(&mut self, handle: Handle) -> Reply<u64> {
-        or_reply!(self, self.check_no_view());
+        try_or_reply!(self, self.check_no_view());
         let (caller, request) = (self.caller()?.clone(), self.handles.get(&handle)?);
         let _waiting =
-            (request.body.maker != self.signals.id()).then(|| self.signals.network_wait());
+            (request.body.producer_id != self.signals.id()).then(|| self.signals.network_wait());
         let length = caller.measure(request).await;
         self.reply(length)
     }
 
     fn headers(&mut self, handle: Handle) -> Result<http::Headers> {
-        self.look_at(Part::Header(None));
+        self.record_read(RequestPart::Header(None));
         Ok(headers::list(&self.handles.get(&handle)?.headers))
     }
 
     fn header(&mut self, handle: Handle, name: String) -> Result<Vec<Vec<u8>>> {
-        self.look_at(Part::Header(Some(&name)));
+        self.record_read(RequestPart::Header(Some(&name)));
         Ok(headers::values(&self.handles.get(&handle)?.headers, &name))
     }
 
     fn set_header(&mut self, handle: Handle, name: String, value: Vec<u8>) -> Reply<()> {
-        self.write_header(&handle, |request| &mut request.headers, Write::Set, &name, value)
+        self.write_header(&handle, |request| &mut request.headers, WriteMode::Set, &name, value)
     }
 
     fn append_header(&mut self, handle: Handle, name: String, value: Vec<u8>) -> Reply<()> {
-        self.write_header(&handle, |request| &mut request.headers, Write::Append, &name, value)
+        self.write_header(&handle, |request| &mut request.headers, WriteMode::Append, &name, value)
     }
 
     fn remove_header(&mut self, handle: Handle, name: String) -> Result<()> {
@@ -116,8 +117,8 @@ impl http::HostRequest for State {
     }
 
     async fn peek(&mut self, handle: Handle, limit: u32) -> Reply<http::Prefix> {
-        or_reply!(self, self.check_no_view());
-        self.look_at(Part::Body);
+        try_or_reply!(self, self.check_no_view());
+        self.record_read(RequestPart::Body);
         let request = self.handles.get(&handle)?;
         let prefix =
             body::peek(&request.headers, &mut request.body, limit, &self.signals, &mut self.budget)
@@ -126,9 +127,9 @@ impl http::HostRequest for State {
     }
 
     fn take_body(&mut self, handle: Handle) -> Result<Option<Resource<http::Body>>> {
-        self.look_at(Part::Body);
+        self.record_read(RequestPart::Body);
         let request = self.handles.get(&handle)?;
-        let Some(reader) = Reader::take(&mut request.headers, &mut request.body) else {
+        let Some(reader) = BodyReader::take(&mut request.headers, &mut request.body) else {
             return Ok(None);
         };
         self.call.original.take_if(|original| *original == handle.rep());
@@ -147,7 +148,7 @@ impl http::HostRequest for State {
             self.call.original.take_if(|original| *original == handle.rep()).is_some();
         let request = self.handles.release(handle);
         if is_original {
-            self.call.abandoned = request;
+            self.call.dropped_request = request;
         }
         Ok(())
     }

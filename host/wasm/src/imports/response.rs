@@ -3,14 +3,15 @@ use outbound_message::{Body, Problem, Response};
 use wasmtime::Result;
 use wasmtime::component::Resource;
 
-use super::headers::{self, Write};
-use super::{Reader, Reply, body, invalid};
+use super::headers::{self, WriteMode};
+use super::{Reply, body, invalid};
 use crate::bindings::http;
-use crate::state::State;
+use crate::body::BodyReader;
+use crate::state::InstanceState;
 
 type Handle = Resource<http::Response>;
 
-impl http::HostResponse for State {
+impl http::HostResponse for InstanceState {
     fn new(&mut self, status: u16) -> Result<Handle> {
         let mut response = Response::new(Body::default());
         *response.status_mut() = parse_status(status, 200)?;
@@ -25,7 +26,7 @@ impl http::HostResponse for State {
         let response = self.handles.get(&handle)?;
         let result = parse_status(status, 200).map(|status| {
             *response.status_mut() = status;
-            // They hold the origin's reason phrase, and the connection behind a 101.
+            // The extensions hold the origin's reason phrase, and the upgraded connection of a 101.
             response.extensions_mut().clear();
         });
         self.reply(result)
@@ -40,11 +41,11 @@ impl http::HostResponse for State {
     }
 
     fn set_header(&mut self, handle: Handle, name: String, value: Vec<u8>) -> Reply<()> {
-        self.write_header(&handle, Response::headers_mut, Write::Set, &name, value)
+        self.write_header(&handle, Response::headers_mut, WriteMode::Set, &name, value)
     }
 
     fn append_header(&mut self, handle: Handle, name: String, value: Vec<u8>) -> Reply<()> {
-        self.write_header(&handle, Response::headers_mut, Write::Append, &name, value)
+        self.write_header(&handle, Response::headers_mut, WriteMode::Append, &name, value)
     }
 
     fn remove_header(&mut self, handle: Handle, name: String) -> Result<()> {
@@ -53,7 +54,7 @@ impl http::HostResponse for State {
     }
 
     async fn peek(&mut self, handle: Handle, limit: u32) -> Reply<http::Prefix> {
-        or_reply!(self, self.check_no_view());
+        try_or_reply!(self, self.check_no_view());
 
         let response = self.handles.get(&handle)?;
         let (head, mut body) = std::mem::take(response).into_parts();
@@ -64,7 +65,7 @@ impl http::HostResponse for State {
     }
 
     fn take_body(&mut self, handle: Handle) -> Result<Option<Resource<http::Body>>> {
-        let reader = with_parts(self.handles.get(&handle)?, Reader::take);
+        let reader = with_parts(self.handles.get(&handle)?, BodyReader::take);
         reader.map(|reader| self.handles.insert(reader)).transpose()
     }
 
@@ -80,7 +81,7 @@ impl http::HostResponse for State {
     }
 }
 
-/// A final status. An informational one would leave the client waiting for the real answer.
+/// Accepts only a final status. A 1xx status would leave the client waiting for the real response.
 pub(super) fn parse_status(status: u16, lowest: u16) -> Result<StatusCode, Problem> {
     let parsed = StatusCode::from_u16(status).ok().filter(|_| (lowest..600).contains(&status));
     parsed.ok_or_else(|| {

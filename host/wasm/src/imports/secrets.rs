@@ -5,14 +5,14 @@ use wasmtime::ensure;
 
 use super::{Reply, headers, invalid};
 use crate::bindings::{http, secrets};
-use crate::state::State;
+use crate::state::InstanceState;
 
-/// Each makes the host copy a value, which no handler's budget covers.
+/// Each injection makes the server copy a value, which is not charged to any handler's budget.
 const MAX_INJECTIONS: usize = 32;
 
 type Handle = Resource<http::Request>;
 
-impl secrets::Host for State {
+impl secrets::Host for InstanceState {
     fn inject_header(
         &mut self,
         request: Handle,
@@ -20,7 +20,7 @@ impl secrets::Host for State {
         header: String,
         prefix: String,
     ) -> Reply<()> {
-        self.budget.spend_for_call(headers::cost(&header, prefix.as_bytes()))?;
+        self.budget.charge_for_call(headers::cost(&header, prefix.as_bytes()))?;
         let usage = headers::parse(&header, prefix.into_bytes()).and_then(|(name, prefix)| {
             match name == CONTENT_LENGTH {
                 true => Err(invalid("a secret cannot be the content-length")),
@@ -31,7 +31,7 @@ impl secrets::Host for State {
     }
 
     fn inject_basic(&mut self, request: Handle, secret: String, user: String) -> Reply<()> {
-        self.budget.spend_for_call(headers::cost(&user, &[]))?;
+        self.budget.charge_for_call(headers::cost(&user, &[]))?;
         let usage = match user.contains(':') {
             true => Err(invalid("the user of Basic credentials cannot contain a colon")),
             false => Ok(SecretUse::Basic { user }),
@@ -40,7 +40,7 @@ impl secrets::Host for State {
     }
 
     fn inject_query(&mut self, request: Handle, secret: String, key: String) -> Reply<()> {
-        self.budget.spend_for_call(headers::cost(&key, &[]))?;
+        self.budget.charge_for_call(headers::cost(&key, &[]))?;
         let usage = if key.is_empty() {
             Err(invalid("the query key is empty"))
         } else {
@@ -72,7 +72,7 @@ impl secrets::Host for State {
     }
 
     async fn reveal(&mut self, secret: String) -> Reply<Vec<u8>> {
-        or_reply!(self, self.check_no_view());
+        try_or_reply!(self, self.check_no_view());
 
         let _waiting = self.signals.network_wait();
         let revealing = self.caller()?.clone().reveal(secret);
@@ -81,7 +81,7 @@ impl secrets::Host for State {
     }
 }
 
-impl State {
+impl InstanceState {
     fn inject(
         &mut self,
         request: &Handle,

@@ -1,4 +1,4 @@
-//! Ways for a handler to go wrong.
+//! Deliberate handler faults.
 
 use std::cell::RefCell;
 use std::hint::black_box;
@@ -9,19 +9,19 @@ thread_local! {
     static STASH: RefCell<Option<Request>> = const { RefCell::new(None) };
 }
 
-pub fn commit(fault: &str, mut request: Request) -> Result<Action> {
+pub fn trigger(fault: &str, mut request: Request) -> Result<Action> {
     let megabyte = || black_box(vec![b'x'; 1 << 20]);
     match fault {
         "spin" => loop {
             black_box(());
         },
-        "recurse" => crate::say(recurse(0)),
+        "recurse" => crate::respond_text(recurse(0)),
         "allocate" => loop {
             std::mem::forget(megabyte());
         },
         "leak" => {
             std::mem::forget(megabyte());
-            crate::say("leaked")
+            crate::respond_text("leaked")
         }
         "hoard-bodies" => loop {
             std::mem::forget(Body::from(megabyte()));
@@ -34,15 +34,15 @@ pub fn commit(fault: &str, mut request: Request) -> Result<Action> {
         },
         "deadlock" => {
             let (mut body, _writer) = Body::pipe();
-            crate::say(body.read()?.is_some())
+            crate::respond_text(body.read()?.is_some())
         }
         "stash" => match STASH.replace(Some(request)) {
             Some(earlier) => Ok(Action::Forward(earlier)),
-            None => crate::say("stashed"),
+            None => crate::respond_text("stashed"),
         },
         "view-spin" | "view-wait" => {
             let _view = outbound_sdk::history::View::open()?;
-            commit(if fault == "view-spin" { "spin" } else { "deadlock" }, request)
+            trigger(if fault == "view-spin" { "spin" } else { "deadlock" }, request)
         }
         "done" => Ok(Action::Done),
         "cut" => {

@@ -1,5 +1,5 @@
-//! A handler for the tests. It does what the `do` param or else the request's `x-do` header says,
-//! with `x-arg` as the argument, well or badly.
+//! A test handler. The `do` param, or else the `x-do` header, selects what it does, and `arg` or
+//! `x-arg` is the argument. Some tasks misbehave on purpose.
 
 mod faults;
 mod wasi;
@@ -27,9 +27,9 @@ impl Handler for Probe {
         let arg = self.arg.clone().or_else(|| request.header("x-arg")).unwrap_or_default();
         match &*task {
             "" => {}
-            "count" => return say(CALLS.get()),
+            "count" => return respond_text(CALLS.get()),
             "describe" => return describe(&request, context),
-            "within" => return say(request.path_within(&arg)),
+            "within" => return respond_text(request.path_within(&arg)),
             "log" => log::info(&arg),
             "deny" => return Ok(Denial::new("probed", arg).into()),
             "fail" => return Err(Error::new("probed", arg)),
@@ -37,7 +37,7 @@ impl Handler for Probe {
             "set-header" => request.set_header(&arg, "5")?,
             "rewrite" => request.set_url(&arg)?,
             "inject" => request.inject_header(&arg, "x-token", "")?,
-            "reveal" => return say(String::from_utf8_lossy(&context.reveal(&arg)?)),
+            "reveal" => return respond_text(String::from_utf8_lossy(&context.reveal(&arg)?)),
             "log-revealed" => log::info(String::from_utf8_lossy(&context.reveal(&arg)?)),
             "switch" => context.set_outbound_handler(&arg)?,
             "fetch" => return Ok(Request::new("GET", &arg)?.fetch()?.into()),
@@ -67,13 +67,13 @@ impl Handler for Probe {
                 let (body, (pipe, writer)) = (request.take_body(), Body::pipe());
                 request.set_body(pipe);
                 let pending = request.start_forward();
-                shout(body, writer)?;
+                stream_uppercase(body, writer)?;
                 return Ok(pending.wait()?.into());
             }
             "shout-response" => {
                 let mut response = request.forward()?;
                 let body = response.take_body();
-                shout(body, response.stream())?;
+                stream_uppercase(body, response.stream())?;
                 return Ok(Action::Done);
             }
             "move-body" => {
@@ -82,13 +82,13 @@ impl Handler for Probe {
                 return Ok(moved.into());
             }
             _ if task.starts_with("wasi-") => return wasi::run(&task, &arg),
-            _ => return faults::commit(&task, request),
+            _ => return faults::trigger(&task, request),
         }
         Ok(Action::Forward(request))
     }
 }
 
-fn say(text: impl std::fmt::Display) -> Result<Action> {
+fn respond_text(text: impl std::fmt::Display) -> Result<Action> {
     Ok(Response::text(200, text.to_string())?.into())
 }
 
@@ -98,7 +98,7 @@ fn describe(request: &Request, context: &Context) -> Result<Action> {
         .iter()
         .map(|(name, value)| format!("{name}={}", value.escape_ascii()))
         .collect();
-    say(format_args!(
+    respond_text(format_args!(
         "{} {} {} {} {} {:?} container={} {headers:?}",
         request.method(),
         request.url(),
@@ -110,7 +110,7 @@ fn describe(request: &Request, context: &Context) -> Result<Action> {
     ))
 }
 
-fn shout(body: Option<Body>, mut writer: outbound_sdk::Writer) -> Result<()> {
+fn stream_uppercase(body: Option<Body>, mut writer: outbound_sdk::Writer) -> Result<()> {
     let mut body = body.unwrap_or_else(|| "".into());
     while let Some(chunk) = body.read()? {
         writer.write(chunk.to_ascii_uppercase())?;

@@ -1,10 +1,10 @@
-//! WASI, as the runtimes of other languages use it.
+//! Calls WASI in the ways that the runtimes of other languages do.
 
 use outbound_sdk::{Action, Result};
 use wasip2::http::types::{Fields, OutgoingRequest, Scheme};
 use wasip2::sockets::network::IpAddressFamily;
 
-use crate::say;
+use crate::respond_text;
 
 pub fn run(task: &str, arg: &str) -> Result<Action> {
     match task {
@@ -13,13 +13,13 @@ pub fn run(task: &str, arg: &str) -> Result<Action> {
                 arg.parse::<u64>().unwrap_or(0) * 1_000_000,
             )
             .block();
-            say("slept")
+            respond_text("slept")
         }
-        "wasi-print" => {
-            say(wasip2::cli::stdout::get_stdout().blocking_write_and_flush(arg.as_bytes()).is_ok())
-        }
-        "wasi-fetch" => say(fetch(arg).unwrap_or_default()),
-        _ => say(format_args!(
+        "wasi-print" => respond_text(
+            wasip2::cli::stdout::get_stdout().blocking_write_and_flush(arg.as_bytes()).is_ok(),
+        ),
+        "wasi-fetch" => respond_text(fetch(arg).unwrap_or_default()),
+        _ => respond_text(format_args!(
             "variables={} directories={} socket={}",
             wasip2::cli::environment::get_environment().len(),
             wasip2::filesystem::preopens::get_directories().len(),

@@ -1,4 +1,5 @@
-//! A `wasi:http/proxy` component that knows nothing of outbound. It does what `../proxy` does in JavaScript.
+//! A `wasi:http/proxy` component that uses none of outbound's interfaces. `../proxy` is the same
+//! component in JavaScript.
 #![cfg_attr(not(target_arch = "wasm32"), allow(dead_code, reason = "only Wasm exports it"))]
 
 use wasip2::http::outgoing_handler;
@@ -16,7 +17,7 @@ impl wasip2::exports::http::incoming_handler::Guest for Standard {
             Some("/url") => {
                 let scheme =
                     if matches!(request.scheme(), Some(Scheme::Https)) { "https" } else { "http" };
-                say(
+                respond_text(
                     reply,
                     200,
                     &format!("{scheme}://{}{path}", request.authority().unwrap_or_default()),
@@ -27,16 +28,16 @@ impl wasip2::exports::http::incoming_handler::Guest for Standard {
                 .and_then(|(to, from)| copy(from, to)),
             Some("/cut") => start(reply, 200, Fields::new()).and_then(|body| {
                 body.write().ok()?.blocking_write_and_flush(b"half").ok()?;
-                panic!("it was asked for")
+                panic!("this handler crashes on purpose")
             }),
-            Some("/crash") => panic!("it was asked for"),
-            _ => send_on(&request, reply, &path),
+            Some("/crash") => panic!("this handler crashes on purpose"),
+            _ => forward(&request, reply, &path),
         };
     }
 }
 
-/// To the authority in the header `x-elsewhere`, if there is one.
-fn send_on(request: &IncomingRequest, reply: ResponseOutparam, path: &str) -> Option<()> {
+/// Forwards the request, to the authority in the `x-elsewhere` header if there is one.
+fn forward(request: &IncomingRequest, reply: ResponseOutparam, path: &str) -> Option<()> {
     let headers = request.headers().clone();
     headers.set("x-added", &[b"yes".to_vec()]).ok()?;
     let elsewhere =
@@ -52,7 +53,7 @@ fn send_on(request: &IncomingRequest, reply: ResponseOutparam, path: &str) -> Op
         .ok()?;
     let upload = outgoing.body().ok()?;
     let Ok(pending) = outgoing_handler::handle(outgoing, None) else {
-        return say(reply, 502, "refused");
+        return respond_text(reply, 502, "refused");
     };
     copy(request.consume().ok()?, upload);
     pending.subscribe().block();
@@ -61,7 +62,7 @@ fn send_on(request: &IncomingRequest, reply: ResponseOutparam, path: &str) -> Op
             response.consume().ok()?,
             start(reply, response.status(), response.headers().clone())?,
         ),
-        Err(_) => say(reply, 502, "refused"),
+        Err(_) => respond_text(reply, 502, "refused"),
     }
 }
 
@@ -72,7 +73,7 @@ fn start(reply: ResponseOutparam, status: u16, headers: Fields) -> Option<Outgoi
     body
 }
 
-fn say(reply: ResponseOutparam, status: u16, text: &str) -> Option<()> {
+fn respond_text(reply: ResponseOutparam, status: u16, text: &str) -> Option<()> {
     let length = ("content-length".to_owned(), text.len().to_string().into_bytes());
     let body = start(reply, status, Fields::from_list(&[length]).ok()?)?;
     body.write().ok()?.blocking_write_and_flush(text.as_bytes()).ok()?;

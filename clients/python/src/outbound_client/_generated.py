@@ -1,0 +1,717 @@
+# Generated from the OpenAPI document by clients/generate. Do not edit.
+# ruff: noqa: E501
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import Any, Literal, TypeAlias, TypedDict
+
+from outbound_client._compat import NotRequired
+
+ApprovalState: TypeAlias = Literal["pending", "granted", "denied", "spent", "revoked", "expired"]
+
+
+class AuditLink(TypedDict):
+    """The sequence number and hash of the audit log's last line."""
+
+    hash: str
+    sequence: int
+
+
+class Budget(TypedDict):
+    limit: int
+    rule: str
+    spent: int | None
+    """How much of the limit is used. Null if part of the window's history has been lost."""
+
+    sum: str | None
+    """The quantity that is summed. Null if the rule counts requests."""
+
+    windowSeconds: int | None
+
+
+ClientAuth: TypeAlias = Literal["basic", "post"]
+
+
+class ConsoleLink(TypedDict):
+    expiresAt: str
+    url: str
+
+
+class ContainerSummary(TypedDict):
+    attached: bool
+    """Whether a workload's network namespace is attached to the container."""
+
+    blocked: bool
+    """Whether all requests are denied because a change to the container could not be stored."""
+
+    createdAt: str
+    etag: str
+    host: str | None
+    """In a fleet, the name of the server that owns the container, if any."""
+
+    id: str
+    labels: dict[str, str]
+    locked: bool
+    """Whether the container is locked down."""
+
+
+Decision: TypeAlias = Literal["allowed", "denied"]
+
+
+EntryKind: TypeAlias = Literal[
+    "request",
+    "websocket",
+    "tunnel",
+    "action",
+    "event",
+    "fetch",
+    "peer",
+    "inbound",
+    "approval",
+    "policy",
+    "admin",
+    "gap",
+]
+
+
+EntryState: TypeAlias = Literal["denied", "pending", "succeeded", "failed", "not-sent", "unknown"]
+
+
+class Health(TypedDict):
+    status: str
+    version: str
+
+
+class HostInfo(TypedDict):
+    containers: int
+    """The number of containers that the server owns."""
+
+    id: str
+    """The server's session ID, which changes each time the server joins the fleet."""
+
+    leaseMs: int
+    """The time left on the server's lease. At 0, another server is about to remove it from the fleet."""
+
+    name: str
+    version: str
+
+
+class HostTraffic(TypedDict):
+    allowed: int
+    denied: int
+    failed: int
+    """The number of operations that were allowed but did not succeed."""
+
+    host: str
+
+
+class IdentityKeys(TypedDict):
+    """The public keys for verifying identity tokens (RFC 7517)."""
+
+    keys: list[dict[str, str]]
+
+
+class IdentityProvider(TypedDict):
+    """An OpenID Connect Discovery document."""
+
+    id_token_signing_alg_values_supported: list[str]
+    issuer: str
+    jwks_uri: str
+    response_types_supported: list[str]
+    subject_types_supported: list[str]
+
+
+class JobFailure(TypedDict):
+    code: str
+    """The kind of failure. A later release may add codes."""
+
+    message: str
+
+
+class JobInput(TypedDict):
+    mode: NotRequired[Literal["read-only"]]
+    mount: str
+    source: str
+    """The name of a file in the tenant's input folder."""
+
+
+class JobInputInfo(TypedDict):
+    """An input file, as the job received it."""
+
+    sha256: str
+    size: int
+    source: str
+
+
+class JobLimits(TypedDict):
+    cpus: NotRequired[float]
+    disk_mb: NotRequired[int]
+    """The size of `/tmp`, in MiB."""
+
+    memory_mb: NotRequired[int]
+    output_mb: NotRequired[int]
+    processes: NotRequired[int]
+    """The maximum number of processes and threads."""
+
+    seconds: NotRequired[int]
+
+
+class JobLog(TypedDict):
+    """A job's stdout and stderr. If a stream is long, only its start and end are kept."""
+
+    stderr: str
+    stdout: str
+    truncated: bool
+
+
+class JobOutput(TypedDict):
+    content: str
+    encoding: Literal["utf-8", "base64"]
+    sha256: str
+    size: int
+
+
+class JobRequest(TypedDict):
+    id: str
+    """The request's ID in the audit log."""
+
+    method: str
+    status: int | None
+    time: str
+    url: str
+    """The URL without its query. For a tunnel, the host and port."""
+
+
+class JobRequests(TypedDict):
+    complete: bool
+    """If false, either list may be missing requests."""
+
+    unknown: list[JobRequest]
+    """The requests that may have been sent, but got no response."""
+
+    written: list[JobRequest]
+    """The requests that got a response and may have changed something: all except GET, HEAD and OPTIONS. WebSockets are included."""
+
+
+JobStatus: TypeAlias = Literal["running", "succeeded", "failed", "expired"]
+
+
+class LogLine(TypedDict):
+    handler: str
+    level: str
+    line: str
+
+
+class Micros(TypedDict):
+    """Microseconds from the operation's arrival until it was decided, until its admission was stored, and until it was answered."""
+
+    decided: int
+    ended: NotRequired[int]
+    inViews: NotRequired[int]
+    """The part of `decided` during which handlers had a history view open, which blocks the container's other operations."""
+
+    stored: NotRequired[int]
+
+
+Mode: TypeAlias = Literal["enforce", "observe"]
+
+
+class Moment(TypedDict):
+    clockMs: int
+    position: int
+
+
+class Notes(TypedDict):
+    log: list[LogLine]
+    message: str | None
+    """Why the request was denied or failed."""
+
+
+OAuthGrant: TypeAlias = Literal["client-credentials", "token-exchange"]
+
+
+PathPattern: TypeAlias = str
+
+
+Pattern: TypeAlias = str
+
+
+class RecordedEvent(TypedDict):
+    id: str
+
+
+Role: TypeAlias = Literal["guard", "byHost", "catchAll"]
+
+
+Scope: TypeAlias = Literal["admin", "approver", "attach", "events", "jobs", "read"]
+
+
+Source: TypeAlias = Literal["stock", "configuration", "api"]
+
+
+class Tag(TypedDict):
+    amount: int
+    key: NotRequired[str]
+    series: str
+
+
+Tier: TypeAlias = Literal["runtime", "configured"]
+
+
+class TokenInfo(TypedDict):
+    container: str | None
+    createdAt: str
+    name: str
+    scope: Scope
+    tenant: str | None
+
+
+class TrafficBucket(TypedDict):
+    allowed: int
+    denied: int
+    failed: int
+    """The number of operations that were allowed but did not succeed."""
+
+    time: str
+
+
+class Turn(TypedDict):
+    """One run of a handler for an operation."""
+
+    handler: str
+    micros: NotRequired[int]
+    """The microseconds that the handler took to decide, including time spent waiting."""
+
+    observed: NotRequired[str]
+    """For a handler that only observes, the code of the denial that it would have made."""
+
+    rule: NotRequired[str]
+    """The location of the handler's binding, such as `policy.guards[0]`."""
+
+    version: str
+
+
+class Verdict(TypedDict):
+    allowed: bool
+    code: str | None
+    """The error code, if the action was denied."""
+
+    id: str
+    message: str | None
+
+
+class Allowance(TypedDict):
+    expiresAt: str | None
+    pattern: Pattern
+
+
+class Approval(TypedDict):
+    """A request or action that needs a person's approval."""
+
+    approver: str | None
+    """Who decided: `token:NAME`, or `local` for the control socket."""
+
+    askedAt: str
+    bodyLength: int
+    bodyStart: str
+    """The first bytes of the body, as text."""
+
+    container: str
+    digest: str
+    """A digest of the method, the URL and the complete body."""
+
+    expiresAt: str
+    """When the approval expires. A decision restarts the period."""
+
+    id: str
+    method: str
+    reason: str
+    state: ApprovalState
+    url: str
+    """The URL, including its query. For an action, the action's name and resource."""
+
+
+class Caller(TypedDict):
+    name: str
+    """The caller's name, as it appears in the history."""
+
+    scope: Scope
+    tenant: str | None
+
+
+class Entry(TypedDict):
+    """The state of an operation at one moment. A pending operation gets a second entry with its outcome."""
+
+    action: NotRequired[str]
+    """The name of the action or event. For an `admin` entry, the kind of change."""
+
+    approval: NotRequired[str]
+    """The ID of the approval that this entry requested, used or decided."""
+
+    attributes: NotRequired[dict[str, Any]]
+    """The attributes that an event was reported with, or the details of an `admin` entry."""
+
+    bytes: NotRequired[int]
+    """The length of the request body, if known."""
+
+    change: NotRequired[str]
+    """For a `policy` entry, a short description of the change."""
+
+    clockMs: int
+    """The time in milliseconds on the server's monotonic clock, which is used to measure time windows."""
+
+    code: NotRequired[str]
+    """The error code of the denial or failure."""
+
+    container: str
+    decision: NotRequired[Decision]
+    durable: NotRequired[bool]
+    """For a `policy` entry, whether later requests wait for their entries to be stored."""
+
+    handlers: NotRequired[list[Turn]]
+    hasQuery: NotRequired[bool]
+    headers: NotRequired[str]
+    """The header names, separated by spaces. Absent if there were too many."""
+
+    host: NotRequired[str]
+    id: str
+    kind: EntryKind
+    method: NotRequired[str]
+    micros: NotRequired[Micros]
+    opened: Moment
+    """When the operation started to count in queries. Both entries of an operation have the same value."""
+
+    path: NotRequired[str]
+    """The path as sent, or the resource of an action or event. A truncated path ends in `/..`."""
+
+    policy: int
+    """The version of the container's policy."""
+
+    port: NotRequired[int]
+    position: int
+    """The position in the container's log. Positions increase, but some are skipped."""
+
+    queryKeys: NotRequired[str]
+    """The query keys that have a value, separated by spaces. Absent if any key is not a plain word."""
+
+    scheme: NotRequired[str]
+    sentTo: NotRequired[str]
+    """The origin that the request was sent to, if a handler changed it."""
+
+    source: NotRequired[str]
+    """Who reported the action or event, decided the approval, made the change, or opened the inbound connection."""
+
+    state: EntryState
+    status: NotRequired[int]
+    tags: NotRequired[list[Tag]]
+    time: str
+
+
+class Filter(TypedDict):
+    """Selects requests or actions. Every list that is present must have a matching entry."""
+
+    actions: NotRequired[Sequence[str]]
+    """Action names such as `fs:read` or `fs:*`. A filter with `actions` never matches an HTTP request."""
+
+    hosts: NotRequired[Sequence[Pattern]]
+    methods: NotRequired[Sequence[str]]
+    paths: NotRequired[Sequence[PathPattern]]
+
+
+Filters: TypeAlias = Filter | Sequence[Filter]
+
+
+class JobResult(TypedDict):
+    """The result of a job. Its keys are in snake_case, like those of a manifest."""
+
+    container: str
+    """The container ID under which the job's requests appear in the audit log."""
+
+    ended_at: str | None
+    error: JobFailure | None
+    """Why the job failed."""
+
+    exit_code: int | None
+    """The command's exit code. If a signal killed it, 128 plus the signal's number."""
+
+    expires_at: str | None
+    inputs: list[JobInputInfo]
+    output: JobOutput | None
+    """The output file. Present only if the job succeeded."""
+
+    request_id: str
+    requests: JobRequests | None
+    """The requests to reconcile before a retry. Present once the job has ended."""
+
+    started_at: str | None
+    status: JobStatus
+    tenant: str
+
+
+class NewToken(TypedDict):
+    container: str | None
+    createdAt: str
+    name: str
+    scope: Scope
+    tenant: str | None
+    token: str
+
+
+class OAuth(TypedDict):
+    """Makes a secret resolve to access tokens from an OAuth authorization server. The secret's own value, if it has one, is the client secret."""
+
+    clientAuth: NotRequired[ClientAuth]
+    clientId: NotRequired[str | None]
+    grant: NotRequired[OAuthGrant]
+    identityAudience: NotRequired[str | None]
+    """The `aud` of the container's identity token; by default `tokenUrl`."""
+
+    params: NotRequired[Mapping[str, str]]
+    """Further fields of the token request, such as `audience` or `resource`."""
+
+    scopes: NotRequired[Sequence[str]]
+    tokenUrl: str
+
+
+class Secret(TypedDict):
+    """A secret's value and settings."""
+
+    allowPlaintext: NotRequired[bool]
+    expiresAt: NotRequired[str | datetime]
+    """An RFC 3339 time after which the value is no longer used."""
+
+    headers: NotRequired[Sequence[str]]
+    """Additional headers in which the placeholder is replaced with the value."""
+
+    hosts: Sequence[Pattern]
+    """The only destinations that the value is sent to."""
+
+    oauth: NotRequired[OAuth]
+    otherCredentials: NotRequired[bool]
+    """Whether the workload may send its own credentials to `hosts`."""
+
+    placeholder: NotRequired[bool]
+    """Whether the container gets an environment variable, named after the secret, that holds a placeholder."""
+
+    queryKeys: NotRequired[Sequence[str]]
+    """Query parameters in which the placeholder is replaced with the value."""
+
+    value: NotRequired[str]
+    """Required, except for an OAuth client that has no client secret."""
+
+
+class SecretInfo(TypedDict):
+    """A secret's settings. The value is never returned."""
+
+    allowPlaintext: bool
+    etag: str
+    expiresAt: str | None
+    headers: list[str]
+    hosts: list[Pattern]
+    name: str
+    oauth: OAuth | None
+    otherCredentials: bool
+    placeholder: bool
+    queryKeys: list[str]
+    source: Literal["configuration", "api"]
+
+
+class TaintState(TypedDict):
+    cause: Entry | None
+    """The first read of one of the rule's sources."""
+
+    incomplete: bool
+    """Whether the record of such a read may have been lost. That also taints the container."""
+
+    rule: str
+
+
+class Traffic(TypedDict):
+    bucketSeconds: int
+    buckets: list[TrafficBucket]
+    hosts: list[HostTraffic]
+    """The busiest hosts, in descending order."""
+
+    since: str | None
+
+
+Binding = TypedDict(
+    "Binding",
+    {
+        "except": NotRequired[Filters],
+        "exclusive": NotRequired[bool],
+        "handler": str,
+        "match": NotRequired[Filters],
+        "mode": NotRequired[Mode],
+        "params": NotRequired[Mapping[str, object]],
+    },
+)
+
+
+class Grants(TypedDict):
+    """A handler's permissions, beyond responding to its request and forwarding it."""
+
+    fetch: NotRequired[Sequence[Pattern]]
+    """Destinations that the handler may send side requests to."""
+
+    reveal: NotRequired[Sequence[str]]
+    """Secrets whose values the handler may read."""
+
+    secrets: NotRequired[Sequence[str]]
+    """Secrets that the handler may inject into a request, without seeing their values."""
+
+    series: NotRequired[Sequence[str]]
+    """History series that the handler may tag requests with."""
+
+    switchTo: NotRequired[Sequence[Binding]]
+    """Bindings that the handler may set as its container's catch-all."""
+
+
+class HandlerInfo(TypedDict):
+    etag: str
+    exclusive: bool
+    grants: Grants
+    name: str
+    source: Source
+    version: str
+    """The SHA-256 of the handler's Wasm file."""
+
+
+class Overview(TypedDict):
+    budgets: list[Budget]
+    milestones: list[Entry]
+    """The most recent policy changes, approval decisions and gaps, oldest first."""
+
+    taints: list[TaintState]
+    traffic: Traffic
+
+
+class Policy(TypedDict):
+    """A container's policy, as written in the configuration file or sent to the API."""
+
+    allowedHosts: NotRequired[Sequence[Pattern]]
+    """If present, requests to all other destinations are denied."""
+
+    deniedHosts: NotRequired[Sequence[Pattern]]
+    enableInternet: NotRequired[bool]
+    """Whether to forward a request when no handler applies to it and `allowedHosts` is not set."""
+
+    guards: NotRequired[Sequence[Binding]]
+    outbound: NotRequired[Binding]
+    """The catch-all: the handler for requests that match no rule by host."""
+
+    outboundByHost: NotRequired[Mapping[str, Binding]]
+    """Bindings by host pattern. The most specific matching pattern wins."""
+
+    peers: NotRequired[Sequence[Pattern]]
+    """Destinations on the container's own network, such as a database. No handler sees these connections."""
+
+    tunnels: NotRequired[Sequence[Pattern]]
+    """Destinations whose TCP connections are relayed without inspection, whatever the protocol."""
+
+
+class Rule(TypedDict):
+    binding: Binding
+    pattern: Pattern | None
+    role: Role
+    tier: Tier
+
+
+class Step(TypedDict):
+    binding: Binding | None
+    """The binding that runs at this step, if any."""
+
+    reason: str
+    stage: str
+    """`container`, `deniedHosts`, `peers`, `allowedHosts`, `guard`, `tunnels`, `handler` or `default`."""
+
+
+class ContainerInfo(TypedDict):
+    """A container, with its current policy and the settings that its workload needs."""
+
+    allowances: list[Allowance]
+    allowedHosts: list[Pattern] | None
+    attached: bool
+    """Whether a workload's network namespace is attached to the container."""
+
+    blocked: bool
+    """Whether all requests are denied because a change to the container could not be stored."""
+
+    caPem: str
+    """The CA certificate that the workload must trust."""
+
+    createdAt: str
+    deniedHosts: list[Pattern]
+    enableInternet: bool
+    env: dict[str, str]
+    """The environment variables to set for the workload."""
+
+    etag: str
+    host: str | None
+    """In a fleet, the name of the server that owns the container, if any."""
+
+    id: str
+    labels: dict[str, str]
+    locked: bool
+    """Whether the container is locked down."""
+
+    peers: list[Pattern]
+    proxyUrl: str | None
+    """The explicit proxy's URL. It includes the container's password, so only admins get it."""
+
+    rules: list[Rule]
+    """The rules that are not overridden, in order of precedence."""
+
+    secrets: list[SecretInfo]
+    """The container's own secrets. Shared secrets are not listed."""
+
+    tunnels: list[Pattern]
+
+
+class Explanation(TypedDict):
+    outcome: Literal["denied", "forwarded", "handled"]
+    steps: list[Step]
+
+
+JobNetwork: TypeAlias = Literal["deny"] | Policy
+
+
+class PolicyState(TypedDict):
+    """A container's current policy, including its runtime overrides."""
+
+    allowances: list[Allowance]
+    allowedHosts: list[Pattern] | None
+    deniedHosts: list[Pattern]
+    enableInternet: bool
+    etag: str
+    peers: list[Pattern]
+    rules: list[Rule]
+    """The rules that are not overridden, in order of precedence."""
+
+    tunnels: list[Pattern]
+
+
+class JobManifest(TypedDict):
+    """The description of a job: its image, command, inputs, output, network and limits."""
+
+    command: Sequence[str]
+    """The program and its arguments. The image's entry point is not used."""
+
+    env: NotRequired[Mapping[str, str]]
+    image_digest: str
+    """`sha256:` followed by 64 hexadecimal digits, optionally prefixed with `NAME@`."""
+
+    inputs: NotRequired[Sequence[JobInput]]
+    limits: NotRequired[JobLimits]
+    network: NotRequired[JobNetwork]
+    output: NotRequired[str]
+    """The path of the one file that the job returns. Its directory starts empty."""
+
+    output_schema: NotRequired[Mapping[str, object]]
+    """A JSON Schema that the output must match."""
+
+    request_id: str
+    """The job's ID. Each ID runs only once per tenant."""
+
+    user: NotRequired[str]
+    """The user to run as: `nonroot`, `nobody`, `UID` or `UID:GID`."""

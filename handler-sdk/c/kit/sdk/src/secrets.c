@@ -1,0 +1,43 @@
+#include "abi.h"
+
+IMPORT("secrets", "inject-header")
+void wit_inject_header(uint32_t, SPAN, SPAN, SPAN, abi_result *);
+IMPORT("secrets", "inject-basic") void wit_inject_basic(uint32_t, SPAN, SPAN, abi_result *);
+IMPORT("secrets", "inject-query") void wit_inject_query(uint32_t, SPAN, SPAN, abi_result *);
+IMPORT("secrets", "inject-sigv4")
+void wit_inject_sigv4(uint32_t, SPAN, bool, SPAN, bool, SPAN, bool, SPAN, abi_result *);
+IMPORT("secrets", "reveal") void wit_reveal(SPAN, abi_result *);
+
+ob_error *ob_inject_header(ob_request *request, const char *secret, const char *header,
+                           const char *prefix) {
+  abi_result result;
+  wit_inject_header(obi_borrow(request), TEXT(secret), TEXT(header), TEXT(prefix), &result);
+  return obi_check(&result);
+}
+
+ob_error *ob_inject_basic(ob_request *request, const char *secret, const char *user) {
+  abi_result result;
+  wit_inject_basic(obi_borrow(request), TEXT(secret), TEXT(user), &result);
+  return obi_check(&result);
+}
+
+ob_error *ob_inject_query(ob_request *request, const char *secret, const char *key) {
+  abi_result result;
+  wit_inject_query(obi_borrow(request), TEXT(secret), TEXT(key), &result);
+  return obi_check(&result);
+}
+
+ob_error *ob_inject_sigv4(ob_request *request, const char *secret, const char *access_key_id,
+                          const char *region, const char *service) {
+  abi_result result;
+  wit_inject_sigv4(obi_borrow(request), TEXT(secret), OPTIONAL_TEXT(access_key_id),
+                   OPTIONAL_TEXT(region), OPTIONAL_TEXT(service), &result);
+  return obi_check(&result);
+}
+
+ob_error *ob_reveal(const char *secret, ob_bytes *value) {
+  abi_result result;
+  wit_reveal(TEXT(secret), &result);
+  *value = result.failed ? (ob_bytes){0} : obi_bytes(result.span);
+  return obi_check(&result);
+}

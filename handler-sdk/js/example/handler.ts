@@ -1,0 +1,166 @@
+// A tour of the SDK: each path shows one feature, and any other request is forwarded untouched.
+
+import { requireApproval } from "outbound:approvals";
+import {
+  Denial,
+  Filter,
+  type Handler,
+  HostError,
+  PatternSet,
+  reveal,
+  setOutboundHandler,
+} from "outbound:handler";
+import * as history from "outbound:history";
+import * as store from "outbound:store";
+
+type Route = Handler<"TOKEN", { greeting: string }>;
+
+export function checkParams({ greeting }: Record<string, unknown>) {
+  if (typeof greeting !== "string") throw new Error("greeting must be a string");
+}
+
+export default ((request, env, ctx) => {
+  const route = routes[new URL(request.url).pathname];
+  return route ? route(request, env, ctx) : fetch(request);
+}) satisfies Route;
+
+const innerHosts = new PatternSet(["*.inner.test"]);
+const toOther = new Filter({ hosts: ["other.test"] });
+
+const routes: Record<string, Route | undefined> = {
+  "/context": (_request, _env, ctx) => new Response(`${ctx.params.greeting} ${ctx.containerId}`),
+
+  "/rewrite": (request) => {
+    const moved = new Request("https://other.test/moved?q=1", request);
+    moved.headers.set("x-added", "yes");
+    moved.headers.delete("x-drop");
+    return fetch(moved);
+  },
+
+  "/inspect": async (request) => {
+    const original = await fetch(request);
+    const response = new Response(original.body, original);
+    response.headers.set("x-origin-status", String(original.status));
+    return response;
+  },
+
+  "/upper": (request) => new Response(request.body?.pipeThrough(uppercase())),
+
+  "/shout": async (request) => {
+    const response = await fetch(request);
+    return new Response(response.body?.pipeThrough(uppercase()), response);
+  },
+
+  "/bearer": (request, env) => fetch(authorized(request, `Bearer ${env.TOKEN}`)),
+
+  "/basic": (request, env) => fetch(authorized(request, `Basic ${btoa(`me:${env.TOKEN}`)}`)),
+
+  "/query": (request, env) => {
+    const url = new URL(request.url);
+    url.searchParams.set("key", env.TOKEN);
+    return fetch(url, request);
+  },
+
+  "/reveal": () => Response.json(reveal("TOKEN").length),
+
+  "/fetch": () => fetch("https://side.test/data"),
+
+  "/overreach": async () => {
+    try {
+      return await fetch("https://elsewhere.test/");
+    } catch (error) {
+      if (error instanceof HostError) return new Response(error.code);
+      throw error;
+    }
+  },
+
+  "/deny": () =>
+    new Denial("not-today", "try again later", { status: 429, headers: { "retry-after": "7" } }),
+
+  "/refuse": () =>
+    new Denial("not-so", "no", {
+      reply: { status: 200, contentType: "text/plain", body: "a custom response" },
+    }),
+
+  "/lock": () => {
+    setOutboundHandler("noHttp");
+    return new Response("locked");
+  },
+
+  "/limited": (request) => {
+    history.view((view) => {
+      if (view.count({ series: "seen", states: history.ALLOWED, withinMs: 60_000 }) >= 2) {
+        throw new Denial("enough", "the limit is two requests a minute");
+      }
+      view.tag("seen");
+    });
+    return fetch(request);
+  },
+
+  "/checked": () => {
+    const check = history.view((view) =>
+      view.last({ series: "event:check", states: ["succeeded"] }),
+    );
+    return new Response(check?.key);
+  },
+
+  "/selected": () => {
+    const series = history.select(toOther);
+    return Response.json(history.view((view) => view.count({ series, states: history.ALLOWED })));
+  },
+
+  "/approve": (request) => {
+    requireApproval(request, { reason: "it is a payment" });
+    return fetch(request);
+  },
+
+  "/count": async () => {
+    const count = String(Number(await store.get("count")) + 1);
+    await store.put("count", count);
+    return new Response(count);
+  },
+
+  "/save": async (request) => {
+    const metadata = request.headers.get("content-type") ?? "application/octet-stream";
+    await store.upload("saved", request.body, { metadata });
+    return new Response(null, { status: 204 });
+  },
+
+  "/load": async () => {
+    const item = await store.find("saved");
+    if (!item) return new Response("nothing is saved", { status: 404 });
+    return new Response(item.read(), { headers: { "content-type": item.metadata } });
+  },
+
+  "/forget": async () => {
+    await store.delete("saved");
+    return new Response((await store.list()).map(({ key }) => key).join(","));
+  },
+
+  "/match": (request) => new Response(innerHosts.matches(request) ? "yes" : "no"),
+
+  "/log": (request) => {
+    console.log("hello from the handler");
+    return fetch(request);
+  },
+
+  "/crash": () => explode(),
+};
+
+function authorized(request: Request, authorization: string): Request {
+  const copy = new Request(request);
+  copy.headers.set("authorization", authorization);
+  return copy;
+}
+
+function uppercase() {
+  return new TransformStream<Uint8Array>({
+    transform(chunk, controller) {
+      controller.enqueue(chunk.map((byte) => (byte >= 0x61 && byte <= 0x7a ? byte - 0x20 : byte)));
+    },
+  });
+}
+
+function explode(): never {
+  throw new Error("this handler crashes on purpose");
+}

@@ -1,0 +1,101 @@
+// Writes the headers and the body that a handler chose into a message of the server's.
+
+import * as http from "outbound:handler/http@0.1.0";
+
+import type { BodyState } from "../web/body.ts";
+import { allFields, CHANGES, type Changes, type Headers, SOURCE } from "../web/headers.ts";
+import { fromLatin1 } from "./bytes.ts";
+import { askHost, own } from "./call.ts";
+import { checkedChunk, type Content } from "./content.ts";
+import type { Message } from "./message.ts";
+import { bodyCheck, injectIntoHeader, refuseStandIn } from "./stand-ins.ts";
+
+/** These headers describe the connection or the body's framing, so the server derives them. */
+const SET_BY_HOST = new Set([
+  "connection",
+  "content-encoding",
+  "content-length",
+  "host",
+  "keep-alive",
+  "proxy-connection",
+  "transfer-encoding",
+  "upgrade",
+]);
+
+/** What has to be written to `target`, or to a new message, for it to have `headers`. */
+export function headerChanges(headers: Headers, target: Message | undefined): Changes {
+  if (headers[SOURCE] === target) return headers[CHANGES];
+  const fields = allFields(headers);
+  for (const name in target?.fields()) fields[name] ??= [];
+  return Object.entries(fields).flat() as Changes;
+}
+
+export function writeHeaders(handle: http.Message, changes: Changes): void {
+  for (let at = 0; at < changes.length; at += 2) {
+    const name = changes[at] as string;
+    const values = changes[at + 1] as string[];
+    if (SET_BY_HOST.has(name)) continue;
+    const value = values.length > 1 ? values.join(", ") : values[0];
+    if (value === undefined) {
+      handle.removeHeader(name);
+    } else if (!(handle instanceof http.Request && injectIntoHeader(handle, name, value))) {
+      setValues(handle, name, values);
+    }
+  }
+}
+
+function setValues(handle: http.Message, name: string, values: string[]): void {
+  values.forEach((value, index) => {
+    if (index === 0) handle.setHeader(name, headerValue(name, value));
+    else handle.appendHeader(name, headerValue(name, value));
+  });
+}
+
+export function headerValue(name: string, value: string): Uint8Array {
+  refuseStandIn(`${name}: ${value}`, `the header ${name}`);
+  return fromLatin1(value);
+}
+
+/** Copies a stream into a body. It rejects if the stream fails, but not if the body's reader has gone. */
+export type Pump = () => Promise<void>;
+
+/** If the body is a stream of the handler's, this returns what to run once the message is sent. */
+export function writeBody(target: Message, { content, trailers }: BodyState): Pump | undefined {
+  if (content?.isOnlyIn(target) && !trailers) {
+    content.isUsed = true;
+    return undefined;
+  }
+  if (target.content?.message === target) target.content.detach();
+  if (!content?.detach()) return undefined;
+  if (trailers) content.asStream();
+  else if (content.bytes) bodyCheck()(content.bytes);
+  content.isUsed = true;
+
+  const whole = trailers ? undefined : content.intoHandle();
+  if (whole) {
+    target.handle.setBody(whole);
+    return undefined;
+  }
+  const [body, writer] = http.Body.pipe();
+  target.handle.setBody(body);
+  own(writer);
+  return pump.bind(undefined, content, writer, trailers);
+}
+
+async function pump(content: Content, writer: http.Writer, trailers: BodyState["trailers"]) {
+  const check = bodyCheck();
+  try {
+    for await (const chunk of content.stream ?? []) {
+      check(checkedChunk(chunk));
+      try {
+        writer.write(chunk);
+      } catch {
+        return;
+      }
+    }
+    const list = [...(trailers?.() ?? [])].map(([name, value]) => [name, headerValue(name, value)]);
+    askHost(() => http.Writer.finish(writer, list as http.Headers));
+  } finally {
+    writer[Symbol.dispose]();
+  }
+}

@@ -1,0 +1,132 @@
+// The module "outbound:history". types/modules.d.ts documents it.
+
+import type { Filter } from "outbound:handler";
+import * as history from "outbound:handler/history@0.1.0";
+import type * as api from "outbound:history";
+
+import { askHost, requireCall, text, u64 } from "../host/call.ts";
+import { filterHandle } from "../host/patterns.ts";
+
+export const MAYBE_SUCCEEDED: readonly api.State[] = ["pending", "succeeded", "unknown"];
+export const MAYBE_SENT: readonly api.State[] = [...MAYBE_SUCCEEDED, "failed"];
+export const ALLOWED: readonly api.State[] = [...MAYBE_SENT, "not-sent"];
+const STATES: readonly api.State[] = [...ALLOWED, "denied"];
+
+export function view<T>(decide: (view: api.View) => T): T {
+  requireCall("The history");
+  const handle = askHost(() => history.View.open());
+  try {
+    const result = decide(new View(handle));
+    if (result instanceof Promise) {
+      throw new TypeError("nothing can wait while a view is open, so its function cannot be async");
+    }
+    askHost(() => history.View.commit(handle));
+    return result;
+  } finally {
+    handle[Symbol.dispose]();
+  }
+}
+
+export function select(filter: Filter): string {
+  requireCall("The history");
+  return askHost(() => history.select(filterHandle(filter), false));
+}
+
+export function selectOwn(filter?: Filter): string {
+  requireCall("The history");
+  return askHost(() => history.select(filter ? filterHandle(filter) : null, true));
+}
+
+export function settle(outcome: api.Outcome): void {
+  requireCall("The history");
+  history.settle(checked(outcome));
+}
+
+export function defer(id: string): void {
+  requireCall("The history");
+  const key = text(id, "id");
+  askHost(() => history.defer(key));
+}
+
+export function report(id: string, outcome: api.Outcome): void {
+  requireCall("The history");
+  const [key, state] = [text(id, "id"), checked(outcome)];
+  askHost(() => history.report(key, state));
+}
+
+function checked(outcome: api.Outcome): api.Outcome {
+  if (!["succeeded", "failed", "unknown"].includes(outcome)) {
+    throw new TypeError("the outcome must be succeeded, failed or unknown");
+  }
+  return outcome;
+}
+
+class View implements api.View {
+  readonly #handle: history.View;
+
+  constructor(handle: history.View) {
+    this.#handle = handle;
+  }
+
+  get nowMs(): number {
+    return Number(this.#handle.nowMs());
+  }
+
+  count(query: api.Query): number {
+    return Number(ask(query, (handle) => this.#handle.count(handle)));
+  }
+
+  sum(query: api.Query): number {
+    return Number(ask(query, (handle) => this.#handle.sum(handle)));
+  }
+
+  last(query: api.Query): api.Entry | null {
+    const entry = ask(query, (handle) => this.#handle.last(handle));
+    return entry && copied(entry);
+  }
+
+  tag(series: string, { key = "", amount = 1 } = {}): void {
+    askHost(() =>
+      this.#handle.tag(text(series, "the series"), text(key, "the key"), u64(amount, "the amount")),
+    );
+  }
+
+  endWhen(query: api.Query): void {
+    ask(query, (handle) => this.#handle.endWhen(handle));
+  }
+}
+
+function flagOf(state: api.State): string {
+  if (!STATES.includes(state)) throw new TypeError(`the state must be one of ${STATES.join(", ")}`);
+  return state === "not-sent" ? "notSent" : state;
+}
+
+function ask<T>(query: api.Query, work: (handle: history.Query) => T): T {
+  const { series, states, key, withinMs, after } = query;
+  const flags = Object.fromEntries(states.map((state) => [flagOf(state), true]));
+  const handle = new history.Query(text(series, "the series"), flags);
+  try {
+    if (key !== undefined) handle.key(text(key, "the key"));
+    if (withinMs !== undefined) handle.withinMs(u64(withinMs, "withinMs"));
+    if (after !== undefined) handle.after(u64(after, "after"));
+    return askHost(() => work(handle));
+  } finally {
+    handle[Symbol.dispose]();
+  }
+}
+
+function copied(handle: history.Entry): api.Entry {
+  const [flags, settled, attributes] = [handle.state(), handle.settledMs(), handle.attributes()];
+  const entry = {
+    position: Number(handle.position()),
+    state: STATES.find((state) => flags[flagOf(state)]) ?? "unknown",
+    openedMs: Number(handle.openedMs()),
+    settledMs: settled === null ? null : Number(settled),
+    key: handle.key(),
+    amount: Number(handle.amount()),
+    source: handle.source(),
+    attributes: JSON.parse(attributes ?? "null") as api.Entry["attributes"],
+  };
+  handle[Symbol.dispose]();
+  return entry;
+}

@@ -1,0 +1,36 @@
+// Runs in the container. Sends the request on each line of stdin, and prints the response.
+
+import { request } from "node:http";
+import { createInterface } from "node:readline";
+
+for await (const line of createInterface(process.stdin)) {
+  console.log(JSON.stringify(await send(JSON.parse(line))));
+}
+
+/** With `detached`, it does not wait for the response. */
+function send({ body, detached, ...options }) {
+  return new Promise((resolve) => {
+    const method = body === undefined ? "GET" : "POST";
+    const sending = request({ host: "a.test", method, ...options }, (response) => {
+      const { statusCode: status, headers } = response;
+      let text = "";
+      response.setEncoding("utf8").on("data", (chunk) => (text += chunk));
+      response.on("close", () =>
+        resolve({
+          status,
+          headers,
+          text,
+          complete: response.complete,
+          trailers: response.trailers,
+        }),
+      );
+    });
+    sending.on("upgrade", ({ statusCode: status, headers }, socket) => {
+      socket.destroy();
+      resolve({ status, headers });
+    });
+    sending.on("error", () => resolve({ complete: false }));
+    sending.end(body);
+    if (detached) resolve({});
+  });
+}

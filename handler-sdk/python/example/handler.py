@@ -1,0 +1,138 @@
+"""A tour of the SDK: each path shows one feature, and any other path is forwarded."""
+
+import logging
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import NoReturn
+
+from outbound import (
+    Action,
+    Context,
+    Denial,
+    Filter,
+    HostError,
+    PatternSet,
+    Request,
+    Response,
+    approvals,
+    history,
+    store,
+)
+from outbound.history import Query, States
+
+INNER = PatternSet(["*.inner.test"])
+TO_OTHER = Filter({"hosts": ["other.test"]})
+
+
+@dataclass(frozen=True)
+class Params:
+    greeting: str = "hello"
+
+
+def handle(request: Request, context: Context, params: Params) -> Action:
+    match request.path:
+        case "/context":
+            return Response(f"{params.greeting} {context.container_id}")
+        case "/rewrite":
+            request.url = "https://other.test/moved?q=1"
+            request.headers["x-added"] = "yes"
+            request.headers.pop("x-drop", None)
+        case "/inspect":
+            response = request.forward()
+            response.headers["x-origin-status"] = str(response.status)
+            return response
+        case "/deny":
+            return Denial("not-today", "try later", status=429, headers={"retry-after": "7"})
+        case "/refuse":
+            return Denial("not-so", "no", reply=(200, "text/plain", "a custom response"))
+        case "/match":
+            return Response("yes" if INNER.matches(request) else "no")
+        case "/log":
+            logging.info("hello from the handler")
+        case "/crash":
+            explode()
+
+        # Streams
+        case "/upper":
+            return Response(uppercase(request.body))
+        case "/shout":
+            response = request.forward()
+            response.body = uppercase(response.body)
+            return response
+
+        # Features that need a grant
+        case "/bearer":
+            request.inject_header("TOKEN", prefix="Bearer ")
+        case "/basic":
+            request.inject_basic("TOKEN", user="me")
+        case "/query":
+            request.inject_query("TOKEN", key="key")
+        case "/reveal":
+            return Response(str(len(context.reveal("TOKEN"))))
+        case "/fetch":
+            return Response(Request("GET", "https://side.test/data").fetch().body)
+        case "/overreach":
+            try:
+                return Request("GET", "https://elsewhere.test/").fetch()
+            except HostError as error:
+                return Response(error.code)
+        case "/lock":
+            context.set_outbound_handler("noHttp")
+            return Response("locked")
+
+        # History and approvals
+        case "/limited":
+            recent = Query("seen", States.MAYBE_SUCCEEDED, within=timedelta(minutes=1))
+            with history.View() as view:
+                if view.count(recent) >= 2:
+                    return Denial("enough", "the limit is two requests a minute")
+                view.tag("seen")
+        case "/checked":
+            with history.View() as view:
+                check = view.last(Query("event:check", States.SUCCEEDED))
+            return Response(check.key) if check else Response(status=404)
+        case "/selected":
+            series = history.select(TO_OTHER)
+            with history.View() as view:
+                return Response(str(view.count(Query(series, States.ALLOWED))))
+        case "/approve":
+            approvals.require(request, "it is a payment")
+
+        # The store
+        case "/count":
+            return Response(str(increment("count")))
+        case "/save":
+            store.upload("saved", request.body, metadata=request.headers.get("content-type", ""))
+            return Response(status=204)
+        case "/load":
+            if saved := store.find("saved"):
+                return Response(saved.open(), headers={"content-type": saved.metadata})
+            return Response(status=404)
+        case "/forget":
+            store.delete("saved")
+            return Response(",".join(item.key for item in store.scan()))
+    return request
+
+
+def uppercase(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    for chunk in chunks:
+        yield chunk.upper()
+
+
+def increment(key: str) -> int:
+    """Retries if another request writes the key concurrently."""
+    while True:
+        item = store.find(key)
+        count = int(store.get(key) or 0) + 1
+        try:
+            store.upload(key, str(count), if_version=item.version if item else 0)
+        except HostError as error:
+            if error.code != "store-conflict":
+                raise
+        else:
+            return count
+
+
+def explode() -> NoReturn:
+    raise RuntimeError("this shows in the log, and not to the workload")

@@ -1,0 +1,1 @@
+"""A handler's own package, which is imported only at run time."""

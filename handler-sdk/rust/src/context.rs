@@ -1,0 +1,37 @@
+use crate::Result;
+use crate::bindings::outbound::handler::{invocation, policy, secrets};
+
+/// Information about the current request and the container that sent it.
+#[derive(Debug)]
+pub struct Context(pub(crate) invocation::Context);
+
+impl Context {
+    /// The ID of the container that sent the request. The workload cannot forge it.
+    pub fn container_id(&self) -> String {
+        self.0.container_id()
+    }
+
+    /// The ID of this request, as it appears in denials and in the log.
+    pub fn request_id(&self) -> String {
+        self.0.request_id()
+    }
+
+    /// Whether the handler runs as a guard in observe mode, where its denials are recorded but not
+    /// enforced.
+    pub fn observing(&self) -> bool {
+        self.0.observing()
+    }
+
+    /// Returns the value of a secret. The secret must be listed in the `reveal` grant. To send a
+    /// secret upstream without seeing it, use
+    /// [`Request::inject_header`](crate::Request::inject_header).
+    pub fn reveal(&self, secret: &str) -> Result<Vec<u8>> {
+        secrets::reveal(secret)
+    }
+
+    /// Switches the container's catch-all handler to the named handler, which must be listed in the
+    /// `switchTo` grant. The change applies from the container's next request.
+    pub fn set_outbound_handler(&self, handler: &str) -> Result<()> {
+        policy::set_outbound_handler(handler)
+    }
+}

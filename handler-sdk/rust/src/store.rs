@@ -1,0 +1,128 @@
+//! Durable key-value storage, private to one handler and one container.
+//!
+//! ```no_run
+//! use outbound_sdk::store::{self, Upload};
+//!
+//! # fn keep(request: &mut outbound_sdk::Request) -> outbound_sdk::Result<()> {
+//! store::put("last-host", request.host())?;
+//! Upload::new("report").if_absent().max_size(1 << 20).finish(request.take_body())?;
+//! # Ok(())
+//! # }
+//! ```
+
+use crate::bindings::outbound::handler::store;
+use crate::{Body, Result};
+
+/// A stored value's metadata at the time of the lookup.
+#[derive(Debug)]
+pub struct Item(store::Item);
+
+/// A conditional write. The body is streamed to the store without being copied into Wasm memory.
+#[derive(Debug)]
+#[must_use]
+pub struct Upload(store::Upload);
+
+/// Returns a value of up to 4 MiB. Use [`find`] for a larger one.
+pub fn get(key: &str) -> Result<Option<Vec<u8>>> {
+    store::get(key)
+}
+
+/// Stores a value, which is on disk when this returns. Fails with `store-full` if it does not fit.
+pub fn put(key: &str, value: impl AsRef<[u8]>) -> Result<()> {
+    store::put(key, value.as_ref())
+}
+
+/// Looks up a value of any size without reading its bytes.
+pub fn find(key: &str) -> Result<Option<Item>> {
+    Ok(store::find(key)?.map(Item))
+}
+
+/// Deletes a key, and returns whether it existed. If `if_version` is given and differs from the
+/// key's version, this fails with `store-conflict`.
+pub fn delete(key: &str, if_version: Option<u64>) -> Result<bool> {
+    store::delete(key, if_version)
+}
+
+/// Lists up to `limit` items (at most 1,000) whose keys start with `prefix` and sort after `after`.
+pub fn scan(prefix: &str, after: &str, limit: u32) -> Result<Vec<Item>> {
+    Ok(store::scan(prefix, after, limit)?.into_iter().map(Item).collect())
+}
+
+impl Item {
+    /// The item's key.
+    pub fn key(&self) -> String {
+        self.0.key()
+    }
+
+    /// The size of the value in bytes.
+    pub fn size(&self) -> u64 {
+        self.0.size()
+    }
+
+    /// A number that changes with every write, and is never 0.
+    pub fn version(&self) -> u64 {
+        self.0.version()
+    }
+
+    /// The time of the last write, in milliseconds since the Unix epoch.
+    pub fn written_ms(&self) -> u64 {
+        self.0.written_ms()
+    }
+
+    /// The text that was set with [`Upload::metadata`].
+    pub fn metadata(&self) -> String {
+        self.0.metadata()
+    }
+
+    /// Streams the value. Reading the body fails if the value is replaced in the meantime.
+    pub fn body(&self) -> Body {
+        Body(self.0.read(0, None))
+    }
+
+    /// Streams up to `length` bytes of the value, starting at `offset`.
+    pub fn part(&self, offset: u64, length: u64) -> Body {
+        Body(self.0.read(offset, Some(length)))
+    }
+}
+
+impl Upload {
+    /// Starts a write to `key`, which must be 1 to 1,024 bytes long.
+    pub fn new(key: &str) -> Self {
+        Self(store::Upload::new(key))
+    }
+
+    /// Metadata to store with the value, up to 4,096 bytes.
+    pub fn metadata(self, text: &str) -> Self {
+        self.0.metadata(text);
+        self
+    }
+
+    /// Makes the write fail with `store-conflict` unless the key has this version.
+    pub fn if_version(self, version: u64) -> Self {
+        self.0.if_version(version);
+        self
+    }
+
+    /// Makes the write fail with `store-conflict` if the key exists.
+    pub fn if_absent(self) -> Self {
+        self.if_version(0)
+    }
+
+    /// Makes the write fail with `body-too-large` if the value is longer than this.
+    pub fn max_size(self, bytes: u64) -> Self {
+        self.0.max_size(bytes);
+        self
+    }
+
+    /// Makes the write fail with `store-full` if this handler's keys and values would exceed this
+    /// many bytes in total.
+    pub fn quota(self, bytes: u64) -> Self {
+        self.0.quota(bytes);
+        self
+    }
+
+    /// Reads the body to its end, decoded, and stores it.
+    pub fn finish(self, body: Option<Body>) -> Result<Item> {
+        store::Upload::finish(self.0, body.map(|body| body.0)).map(Item)
+    }
+}

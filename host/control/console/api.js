@@ -1,0 +1,119 @@
+// Calls to the control API, with this tab's token.
+
+const TOKEN = "outbound-token";
+
+/** Emits `reachable`, `unreachable` and `unauthorized`. */
+export const server = new EventTarget();
+
+export const token = {
+  get: () => sessionStorage.getItem(TOKEN),
+  set: (/** @type {string} */ value) => sessionStorage.setItem(TOKEN, value),
+  forget: () => sessionStorage.removeItem(TOKEN),
+};
+
+export class ApiError extends Error {
+  /**
+   * @param {number} status 0 if there was no response
+   * @param {string} message
+   */
+  constructor(status, message) {
+    super(message);
+    this.status = status;
+  }
+}
+
+/**
+ * @param {unknown} error
+ * @param {number} status
+ */
+export const hasStatus = (error, status) => error instanceof ApiError && error.status === status;
+
+/**
+ * A template tag that percent-encodes the interpolated values.
+ * @param {TemplateStringsArray} parts
+ * @param {string[]} values
+ */
+export const path = (parts, ...values) => String.raw(parts, ...values.map(encodeURIComponent));
+
+/** @typedef {Record<string, string | number | boolean | null | undefined>} Query */
+
+/**
+ * Builds a query string, omitting empty values.
+ * @param {Query} query
+ */
+export function search(query) {
+  const pairs = Object.entries(query).flatMap(([key, value]) =>
+    (value ?? "") === "" ? [] : [`${key}=${encodeURIComponent(`${value}`)}`],
+  );
+  return pairs.length > 0 ? `?${pairs.join("&")}` : "";
+}
+
+/** @typedef {{query?: Query, body?: unknown, headers?: Record<string, string>, signal?: AbortSignal}} Options */
+
+/**
+ * Returns a successful response, with its body unread.
+ * @param {string} method
+ * @param {string} route relative to `/v1`
+ * @param {Options} options
+ */
+export async function send(method, route, { query = {}, body, headers: extraHeaders, signal }) {
+  // The browser resolves `.` and `..` even if they are encoded, and would call another route.
+  if (/\/\.\.?(\/|$)/.test(route)) throw new ApiError(400, "A name cannot be only dots.");
+  const bearer = token.get();
+  const headers = new Headers(extraHeaders);
+  if (bearer) headers.set("authorization", `Bearer ${bearer}`);
+  const isFile = body instanceof Blob;
+  if (body) headers.set("content-type", isFile ? "application/wasm" : "application/json");
+  const response = await fetch(`/v1${route}${search(query)}`, {
+    method,
+    headers,
+    body: isFile ? body : JSON.stringify(body),
+    signal,
+    cache: "no-store",
+    credentials: "omit",
+  }).catch(() => {
+    signal?.throwIfAborted();
+    server.dispatchEvent(new Event("unreachable"));
+    throw new ApiError(0, "The server is not responding.");
+  });
+  server.dispatchEvent(new Event("reachable"));
+  if (response.ok) return response;
+
+  const reply = await response.json().catch(() => null);
+  // Ignore a late 401 for a token that has since been replaced.
+  if (response.status === 401 && bearer === token.get()) {
+    server.dispatchEvent(new Event("unauthorized"));
+  }
+  const message = reply?.error?.message ?? `The server responded with status ${response.status}.`;
+  throw new ApiError(response.status, message);
+}
+
+/**
+ * @template T
+ * @param {string} method
+ * @param {string} route
+ * @param {Options} [options]
+ * @returns {Promise<T>}
+ */
+export async function call(method, route, options = {}) {
+  const response = await send(method, route, options);
+  return response.status === 204 ? /** @type {T} */ (null) : response.json();
+}
+
+/**
+ * Fetches every page of a list.
+ * @template T
+ * @param {string} route
+ * @param {AbortSignal} [signal]
+ * @returns {Promise<T[]>}
+ */
+export async function listAll(route, signal) {
+  const items = [];
+  /** @type {import("./types.js").Page<T>} */
+  let page = { items: [], next: null };
+  do {
+    page = await call("GET", route, { query: { limit: 1000, after: page.next }, signal });
+    items.push(...page.items);
+  } while (page.next !== null);
+  return items;
+}

@@ -1,0 +1,47 @@
+// Formats numbers and times for display.
+
+const numbers = new Intl.NumberFormat("en", { maximumFractionDigits: 1 });
+
+/** @param {number} value */
+export const number = (value) => numbers.format(value);
+
+/**
+ * @param {number} count
+ * @param {string} noun
+ */
+export const pluralize = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
+
+/** @param {number[]} parts */
+const padded = (...parts) => parts.map((part) => `${part}`.padStart(2, "0"));
+
+/** @param {Date} at */
+const day = (at) => padded(at.getFullYear(), at.getMonth() + 1, at.getDate()).join("-");
+
+/** @param {string | number} time */
+export function clock(time) {
+  const at = new Date(time);
+  return padded(at.getHours(), at.getMinutes(), at.getSeconds()).join(":");
+}
+
+/** @param {string | number} time */
+export const dateAndTime = (time) => `${day(new Date(time))} ${clock(time)}`;
+
+/**
+ * The time, with the date unless it is today.
+ * @param {string | number} time
+ */
+export const shortTime = (time) =>
+  day(new Date(time)) === day(new Date()) ? clock(time) : dateAndTime(time);
+
+/** @param {number} value */
+export function micros(value) {
+  if (value < 1e3) return `${value} µs`;
+  return value < 1e6 ? `${number(value / 1e3)} ms` : `${number(value / 1e6)} s`;
+}
+
+/** @param {number} seconds */
+export function duration(seconds) {
+  if (seconds % 86400 === 0) return pluralize(seconds / 86400, "day");
+  if (seconds % 3600 === 0) return pluralize(seconds / 3600, "hour");
+  return seconds % 60 === 0 ? pluralize(seconds / 60, "minute") : pluralize(seconds, "second");
+}

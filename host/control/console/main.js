@@ -1,0 +1,111 @@
+// Signing in and out.
+
+import { call, hasStatus, server, token } from "./api.js";
+import { byId, fill } from "./dom.js";
+import { signInPage } from "./page-sign-in.js";
+import { poll } from "./poll.js";
+import { showShell } from "./shell.js";
+import { loading, messageOf, toast } from "./widgets.js";
+
+/** @import { Caller } from "./types.js" */
+
+const LINK_INVALID = "This link has already been used or has expired.";
+const SESSION_ENDED = "You are signed out: the session has ended, or the token was revoked.";
+
+let screen = new AbortController();
+
+/** Aborts the current screen, and returns the abort signal for the next one. */
+function nextScreen() {
+  screen.abort();
+  screen = new AbortController();
+  return screen.signal;
+}
+
+/** @param {string} notice */
+function showSignIn(notice) {
+  nextScreen();
+  token.forget();
+  byId("unreachable").hidden = true;
+  document.title = "Sign in · outbound";
+  fill(byId("view"), signInPage(notice, signInWith));
+  document.querySelector("input")?.focus();
+}
+
+/** @param {string} pasted */
+async function signInWith(pasted) {
+  const headers = { authorization: `Bearer ${pasted}` };
+  /** @type {Caller} */
+  const caller = await call("GET", "/caller", { headers }).catch((cause) => {
+    throw hasStatus(cause, 401) ? new Error("The server does not recognize this token.") : cause;
+  });
+  token.set(pasted);
+  enter(caller);
+}
+
+/** @param {Caller} caller */
+function enter(caller) {
+  const signal = nextScreen();
+  server.addEventListener("unauthorized", () => showSignIn(SESSION_ENDED), { signal });
+  showShell(caller, signal, signOut);
+}
+
+function signOut() {
+  // Start the call while the token is still stored. Do not wait for it, so that signing out works
+  // even if the server is down.
+  const ending = call("DELETE", "/console/session");
+  showSignIn("You are signed out.");
+  ending.catch(() => toast("Could not end the session on the server, so it may still be valid."));
+}
+
+/** Removes a sign-in link's code from the URL, and so from the browser's history. */
+function takeCode() {
+  const code = new URLSearchParams(location.hash.slice(1)).get("code");
+  if (code !== null) history.replaceState(null, "", location.pathname);
+  return code;
+}
+
+/**
+ * Exchanges a link's code for a token. Returns an error message, or "" on success.
+ * @param {string} code
+ */
+async function redeem(code) {
+  try {
+    /** @type {{token: string}} */
+    const session = await call("POST", "/console/session", { body: { code } });
+    token.set(session.token);
+    return "";
+  } catch (error) {
+    return hasStatus(error, 401) ? LINK_INVALID : messageOf(error);
+  }
+}
+
+/** @param {string | null} code */
+async function start(code) {
+  const signal = nextScreen();
+  fill(byId("view"), loading());
+  const notice = code === null ? "" : await redeem(code);
+  if (signal.aborted) return;
+  if (!token.get()) return showSignIn(notice);
+
+  /** @param {AbortSignal} signal */
+  async function resume(signal) {
+    enter(await call("GET", "/caller", { signal }));
+    if (notice) toast(`${notice} Your previous session is still active.`);
+  }
+  poll(signal, 2000, resume, (error) =>
+    showSignIn(hasStatus(error, 401) ? notice || SESSION_ENDED : messageOf(error)),
+  );
+}
+
+// The sign-in page does not retry and shows its own errors, so it needs no banner.
+server.addEventListener(
+  "unreachable",
+  () => (byId("unreachable").hidden = !!document.querySelector(".sign-in")),
+);
+server.addEventListener("reachable", () => (byId("unreachable").hidden = true));
+// Pasting a link into an open console changes only the fragment, and does not reload the page.
+addEventListener("hashchange", () => {
+  const code = takeCode();
+  if (code !== null) void start(code);
+});
+void start(takeCode());

@@ -1,0 +1,25 @@
+// Routing. The route and its query are in the URL's fragment.
+
+import { path, search } from "./api.js";
+import { h } from "./dom.js";
+
+export function currentRoute() {
+  const [, route = "", query] = /^#\/([^?]*)\??(.*)$/.exec(location.hash) ?? [];
+  const [page = "", id = ""] = route.split("/");
+  // An ID has no character that needs encoding.
+  return { page, id, query: new URLSearchParams(query) };
+}
+
+/**
+ * Stores `query` in the URL without navigating, so that a reload restores it.
+ * @param {import("./api.js").Query} query
+ */
+export function storeInUrl(query) {
+  history.replaceState(null, "", `${location.hash.split("?")[0]}${search(query)}`);
+}
+
+/** @param {string} id */
+export const containerUrl = (id) => path`#/containers/${id}`;
+
+/** @param {string} id */
+export const containerLink = (id) => h("a", { href: containerUrl(id), "data-key": id }, id);

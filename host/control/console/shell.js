@@ -1,0 +1,91 @@
+// The navigation bar and router for a signed-in user.
+
+import { call } from "./api.js";
+import { closeDialogs } from "./dialog.js";
+import { byId, fill, h } from "./dom.js";
+import { activityPage } from "./page-activity.js";
+import { approvalsPage } from "./page-approvals.js";
+import { containerPage } from "./page-container.js";
+import { containersPage } from "./page-containers.js";
+import { handlersPage } from "./page-handlers.js";
+import { poll } from "./poll.js";
+import { currentRoute } from "./routes.js";
+import { button, code, empty, muted, pageHead } from "./widgets.js";
+
+/** @import { Approval, Caller, Page, PageContext } from "./types.js" */
+
+/** @type {Record<string, string[]>} the pages of each scope; the first is the default */
+const PAGES = {
+  admin: ["Activity", "Containers", "Approvals", "Handlers"],
+  read: ["Activity", "Containers", "Handlers"],
+  approver: ["Approvals"],
+};
+
+/**
+ * @param {Caller} caller
+ * @param {AbortSignal} signal is aborted at sign-out
+ * @param {() => unknown} signOut
+ */
+export function showShell({ name, scope }, signal, signOut) {
+  const titles = PAGES[scope] ?? [];
+  const pendingCount = h("span", { class: "count" });
+  const links = titles.map((title) =>
+    h("a", { href: `#/${title.toLowerCase()}` }, title, title === "Approvals" && pendingCount),
+  );
+  fill(byId("pages"), links);
+  const who = muted(h("span", { class: "name" }, `${name} · `), scope);
+  fill(byId("caller"), who, button("Sign out", signOut, { class: "small" }));
+
+  /** @param {AbortSignal} signal */
+  async function count(signal) {
+    const query = { state: "pending", limit: 9 };
+    /** @type {Page<Approval>} */
+    const { items, next } = await call("GET", "/approvals", { query, signal });
+    fill(pendingCount, items.length > 0 && `${items.length}${next === null ? "" : "+"}`);
+  }
+  const clearCount = (/** @type {unknown} */ error) => error && fill(pendingCount);
+  const recount = titles.includes("Approvals") ? poll(signal, 5000, count, clearCount) : () => {};
+
+  /** @type {(title: string | undefined, id: string, context: PageContext) => HTMLElement[]} */
+  function render(title, id, context) {
+    if (title === "Activity") return activityPage(context);
+    if (title === "Containers") return id ? containerPage(context, id) : containersPage(context);
+    if (title === "Approvals") return approvalsPage(context, recount);
+    if (title === "Handlers") return handlersPage(context);
+    const advice = [
+      "Its scope is ",
+      code(scope),
+      ". Sign in with an admin, read or approver token.",
+    ];
+    return [pageHead("Nothing to show"), empty("This token cannot use the console", ...advice)];
+  }
+
+  let currentPage = new AbortController();
+  function show() {
+    currentPage.abort();
+    currentPage = new AbortController();
+    closeDialogs();
+    const route = currentRoute();
+    const requested = titles.find((title) => title.toLowerCase() === route.page);
+    const title = requested ?? titles[0];
+    if (title && !requested) history.replaceState(null, "", `#/${title.toLowerCase()}`);
+    const { id, query } = currentRoute();
+    links.forEach((link, index) => (link.ariaCurrent = titles[index] === title ? "page" : null));
+    fill(
+      byId("view"),
+      render(title, id, { signal: currentPage.signal, query, isAdmin: scope === "admin" }),
+    );
+    const heading = document.querySelector("h1");
+    document.title = `${heading?.textContent} · outbound`;
+    heading?.focus({ preventScroll: true });
+    scrollTo(0, 0);
+  }
+
+  addEventListener("hashchange", show, { signal });
+  signal.addEventListener("abort", () => {
+    currentPage.abort();
+    closeDialogs();
+    for (const id of ["pages", "caller", "view", "toast"]) fill(byId(id));
+  });
+  show();
+}

@@ -1,0 +1,92 @@
+// The dialog that sets or replaces a handler in a container's policy.
+
+import { call, hasStatus, listAll, path } from "./api.js";
+import { ask } from "./dialog.js";
+import { h } from "./dom.js";
+import { visibleJson } from "./text.js";
+import { field, hint, input, messageOf, select, toast } from "./widgets.js";
+
+/** @import { Binding, ContainerInfo, HandlerInfo, Rule } from "./types.js" */
+
+/**
+ * @param {ContainerInfo} container
+ * @param {Rule | null} rule the rule to replace, or null to add a rule
+ * @param {() => unknown} done
+ */
+export async function askToSwap(container, rule, done) {
+  /** @type {HandlerInfo[] | void} */
+  const handlers = await listAll("/handlers").catch((error) => toast(messageOf(error)));
+  if (!handlers) return;
+
+  const old = rule?.binding;
+  const names = Object.fromEntries(handlers.map(({ name }) => [name, name]));
+  const handler = select({ "Choose…": "", ...names }, old?.handler ?? "");
+  const pattern = input({ placeholder: "leave empty for the catch-all" });
+  const params = h("textarea", { rows: 5, spellcheck: "false", placeholder: "{}" });
+  const resetParams = () => {
+    params.value = old?.params && handler.value === old.handler ? visibleJson(old.params) : "";
+  };
+  handler.required = true;
+  handler.addEventListener("change", resetParams);
+  resetParams();
+
+  ask({
+    title: old ? `Swap ${old.handler} in ${container.id}` : `Set a handler for ${container.id}`,
+    verb: old ? "Swap" : "Set",
+    body: [
+      field("Handler", handler),
+      !rule && field("For hosts", pattern),
+      field("Params, as JSON", params),
+      hint(
+        "The change applies from the next request.",
+        !!(old?.match || old?.except || old?.mode) && " The rule keeps its match, except and mode.",
+      ),
+    ],
+    async act() {
+      const binding = {
+        ...old,
+        handler: handler.value,
+        params: parse(params.value),
+        exclusive: handler.value === old?.handler ? old.exclusive : undefined,
+      };
+      await bind(container, rule, rule ? rule.pattern : pattern.value.trim(), binding);
+      return `${binding.handler} is now applied.`;
+    },
+    done,
+  });
+}
+
+/** @param {string} text */
+function parse(text) {
+  try {
+    return text.trim() ? JSON.parse(text) : undefined;
+  } catch (cause) {
+    throw new Error(`The params are not valid JSON: ${messageOf(cause)}`, { cause });
+  }
+}
+
+/**
+ * Fails without a change if the policy was modified after it was displayed.
+ * @param {ContainerInfo} container
+ * @param {Rule | null} rule
+ * @param {string | null} pattern
+ * @param {Binding} binding
+ */
+async function bind({ id, etag, rules }, rule, pattern, binding) {
+  /** @type {(method: string, part: string, body: unknown) => Promise<unknown>} */
+  const change = (method, part, body) =>
+    call(method, path`/containers/${id}/${part}`, { body, headers: { "if-match": etag } });
+  try {
+    if (rule?.role === "guard") {
+      const guards = rules.filter(({ role }) => role === "guard");
+      const bindings = guards.map((guard) => (guard === rule ? binding : guard.binding));
+      await change("PUT", "guards", bindings);
+    } else if (pattern) await change("PATCH", "outbound-by-host", { [pattern]: binding });
+    else await change("PUT", "outbound-handler", binding);
+  } catch (cause) {
+    if (!hasStatus(cause, 412)) throw cause;
+    throw new Error("Someone else changed the policy. Close this dialog and review it.", {
+      cause,
+    });
+  }
+}

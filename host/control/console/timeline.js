@@ -1,0 +1,77 @@
+// A container's timeline of taints and policy changes, and its rate limit budgets.
+
+import { gauge } from "./charts.js";
+import { h } from "./dom.js";
+import { keyOf, subjectOf, verbOf } from "./entries.js";
+import { number, duration, shortTime } from "./format.js";
+import { hint, muted } from "./widgets.js";
+
+/** @import { Child } from "./dom.js" */
+/** @import { Budget, Entry, Overview } from "./types.js" */
+
+/**
+ * @param {Overview} overview
+ * @param {string} createdAt
+ * @param {(entry: Entry) => void} open
+ */
+export function timeline({ milestones, taints }, createdAt, open) {
+  const events = milestones.map((entry) => ({
+    entry,
+    tone: entry.kind === "gap" ? "warn" : "info",
+    text: subjectOf(entry),
+    note: entry.source ? `by ${entry.source}` : "",
+  }));
+  for (const { rule, cause: entry } of taints) {
+    if (!entry) continue;
+    const text = [`Tainted by ${verbOf(entry)} `, ...subjectOf(entry)];
+    events.push({ entry, tone: "bad", text, note: rule });
+  }
+  events.sort((a, b) => b.entry.opened.position - a.entry.opened.position);
+
+  /** @type {(tone: string, content: Child, note: string) => HTMLElement} */
+  const item = (tone, content, note) => h("li", { class: tone }, content, hint(note));
+  return h(
+    "ol",
+    { class: "timeline" },
+    taints
+      .filter(({ cause, incomplete }) => incomplete && !cause)
+      .map(({ rule }) =>
+        item("bad", "Treated as tainted, because part of the history is missing", rule),
+      ),
+    events.map(({ entry, tone, text, note }) => {
+      const attributes = { type: "button", class: "bare", "data-key": `${keyOf(entry)} ${note}` };
+      const content = h("button", { ...attributes, click: () => open(entry) }, text);
+      return item(tone, content, [shortTime(entry.time), note].filter(Boolean).join(" · "));
+    }),
+    item("plain", "Created", shortTime(createdAt)),
+  );
+}
+
+/** @param {Budget[]} budgets */
+export function budgetList(budgets) {
+  if (budgets.length === 0) return hint("The policy has no rateLimit handler.");
+  const rows = budgets.map(({ rule, limit, spent, windowSeconds, sum }) => {
+    const left =
+      spent === null
+        ? `Usage unknown (limit ${number(limit)})`
+        : `${number(Math.max(0, limit - spent))} of ${number(limit)} left`;
+    const window = windowSeconds === null ? "in total" : `per ${duration(windowSeconds)}`;
+    return h(
+      "li",
+      {},
+      h(
+        "div",
+        { class: "grow" },
+        h(
+          "div",
+          { class: "spread" },
+          h("strong", {}, left),
+          muted(`${sum ?? "requests"} ${window}`),
+        ),
+        spent !== null && gauge(spent, limit),
+        hint(rule),
+      ),
+    );
+  });
+  return h("ul", { class: "hosts" }, rows);
+}

@@ -1,0 +1,317 @@
+//! Serves the API: finds the route, checks the token, and reads the body.
+
+use std::convert::Infallible;
+use std::num::NonZeroU16;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::{
+    ACCEPT, AUTHORIZATION, CACHE_CONTROL, CONTENT_TYPE, ETAG, HOST, IF_MATCH, IF_NONE_MATCH,
+    WWW_AUTHENTICATE, X_CONTENT_TYPE_OPTIONS,
+};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode};
+use http_body::Body as _;
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use outbound_common::{Precondition, crypto};
+use outbound_message::Body;
+use outbound_proxy::intercept::linger;
+use outbound_proxy::listen;
+use outbound_store::Scope;
+use percent_encoding::percent_decode_str;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, UnixListener};
+use tokio::time::timeout;
+use tokio_rustls::TlsAcceptor;
+
+use super::call::{ApiResult, Call, CallParams, Reply};
+use super::error::ApiError;
+use super::route::{Access, Route, Subject};
+use super::{Api, console_files};
+use crate::registry::Principal;
+
+/// These limit the TLS handshake, the request head (including idle time) and the request body.
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+const HEAD_TIMEOUT: Duration = Duration::from_secs(120);
+const BODY_TIMEOUT: Duration = Duration::from_secs(300);
+
+/// Anyone who can open the socket is an admin. The socket stays open during a drain, so that a
+/// container with open requests can still be locked down.
+pub async fn serve_local(api: Arc<Api>, listener: UnixListener) {
+    loop {
+        let (stream, _) = listen::next(|| listener.accept()).await;
+        tokio::spawn(serve(api.clone(), stream, None));
+    }
+}
+
+pub async fn serve_remote(api: Arc<Api>, listener: TcpListener, tls: Option<TlsAcceptor>) {
+    listen::serve_tcp(
+        listener,
+        listen::unauthenticated_permits(),
+        api.server.services.drain.guard(),
+        |stream, permit| {
+            let (api, tls) = (api.clone(), tls.clone());
+            async move {
+                let _permit = permit;
+                match tls {
+                    None => serve(api, stream, Some("http")).await,
+                    Some(tls) => {
+                        if let Ok(Ok(stream)) = timeout(HANDSHAKE_TIMEOUT, tls.accept(stream)).await
+                        {
+                            serve(api, stream, Some("https")).await;
+                        }
+                    }
+                }
+            }
+        },
+    )
+    .await;
+}
+
+/// `scheme` is `None` on the control socket.
+async fn serve(
+    api: Arc<Api>,
+    stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    scheme: Option<&'static str>,
+) {
+    let service = hyper::service::service_fn(|request| {
+        let api = api.clone();
+        async move {
+            let mut response = handle_request(api, request, scheme)
+                .await
+                .unwrap_or_else(|error| response(Err(error)));
+            let headers = response.headers_mut();
+            headers.insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+            headers.insert("cross-origin-resource-policy", HeaderValue::from_static("same-origin"));
+            Ok::<_, Infallible>(response)
+        }
+    });
+    let mut builder = http1::Builder::new();
+    builder.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT);
+    let connection = builder.serve_connection(TokioIo::new(stream), service);
+    let _ = match scheme {
+        None => connection.await,
+        Some(_) => {
+            api.server
+                .services
+                .drain
+                .guard()
+                .serve(connection, http1::Connection::graceful_shutdown)
+                .await
+        }
+    };
+}
+
+async fn handle_request(
+    api: Arc<Api>,
+    request: Request<Incoming>,
+    scheme: Option<&'static str>,
+) -> Result<Response<Body>, ApiError> {
+    let (head, body) = request.into_parts();
+    let mut body = linger::DiscardOnDrop::new(Body::stream(body));
+    if let Some(file) = console_files::file(head.uri.path()).filter(|_| head.method == Method::GET)
+    {
+        return Ok(file);
+    }
+    check_origin(&head.headers)?;
+    let segments: Vec<_> = head
+        .uri
+        .path()
+        .split('/')
+        .map(|segment| percent_decode_str(segment).decode_utf8_lossy().into_owned())
+        .collect();
+    let on_path: Vec<_> =
+        api.routes.iter().filter_map(|route| Some((route, route.capture(&segments)?))).collect();
+    let found = on_path.iter().find(|(route, _)| route.method == head.method);
+    // Without the lease, this server may not have heard that a token was revoked.
+    if head.uri.path() != "/metrics" {
+        api.server.services.lease.check()?;
+    }
+
+    let by = match found {
+        _ if scheme.is_none() => Principal::without_token(Scope::Admin, "local"),
+        Some((Route { access: Access::Anyone, .. }, _)) => {
+            Principal::without_token(Scope::Read, "anyone")
+        }
+        _ => authenticate(&api, &head.headers)?,
+    };
+    if (&head.method, head.uri.path()) == (&Method::GET, "/metrics") {
+        check_scope(&by, &[Scope::Read], "reading the metrics")?;
+        let response =
+            Response::builder().header(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8");
+        return response
+            .body(Bytes::from(super::metrics::metrics(&api.server)).into())
+            .map_err(ApiError::internal);
+    }
+    let Some(&(route, (id, name))) = found else {
+        let methods: Vec<_> = on_path.iter().map(|(route, _)| route.method.as_str()).collect();
+        return Err(match methods.is_empty() {
+            true => ApiError::new(
+                StatusCode::NOT_FOUND,
+                "not-found",
+                "there is no such route; /v1/openapi.json lists them",
+            ),
+            false => ApiError::new(
+                StatusCode::METHOD_NOT_ALLOWED,
+                "method-not-allowed",
+                format_args!("this route takes {}", methods.join(", ")),
+            ),
+        });
+    };
+    if let Access::Scopes(scopes) = route.access {
+        check_scope(&by, scopes, route.operation)?;
+    }
+    if route.path.contains("{id}") && !by.may_access(id) {
+        return Err(ApiError::forbidden("this token is for another container"));
+    }
+    let query: Vec<_> = form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes())
+        .into_owned()
+        .collect();
+    if let Some((key, _)) =
+        query.iter().find(|(key, _)| !route.query.iter().any(|(known, _)| known == key))
+    {
+        return Err(ApiError::invalid(format_args!("this route has no query key {key:?}")));
+    }
+    let expected = Precondition {
+        one_of: etags(&head.headers, IF_MATCH),
+        none_of: etags(&head.headers, IF_NONE_MATCH).unwrap_or_default(),
+    };
+    if expected.one_of.is_some() && !route.is_conditional && head.method != Method::GET {
+        return Err(ApiError::invalid(
+            "this call cannot depend on an etag; leave out If-Match or --if-match",
+        ));
+    }
+    let host = head.headers.get(HOST).and_then(|host| host.to_str().ok());
+    let params = CallParams {
+        by,
+        id: id.to_owned(),
+        name: name.to_owned(),
+        is_of_container: matches!(route.subject, Subject::Container),
+        query,
+        expected,
+        reached_at: scheme.zip(host).map(|(scheme, host)| format!("{scheme}://{host}")),
+        is_local: scheme.is_none(),
+        proxy_address: api.proxy_address.clone(),
+    };
+    let mut call = Call { api: api.clone(), params };
+    let wants_events = head
+        .headers
+        .get(ACCEPT)
+        .is_some_and(|accepted| accepted.as_bytes().starts_with(b"text/event-stream"));
+    if let Some(follow) = route.follow
+        && call.parsed("follow", "true or false")?.unwrap_or(wants_events)
+    {
+        let resumed = head.headers.get("last-event-id").and_then(|id| id.to_str().ok());
+        call.params.query.extend(resumed.map(|id| ("after".to_owned(), id.to_owned())));
+        let response = Response::builder()
+            .header(CONTENT_TYPE, "text/event-stream")
+            .header(CACHE_CONTROL, "no-store");
+        return response.body(follow(call).await?).map_err(ApiError::internal);
+    }
+    let limit = match route.access {
+        Access::Anyone => (NonZeroU16::MIN, "apiBodyMb, with a token"),
+        Access::Scopes(_) => (route.max_body)(&api.server.services.limits),
+    };
+    let (body, work, operation) =
+        (read_body(&mut body, limit).await?, api.server.services.drain.guard(), route.operation);
+    let running = api.clone().run_operation(operation, call, body);
+    if route.cancels_on_disconnect {
+        return Ok(response(running.await));
+    }
+    // Run in a task, so that a client that disconnects cannot cancel a change halfway.
+    let ran = tokio::spawn(async move { (running.await, work).0 }).await;
+    Ok(response(ran.map_err(ApiError::internal)?))
+}
+
+/// Rejects cross-origin browser requests. They have no token, but a reverse proxy might add one.
+fn check_origin(headers: &HeaderMap) -> Result<(), ApiError> {
+    let text = |name: &str| headers.get(name).map(|value| value.to_str().unwrap_or_default());
+    let is_same_origin = match (text("sec-fetch-site"), text("origin")) {
+        (Some(site), _) => matches!(site, "same-origin" | "none"),
+        (None, Some(origin)) => origin.split_once("://").map(|(_, host)| host) == text("host"),
+        (None, None) => true,
+    };
+    is_same_origin
+        .then_some(())
+        .ok_or_else(|| ApiError::forbidden("a web page from another origin may not call the API"))
+}
+
+fn check_scope(by: &Principal, scopes: &[Scope], what: &str) -> Result<(), ApiError> {
+    (by.scope == Scope::Admin || scopes.contains(&by.scope)).then_some(()).ok_or_else(|| {
+        ApiError::forbidden(format_args!("the scope of this token does not allow {what}"))
+    })
+}
+
+fn authenticate(api: &Api, headers: &HeaderMap) -> Result<Principal, ApiError> {
+    let credentials =
+        headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+    let bearer = credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).and_then(
+        |(_, token)| {
+            api.server
+                .registry
+                .tokens
+                .authenticate(token.trim())
+                .or_else(|| api.session(&crypto::sha256(token.trim())))
+        },
+    );
+    bearer.ok_or_else(|| {
+        ApiError::new(
+            StatusCode::UNAUTHORIZED,
+            "unauthorized",
+            "send `authorization: Bearer TOKEN`, with a token from `outbound token create`",
+        )
+    })
+}
+
+fn etags(headers: &HeaderMap, name: HeaderName) -> Option<Vec<String>> {
+    let values: Vec<_> = headers
+        .get_all(name)
+        .iter()
+        .map(|value| String::from_utf8_lossy(value.as_bytes()))
+        .collect();
+    (!values.is_empty())
+        .then(|| values.join(",").split(',').map(|tag| tag.trim().to_owned()).collect())
+}
+
+async fn read_body(
+    body: &mut linger::DiscardOnDrop,
+    (mb, key): (NonZeroU16, &str),
+) -> Result<Bytes, ApiError> {
+    let limit = usize::from(mb.get()) << 20;
+    let too_large = || {
+        ApiError::new(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            "too-large",
+            format_args!("the body is over this route's limit of {mb} MiB (limits.{key})"),
+        )
+    };
+    if body.size_hint().lower() > limit as u64 {
+        return Err(too_large());
+    }
+    match timeout(BODY_TIMEOUT, Limited::new(body, limit).collect()).await {
+        Ok(Ok(collected)) => Ok(collected.to_bytes()),
+        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
+        _ => Err(ApiError::invalid("the request body is incomplete")),
+    }
+}
+
+fn response(answer: ApiResult<Vec<u8>>) -> Response<Body> {
+    let Reply { status, etag, body: mut json } = answer.unwrap_or_else(Reply::from);
+    let mut response = Response::default();
+    *response.status_mut() = status;
+    if status != StatusCode::NO_CONTENT {
+        json.push(b'\n');
+        *response.body_mut() = Bytes::from(json).into();
+        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    }
+    let headers = response.headers_mut();
+    headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    headers.extend(etag.and_then(|etag| Some((ETAG, etag.try_into().ok()?))));
+    if status == StatusCode::UNAUTHORIZED {
+        headers.insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+    }
+    response
+}

@@ -1,0 +1,343 @@
+//! The routes that set and remove a container's runtime overrides.
+
+use std::collections::{BTreeMap, HashSet};
+use std::num::NonZeroU32;
+
+use outbound_common::Rejection;
+use outbound_policy::{
+    Binding, Destination, Invalid, Overrides, Pattern, PatternSet, Place, Policy, Role, Tier,
+};
+use outbound_proxy::container::ChangeScope;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use time::OffsetDateTime;
+
+use crate::api::call::{ApiResult, Call, Json, Reply};
+use crate::api::route::Route;
+
+pub fn routes() -> Vec<Route> {
+    vec![
+        Route::new(
+            "PUT /v1/containers/{id}/outbound-handler",
+            "setOutboundHandler",
+            "Sets the catch-all handler",
+            |call, Json(binding): Json<Binding>| {
+                let binding = Call::server(&call).services.handlers.pinned(binding);
+                set(call, ChangeScope::CatchAll, |overrides| overrides.outbound = Some(binding))
+            },
+        ),
+        Route::new(
+            "DELETE /v1/containers/{id}/outbound-handler",
+            "unsetOutboundHandler",
+            "Restores the configured catch-all handler",
+            |call, ()| set(call, ChangeScope::CatchAll, |overrides| overrides.outbound = None),
+        ),
+        Route::new(
+            "PUT /v1/containers/{id}/outbound-by-host",
+            "setOutboundByHost",
+            "Replaces the runtime rules by host",
+            |call, Json(rules): Json<BTreeMap<String, Binding>>| {
+                change(call, ChangeScope::Hosts, |_, overrides| {
+                    overrides.outbound_by_host.clear();
+                    merge(
+                        overrides,
+                        rules.into_iter().map(|(pattern, binding)| (pattern, Some(binding))),
+                    )
+                })
+            },
+        ),
+        Route::new(
+            "PATCH /v1/containers/{id}/outbound-by-host",
+            "patchOutboundByHost",
+            "Adds or replaces runtime rules by host, and removes those set to null",
+            |call, Json(rules): Json<BTreeMap<String, Option<Binding>>>| {
+                change(call, ChangeScope::Hosts, |_, overrides| merge(overrides, rules))
+            },
+        ),
+        Route::new(
+            "DELETE /v1/containers/{id}/outbound-by-host",
+            "unsetOutboundByHost",
+            "Removes the runtime rules by host",
+            |call, ()| {
+                set(call, ChangeScope::Hosts, |overrides| overrides.outbound_by_host.clear())
+            },
+        ),
+        Route::new(
+            "PUT /v1/containers/{id}/allowed-hosts",
+            "setAllowedHosts",
+            "Replaces allowedHosts",
+            |call, Json(list): Json<Vec<Pattern>>| {
+                set(call, ChangeScope::Hosts, |overrides| overrides.allowed_hosts = Some(list))
+            },
+        ),
+        Route::new(
+            "PATCH /v1/containers/{id}/allowed-hosts",
+            "patchAllowedHosts",
+            "Adds to and removes from allowedHosts",
+            |call, Json(edit): Json<ListEdit>| {
+                change(call, ChangeScope::Hosts, move |policy, overrides| {
+                    if policy.allowed_hosts().is_none() && edit.add.is_empty() {
+                        let why = "there is no list to remove from, so this would block nothing; add the host to denied-hosts, or set a list";
+                        return Err(Tier::Runtime.place().key("allowedHosts").invalid(why));
+                    }
+                    overrides.allowed_hosts = Some(edit.apply(policy.allowed_hosts())?);
+                    Ok(())
+                })
+            },
+        ),
+        Route::new(
+            "DELETE /v1/containers/{id}/allowed-hosts",
+            "unsetAllowedHosts",
+            "Restores the configured allowedHosts",
+            |call, ()| set(call, ChangeScope::Hosts, |overrides| overrides.allowed_hosts = None),
+        ),
+        Route::new(
+            "PUT /v1/containers/{id}/denied-hosts",
+            "setDeniedHosts",
+            "Replaces deniedHosts",
+            |call, Json(list): Json<Vec<Pattern>>| {
+                set(call, ChangeScope::Hosts, |overrides| overrides.denied_hosts = Some(list))
+            },
+        ),
+        Route::new(
+            "PATCH /v1/containers/{id}/denied-hosts",
+            "patchDeniedHosts",
+            "Adds to and removes from deniedHosts",
+            |call, Json(edit): Json<ListEdit>| {
+                change(call, ChangeScope::Hosts, move |policy, overrides| {
+                    overrides.denied_hosts = Some(edit.apply(Some(policy.denied_hosts()))?);
+                    Ok(())
+                })
+            },
+        ),
+        Route::new(
+            "DELETE /v1/containers/{id}/denied-hosts",
+            "unsetDeniedHosts",
+            "Restores the configured deniedHosts",
+            |call, ()| set(call, ChangeScope::Hosts, |overrides| overrides.denied_hosts = None),
+        ),
+        Route::new(
+            "PUT /v1/containers/{id}/guards",
+            "setGuards",
+            "Replaces the guards",
+            |call, Json(guards): Json<Vec<Binding>>| {
+                set(call, ChangeScope::Guards, |overrides| overrides.guards = Some(guards))
+            },
+        ),
+        Route::new(
+            "DELETE /v1/containers/{id}/guards",
+            "unsetGuards",
+            "Restores the configured guards",
+            |call, ()| set(call, ChangeScope::Guards, |overrides| overrides.guards = None),
+        ),
+        Route::new(
+            "PUT /v1/containers/{id}/allowances/{pattern}",
+            "setAllowance",
+            "Allows a host pattern, with an optional expiry",
+            allow,
+        ),
+        Route::new(
+            "DELETE /v1/containers/{id}/allowances/{pattern}",
+            "deleteAllowance",
+            "Removes an allowance",
+            |call, ()| async move {
+                let pattern = pattern_of(&call)?.to_string();
+                set(call, ChangeScope::Hosts, |overrides| _ = overrides.allowances.remove(&pattern))
+                    .await
+            },
+        ),
+    ]
+}
+
+/// A container's current policy, including its runtime overrides.
+#[derive(Serialize, JsonSchema)]
+struct PolicyState {
+    etag: String,
+    #[serde(flatten)]
+    rules: EffectivePolicy,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct EffectivePolicy {
+    enable_internet: bool,
+    allowed_hosts: Option<Vec<Pattern>>,
+    allowances: Vec<Allowance>,
+    denied_hosts: Vec<Pattern>,
+    tunnels: Vec<Pattern>,
+    peers: Vec<Pattern>,
+    /// The rules that are not overridden, in order of precedence.
+    rules: Vec<EffectiveRule>,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "RuleInForce")]
+struct EffectiveRule {
+    role: Role,
+    tier: Tier,
+    pattern: Option<Pattern>,
+    binding: Binding,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+struct Allowance {
+    pattern: Pattern,
+    #[serde(with = "time::serde::rfc3339::option")]
+    #[schemars(with = "Option<String>")]
+    expires_at: Option<OffsetDateTime>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(
+    deny_unknown_fields,
+    rename_all = "camelCase",
+    expecting = "an object with `forSeconds`, or an empty one"
+)]
+#[schemars(rename = "AllowanceTerm")]
+struct AllowanceExpiry {
+    /// How many seconds the allowance lasts. If omitted, it never expires.
+    for_seconds: Option<NonZeroU32>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, expecting = "an object with `add` or `remove`")]
+struct ListEdit {
+    add: Vec<Pattern>,
+    remove: Vec<Pattern>,
+}
+
+impl EffectivePolicy {
+    pub fn of(policy: &Policy) -> Self {
+        let rules = policy.effective_rules().into_iter();
+        let rules = rules.map(|(pattern, rule)| EffectiveRule {
+            role: rule.role,
+            tier: rule.tier,
+            pattern: pattern.cloned(),
+            binding: rule.binding.clone(),
+        });
+        let allowance = |(pattern, end): (&Pattern, &Option<i64>)| Allowance {
+            pattern: pattern.clone(),
+            expires_at: end.map(|ms| {
+                OffsetDateTime::UNIX_EPOCH.saturating_add(time::Duration::milliseconds(ms))
+            }),
+        };
+        Self {
+            enable_internet: policy.enable_internet(),
+            allowed_hosts: policy.allowed_hosts().map(PatternSet::patterns),
+            allowances: policy.allowances().iter().map(allowance).collect(),
+            denied_hosts: policy.denied_hosts().patterns(),
+            tunnels: policy.tunnels().patterns(),
+            peers: policy.peers().patterns(),
+            rules: rules.collect(),
+        }
+    }
+}
+
+impl ListEdit {
+    /// Rejects the removal of a host that only a wider pattern lists, because it would appear to
+    /// succeed but have no effect.
+    fn apply(&self, list: Option<&PatternSet>) -> Result<Vec<Pattern>, Invalid> {
+        let listed = list.map(PatternSet::patterns).unwrap_or_default();
+        let (present, added): (HashSet<_>, HashSet<_>) =
+            (listed.iter().collect(), self.add.iter().collect());
+        for (index, pattern) in self.remove.iter().enumerate() {
+            let place = Place::at("remove").index(index);
+            if added.contains(pattern) {
+                return Err(
+                    place.invalid(format_args!("\"{pattern}\" is also in `add`; keep one of them"))
+                );
+            }
+            let host = Destination::parse(&pattern.to_string(), 443)
+                .ok()
+                .filter(|_| !present.contains(pattern));
+            if let Some((wider, ())) = host.and_then(|host| list?.get(&host)) {
+                return Err(place.invalid(format_args!("\"{pattern}\" is not in the list itself, and \"{wider}\" covers it; remove that, or use the other list")));
+            }
+        }
+        let mut left_out: HashSet<_> = self.remove.iter().collect();
+        Ok(listed
+            .iter()
+            .chain(&self.add)
+            .filter(|pattern| left_out.insert(pattern))
+            .cloned()
+            .collect())
+    }
+}
+
+/// Rules are keyed by canonical pattern, so any spelling of a pattern replaces or removes its rule.
+fn merge(
+    overrides: &mut Overrides,
+    rules: impl IntoIterator<Item = (String, Option<Binding>)>,
+) -> Result<(), Invalid> {
+    let mut seen = HashSet::new();
+    for (text, binding) in rules {
+        let place = Tier::Runtime.place().key("outboundByHost").key(&text);
+        let pattern = text.parse::<Pattern>().map_err(|error| place.invalid(error))?.to_string();
+        if !seen.insert(pattern.clone()) {
+            return Err(
+                place.invalid(format_args!("another key is also {pattern:?}; keep one of them"))
+            );
+        }
+        match binding {
+            Some(binding) => overrides.outbound_by_host.insert(pattern, binding),
+            None => overrides.outbound_by_host.remove(&pattern),
+        };
+    }
+    Ok(())
+}
+
+async fn allow(call: Call, expiry: Option<Json<AllowanceExpiry>>) -> ApiResult<PolicyState> {
+    let (container, pattern) = (call.container()?, pattern_of(&call)?);
+    let denial = Destination::parse(&pattern.to_string(), 443)
+        .ok()
+        .and_then(|host| container.current().policy.denied_by(&host).cloned());
+    if let Some(denial) = denial {
+        let why = format!(
+            "\"{denial}\" in deniedHosts covers this host, and an allowance cannot override deniedHosts; remove that pattern first"
+        );
+        return Err(Rejection::Conflict(why).into());
+    }
+    let seconds = expiry.and_then(|Json(expiry)| expiry.for_seconds);
+    let end =
+        seconds.map(|seconds| container.allowance_time_ms() + 1000 * i64::from(seconds.get()));
+    set(call, ChangeScope::Other, |overrides| {
+        _ = overrides.allowances.insert(pattern.to_string(), end)
+    })
+    .await
+}
+
+fn pattern_of(call: &Call) -> Result<Pattern, Invalid> {
+    call.name.parse().map_err(|error| Place::at("pattern").invalid(error))
+}
+
+async fn set(
+    call: Call,
+    part: ChangeScope,
+    edit: impl FnOnce(&mut Overrides),
+) -> ApiResult<PolicyState> {
+    change(call, part, |_, overrides| {
+        edit(overrides);
+        Ok(())
+    })
+    .await
+}
+
+async fn change(
+    call: Call,
+    part: ChangeScope,
+    edit: impl FnOnce(&Policy, &mut Overrides) -> Result<(), Invalid>,
+) -> ApiResult<PolicyState> {
+    let container = call.container()?;
+    let changing = container.change(&call.by.name, part, |old, settings| {
+        call.expected.check(Some(&container.etag(old)))?;
+        Ok(edit(&old.policy, &mut settings.overrides)?)
+    });
+    let snapshot = changing.await?;
+    let etag = container.etag(&snapshot);
+    Reply::tagged(
+        etag.clone(),
+        false,
+        PolicyState { etag, rules: EffectivePolicy::of(&snapshot.policy) },
+    )
+}

@@ -1,0 +1,93 @@
+//! Starts and stops a server, and checks its health.
+
+use std::sync::Arc;
+
+use outbound_proxy::history::AdminChange;
+use serde_json::{Map, json};
+use tracing::warn;
+
+use super::Server;
+
+impl Server {
+    /// Returns once this server holds its lease, if it is in a fleet.
+    pub async fn join_fleet(&self) -> anyhow::Result<()> {
+        match &self.fleet {
+            Some(fleet) => fleet.join().await,
+            None => Ok(()),
+        }
+    }
+
+    /// Exports the audit log over OTLP, if configured, until the future is dropped.
+    pub async fn export(self: Arc<Self>) {
+        if let Some(exporter) = &self.exporter {
+            exporter.run(&self.services).await;
+        }
+    }
+
+    /// Records the configured handlers, grants and secrets in the audit log, because a restart can
+    /// change them.
+    pub async fn audit_start(&self) {
+        let loaded =
+            |name: &String| Some((name.clone(), self.services.handlers.get(name)?.audit_details()));
+        let handlers: Map<_, _> =
+            self.services.handlers.declared.keys().filter_map(loaded).collect();
+        let secrets: Map<_, _> = self
+            .registry
+            .secrets
+            .configured
+            .iter()
+            .map(|(name, secret)| (name.clone(), secret.audit_details()))
+            .collect();
+        let policy =
+            outbound_common::crypto::sha256(json!(self.services.default_policy).to_string());
+        let details = json!({"version": env!("CARGO_PKG_VERSION"), "cleanStop": self.services.journal.was_closed, "policy": policy, "handlers": handlers, "secrets": secrets});
+        let by = &AdminChange::this_user();
+        self.services
+            .journal
+            .audit_and_wait(AdminChange {
+                by,
+                action: "server.start",
+                details,
+                ..AdminChange::default()
+            })
+            .await;
+    }
+
+    /// Returns an error if the state or the history is failing.
+    pub(crate) async fn check_health(&self) -> anyhow::Result<()> {
+        if let Some(state) = &self.services.state {
+            state.check_health().await?;
+        }
+        anyhow::ensure!(!self.services.journal.is_failing(), "the history cannot be written");
+        Ok(())
+    }
+
+    /// Stores everything that is pending. The state cannot be used afterwards.
+    pub async fn close(&self) {
+        let save_restrictions = async || {
+            let mut saved = Ok(());
+            for container in self.registry.containers.all() {
+                saved = saved.and(container.save_restrictions().await);
+            }
+            saved
+        };
+        let _ = save_restrictions().await;
+        if let Some(fleet) = &self.fleet {
+            fleet.leave().await;
+        }
+        self.services.journal.close().await;
+        if let Some(exporter) = &self.exporter {
+            exporter.finish(&self.services).await;
+        }
+        // Save again, because `control.sock` accepts a lockdown until the server exits.
+        let closed = match (save_restrictions().await, &self.services.state) {
+            (Ok(()), Some(state)) => state.close().await,
+            (saved, _) => saved.map_err(Into::into),
+        };
+        if let Err(error) = closed {
+            warn!(
+                "cannot close the state, so it needs all of its files, as after a crash: {error:#}"
+            );
+        }
+    }
+}

@@ -1,0 +1,9 @@
+//! The sockets that a sandbox passes to the proxy, and the messages on them. This is the only interface between the
+//! two.
+
+pub mod channel;
+pub mod files;
+mod listeners;
+pub mod netns_dialer;
+
+pub use self::listeners::{BACKLOG, Listeners, SocketRole};

@@ -1,0 +1,168 @@
+//! Asks for an approval on behalf of a request, and waits for the decision.
+
+use std::sync::Arc;
+
+use outbound_common::random;
+use outbound_message::{Code, Problem, Request};
+use outbound_store::{Approval, ApprovalRecord, ApprovalState};
+use outbound_wasm::ApprovalOptions;
+use tokio::time::{Instant, timeout_at};
+use tracing::info;
+
+use super::digest::{method_of, url_of};
+use super::{Approvals, Claim, storage_error};
+
+/// The most pending approvals that one container may have. Nobody would read more.
+const MAX_PENDING: usize = 64;
+
+/// The container that a request comes from.
+pub trait Requester: Sync {
+    fn id(&self) -> &str;
+    fn incarnation(&self) -> &str;
+    /// Returns `text` without the container's secrets.
+    fn redact(&self, text: &str) -> String;
+    /// Fails if the container has been deleted, or has moved to another server.
+    fn check_present(&self) -> Result<(), Problem>;
+}
+
+impl Approvals {
+    /// Claims the granted approval for `request`, which has this `digest`, or else asks for one and waits. Calls
+    /// `note_id` with the approval's ID as soon as it is known.
+    pub async fn claim(
+        self: &Arc<Self>,
+        requester: &impl Requester,
+        request: &mut Request,
+        digest: String,
+        ask: ApprovalOptions,
+        note_id: impl Fn(&str),
+    ) -> Result<Claim, Problem> {
+        if self.approvers.is_none() {
+            return Err(Code::ApprovalRequired.because(format_args!(
+                "this needs a person's approval ({}), but nobody can give one without `outbound serve` or `--console`", ask.reason
+            )));
+        }
+        let (end, mut changes) = (Instant::now() + ask.wait, self.changed.subscribe());
+        let mut awaited: Option<String> = None;
+        loop {
+            let lock = self.change_lock.lock().await;
+            requester.check_present()?;
+            let is_withdrawn = |old: &Approval| {
+                matches!(old.state, ApprovalState::Revoked | ApprovalState::Expired)
+            };
+            let withdrawn = awaited.and_then(|id| self.get(&id).ok()).filter(is_withdrawn);
+            let approval = match withdrawn.or_else(|| {
+                self.active_approvals(requester, |old| (old.digest == digest).then(|| old.clone()))
+                    .pop()
+            }) {
+                Some(approval) => approval,
+                None => self.create_pending(requester, request, &digest, &ask).await?,
+            };
+            let id = approval.id;
+            note_id(&id);
+            match approval.state {
+                ApprovalState::Granted if self.try_claim(&id) => {
+                    return Ok(Claim { approvals: self.clone(), id, digest });
+                }
+                ApprovalState::Denied | ApprovalState::Revoked => {
+                    return Err(Code::ApprovalDenied.because(format_args!(
+                        "a person has refused this request (approval {id})"
+                    )));
+                }
+                _ => drop(lock),
+            }
+            let expiry = Instant::now()
+                + (approval.expires_at - self.clock.time()).try_into().unwrap_or_default();
+            if approval.state == ApprovalState::Expired
+                || Instant::now() >= end
+                || timeout_at(end.min(expiry), changes.changed()).await.is_err()
+            {
+                return Err(Code::ApprovalRequired.because(format_args!(
+                    "this needs a person's approval ({}); ask for approval {id} to be granted, and then send exactly the same request again", ask.reason
+)));
+            }
+            awaited = Some(id);
+        }
+    }
+
+    /// Returns false if another request has already claimed the approval.
+    fn try_claim(&self, id: &str) -> bool {
+        self.records
+            .lock()
+            .get_mut(id)
+            .is_some_and(|record| !std::mem::replace(&mut record.is_claimed, true))
+    }
+
+    /// Applies `pick` to the requester's pending, granted and denied approvals.
+    fn active_approvals<T>(
+        &self,
+        requester: &impl Requester,
+        pick: impl Fn(&Approval) -> Option<T>,
+    ) -> Vec<T> {
+        let records = self.records.lock();
+        let own = records.values().filter(|record| record.incarnation == requester.incarnation());
+        let is_active = |record: &&ApprovalRecord| {
+            matches!(
+                self.state_of(record),
+                ApprovalState::Pending | ApprovalState::Granted | ApprovalState::Denied
+            )
+        };
+        own.filter(is_active).filter_map(|record| pick(&record.approval)).collect()
+    }
+
+    async fn create_pending(
+        &self,
+        requester: &impl Requester,
+        request: &mut Request,
+        digest: &str,
+        ask: &ApprovalOptions,
+    ) -> Result<Approval, Problem> {
+        if self
+            .active_approvals(requester, |old| (old.state == ApprovalState::Pending).then_some(()))
+            .len()
+            >= MAX_PENDING
+        {
+            return Err(Code::ApprovalRequired.because(format_args!(
+                "this needs a person's approval, but this container already has {MAX_PENDING} pending approvals; wait until those are decided"
+            )));
+        }
+        let held = request.body.summary.as_ref();
+        let now = self.clock.time();
+        let shown = Approval {
+            id: format!("{:011x}{}", now.unix_timestamp_nanos() / 1_000_000, random::hex::<3>()),
+            container: requester.id().to_owned(),
+            state: ApprovalState::Pending,
+            reason: requester.redact(&ask.reason),
+            method: requester.redact(&method_of(request)),
+            url: requester.redact(&url_of(request)),
+            body_length: held.map_or(0, |held| held.length),
+            body_start: held
+                .map(|held| requester.redact(&String::from_utf8_lossy(&held.start)))
+                .unwrap_or_default(),
+            digest: digest.to_owned(),
+            asked_at: now,
+            expires_at: now + ask.valid,
+            approver: None,
+        };
+        let record = ApprovalRecord {
+            approval: shown.clone(),
+            incarnation: requester.incarnation().to_owned(),
+            valid_ms: ask.valid.as_millis().try_into().unwrap_or(u64::MAX),
+            token: None,
+            boot: self.clock.boot.clone(),
+            is_claimed: false,
+        };
+        self.store(record).await.map_err(|_| storage_error())?;
+        // The query is omitted because it may hold a credential.
+        let url = shown.url.split('?').next().unwrap_or_default();
+        let text =
+            format!("{} asks for approval {} of {} {url}", requester.id(), shown.id, shown.method);
+        let (id, method) = (&shown.id, &shown.method);
+        info!(container = %requester.id(), "asks for approval {id} of {method} {url:.200}");
+        if let Some(webhook) =
+            self.approvers.as_ref().and_then(|approvers| approvers.webhook.as_ref())
+        {
+            webhook.notify(&shown, url, &text);
+        }
+        Ok(shown)
+    }
+}

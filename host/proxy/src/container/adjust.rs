@@ -1,0 +1,70 @@
+//! Applies the flags of `run` to a policy.
+
+use outbound_policy::{AllowList, Binding, Pattern, PolicySpec};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+#[derive(Clone, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Adjustments {
+    pub outbound: Option<Binding>,
+    /// The patterns of `--allow`, and the hosts of `--secret`.
+    pub allow: Vec<Pattern>,
+    pub tunnels: Vec<Pattern>,
+    pub peers: Vec<Pattern>,
+    /// Whether `--allow` was given, which implies that all other hosts are denied.
+    #[serde(rename = "is_bound")]
+    pub has_allow_flag: bool,
+}
+
+impl Adjustments {
+    /// `allow` creates or extends `allowedHosts`, without blocking the policy's rules by host or its tunnels.
+    pub fn apply(&self, policy: &mut PolicySpec) {
+        if self.outbound.is_some() {
+            policy.outbound.clone_from(&self.outbound);
+        }
+        add_new(&mut policy.tunnels, self.tunnels.iter().cloned());
+        add_new(&mut policy.peers, self.peers.iter().cloned());
+        if let Some(list) = &mut policy.allowed_hosts {
+            add_new(list, self.tunnels.iter().cloned());
+        }
+        if self.allow.is_empty() {
+            return;
+        }
+        let is_open = policy.enable_internet || policy.outbound.is_some();
+        let has_own_list =
+            policy.outbound.as_ref().is_some_and(|binding| binding.handler == AllowList::HANDLER);
+        if let Some(list) = &mut policy.allowed_hosts {
+            add_new(list, self.allow.iter().cloned());
+        } else if !is_open && !policy.outbound_by_host.is_empty() {
+            // Putting those rules' patterns in `allowedHosts` would forward the requests that a narrowed rule skips.
+            policy.outbound = Some(AllowList::binding(&[]));
+        } else if !has_own_list && (self.has_allow_flag || self.outbound.is_some() || !is_open) {
+            let by_host = policy.outbound_by_host.keys().filter_map(|text| text.parse().ok());
+            add_new(
+                policy.allowed_hosts.insert(Vec::new()),
+                self.allow.iter().cloned().chain(by_host).chain(policy.tunnels.clone()),
+            );
+        }
+        if let Some(listed) = policy.outbound.as_mut().and_then(AllowList::patterns_mut) {
+            add_new(listed, self.allow.iter().map(|pattern| Value::String(pattern.to_string())));
+        }
+    }
+
+    /// Whether `allow` applies to every `allowHosts` binding of the policy.
+    pub fn covers_all_allow_lists(policy: &PolicySpec) -> bool {
+        !policy
+            .guards
+            .iter()
+            .chain(policy.outbound_by_host.values())
+            .any(|binding| binding.handler == AllowList::HANDLER)
+    }
+}
+
+fn add_new<T: PartialEq>(list: &mut Vec<T>, items: impl Iterator<Item = T>) {
+    for item in items {
+        if !list.contains(&item) {
+            list.push(item);
+        }
+    }
+}

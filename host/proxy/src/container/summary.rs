@@ -1,0 +1,88 @@
+//! Summarizes a policy change in a few words. Params are omitted because they may be confidential.
+
+use std::collections::BTreeSet;
+use std::fmt::Display;
+
+use outbound_policy::{Binding, Pattern};
+
+use super::Settings;
+
+/// How many items of a changed list the summary names.
+const MAX_NAMED: usize = 3;
+
+pub(super) fn describe_change(old: &Settings, new: &Settings) -> String {
+    let (was, is) = (&old.overrides, &new.overrides);
+    let mut parts = Vec::new();
+    if old.policy != new.policy {
+        parts.push("replaced the configured policy".to_owned());
+    }
+    if was.outbound != is.outbound {
+        parts.push(match &is.outbound {
+            Some(binding) => format!("set the catch-all to {}", binding.handler),
+            None => "reset the catch-all".to_owned(),
+        });
+    }
+    if was.guards != is.guards {
+        parts.push(match &is.guards {
+            Some(guards) if guards.is_empty() => "removed the guards".to_owned(),
+            Some(guards) => {
+                format!(
+                    "set the guards to {}",
+                    abbreviate(guards.iter().map(|guard| &guard.handler))
+                )
+            }
+            None => "reset the guards".to_owned(),
+        });
+    }
+    let rule =
+        |(pattern, binding): (&String, &Binding)| format!("{} for {pattern}", binding.handler);
+    let set =
+        is.outbound_by_host.iter().filter(|(key, new)| was.outbound_by_host.get(*key) != Some(new));
+    parts.extend(phrase("set", set.map(rule)));
+    let unset =
+        was.outbound_by_host.iter().filter(|(key, _)| !is.outbound_by_host.contains_key(*key));
+    parts.extend(phrase("unset", unset.map(rule)));
+
+    list("allowedHosts", &was.allowed_hosts, &is.allowed_hosts, &mut parts);
+    list("deniedHosts", &was.denied_hosts, &is.denied_hosts, &mut parts);
+
+    let given = is.allowances.iter().filter(|(key, end)| was.allowances.get(*key) != Some(end));
+    let given = given.map(|(pattern, end)| {
+        format!("{pattern}{}", if end.is_some() { " for a while" } else { "" })
+    });
+    parts.extend(phrase("allowed", given));
+    let ended = was.allowances.keys().filter(|key| !is.allowances.contains_key(*key));
+    parts.extend(phrase("ended the allowance of", ended));
+    parts.join("; ")
+}
+
+fn list(
+    name: &str,
+    was: &Option<Vec<Pattern>>,
+    is: &Option<Vec<Pattern>>,
+    parts: &mut Vec<String>,
+) {
+    let texts = |list: &[Pattern]| list.iter().map(Pattern::to_string).collect::<BTreeSet<_>>();
+    match (was, is) {
+        _ if was == is => {}
+        (_, None) => parts.push(format!("reset {name}")),
+        (Some(was), Some(is)) if texts(was) != texts(is) => {
+            let (was, is) = (texts(was), texts(is));
+            parts.extend(phrase(&format!("added to {name}"), is.difference(&was)));
+            parts.extend(phrase(&format!("removed from {name}"), was.difference(&is)));
+        }
+        (_, Some(is)) => parts.push(format!("set {name} to [{}]", abbreviate(is.iter()))),
+    }
+}
+
+fn phrase(verb: &str, items: impl Iterator<Item: Display>) -> Option<String> {
+    Some(abbreviate(items)).filter(|text| !text.is_empty()).map(|text| format!("{verb} {text}"))
+}
+
+fn abbreviate(mut items: impl Iterator<Item: Display>) -> String {
+    let named: Vec<_> = items.by_ref().take(MAX_NAMED).map(|item| item.to_string()).collect();
+    match items.count() {
+        0 => named.join(", "),
+        more => format!("{} and {more} more", named.join(", ")),
+    }
+}

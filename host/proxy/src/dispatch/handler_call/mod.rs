@@ -1,0 +1,312 @@
+//! One handler's call for one request. Implements the handler's imports and enforces its grants.
+
+mod outcome;
+mod view;
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use outbound_history::{HandlerRun, State};
+use outbound_message::{Code, Origin, Problem, Request};
+use outbound_policy::{Mode, Role, Rule};
+use outbound_wasm::{
+    ApprovalOptions, Caller, CallerFuture, HandlerLogLevel, LockedHistory, NamedSelector,
+    RequestPart, ResponseFuture, Storage,
+};
+use parking_lot::Mutex;
+
+use self::view::OpenView;
+use super::{HandlerSlot, Operation, Stage, denied, hold_body};
+use crate::approvals::digest_of;
+use crate::handlers::{Handler, cannot_be_guard_error};
+use crate::operation::SettleGuard;
+
+/// The most lines that are logged from one handler message.
+const MAX_LINES: usize = 64;
+
+pub(super) struct HandlerCall {
+    operation: Arc<Operation>,
+    rule: Arc<Rule>,
+    pub(super) handler: Arc<Handler>,
+    /// Where a forwarded request continues.
+    next: Stage,
+    /// The request's origin when this handler received it.
+    origin: Origin,
+    /// Released when the handler begins a long wait.
+    slot: Mutex<Option<HandlerSlot>>,
+    is_nested: bool,
+    /// Keeps the request pending until the handler reports its outcome, or ends.
+    deferred: Mutex<Option<SettleGuard>>,
+}
+
+impl HandlerCall {
+    pub(super) fn new(
+        operation: &Arc<Operation>,
+        rule: &Arc<Rule>,
+        next: Stage,
+        request: &Request,
+        slot: HandlerSlot,
+        is_nested: bool,
+    ) -> Result<Arc<Self>, Problem> {
+        let name = &rule.binding.handler;
+        let handler = operation.container.services.handlers.get(name);
+        let handler = handler.ok_or_else(|| {
+            Code::HandlerMissing.because(format_args!("the handler {name} is not loaded"))
+        })?;
+        if rule.role == Role::Guard && handler.is_standard() {
+            return Err(Code::HandlerMissing.because(cannot_be_guard_error(name)));
+        }
+        Ok(Arc::new(Self {
+            operation: operation.clone(),
+            rule: rule.clone(),
+            handler,
+            next,
+            origin: request.origin.clone(),
+            slot: Some(slot).into(),
+            is_nested,
+            deferred: None.into(),
+        }))
+    }
+
+    pub(super) fn slot(&self) -> Option<HandlerSlot> {
+        self.slot.lock().clone()
+    }
+
+    /// A guard must not change the origin. A handler may, and then the host lists are checked again.
+    pub(super) fn check_forward(&self, request: &Request) -> Result<(), Problem> {
+        match self.next {
+            _ if request.origin == self.origin => Ok(()),
+            Stage::Upstream => self.operation.check_lists(&request.origin.destination),
+            Stage::Guards(_) => Err(Code::NotGranted.because(format_args!(
+                "the guard {} tried to send the request to another origin, which only a handler may do",
+                self.name()
+            ))),
+        }
+    }
+
+    fn name(&self) -> &str {
+        &self.rule.binding.handler
+    }
+
+    pub(super) fn history_run(&self) -> HandlerRun {
+        HandlerRun {
+            handler: self.name().to_owned(),
+            version: self.handler.version().to_owned(),
+            rule: Some(self.rule.label.clone()),
+            micros: None,
+            observed: None,
+        }
+    }
+
+    fn is_observing(&self) -> bool {
+        self.rule.binding.mode == Mode::Observe
+    }
+
+    async fn hold_body(&self, request: &mut Request) -> Result<(), Problem> {
+        hold_body::buffer(&mut request.body, &self.operation.container.held_bodies).await?;
+        self.operation.record.edit(|entry| {
+            entry.bytes = request.body.summary.as_ref().map(|held| held.length).or(entry.bytes)
+        });
+        Ok(())
+    }
+
+    fn not_granted(&self, grant: &str, what: impl std::fmt::Display) -> Problem {
+        let name = self.name();
+        Code::NotGranted.because(format_args!(
+            "the handler {name} lacks a grant: {what} is not in handlers.{name}.grants.{grant}"
+        ))
+    }
+}
+
+impl Caller for HandlerCall {
+    fn container_id(&self) -> String {
+        self.operation.container.id.clone()
+    }
+
+    fn request_id(&self) -> String {
+        self.operation.id.to_string()
+    }
+
+    fn rule(&self) -> &Rule {
+        &self.rule
+    }
+
+    fn log(&self, level: HandlerLogLevel, message: &str) {
+        let Operation { container, id, .. } = &*self.operation;
+        let (id, name) = (id.to_string(), self.name());
+        // Each line is prefixed with the handler's name, so that none can be mistaken for the server's own log.
+        for line in container.secrets().mask(message).lines().take(MAX_LINES) {
+            container.diagnostics.add_line(&id, name, level, line);
+            // `tracing` needs the level of each call to be a constant.
+            macro_rules! emit {
+    ($macro:ident) => {
+        tracing::$macro!(container = %container.id, requestId = id, handler = name, "{name}: {line}")
+    };
+}
+            match level {
+                HandlerLogLevel::Debug => emit!(debug),
+                HandlerLogLevel::Info => emit!(info),
+                HandlerLogLevel::Warn => emit!(warn),
+                HandlerLogLevel::Error => emit!(error),
+            }
+        }
+    }
+
+    fn is_nested(&self) -> bool {
+        self.is_nested
+    }
+
+    fn release_slot(&self) {
+        let slot = self.slot.lock().take();
+        drop(slot);
+    }
+
+    fn forward(self: Arc<Self>, request: Box<Request>) -> ResponseFuture {
+        let (operation, settle_guard) = self.operation.resume(&request);
+        Box::pin(async move {
+            let sending = async {
+                self.check_forward(&request)?;
+                operation.proceed(request, self.next, Some(&*self)).await
+            };
+            settle_guard.release(sending.await).await
+        })
+    }
+
+    /// The `fetch` grant replaces `allowedHosts`, but `deniedHosts` still applies.
+    fn fetch(self: Arc<Self>, request: Box<Request>) -> ResponseFuture {
+        Box::pin(async move {
+            let destination = &request.origin.destination;
+            let allowed = match self.operation.snapshot.policy.denied_by(destination) {
+                Some(pattern) => Err(denied(destination, pattern)),
+                None if self.handler.fetch.matches(destination) => Ok(()),
+                None => Err(self.not_granted("fetch", destination).with_destination(destination)),
+            };
+            let run = self.history_run();
+            self.operation.clone().fetch(request, allowed, run).await
+        })
+    }
+
+    fn select<'a>(&'a self, selection: &'a NamedSelector) -> CallerFuture<'a, ()> {
+        Box::pin(self.operation.container.history.select(selection))
+    }
+
+    fn open_view(self: Arc<Self>) -> CallerFuture<'static, Box<dyn LockedHistory>> {
+        Box::pin(async move { Ok(Box::new(OpenView::open(self).await) as _) })
+    }
+
+    fn settle(&self, outcome: State) {
+        self.correct_outcome(outcome);
+    }
+
+    fn defer(&self, id: &str) -> Result<(), Problem> {
+        self.defer_outcome(id)
+    }
+
+    fn report<'a>(&'a self, id: &'a str, outcome: State) -> CallerFuture<'a, ()> {
+        Box::pin(self.report_outcome(id, outcome))
+    }
+
+    fn measure<'a>(&'a self, request: &'a mut Request) -> CallerFuture<'a, u64> {
+        Box::pin(async move {
+            if let Some(replay) = &self.operation.replay {
+                return replay.length();
+            } else if let Some(length) = http_body::Body::size_hint(&request.body).exact() {
+                return Ok(length);
+            }
+            self.hold_body(request)
+                .await
+                .map(|()| request.body.summary.as_ref().map_or(0, |held| held.length))
+        })
+    }
+
+    fn require_approval<'a>(
+        &'a self,
+        request: &'a mut Request,
+        mut ask: ApprovalOptions,
+    ) -> CallerFuture<'a, ()> {
+        Box::pin(async move {
+            let Operation { container, record, replay, .. } = &*self.operation;
+            if self.is_observing()
+                || self.operation.recheck.is_some()
+                || replay.as_ref().is_some_and(|replay| !replay.was_approved())
+            {
+                return Err(Code::ApprovalRequired
+                    .because(format_args!("this needs a person's approval ({})", ask.reason)));
+            } else if replay.is_some() {
+                return Ok(());
+            }
+            self.hold_body(request).await?;
+            let permit = container.slots.approval_waits.try_acquire();
+            if permit.is_err() || container.instances.is_near_memory_limit() {
+                ask.wait = Duration::ZERO;
+            }
+            let digest = digest_of(request).unwrap_or_default();
+            match record.claimed_digest() {
+                Some(claimed) if claimed == digest => Ok(()),
+                _ => {
+                    let note_id =
+                        |id: &str| _ = record.edit(|entry| entry.approval = Some(id.to_owned()));
+                    let claim = container.services.approvals.claim(
+                        &**container,
+                        request,
+                        digest,
+                        ask,
+                        note_id,
+                    );
+                    claim.await.map(|claim| record.set_claim(claim))
+                }
+            }
+        })
+    }
+
+    fn storage(&self) -> Result<Box<dyn Storage>, Problem> {
+        match &self.operation.replay {
+            Some(replay) => Err(replay.mark_missing("what it had stored")),
+            None => Ok(self.operation.container.storage(self.name())),
+        }
+    }
+
+    fn record_read(&self, part: RequestPart<'_>) {
+        self.operation.replay.iter().for_each(|replay| replay.looked_at(part));
+    }
+
+    fn may_inject(&self, secret: &str) -> Result<(), Problem> {
+        match self.handler.may_inject(secret, &self.rule.binding) {
+            true => Ok(()),
+            false => Err(self.not_granted("secrets", format_args!("{secret:.100}"))),
+        }
+    }
+
+    fn reveal(self: Arc<Self>, secret: String) -> CallerFuture<'static, Vec<u8>> {
+        Box::pin(async move {
+            if !self.handler.grants.reveal.contains(&secret) {
+                return Err(self.not_granted("reveal", format_args!("{secret:.100}")));
+            }
+            let container = &self.operation.container;
+            container.secrets().reveal(&secret, container).await
+        })
+    }
+
+    fn switch_to(self: Arc<Self>, handler: String) -> CallerFuture<'static, ()> {
+        let switching = async move {
+            let target =
+                self.handler.grants.switch_to.iter().find(|target| target.handler == handler);
+            let target = target
+                .ok_or_else(|| self.not_granted("switchTo", format_args!("{handler:.100}")))?;
+            let Operation { container, known_version, .. } = &*self.operation;
+            let target = container.services.handlers.pinned(target.clone());
+            known_version.store(
+                container.switch(self.name(), known_version.load(Relaxed), target).await?,
+                Relaxed,
+            );
+            Ok(())
+        };
+        // Runs in a task, so that a workload cannot interrupt a switch by disconnecting.
+        let task = tokio::spawn(switching);
+        Box::pin(async {
+            task.await
+                .unwrap_or_else(|_| Err(Code::PolicyChanged.because("the server is shutting down")))
+        })
+    }
+}

@@ -1,0 +1,282 @@
+//! Runs one request through the host lists, the guards and one handler, using one policy snapshot.
+
+pub mod actions;
+mod direct;
+pub mod files;
+mod handler_call;
+mod hold_body;
+mod recheck;
+mod replay;
+mod revocation;
+mod send;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
+
+use http::uri::PathAndQuery;
+use http::{HeaderMap, Method};
+use http_body::Body as _;
+use outbound_message::{Code, Origin, Problem, Request, Response};
+use outbound_policy::{Destination, HandlerChoice, HostListVerdict, Mode, Pattern, Rule};
+use outbound_wasm::HandlerDecision;
+
+pub use self::direct::InboundConnection;
+use self::handler_call::HandlerCall;
+use self::recheck::{PolicyCheck, Recheck};
+pub use self::replay::Replay;
+pub use self::send::UpgradedConnection;
+use crate::container::{Container, HandlerSlot, RequestId, Snapshot};
+use crate::operation::{OperationRecord, SettleGuard};
+use crate::secrets::foreign::SentCredentials;
+
+/// One request from the workload, from its arrival until its handlers have ended.
+struct Operation {
+    container: Arc<Container>,
+    snapshot: Arc<Snapshot>,
+    id: RequestId,
+    /// The policy version that this request expects: the snapshot's, or one that its own handlers switched to.
+    known_version: AtomicU64,
+    original: OriginalRequest,
+    /// The credentials that the workload sent, excluding any that handlers added.
+    credentials: SentCredentials,
+    record: Arc<OperationRecord>,
+    /// Replaces the origin during a replay.
+    replay: Option<Arc<Replay>>,
+    policy_check: PolicyCheck,
+    recheck: Option<Arc<Recheck>>,
+}
+
+/// The request as it was before any handler changed it.
+#[derive(Clone)]
+struct OriginalRequest {
+    origin: Origin,
+    method: Method,
+    target: PathAndQuery,
+    action: Option<String>,
+    headers: HeaderMap,
+    websocket: bool,
+    has_body: bool,
+    /// Whether some of the body had not arrived yet.
+    was_unfinished: bool,
+}
+
+/// A request's position in its handler chain.
+#[derive(Clone, Copy)]
+enum Stage {
+    /// The guards from this index on have yet to run, followed by the handler.
+    Guards(usize),
+    Upstream,
+}
+
+pub async fn dispatch(
+    container: Arc<Container>,
+    id: RequestId,
+    request: Box<Request>,
+) -> Result<Response, Problem> {
+    let (operation, settle_guard) = Operation::begin(container, id, &request, None);
+    let result = operation.run(request).await;
+    settle_guard.release(result).await
+}
+
+/// Records a request that was refused for overload before any policy check. Most such requests are covered by a gap in
+/// the history instead of an entry each.
+pub(crate) async fn shed(
+    container: &Arc<Container>,
+    id: RequestId,
+    request: Box<Request>,
+    problem: Problem,
+) -> Problem {
+    match container.flood.take_entry() {
+        true => {
+            let (_, settle_guard) =
+                OperationRecord::begin(container, id.to_string(), &request, false);
+            let _ = settle_guard.release(Err(problem.clone())).await;
+        }
+        false => container.history.lock().await.skip_denial(&problem.code),
+    }
+    problem
+}
+
+impl Operation {
+    fn begin(
+        container: Arc<Container>,
+        id: RequestId,
+        request: &Request,
+        replay: Option<Arc<Replay>>,
+    ) -> (Arc<Self>, SettleGuard) {
+        let original = OriginalRequest {
+            origin: request.origin.clone(),
+            method: request.method.clone(),
+            target: request.target.clone(),
+            action: request.action.clone(),
+            headers: request.headers.clone(),
+            websocket: request.websocket,
+            has_body: !request.body.is_end_stream(),
+            was_unfinished: !request.body.is_in_memory(),
+        };
+        let (snapshot, (record, settle_guard)) = (
+            container.snapshot(),
+            OperationRecord::begin(&container, id.to_string(), request, false),
+        );
+        record.edit(|entry| entry.policy = snapshot.policy_version);
+        let known_version = snapshot.policy_version.into();
+        let policy_check = PolicyCheck::new(&snapshot, container.services.handlers.generation());
+        let credentials = container.secrets().credentials_in(request);
+        (
+            Arc::new(Self {
+                container,
+                snapshot,
+                id,
+                known_version,
+                original,
+                credentials,
+                record,
+                replay,
+                policy_check,
+                recheck: None,
+            }),
+            settle_guard,
+        )
+    }
+
+    /// Continues the operation when a handler forwards a request. If it is already settled, starts a new operation.
+    fn resume(self: &Arc<Self>, request: &Request) -> (Arc<Self>, SettleGuard) {
+        if let Some(settle_guard) = self.record.settle_guard() {
+            return (self.clone(), settle_guard);
+        }
+        let id = self.container.next_request_id();
+        let (record, settle_guard) = self.record.begin_again(id.to_string(), request);
+        let resumed = Self {
+            container: self.container.clone(),
+            snapshot: self.snapshot.clone(),
+            id,
+            known_version: self.known_version.load(Relaxed).into(),
+            original: self.original.clone(),
+            credentials: self.credentials.clone(),
+            record,
+            replay: self.replay.clone(),
+            policy_check: self.policy_check.copy(),
+            recheck: self.recheck.clone(),
+        };
+        (resumed.into(), settle_guard)
+    }
+
+    async fn run(self: Arc<Self>, request: Box<Request>) -> Result<Response, Problem> {
+        self.container.check_open(&self.snapshot)?;
+        if request.action.is_none() {
+            self.check_lists(&request.origin.destination)?;
+        }
+        tokio::select! {
+            biased;
+            result = self.clone().proceed(request, Stage::Guards(0), None) => result,
+            problem = self.container.locked_or_deleted() => Err(problem),
+        }
+    }
+
+    /// Whether the policy is unchanged, apart from switches by this request's own handlers.
+    fn is_current(&self, current: &Snapshot) -> bool {
+        current.policy_version == self.known_version.load(Relaxed)
+            && current.next_expiry_ms == self.snapshot.next_expiry_ms
+    }
+
+    /// `outer` is an earlier handler that is waiting for the response.
+    async fn proceed(
+        self: Arc<Self>,
+        mut request: Box<Request>,
+        mut stage: Stage,
+        outer: Option<&HandlerCall>,
+    ) -> Result<Response, Problem> {
+        let mut slot = outer.and_then(HandlerCall::slot);
+        let policy = &self.snapshot.policy;
+        while let Stage::Guards(from) = stage {
+            let (rule, next) = match policy.next_guard(from, request.facts()) {
+                Some((position, guard)) => (guard, Stage::Guards(position + 1)),
+                None => match policy.choose(request.facts()) {
+                    HandlerChoice::Handler(rule) => (rule, Stage::Upstream),
+                    HandlerChoice::Forward => break,
+                    HandlerChoice::Ambiguous(_) => return Err(ambiguous_path()),
+                    HandlerChoice::Deny => return Err(not_allowed(&request.origin.destination)),
+                },
+            };
+            if self.skips(rule) {
+                stage = next;
+                continue;
+            }
+            let held = match slot.take() {
+                Some(held) => held,
+                None => self.container.slots.take().await?,
+            };
+            let call = HandlerCall::new(&self, rule, next, &request, held, outer.is_some())?;
+            self.policy_check.add_passed(rule, &call.handler);
+            let run = self
+                .record
+                .edit(|entry| (entry.handlers.len(), entry.handlers.push(call.history_run())).0);
+            let start = Instant::now();
+            let outcome = match &call.handler.module {
+                Some(module) => self.container.instances.call(module, request, call.clone()).await,
+                None => Ok(apply_allow_list(rule, request)),
+            };
+            let micros = start.elapsed().as_micros().try_into().ok();
+            self.record.edit(|entry| run.map(|run| entry.handlers[run].micros = micros));
+            request = match outcome? {
+                HandlerDecision::Respond(response) => return Ok(response),
+                HandlerDecision::Forward(request) => request,
+                HandlerDecision::Deny(denial, Some(request))
+                    if rule.binding.mode == Mode::Observe =>
+                {
+                    self.container.refusals.observed(&request.origin.destination, &denial);
+                    self.record.edit(|entry| {
+                        run.map(|run| entry.handlers[run].observed = Some(denial.code.to_string()))
+                    });
+                    request
+                }
+                HandlerDecision::Deny(denial, _) => return Err(denial),
+            };
+            call.check_forward(&request)?;
+            (stage, slot) = (next, call.slot());
+        }
+        drop(slot);
+        self.send_upstream(request).await
+    }
+
+    fn check_lists(&self, destination: &Destination) -> Result<(), Problem> {
+        match self.snapshot.policy.listing(destination) {
+            HostListVerdict::Passes => Ok(()),
+            HostListVerdict::Denied(pattern) => Err(denied(destination, pattern)),
+            HostListVerdict::NotAllowed => Err(not_allowed(destination)),
+        }
+    }
+}
+
+fn apply_allow_list(rule: &Rule, request: Box<Request>) -> HandlerDecision {
+    let destination = &request.origin.destination;
+    if rule.allows(destination) == Some(true) {
+        return HandlerDecision::Forward(request);
+    }
+    // Reported as a handler's denial, so that the hint at exit names the binding instead of `allowedHosts`.
+    let mut denial = Code::Denied.because(format_args!(
+        "{} is not among the hosts that this container may reach; ask for it to be allowed",
+        destination.host
+    ));
+    denial.code = Code::HostNotAllowed.name().into();
+    HandlerDecision::Deny(denial, Some(request))
+}
+
+fn denied(destination: &Destination, pattern: &Pattern) -> Problem {
+    let message =
+        format!("{} is denied to this container by \"{pattern}\" in deniedHosts", destination.host);
+    Code::HostDenied.because(message).with_destination(destination)
+}
+
+fn not_allowed(destination: &Destination) -> Problem {
+    let message = format!(
+        "{destination} is not among the hosts that this container may reach; ask for it to be allowed"
+    );
+    Code::HostNotAllowed.because(message).with_destination(destination)
+}
+
+fn ambiguous_path() -> Problem {
+    Code::AmbiguousPath.because("a rule here depends on the path, and servers interpret this path in different ways; send it without dot segments, doubled or escaped slashes, and semicolons")
+}

@@ -1,0 +1,209 @@
+//! Sends an allowed request upstream, and masks secrets in its response.
+
+use std::sync::Arc;
+
+use http::{Method, StatusCode};
+use http_body::Body as _;
+use outbound_history::HandlerRun;
+use outbound_http1::RawHead;
+use outbound_message::{Code, Problem, Request, Response};
+use outbound_scrub::Scrubber;
+use parking_lot::Mutex;
+
+use super::revocation::OutgoingRequest;
+use super::{Operation, hold_body};
+use crate::approvals::digest_of;
+use crate::operation::OperationRecord;
+use crate::upstream;
+use crate::upstream::Stream;
+
+/// The origin's side of a WebSocket or a tunnel. It is carried in the response, so it closes if a handler drops the
+/// response.
+pub struct UpgradedConnection {
+    pub origin: Stream,
+    pub outgoing: OutgoingRequest,
+    pub scrubber: Option<Scrubber>,
+}
+
+#[derive(Clone)]
+struct UpgradeExtension(Arc<Mutex<Option<UpgradedConnection>>>);
+
+impl UpgradedConnection {
+    pub fn is_in(response: &Response) -> bool {
+        response.extensions().get::<UpgradeExtension>().is_some()
+    }
+
+    pub fn take_from(response: &mut Response) -> Option<Self> {
+        response.extensions_mut().remove::<UpgradeExtension>()?.0.lock().take()
+    }
+
+    fn put_into(self, response: &mut Response) {
+        response.extensions_mut().insert(UpgradeExtension(Arc::new(Mutex::new(Some(self)))));
+    }
+}
+
+impl Operation {
+    /// Admits the request and sends it, unless it has been revoked in the meantime.
+    pub(super) async fn send_upstream(
+        self: Arc<Self>,
+        mut request: Box<Request>,
+    ) -> Result<Response, Problem> {
+        if let Some(recheck) = &self.recheck {
+            return recheck.note_forward(&request);
+        }
+        if let Some(approved) = self.record.claimed_digest() {
+            // A handler may have forwarded the same bytes in a new body.
+            Box::pin(hold_body::buffer(&mut request.body, &self.container.held_bodies)).await?;
+            if Some(approved) != digest_of(&request) {
+                return Err(
+                    Code::NotGranted.because("a handler changed the request after it was approved")
+                );
+            }
+        }
+        if request.origin.destination != self.original.origin.destination {
+            self.record.edit(|entry| entry.sent_to = Some(request.origin.to_string()));
+        }
+        let outgoing = OutgoingRequest::new(self.record.clone(), self, &request, false);
+        outgoing.allowed().await?;
+        outgoing.record.admit(None).await?;
+        outgoing.execute(request).await
+    }
+
+    /// Admits and sends a handler's side request, which is recorded as a separate operation.
+    pub(super) async fn fetch(
+        self: Arc<Self>,
+        request: Box<Request>,
+        allowed: Result<(), Problem>,
+        run: HandlerRun,
+    ) -> Result<Response, Problem> {
+        if let Some(replay) = &self.replay {
+            return Err(replay.mark_missing("a side request"));
+        }
+        let (record, settle_guard) = OperationRecord::begin(
+            &self.container,
+            self.container.next_request_id().to_string(),
+            &request,
+            true,
+        );
+        record.edit(|entry| entry.handlers.push(run));
+        let sending = async {
+            allowed?;
+            let mut outgoing = OutgoingRequest::new(record, self, &request, true);
+            outgoing.check()?;
+            // This side request may itself be the read that revokes its parent request. It must not revoke itself.
+            outgoing.is_revocable =
+                !outgoing.record.admit(Some(&outgoing.operation.record.revocation)).await?;
+            outgoing.execute(request).await
+        };
+        settle_guard.release(sending.await).await
+    }
+}
+
+impl upstream::Sender for OutgoingRequest {
+    fn check(&self) -> Result<(), Problem> {
+        OutgoingRequest::check(self)
+    }
+
+    fn on_sending(&self) {
+        self.record.set_sending();
+    }
+}
+
+impl OutgoingRequest {
+    async fn execute(&self, request: Box<Request>) -> Result<Response, Problem> {
+        let Operation { original, replay, .. } = &*self.operation;
+        let result = match replay {
+            Some(replay) => Box::pin(replay.recorded_response(&self.record)).await,
+            None if self.is_side => self.send(request).await,
+            None if original.action.is_some() => {
+                self.check().map(|()| super::actions::allowed_response())
+            }
+            None if original.method == Method::CONNECT => Box::pin(self.tunnel(request)).await,
+            None => self.send(request).await,
+        };
+        // A revoked upload fails like any broken body, so this checks for the real reason.
+        result.map_err(|problem| {
+            self.check().err().unwrap_or(problem).with_destination(&self.destination)
+        })
+    }
+
+    async fn send(&self, mut request: Box<Request>) -> Result<Response, Problem> {
+        let container = &self.operation.container;
+        self.check()?;
+        if !request.body.is_end_stream() {
+            request.body = self.guard(request.body);
+        }
+        let sent = container
+            .secrets()
+            .inject(&mut request, &self.operation.credentials, container)
+            .await?;
+        let target =
+            sent.scrubber.is_some().then(|| (request.method.clone(), request.target.clone()));
+        if let Some((interims, scrubber)) = request.interims.as_ref().zip(sent.scrubber.clone()) {
+            interims.set_header_filter(move |headers| scrubber.mask_headers(headers));
+        }
+        let policy = container.current().policy.clone();
+
+        let result =
+            container.services.upstream.send(request, &container.connections, &policy, self).await;
+        result.iter().for_each(|response| self.record.set_answered(response.status()));
+        let mut response = match &sent.scrubber {
+            Some(scrubber) => scrub(scrubber, result).await?,
+            None => result?,
+        };
+        if let Some(target) = target.filter(|_| !self.is_side) {
+            container
+                .secrets()
+                .note_issued(&mut response, &self.destination, &target, sent.had_secret())
+                .await?;
+        }
+        if response.status() == StatusCode::UNAUTHORIZED {
+            sent.invalidate();
+        } else if response.status() == StatusCode::SWITCHING_PROTOCOLS
+            && let Some(origin) = upstream::upgraded(&mut response)
+        {
+            UpgradedConnection { origin, outgoing: self.clone(), scrubber: sent.scrubber }
+                .put_into(&mut response);
+        }
+        Ok(response)
+    }
+
+    /// Opens a tunnel. The request itself is not sent, so a handler's changes to its headers or body have no effect.
+    async fn tunnel(&self, request: Box<Request>) -> Result<Response, Problem> {
+        let Operation { container, original, .. } = &*self.operation;
+        if request.method != Method::CONNECT || self.destination != original.origin.destination {
+            return Err(Code::NotGranted.because(
+                "a handler can let a tunnel pass or deny it, and cannot change where it goes",
+            ));
+        }
+        self.check()?;
+        let policy = container.current().policy.clone();
+        let origin = container
+            .services
+            .upstream
+            .tunnel(&self.destination, &container.connections, &policy)
+            .await?;
+        self.record.set_answered(StatusCode::OK);
+        let mut response = Response::default();
+        UpgradedConnection { origin, outgoing: self.clone(), scrubber: None }
+            .put_into(&mut response);
+        Ok(response)
+    }
+}
+
+/// Masks secrets in the response, or in the error message, which may also quote the origin.
+async fn scrub(
+    scrubber: &Scrubber,
+    result: Result<Response, Problem>,
+) -> Result<Response, Problem> {
+    let mut response = result.map_err(|mut problem| {
+        if let Some(masked) = scrubber.mask(problem.message.as_bytes()) {
+            problem.message = String::from_utf8_lossy(&masked).into_owned();
+        }
+        problem
+    })?;
+    if let Some(RawHead { reason: Some(reason), .. }) = response.extensions_mut().get_mut() {
+        scrubber.mask(reason).into_iter().for_each(|masked| *reason = masked.into());
+    }
+    scrubber.mask_response(response).await
+}

@@ -1,0 +1,52 @@
+//! Lets handlers validate their params before any request reaches them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use outbound_policy::{AllowList, Invalid, Role, Rule};
+
+use super::HandlerRegistry;
+
+/// Loads and starts the handler of each rule.
+pub async fn check_bindings(
+    registry: &HandlerRegistry,
+    rules: &[Arc<Rule>],
+) -> Result<(), Invalid> {
+    let mut by_handler: BTreeMap<&str, Vec<&Rule>> = BTreeMap::new();
+    for rule in rules {
+        by_handler.entry(&rule.binding.handler).or_default().push(rule);
+    }
+    for (name, rules) in by_handler {
+        let of_handler = rules[0].place.key("handler");
+        let handler = registry.prepare(name).map_err(|error| of_handler.invalid(error))?;
+        if let Some(guard) =
+            rules.iter().find(|rule| rule.role == Role::Guard && handler.is_standard())
+        {
+            return Err(guard.place.key("handler").invalid(cannot_be_guard_error(name)));
+        }
+        let params: Vec<&str> = rules.iter().map(|rule| &*rule.params).collect();
+        let checked = match &handler.module {
+            Some(module) => registry.check(module, &params).await,
+            None => rules.iter().enumerate().try_for_each(|(index, rule)| {
+                match rule.allow_list.as_ref().and_then(AllowList::error) {
+                    Some(why) => Err((Some(index), why.to_owned())),
+                    None => Ok(()),
+                }
+            }),
+        };
+        checked.map_err(|(refused, why)| match refused {
+            Some(index) => rules[index]
+                .place
+                .key("params")
+                .invalid(format_args!("{name} refuses these params: {why}")),
+            None => of_handler.invalid(format_args!("{name} {why}")),
+        })?;
+    }
+    Ok(())
+}
+
+pub fn cannot_be_guard_error(name: &str) -> String {
+    format!(
+        "{name} is a wasi:http component, which cannot forward a request unchanged, and so cannot be a guard; bind it as a handler"
+    )
+}

@@ -1,0 +1,227 @@
+//! Secrets: values that only the server holds, and that it injects into requests as they are sent upstream.
+
+pub mod foreign;
+mod identity;
+mod inject;
+mod isolation;
+pub mod known;
+mod oauth;
+mod oauth_settings;
+mod placeholder;
+pub mod recognize;
+mod renewable;
+mod request_parts;
+mod secret;
+mod sigv4;
+pub mod source;
+mod value;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use outbound_message::{Code, Problem};
+use outbound_policy::Invalid;
+use outbound_store::SecretRecord;
+use parking_lot::Mutex;
+
+pub use self::identity::{Issuer, Jwks, SigningKey, Subject};
+pub use self::isolation::Isolation;
+use self::renewable::Renewable;
+pub use self::renewable::Validity;
+pub use self::secret::Secret;
+use self::value::Value;
+use crate::upstream::Upstream;
+
+pub type SecretSet = BTreeMap<String, Arc<Secret>>;
+
+/// The container that a secret is used for.
+pub trait Workload: Send + Sync + 'static {
+    fn subject(&self) -> Subject<'_>;
+    /// The container's current secrets.
+    fn secrets(&self) -> Secrets<'_>;
+    /// Signs the container's identity tokens.
+    fn issuer(&self) -> &Issuer;
+    /// Connects to authorization servers.
+    fn upstream(&self) -> &Upstream;
+}
+
+/// The secrets that one container can use: its own, and the shared ones that those do not shadow.
+pub struct Secrets<'a> {
+    own: Arc<SecretSet>,
+    shared: Arc<SecretSet>,
+    /// The container's part of each placeholder.
+    tag: &'a str,
+    token_cache: &'a TokenCache,
+}
+
+/// The tokens that were obtained for, or issued to, one container.
+#[derive(Default)]
+pub struct TokenCache {
+    /// Access tokens obtained with the container's identity, by secret name. The string holds the secret's revision and
+    /// the container's labels at the time.
+    tokens: Mutex<BTreeMap<String, (String, Arc<Renewable>)>>,
+    issued: foreign::IssuedTokens,
+}
+
+/// A value, and the source to notify if an origin rejects it.
+type ResolvedValue = (Arc<Value>, Arc<Renewable>);
+
+const PLACEHOLDER_START: &str = "outbound";
+/// A shorter value is matched only against an entire text, because it could occur by chance inside a longer one.
+const RECOGNISABLE_LENGTH: usize = 8;
+
+pub fn restore_all(records: BTreeMap<String, SecretRecord>) -> Result<SecretSet, Invalid> {
+    records
+        .into_iter()
+        .map(|(name, record)| Secret::restore(&name, record).map(|secret| (name, secret)))
+        .collect()
+}
+
+impl<'a> Secrets<'a> {
+    pub fn new(
+        own: Arc<SecretSet>,
+        shared: Arc<SecretSet>,
+        tag: &'a str,
+        token_cache: &'a TokenCache,
+    ) -> Self {
+        Self { own, shared, tag, token_cache }
+    }
+
+    pub async fn reveal(
+        &self,
+        name: &str,
+        container: &Arc<impl Workload>,
+    ) -> Result<Vec<u8>, Problem> {
+        Ok(self.resolve(name, self.get(name)?, container).await?.0.text.clone().into())
+    }
+
+    /// The name and placeholder of each secret that has a placeholder.
+    pub fn placeholders(&self) -> impl Iterator<Item = (&str, String)> {
+        self.iter().filter_map(|(name, secret)| Some((name, self.placeholder(secret)?)))
+    }
+
+    /// Replaces secret values in `text` with placeholders. Returns `None` if it contains a secret with no placeholder.
+    pub fn conceal(&self, text: &[u8]) -> Option<Vec<u8>> {
+        let mut concealed = text.to_vec();
+        for (secret, value) in self.found_in(text) {
+            concealed =
+                replace(&concealed, &value, &self.placeholder(secret)?, |_| 0).unwrap_or(concealed);
+        }
+        Some(concealed)
+    }
+
+    /// Removes secret values from `text`, for logging.
+    pub(crate) fn mask(&self, text: &str) -> String {
+        self.found_in(text.as_bytes())
+            .into_iter()
+            .fold(text.to_owned(), |text, (_, value)| text.replace(&value, "[secret]"))
+    }
+
+    /// The value to send for `secret` now: its own value, or an access token.
+    async fn resolve(
+        &self,
+        name: &str,
+        secret: &Arc<Secret>,
+        container: &Arc<impl Workload>,
+    ) -> Result<ResolvedValue, Problem> {
+        if secret.has_expired() {
+            return Err(Code::SecretUnavailable
+                .because(format_args!("the secret {name} has expired; ask for it to be renewed")));
+        }
+        if secret.spec.oauth.is_none() {
+            return Ok((secret.value(name).await?, secret.values.clone()));
+        }
+        let tokens = if secret.needs_identity() {
+            self.token_cache
+                .tokens_of(name, format!("{} {:?}", secret.revision, container.subject().labels))
+        } else {
+            secret.tokens.clone()
+        };
+        let fetch = || oauth::fetch(name.to_owned(), secret.clone(), container.clone());
+        Ok((Box::pin(tokens.get(fetch)).await?, tokens))
+    }
+
+    /// The current and recent values and access tokens of `secret`.
+    fn recent_values(&self, name: &str, secret: &Secret) -> Vec<Arc<Value>> {
+        let mut values = secret.values.recent_values();
+        values.extend(secret.tokens.recent_values());
+        values.extend(
+            self.token_cache
+                .tokens
+                .lock()
+                .get(name)
+                .into_iter()
+                .flat_map(|(_, own)| own.recent_values()),
+        );
+        values
+    }
+
+    fn placeholder(&self, secret: &Secret) -> Option<String> {
+        let values = secret.values.recent_values();
+        let value = values.first().filter(|_| secret.spec.oauth.is_none());
+        Some(
+            value.map_or("", |value| known::public_prefix(&value.text)).to_owned()
+                + &self.bare_placeholder(secret)?,
+        )
+    }
+
+    /// A placeholder without its public prefix, which a rotation may change.
+    fn bare_placeholder(&self, secret: &Secret) -> Option<String> {
+        secret.spec.placeholder.then(|| [PLACEHOLDER_START, self.tag, &secret.name_tag].concat())
+    }
+
+    /// The secret values in `text`, longest first, because one value may contain another.
+    fn found_in(&self, text: &[u8]) -> Vec<(&Secret, String)> {
+        let occurs = |part: &&str| match part.as_bytes() {
+            short if short.len() < RECOGNISABLE_LENGTH => text == short,
+            value => memchr::memmem::find(text, value).is_some(),
+        };
+        let mut found = Vec::new();
+        for (name, secret) in self.own.iter().chain(&*self.shared) {
+            for value in self.recent_values(name, secret) {
+                found.extend(value.parts().filter(occurs).map(|part| (&**secret, part.to_owned())));
+            }
+        }
+        found.sort_by_key(|(_, part)| std::cmp::Reverse(part.len()));
+        found
+    }
+
+    fn iter(&self) -> impl Iterator<Item = (&str, &Arc<Secret>)> {
+        let shared = self.shared.iter().filter(|(name, _)| !self.own.contains_key(*name));
+        self.own.iter().chain(shared).map(|(name, secret)| (&**name, secret))
+    }
+
+    fn get(&self, name: &str) -> Result<&Arc<Secret>, Problem> {
+        self.own.get(name).or_else(|| self.shared.get(name)).ok_or_else(|| {
+            Code::SecretUnavailable.because(format_args!("this container has no secret {name}"))
+        })
+    }
+}
+
+impl TokenCache {
+    fn tokens_of(&self, name: &str, cache_key: String) -> Arc<Renewable> {
+        let mut all = self.tokens.lock();
+        let (known, tokens) = all.entry(name.to_owned()).or_default();
+        if *known != cache_key {
+            let earlier = std::mem::take(tokens);
+            tokens.inherit_from(&earlier);
+            *known = cache_key;
+        }
+        tokens.clone()
+    }
+}
+
+/// Replaces each `from` in `text` with `to`, or returns `None` if there is none. `lead` returns how many bytes before a
+/// match are replaced along with it.
+fn replace(text: &[u8], from: &str, to: &str, lead: impl Fn(&[u8]) -> usize) -> Option<Vec<u8>> {
+    let mut found = memchr::memmem::find_iter(text, from).peekable();
+    found.peek()?;
+    let (mut replaced, mut done) = (Vec::with_capacity(text.len() + to.len()), 0);
+    for at in found {
+        replaced.extend_from_slice(&text[done..at - lead(&text[done..at])]);
+        replaced.extend_from_slice(to.as_bytes());
+        done = at + from.len();
+    }
+    replaced.extend_from_slice(&text[done..]);
+    Some(replaced)
+}

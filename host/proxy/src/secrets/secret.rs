@@ -1,0 +1,181 @@
+//! One secret: its value, and the rules for its use.
+
+use std::sync::Arc;
+
+use http::HeaderName;
+use outbound_common::{crypto, random};
+use outbound_message::{Code, Problem};
+use outbound_policy::config::{SecretConfig, SecretSource, SecretSpec, check_secret_name};
+use outbound_policy::{Invalid, PatternSet, Place};
+use outbound_store::SecretRecord;
+use time::OffsetDateTime;
+use tracing::error;
+
+use super::renewable::{Renewable, Validity};
+use super::source::{self, ReadReason};
+use super::value::{MAX_VALUE, Value};
+use super::{known, oauth_settings};
+
+pub struct Secret {
+    pub spec: SecretSpec,
+    /// Random, and new with each value.
+    pub revision: String,
+    /// Whether the secret comes from the configuration instead of the API.
+    pub is_configured: bool,
+    /// Where the value comes from, unless it is in `spec`.
+    source: Option<SecretSource>,
+    pub(super) values: Arc<Renewable>,
+    /// Access tokens obtained with the value. All containers share them.
+    pub(super) tokens: Arc<Renewable>,
+    pub(super) hosts: PatternSet,
+    /// The headers in which the placeholder is swapped.
+    pub(super) headers: Vec<HeaderName>,
+    /// The part of the placeholder that is derived from the secret's name, and so survives a rotation.
+    pub(super) name_tag: String,
+    /// The size of the hosts and other options as JSON.
+    pub options_size: usize,
+}
+
+impl Secret {
+    pub fn new(name: &str, spec: SecretSpec, place: &Place) -> Result<Self, Invalid> {
+        let has_valid_length = |value: &String| (1..=MAX_VALUE).contains(&value.len());
+        if !spec.value.as_ref().map_or(spec.oauth.is_some(), has_valid_length) {
+            return Err(place
+                .key("value")
+                .invalid(format_args!("a secret needs a value of 1 to {MAX_VALUE} bytes")));
+        }
+        let secret = Self::checked(name, spec, None, place)?;
+        secret
+            .spec
+            .value
+            .iter()
+            .for_each(|value| drop(secret.values.set(value.clone(), Validity::Always)));
+        Ok(secret)
+    }
+
+    pub fn restore(
+        name: &str,
+        SecretRecord { revision, spec }: SecretRecord,
+    ) -> Result<Arc<Self>, Invalid> {
+        Ok(Self { revision, ..Self::new(name, spec, &Place::at(name))? }.into())
+    }
+
+    pub fn to_record(&self) -> SecretRecord {
+        SecretRecord { revision: self.revision.clone(), spec: self.spec.clone() }
+    }
+
+    /// Does not read the secret's source yet.
+    pub fn configured(name: &str, config: &SecretConfig) -> Result<Self, Invalid> {
+        let place = Place::at("secrets").key(name);
+        let secret =
+            Self::checked(name, SecretSpec::configured(config), config.source(&place)?, &place)?;
+        Ok(Self { is_configured: true, ..secret })
+    }
+
+    /// Reads the source for the first time. It blocks.
+    pub fn read_source(&self, name: &str) -> Result<(), Invalid> {
+        let read = self
+            .source
+            .as_ref()
+            .map(|source| source::read(source, name, ReadReason::Start))
+            .transpose()?;
+        read.into_iter().for_each(|(text, validity)| drop(self.values.set(text, validity)));
+        Ok(())
+    }
+
+    /// Keeps masking the values of `earlier`, which this secret replaces.
+    pub fn inherit_from(&self, earlier: Option<&Arc<Self>>) {
+        if let Some(earlier) = earlier {
+            self.values.inherit_from(&earlier.values);
+            self.tokens.inherit_from(&earlier.tokens);
+        }
+    }
+
+    pub fn needs_identity(&self) -> bool {
+        self.spec
+            .oauth
+            .as_ref()
+            .is_some_and(|oauth| oauth_settings::needs_identity(oauth, self.has_value()))
+    }
+
+    pub(super) fn has_value(&self) -> bool {
+        self.source.is_some() || self.spec.value.is_some()
+    }
+
+    /// The reason for a source's failure goes only to the log, because it names files on the machine.
+    pub(super) async fn value(&self, name: &str) -> Result<Arc<Value>, Problem> {
+        let renew = || {
+            let (source, name) = (self.source.clone(), name.to_owned());
+            let failed = Code::SecretUnavailable.because(format_args!(
+                "the source of the secret {name} has failed, so nothing was sent; the server's log says why"
+            ));
+            let read = move || {
+                let read = source::read(&source?, &name, ReadReason::Refresh);
+                read.inspect_err(|why| error!("{why}")).ok()
+            };
+            async { tokio::task::spawn_blocking(read).await.ok().flatten().ok_or(failed) }
+        };
+        self.values.get(renew).await
+    }
+
+    fn checked(
+        name: &str,
+        spec: SecretSpec,
+        source: Option<SecretSource>,
+        place: &Place,
+    ) -> Result<Self, Invalid> {
+        check_secret_name(name).map_err(|why| place.invalid(why))?;
+        if let Some(oauth) = &spec.oauth {
+            let has_value = source.is_some() || spec.value.is_some();
+            oauth_settings::check(oauth, has_value, spec.allow_plaintext, &place.key("oauth"))?;
+        }
+        if spec.hosts.is_empty() {
+            return Err(place
+                .key("hosts")
+                .invalid("list the hosts that this secret may be sent to"));
+        }
+        for (key, list) in [("headers", &spec.headers), ("queryKeys", &spec.query_keys)] {
+            if !spec.placeholder && !list.is_empty() {
+                return Err(place.key(key).invalid(
+                    "this says where a placeholder is swapped; set `placeholder` to true",
+                ));
+            }
+        }
+        let header = |(index, name): (usize, &String)| {
+            let invalid = |_| {
+                place.key("headers").index(index).invalid(format_args!(
+                    "{name:?} is not a header name; write one like \"x-token\""
+                ))
+            };
+            HeaderName::try_from(name).map_err(invalid)
+        };
+        let mut headers =
+            spec.headers.iter().enumerate().map(header).collect::<Result<Vec<_>, _>>()?;
+        headers.extend(known::CREDENTIAL_HEADERS.map(HeaderName::from_static));
+        let options = (&spec.hosts, &spec.headers, &spec.query_keys, &spec.oauth);
+        Ok(Self {
+            options_size: serde_json::to_vec(&options).map_or(0, |json| json.len()),
+            revision: random::hex::<8>(),
+            is_configured: false,
+            source,
+            values: Arc::default(),
+            tokens: Arc::default(),
+            hosts: spec.hosts.iter().collect(),
+            headers,
+            name_tag: format!("{:.12}", crypto::sha256(name)),
+            spec,
+        })
+    }
+
+    pub fn audit_details(&self) -> serde_json::Value {
+        serde_json::json!({"hosts": self.spec.hosts, "placeholder": self.spec.placeholder})
+    }
+
+    pub fn etag(&self) -> String {
+        format!("\"{}\"", self.revision)
+    }
+
+    pub(super) fn has_expired(&self) -> bool {
+        self.spec.expires_at.is_some_and(|end| OffsetDateTime::now_utc() >= end)
+    }
+}

@@ -1,0 +1,256 @@
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use clap::{Subcommand, ValueEnum};
+use http::Method;
+use serde_json::{Value, json};
+
+use super::client::{Client, escape, path};
+use super::output::{Output, fields, table};
+use crate::config::{ConfigFile, json_object};
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// List the registered containers
+    List {
+        /// List only the containers that have this label
+        #[arg(long, value_name = "KEY=VALUE")]
+        label: Vec<String>,
+    },
+    /// Register a container, or update the given settings of an existing one
+    Create {
+        /// The ID of the container
+        id: String,
+        /// Take the container's [policy] and [secrets] from this configuration file
+        #[arg(long, value_name = "FILE")]
+        config: Option<PathBuf>,
+        /// Give the container this label
+        #[arg(long, value_name = "KEY=VALUE")]
+        label: Vec<String>,
+    },
+    /// Show a container and the rules that apply to it
+    Show {
+        /// The ID of the container
+        id: String,
+    },
+    /// Print the CA certificate that a container's workload must trust
+    Ca {
+        /// The ID of the container
+        id: String,
+    },
+    /// Delete a container, with its CA and secrets
+    Delete {
+        /// The ID of the container
+        id: String,
+    },
+    /// Lock down a container: close its connections, and deny all its requests and actions until it
+    /// is unlocked
+    Lock {
+        /// The ID of the container
+        id: String,
+    },
+    /// Unlock a container, so that its policy applies again
+    Unlock {
+        /// The ID of the container
+        id: String,
+    },
+    /// Set a container's catch-all handler, or with --host the handler for a host pattern
+    SetHandler {
+        /// The ID of the container
+        id: String,
+        /// The name of the handler
+        handler: String,
+        /// The handler's params, as a JSON object
+        #[arg(long, value_name = "JSON")]
+        params: Option<String>,
+        /// Change the rule for this host pattern instead of the catch-all
+        #[arg(long, value_name = "PATTERN")]
+        host: Option<String>,
+        /// Whether this catch-all also overrides the rules by host [default: the handler's own
+        /// setting]
+        #[arg(long, value_name = "BOOL", conflicts_with = "host", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+        exclusive: Option<bool>,
+    },
+    /// Remove the catch-all that was set at run time, or with --host the handler for a host pattern
+    UnsetHandler {
+        /// The ID of the container
+        id: String,
+        /// Change the rule for this host pattern instead of the catch-all
+        #[arg(long, value_name = "PATTERN")]
+        host: Option<String>,
+    },
+    /// Add patterns to a container's allowedHosts. If it has no such list, this creates one, which
+    /// denies all other hosts
+    Allow(ListEdit),
+    /// Add patterns to a container's deniedHosts
+    Deny(ListEdit),
+    /// Replace a container's guards
+    SetGuards {
+        /// The ID of the container
+        id: String,
+        /// The guards, as a JSON list of bindings such as '[{"handler": "readOnly"}]'
+        guards: String,
+    },
+    /// Remove a runtime override, so that the configured policy applies again
+    Reset {
+        /// The ID of the container
+        id: String,
+        /// The part of the policy to reset
+        what: Override,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct ListEdit {
+    /// The ID of the container
+    id: String,
+    /// Host names, globs or CIDR blocks, such as example.com or '*.example.com:443'
+    #[arg(required = true, value_name = "PATTERN", value_delimiter = ',')]
+    patterns: Vec<String>,
+    /// Remove the patterns from the list instead of adding them
+    #[arg(long)]
+    remove: bool,
+}
+
+#[derive(Clone, ValueEnum)]
+pub enum Override {
+    OutboundHandler,
+    OutboundByHost,
+    AllowedHosts,
+    DeniedHosts,
+    Guards,
+}
+
+impl Command {
+    pub fn run(self, client: &Client) -> Result<Output> {
+        let call = |method, id: &str, body| client.call(method, &path(&["containers", id]), body);
+        let change = |method, id: &str, part: &str, body| {
+            let state = client.call(method, &path(&["containers", id, part]), body)?;
+            Ok(Output { text: policy(&state), json: state })
+        };
+        let lockdown = |method, id: &str| {
+            client.call(method, &path(&["containers", id, "lockdown"]), None).map(Output::silent)
+        };
+        let edit = |part, list: ListEdit| {
+            change(
+                Method::PATCH,
+                &list.id,
+                part,
+                Some(json!({if list.remove { "remove" } else { "add" }: list.patterns})),
+            )
+        };
+        match self {
+            Self::List { label } => {
+                let query: String =
+                    label.iter().map(|label| format!("label={}&", escape(label))).collect();
+                let columns = [
+                    ("ID", "/id"),
+                    ("ATTACHED", "/attached"),
+                    ("LOCKED", "/locked"),
+                    ("BLOCKED", "/blocked"),
+                    ("CREATED", "/createdAt"),
+                    ("LABELS", "/labels"),
+                ];
+                Ok(Output::table(client.list("containers", &query)?, &columns))
+            }
+            Self::Create { id, config, label } => {
+                call(Method::PUT, &id, Some(registration(config, &label)?)).map(describe)
+            }
+            Self::Show { id } => call(Method::GET, &id, None).map(describe),
+            Self::Ca { id } => {
+                let json = call(Method::GET, &id, None)?["caPem"].take();
+                Ok(Output { text: json.as_str().unwrap_or_default().to_owned(), json })
+            }
+            Self::Delete { id } => call(Method::DELETE, &id, None).map(Output::silent),
+            Self::Lock { id } => lockdown(Method::PUT, &id),
+            Self::Unlock { id } => lockdown(Method::DELETE, &id),
+            Self::SetHandler { id, handler, params, host, exclusive } => {
+                let binding = json!({"handler": handler, "params": json_object("--params", params.as_deref())?, "exclusive": exclusive});
+                match host {
+                    Some(host) => {
+                        change(Method::PATCH, &id, "outbound-by-host", Some(json!({host: binding})))
+                    }
+                    None => change(Method::PUT, &id, "outbound-handler", Some(binding)),
+                }
+            }
+            Self::UnsetHandler { id, host: Some(host) } => {
+                change(Method::PATCH, &id, "outbound-by-host", Some(json!({host: null})))
+            }
+            Self::UnsetHandler { id, host: None } => {
+                change(Method::DELETE, &id, "outbound-handler", None)
+            }
+            Self::Allow(list) => edit("allowed-hosts", list),
+            Self::Deny(list) => edit("denied-hosts", list),
+            Self::SetGuards { id, guards } => {
+                let guards = serde_json::from_str(&guards).context(
+                    "the guards are not JSON; write them like '[{\"handler\": \"readOnly\"}]'",
+                )?;
+                change(Method::PUT, &id, "guards", Some(guards))
+            }
+            Self::Reset { id, what } => change(
+                Method::DELETE,
+                &id,
+                what.to_possible_value().unwrap_or_default().get_name(),
+                None,
+            ),
+        }
+    }
+}
+
+fn registration(config: Option<PathBuf>, labels: &[String]) -> Result<Value> {
+    let file = ConfigFile::read(config.as_deref())?;
+    let (mut registration, _) = file.registration(|invalid| file.explain(invalid))?;
+    let pairs: Option<_> = labels
+        .iter()
+        .map(|label| label.split_once('=').map(|(key, value)| (key.to_owned(), value.to_owned())))
+        .collect();
+    registration.labels =
+        Some(pairs.context("--label: write it as KEY=VALUE")?).filter(|_| !labels.is_empty());
+    Ok(serde_json::to_value(registration)?)
+}
+
+fn describe(container: Value) -> Output {
+    let head = [
+        ("ID", "/id"),
+        ("Created", "/createdAt"),
+        ("Attached", "/attached"),
+        ("Locked down", "/locked"),
+        ("Blocked", "/blocked"),
+        ("Labels", "/labels"),
+        ("Proxy URL", "/proxyUrl"),
+        ("Environment", "/env"),
+    ];
+    let mut text = format!("{}\n{}", fields(&container, &head), policy(&container));
+    if container["secrets"].get(0).is_some() {
+        text += &format!("\n{}", table(&container["secrets"], super::secret::COLUMNS));
+    }
+    Output { text, json: container }
+}
+
+fn policy(state: &Value) -> String {
+    let lists = fields(
+        state,
+        &[
+            ("Denied hosts", "/deniedHosts"),
+            ("Allowed hosts", "/allowedHosts"),
+            ("Tunnels", "/tunnels"),
+            ("Peers", "/peers"),
+            ("Internet", "/enableInternet"),
+            ("ETag", "/etag"),
+        ],
+    );
+    let columns = [
+        ("ROLE", "/role"),
+        ("TIER", "/tier"),
+        ("PATTERN", "/pattern"),
+        ("HANDLER", "/binding/handler"),
+        ("PARAMS", "/binding/params"),
+        ("MATCH", "/binding/match"),
+        ("EXCEPT", "/binding/except"),
+    ];
+    if state["rules"].get(0).is_some() {
+        format!("{lists}\n{}", table(&state["rules"], &columns))
+    } else {
+        lists
+    }
+}

@@ -1,0 +1,150 @@
+//! The commands that talk to a running server.
+
+mod approval;
+mod audit;
+mod client;
+mod container;
+mod handler;
+pub mod history;
+mod output;
+mod secret;
+mod token;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Subcommand;
+use http::Method;
+use outbound_proxy::secrets::SigningKey;
+use outbound_store::Scope;
+
+pub use self::client::{Client, Connection, escape, path};
+use self::output::{Output, cell, table};
+use super::author;
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Register containers, and change their policy while they run
+    Container(WithConnection<container::Command>),
+    /// Create, build, test and upload handlers, and set their grants
+    Handler(WithConnection<HandlerCommand>),
+    /// Set, rotate and delete secrets
+    Secret(WithConnection<secret::Command>),
+    /// Show a container's requests, actions and events
+    History(history::Flags),
+    /// List, grant and deny requests that are waiting for approval
+    Approval(WithConnection<approval::Command>),
+    /// Export and verify the audit log
+    Audit(WithConnection<audit::Command>),
+    /// Create and revoke API tokens
+    Token(WithConnection<token::Command>),
+    /// List the servers in a fleet
+    Hosts(Connection),
+    /// Print the public keys that verify containers' identity tokens (JWKS)
+    Identity {
+        /// Print the public key of this private key file instead of asking a running server
+        #[arg(long, value_name = "FILE")]
+        key_file: Option<PathBuf>,
+        #[command(flatten)]
+        connection: Connection,
+    },
+    /// Print a single-use link that signs you in to the web console
+    Console {
+        /// The access that the link gives: admin, approver or read
+        #[arg(long, default_value = "admin", hide_possible_values = true, value_parser = token::scope_parser())]
+        scope: Scope,
+        #[command(flatten)]
+        connection: Connection,
+    },
+    /// Show which rules and handlers would apply to a request, and why
+    Explain {
+        /// The ID of the container
+        id: String,
+        /// The URL of the request
+        url: String,
+        /// The HTTP method of the request
+        #[arg(long, short = 'X', default_value = "GET")]
+        method: String,
+        #[command(flatten)]
+        connection: Connection,
+    },
+}
+
+#[derive(Subcommand)]
+pub enum HandlerCommand {
+    #[command(flatten)]
+    Local(author::Command),
+    #[command(flatten)]
+    Remote(handler::Command),
+}
+
+#[derive(clap::Args)]
+pub struct WithConnection<C: Subcommand> {
+    #[command(subcommand)]
+    command: C,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+impl Command {
+    pub fn run(self) -> Result<()> {
+        match self {
+            Self::Container(args) => args.connection.run(|client| args.command.run(client)),
+            Self::Handler(WithConnection {
+                command: HandlerCommand::Local(command),
+                connection,
+            }) => command.run(connection.json),
+            Self::Handler(WithConnection {
+                command: HandlerCommand::Remote(command),
+                connection,
+            }) => connection.run(|client| command.run(client)),
+            Self::Secret(args) => args.connection.run(|client| args.command.run(client)),
+            Self::History(flags) => flags.run(),
+            Self::Approval(args) => args.connection.run(|client| args.command.run(client)),
+            Self::Audit(args) => args
+                .command
+                .run(&args.connection.client()?)?
+                .map_or(Ok(()), |output| args.connection.show(&output)),
+            Self::Token(args) => args.connection.run(|client| args.command.run(client)),
+            Self::Hosts(connection) => connection.run(|client| {
+                let columns =
+                    [("NAME", "/name"), ("VERSION", "/version"), ("CONTAINERS", "/containers")];
+                Ok(Output::table(client.list("hosts", "")?, &columns))
+            }),
+            Self::Identity { key_file, connection } => connection.run(|client| {
+                let json = match key_file {
+                    Some(file) => serde_json::to_value(SigningKey::read(&file)?.jwks())?,
+                    None => client.call(Method::GET, "/.well-known/jwks.json", None)?,
+                };
+                Ok(Output { text: format!("{json:#}\n"), json })
+            }),
+            Self::Console { scope, connection } => connection.run(|client| {
+                let json = client.call(
+                    Method::POST,
+                    "/v1/console/links",
+                    Some(serde_json::json!({"scope": scope})),
+                )?;
+                Ok(Output { text: cell(&json["url"]) + "\n", json })
+            }),
+            Self::Explain { id, url, method, connection } => {
+                connection.run(|client| explain(client, &id, &url, &method))
+            }
+        }
+    }
+}
+
+fn explain(client: &Client, id: &str, url: &str, method: &str) -> Result<Output> {
+    let query = form_urlencoded::Serializer::new(String::new())
+        .extend_pairs([("url", url), ("method", method)])
+        .finish();
+    let reply = client.call(
+        Method::GET,
+        &format!("{}?{query}", path(&["containers", id, "explain"])),
+        None,
+    )?;
+    let steps = table(
+        &reply["steps"],
+        &[("STAGE", "/stage"), ("HANDLER", "/binding/handler"), ("WHY", "/reason")],
+    );
+    Ok(Output { text: format!("{steps}\nOutcome: {}\n", cell(&reply["outcome"])), json: reply })
+}

@@ -1,0 +1,1 @@
+../../../example-handlers/mcp-tools/src/reply.rs

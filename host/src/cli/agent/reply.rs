@@ -1,1 +1,0 @@
-../../../../example-handlers/mcp-tools/src/reply.rs

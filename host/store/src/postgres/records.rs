@@ -1,0 +1,186 @@
+//! Implements [`Store`] for PostgreSQL. A write fails with [`WriteError::Conflict`] if this server does not own its
+//! container, or has not applied the latest change to its shared record.
+
+use std::sync::atomic::Ordering::SeqCst;
+
+use anyhow::Result;
+use async_trait::async_trait;
+
+use super::Database;
+use super::pool::PooledConnection;
+use crate::error::WriteError;
+use crate::records::ContainerIndex;
+use crate::tables::{Fence, Store, Table, Write};
+
+#[async_trait]
+impl Store for Database {
+    async fn read(&self, table: Table) -> Result<Vec<(String, Vec<u8>)>> {
+        let rows = async {
+            let sql = match table {
+                Table::Containers => "SELECT id, record FROM containers",
+                Table::Names => "SELECT id, names FROM containers WHERE names IS NOT NULL",
+                Table::Restrictions => {
+                    "SELECT incarnation, restrictions FROM containers WHERE restrictions IS NOT NULL"
+                }
+                Table::Approvals => "SELECT id, value FROM approvals",
+                _ => {
+                    let sql =
+                        "SELECT key, value FROM records WHERE kind = $1 AND value IS NOT NULL";
+                    return self.control.query(sql, &[&table.name()]).await;
+                }
+            };
+            self.control.query(sql, &[]).await
+        }.await?;
+        Ok(rows.iter().map(|row| (row.get(0), row.get(1))).collect())
+    }
+
+    async fn get(&self, table: Table, key: &str) -> Result<Option<Vec<u8>>> {
+        let row = async {
+            let sql = match table {
+                Table::Containers => "SELECT record FROM containers WHERE id = $1",
+                Table::Names => "SELECT names FROM containers WHERE id = $1",
+                Table::Restrictions => "SELECT restrictions FROM containers WHERE incarnation = $1",
+                Table::Approvals => "SELECT value FROM approvals WHERE id = $1",
+                _ => {
+                    let sql = "SELECT value FROM records WHERE kind = $1 AND key = $2";
+                    return self.bulk.query_opt(sql, &[&table.name(), &key]).await;
+                }
+            };
+            self.control.query_opt(sql, &[&key]).await
+        }
+        .await?;
+        Ok(row.and_then(|row| row.get(0)))
+    }
+
+    async fn commit(&self, writes: Vec<Write>) -> Result<()> {
+        let mut transaction = self.control.begin().await?;
+        match self.write_all(&mut transaction, &writes).await? {
+            true => transaction.commit().await,
+            false => transaction.roll_back().await.and(Err(WriteError::Conflict.into())),
+        }
+    }
+
+    async fn results_size(&self, tenant: &str) -> Result<u64> {
+        let sql = "SELECT coalesce(sum(octet_length(value)), 0) FROM records WHERE kind = 'results' AND split_part(key, '/', 2) = $1";
+        Ok(self.bulk.query_opt(sql, &[&tenant]).await?.map_or(0, |row| super::unsigned(&row, 0)))
+    }
+
+    async fn drop_results_before(&self, key: &str) -> Result<()> {
+        self.bulk
+            .query("DELETE FROM records WHERE kind = 'results' AND key < $1", &[&key])
+            .await
+            .map(drop)
+    }
+
+    async fn flush(&self) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl Database {
+    /// Returns false on a write conflict.
+    pub(super) async fn write_all(
+        &self,
+        transaction: &mut PooledConnection<'_>,
+        writes: &[Write],
+    ) -> Result<bool> {
+        if !self.lock_membership(transaction).await? {
+            return Ok(false);
+        }
+        let mut generation = None;
+        if writes.iter().any(|write| write.table.is_shared()) {
+            // The lock on this row makes generations commit in order.
+            let sql = "UPDATE fleet SET generation = generation + 1 RETURNING generation, pg_notify('outbound', 'change')::text";
+            generation = transaction.query_opt(sql, &[]).await?.map(|row| row.get(0));
+        }
+        for write in writes {
+            if !self.write(transaction, write, generation).await? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    async fn write(
+        &self,
+        transaction: &mut PooledConnection<'_>,
+        write: &Write,
+        generation: Option<i64>,
+    ) -> Result<bool> {
+        let (Write { table, key, fence, .. }, value) = (write, write.value.as_deref());
+        let (session, kind) = (self.session(), table.name());
+        let mut container = None;
+        if let Fence::Container(id) = fence {
+            let sql = "SELECT FROM containers WHERE id = $1 AND host = $2 FOR SHARE";
+            if transaction.query_opt(sql, &[id, &session]).await?.is_none() {
+                return Ok(false);
+            }
+            container = Some(id);
+        }
+        let done = match (table, value) {
+            (Table::Containers, Some(record)) => {
+                let ContainerIndex { incarnation, labels, handlers, is_transient } =
+                    ContainerIndex::of(record)?;
+                let sql = match fence {
+                    Fence::New => "INSERT INTO containers (id, incarnation, host, record, labels, handlers, is_transient)
+                        VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT DO NOTHING RETURNING true",
+                    _ => "UPDATE containers SET record = $4, labels = $5, handlers = $6, is_transient = $7
+                        WHERE id = $1 AND incarnation = $2 AND host = $3 RETURNING true",
+                };
+                transaction
+                    .query_opt(
+                        sql,
+                        &[key, &incarnation, &session, &record, &labels, &handlers, &is_transient],
+                    )
+                    .await?
+            }
+            (Table::Containers, None) => {
+                let sql = "WITH gone AS (DELETE FROM containers WHERE id = $1 AND host = $2 RETURNING incarnation)
+                    INSERT INTO erased SELECT incarnation, now() FROM gone RETURNING true";
+                transaction.query_opt(sql, &[key, &session]).await?
+            }
+            (Table::Names, _) => {
+                let sql =
+                    "UPDATE containers SET names = $3 WHERE id = $1 AND host = $2 RETURNING true";
+                return Ok(transaction.query_opt(sql, &[key, &session, &value]).await?.is_some()
+                    || value.is_none());
+            }
+            (Table::Restrictions, _) => {
+                let sql = "UPDATE containers SET restrictions = $3 WHERE incarnation = $1 AND host = $2 RETURNING true";
+                transaction.query_opt(sql, &[key, &session, &value]).await?
+            }
+            (Table::Approvals, Some(value)) => match container {
+                Some(container) => {
+                    let sql = "INSERT INTO approvals VALUES ($1, $2, $3) ON CONFLICT (id) DO UPDATE SET value = $2
+                        WHERE approvals.container = $3 RETURNING true";
+                    transaction.query_opt(sql, &[key, &value, container]).await?
+                }
+                None => {
+                    let sql = "UPDATE approvals SET value = $2 FROM containers
+                        WHERE approvals.id = $1 AND containers.id = container AND host = $3 RETURNING true";
+                    transaction.query_opt(sql, &[key, &value, &session]).await?
+                }
+            },
+            (Table::Approvals, None) => {
+                return transaction
+                    .query("DELETE FROM approvals WHERE id = $1", &[key])
+                    .await
+                    .map(|_| true);
+            }
+            _ => {
+                let sql = "INSERT INTO records VALUES ($1, $2, $3, $4) ON CONFLICT (kind, key)
+                    DO UPDATE SET value = $3, generation = $4
+                    WHERE coalesce(records.generation, 0) <= $5 AND (records.value IS NULL OR NOT $6) RETURNING true";
+                let (generation, applied) =
+                    (generation.filter(|_| table.is_shared()), self.applied.load(SeqCst));
+                transaction
+                    .query_opt(
+                        sql,
+                        &[&kind, key, &value, &generation, &applied, &matches!(fence, Fence::New)],
+                    )
+                    .await?
+            }
+        };
+        Ok(done.is_some())
+    }
+}

@@ -1,9 +1,0 @@
-#include "abi.h"
-
-IMPORT("policy", "set-outbound-handler") void host_set_outbound_handler(SPAN, abi_result *);
-
-ob_error *ob_set_outbound_handler(const char *name) {
-  abi_result result;
-  host_set_outbound_handler(TEXT(name), &result);
-  return obi_check(&result);
-}

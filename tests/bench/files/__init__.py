@@ -1,1 +1,0 @@
-"""What the file view of `outbound run` costs."""

@@ -1,1 +1,0 @@
-"""The benchmark of hosts that share a PostgreSQL. scripts/bench-fleet starts it."""

@@ -1,1 +1,0 @@
-"""The benchmark of jobs. scripts/bench-jobs starts it."""

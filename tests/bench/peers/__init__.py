@@ -1,1 +1,0 @@
-"""The benchmark beside nginx, workerd and mitmproxy. scripts/bench-peers starts it."""

@@ -1,1 +1,0 @@
-"""A quiet container's latency, alone and beside a noisy one."""

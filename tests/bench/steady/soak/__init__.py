@@ -1,1 +1,0 @@
-"""Checked load on one host, through swaps, traps, churn and failing origins."""
