@@ -6,7 +6,7 @@ use std::fmt::Write;
 use anyhow::{Result, bail};
 use http::Method;
 use outbound_history::{Entry, Kind, State};
-use outbound_policy::{Destination, PathPattern};
+use outbound_policy::PathPattern;
 use serde_json::{Value, json};
 
 use super::recorded::HistorySource;
@@ -56,11 +56,7 @@ impl Observed {
             return;
         }
         let Some(destination) = entry.destination() else { return };
-        let host = if entry.kind == Kind::Tunnel {
-            destination.to_string()
-        } else {
-            pattern(&destination)
-        };
+        let host = destination.to_string();
         if entry.state == State::Denied {
             self.denied.insert(host);
             return;
@@ -69,7 +65,7 @@ impl Observed {
             .sent_to
             .as_ref()
             .and_then(|url| outbound_message::Request::new(Method::GET, url).ok());
-        self.hosts.extend(elsewhere.map(|request| pattern(&request.origin.destination)));
+        self.hosts.extend(elsewhere.map(|request| request.origin.destination.to_string()));
         self.hosts.insert(host.clone());
         if entry.kind == Kind::Tunnel {
             self.tunnels.insert(host);
@@ -116,13 +112,6 @@ impl Observed {
             text += "]\n";
         }
         Ok(text)
-    }
-}
-
-fn pattern(destination: &Destination) -> String {
-    match destination.port {
-        80 | 443 => destination.host.to_string(),
-        _ => destination.to_string(),
     }
 }
 

@@ -16,6 +16,7 @@ mod recorded;
 mod replay;
 mod run;
 mod serve;
+mod shell;
 mod sidecar;
 mod state;
 mod variables;

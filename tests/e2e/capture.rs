@@ -26,7 +26,7 @@ fn an_ip_address_is_checked_against_the_allow_list() {
     let script = "get https://203.0.113.5; get 'https://[2001:db8::1]'; get http://3405803781";
     lab.run(&["--allow", "203.0.114.0/24"], &script.replace("get", "status"))
         .prints(&["403 host-not-allowed"; 3])
-        .reports("--allow '[2001:db8::1]'");
+        .reports("--allow '[2001:db8::1]:443'");
     assert_eq!(four.connections() + six.connections(), 0);
     lab.run(&["--allow", "203.0.113.9/24,2001:db8::/32"], script).prints(&[
         "203.0.113.5",

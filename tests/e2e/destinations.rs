@@ -71,7 +71,7 @@ fn a_client_that_is_set_to_use_a_proxy_works_under_the_policy() {
         exec 3<>/dev/tcp/proxy.test/3128; printf 'CONNECT db.test:5432 HTTP/1.1\r\n\r\n' >&3; tail -n 1 <&3"#;
     let output = lab.run(&["--allow", "a.test:80,a.test:443", "--tunnel", "db.test:5432"], script);
     let expected = [&["a.test", "403 host-not-allowed"].repeat(4)[..], &["db.test"]].concat();
-    output.prints(&expected).reports("add --allow b.test\n");
+    output.prints(&expected).reports("add --allow b.test:443\n");
     assert!(!output.stderr.contains("proxy.test"), "{output:?}");
     assert_eq!(allowed.headers("proxy-authorization"), [""; 4]);
     assert_eq!(denied.connections() + proxy.connections(), 0);
@@ -88,7 +88,7 @@ fn git_pushes_with_a_proxy_in_its_settings() {
         git clone -q https://me:real-git-token@git.test/project.git work && cd work &&
         git commit -qm one --allow-empty && git push -q origin HEAD:main && echo pushed";
     let output = lab.run(&[], script);
-    output.prints(&[]).reports("add --allow git.test\n");
+    output.prints(&[]).reports("add --allow git.test:443\n");
     assert!(!output.stderr.contains("--tunnel") && origin.connections() == 0, "{output:?}");
     lab.run(&["--allow", "git.test"], script).prints(&["pushed"]);
 }

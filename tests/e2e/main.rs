@@ -21,6 +21,7 @@ mod git_scope;
 mod guards;
 mod handler_faults;
 mod handlers;
+mod hints;
 mod history;
 mod http;
 mod instances;

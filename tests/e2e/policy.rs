@@ -124,7 +124,7 @@ fn the_summary_is_bounded_and_can_be_silenced() {
         .prints(&[])
         .reports("256 requests denied")
         .reports("and 236 more")
-        .reports("44 requests to other hosts");
+        .reports("44 more did not fit");
     assert_eq!(output.stderr.lines().count(), 23);
     assert_eq!(lab.run(&["--quiet"], script).stderr, "");
 }

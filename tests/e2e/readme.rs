@@ -29,7 +29,7 @@ fn a_secret_and_a_glob_need_no_configuration_file() {
     Running::start(&mut lab.outbound(&["--secret", "GITHUB_TOKEN", "--allow", "*.npmjs.org"], script))
         .finish()
         .prints(&["ghp_outbound", "200", "200", "403 host-not-allowed"])
-        .reports("1 request denied:\n  other.test:443 (host-not-allowed): to allow it, add --allow other.test\n");
+        .reports("1 request denied:\n  other.test:443 (host-not-allowed): to allow it, add --allow other.test:443\n");
     assert_eq!(origin.targets(), ["/api.github.com", "/registry.npmjs.org"]);
     let sent = origin.headers("authorization");
     assert!(

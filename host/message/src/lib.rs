@@ -17,7 +17,7 @@ pub use coding::Coding;
 pub use decode::Decoder;
 pub use encode::Encoder;
 pub use interim::{Interim, Interims};
-pub use problem::{Code, Problem, ProblemDetails};
+pub use problem::{Code, Problem, ProblemDetails, RequestContext};
 pub use request::{Injection, Origin, Request, SecretUse, SigV4};
 pub use sniff::SniffedProtocol;
 

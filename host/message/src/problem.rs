@@ -2,10 +2,11 @@
 
 use std::borrow::Cow;
 use std::fmt;
+use std::sync::Arc;
 
 use bytes::Bytes;
-use http::{HeaderName, HeaderValue, StatusCode};
-use outbound_policy::Destination;
+use http::{HeaderName, HeaderValue, Method, StatusCode};
+use outbound_policy::{Destination, Rule};
 
 /// A denial or a failure. Stages return it, and the proxy turns it into a response for the client.
 #[derive(Clone, Debug)]
@@ -24,6 +25,22 @@ pub struct ProblemDetails {
     pub reply: Option<(StatusCode, HeaderValue, Bytes)>,
     /// The destination that the problem is about, if a handler changed it.
     pub destination: Option<Destination>,
+    /// The rule whose handler denied the request.
+    pub rule: Option<Arc<Rule>>,
+    /// Absent if no policy was applied, or if the problem is about a destination that a handler chose.
+    pub request: Option<RequestContext>,
+}
+
+/// The request that had a problem, as the workload sent it.
+#[derive(Clone, Debug)]
+pub struct RequestContext {
+    pub method: Method,
+    pub path: String,
+    pub action: Option<String>,
+    /// The ID of the approval that it asked for.
+    pub approval: Option<String>,
+    /// The version of the container's settings that decided it.
+    pub version: u64,
 }
 
 macro_rules! codes {
@@ -115,6 +132,8 @@ impl Code {
             headers: Vec::new(),
             reply: None,
             destination: None,
+            rule: None,
+            request: None,
         }))
     }
 
@@ -133,6 +152,13 @@ impl Problem {
     #[must_use]
     pub fn with_destination(mut self, destination: &Destination) -> Self {
         self.0.destination.get_or_insert_with(|| destination.clone());
+        self
+    }
+
+    /// Sets the rule, unless a later stage has already set it.
+    #[must_use]
+    pub fn with_rule(mut self, rule: &Arc<Rule>) -> Self {
+        self.0.rule.get_or_insert_with(|| rule.clone());
         self
     }
 }

@@ -18,7 +18,7 @@ use tokio::net::{TcpStream, UnixStream};
 use tokio::runtime::Runtime;
 
 use super::output::Output;
-use crate::{directories, variables};
+use crate::{directories, shell, variables};
 
 #[derive(Default, clap::Args)]
 #[command(next_help_heading = "Connection and output")]
@@ -67,6 +67,13 @@ impl Connection {
             Endpoint::Directory(directory) => Some(directory),
             Endpoint::Url { .. } => None,
         })
+    }
+
+    /// The flags that select the same server in another command, each after a space.
+    pub fn repeated(&self) -> String {
+        let url = self.server.iter().map(|url| format!(" --server {}", shell::quote(url)));
+        let paths = [("--state-dir", &self.state_dir), ("--server-ca", &self.server_ca)];
+        url.chain(paths.map(|(name, path)| shell::path_flag(name, path.as_deref()))).collect()
     }
 
     /// Either flag overrides both environment variables, which clap's `env` cannot express.
@@ -169,7 +176,7 @@ impl Client<'_> {
             .origin;
         let token = variables::text(variables::TOKEN).with_context(|| {
             format!(
-                "{source} needs a token in OUTBOUND_TOKEN; make one with `outbound token create`"
+                "{source} needs a token in OUTBOUND_TOKEN; make one on the server with `outbound token create NAME --scope SCOPE`"
             )
         })?;
         let request = request

@@ -228,8 +228,13 @@ fn describe(container: Value) -> Output {
 }
 
 fn policy(state: &Value) -> String {
+    // An empty list denies every host, so it must not look like an absent one.
+    let mut shown = state.clone();
+    if shown["allowedHosts"] == json!([]) {
+        shown["allowedHosts"] = "(empty list)".into();
+    }
     let lists = fields(
-        state,
+        &shown,
         &[
             ("Denied hosts", "/deniedHosts"),
             ("Allowed hosts", "/allowedHosts"),

@@ -13,7 +13,7 @@ mod token;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use clap::Subcommand;
+use clap::{Args, Subcommand};
 use http::Method;
 use outbound_proxy::secrets::SigningKey;
 use outbound_store::Scope;
@@ -27,6 +27,7 @@ pub enum Command {
     /// Register containers, and change their policy while they run
     Container(WithConnection<container::Command>),
     /// Create, build, test and upload handlers, and set their grants
+    #[command(mut_subcommands = hide_unused_flags)]
     Handler(WithConnection<HandlerCommand>),
     /// Set, rotate and delete secrets
     Secret(WithConnection<secret::Command>),
@@ -78,7 +79,7 @@ pub enum HandlerCommand {
     Remote(handler::Command),
 }
 
-#[derive(clap::Args)]
+#[derive(Args)]
 pub struct WithConnection<C: Subcommand> {
     #[command(subcommand)]
     command: C,
@@ -131,6 +132,17 @@ impl Command {
             }
         }
     }
+}
+
+/// `handler new`, `build` and `test` inherit the flags of [`Connection`], but use no server.
+fn hide_unused_flags(command: clap::Command) -> clap::Command {
+    if !author::Command::has_subcommand(command.get_name()) {
+        return command;
+    }
+    let (inherited, prints_json) =
+        (Connection::augment_args(clap::Command::new("")), command.get_name() == "test");
+    let unused = inherited.get_arguments().filter(|flag| !(prints_json && flag.get_id() == "json"));
+    command.args(unused.map(|flag| flag.clone().hide(true)))
 }
 
 fn explain(client: &Client, id: &str, url: &str, method: &str) -> Result<Output> {

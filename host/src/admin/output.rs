@@ -50,7 +50,6 @@ pub fn cell(value: &Value) -> String {
         Value::Bool(truth) => (if *truth { "yes" } else { "no" }).to_owned(),
         Value::String(text) => printable(text),
         Value::Number(number) => number.to_string(),
-        Value::Array(items) if items.is_empty() => "none".to_owned(),
         Value::Array(items) => items.iter().map(cell).collect::<Vec<_>>().join(","),
         Value::Object(entries) => {
             let entries = entries.iter().filter(|(_, value)| !is_blank(value));

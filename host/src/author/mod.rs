@@ -105,9 +105,10 @@ fn new(language: Language, directory: &Path) -> Result<()> {
         std::fs::write(directory.join(SCENARIOS_FILE), include_str!("scenarios.toml"))
     });
     written.with_context(|| format!("cannot write to {shown}"))?;
-    let entry = directory.join(language.entries()[0]);
+    let (entry, argument) =
+        (directory.join(language.entries()[0]), crate::shell::quote_path(&directory.join("")));
     log::write(&format!(
-        "The handler is {}. To try it:\n  outbound handler test {shown}\n  outbound run --handler {shown}/ --allow example.com -- curl https://example.com/\n",
+        "The handler is {}. To try it:\n  outbound handler test {argument}\n  outbound run --handler {argument} --allow example.com -- curl https://example.com/\n",
         entry.display()
     ));
     Ok(())

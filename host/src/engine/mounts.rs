@@ -99,7 +99,10 @@ pub fn check_created(
 }
 
 fn refusal(source: &Path, why: &str) -> anyhow::Error {
-    anyhow!("mounting {0} is refused: {why}, or add `--expose {0}` before `run`", source.display())
+    anyhow!(
+        "mounting {0} is refused: {why}, or add `--expose {0}` before `run`",
+        crate::shell::quote_path(source)
+    )
 }
 
 fn is_kernel_path(path: &Path) -> bool {

@@ -6,7 +6,6 @@ use std::sync::{Arc, mpsc};
 
 use anyhow::{Context, Result};
 use outbound_common::log;
-use outbound_control::attach::JoinResponse;
 use outbound_ipc::SocketRole;
 use outbound_ipc::channel::Channel;
 use outbound_sandbox::engine::mounts::MountRequest;
@@ -19,16 +18,16 @@ use signal_hook::iterator::Signals;
 use super::mounts::{self, Bind};
 use super::{ClientEnded, Flags, SupervisorMessage, refusals, workload};
 use crate::directories::Directories;
+use crate::run::publish;
 use crate::run::server::RunningServer;
-use crate::run::settings::{Settings, patterns};
-use crate::run::{publish, summary};
+use crate::run::settings::{Settings, remote_patterns};
+use crate::run::summary::Launcher;
 use crate::view::{Access, ViewPlan};
 use crate::{environment, run};
 
 struct Prepared {
     netns_container: NetnsContainer,
     running: RunningServer,
-    admission: JoinResponse,
     start: SupervisorMessage,
 }
 
@@ -57,7 +56,7 @@ fn supervise(
     channel: &Arc<Channel>,
 ) -> Result<()> {
     let mut settings = Settings::gather(&flags.run)?;
-    settings.adjustments.peers = patterns("--peer", &flags.peer)?;
+    settings.adjustments.peers = remote_patterns("--peer", &flags.peer)?;
     let directories = Directories::prepare(flags.run.state_dir.as_deref())?;
     let image = engine.find_image(invocation)?;
     let (cleanup, _lock) =
@@ -81,10 +80,14 @@ fn supervise(
     let refusals = prepared.running.end();
     drop(background);
     if !flags.run.verbosity.quiet {
-        log::write(&summary::describe(&refusals, &prepared.admission, &settings.id));
+        log::write(&launcher(invocation).describe(&refusals));
     }
-    summary::print_file_summary(&files);
+    launcher(invocation).print_file_summary(&files);
     Ok(())
+}
+
+fn launcher(invocation: &Invocation) -> Launcher {
+    Launcher::Engine { has_network: invocation.values("network").any(|name| name != "none") }
 }
 
 /// Does everything except start the workload, so that every check happens before the workload runs.
@@ -131,7 +134,7 @@ fn prepare(
     } else {
         Vec::new()
     };
-    summary::print_withheld(&withheld, &plan.env_files, &plan.rules.git_credentials);
+    launcher(typed).print_withheld(&withheld, &plan.env_files, &plan.rules.git_credentials);
     let mut rules = plan.into_view(directories).rules;
     rules.hidden.push(directories.user_cache.clone());
     let served = binds.iter().filter_map(|bind| {
@@ -196,7 +199,7 @@ fn prepare(
         })
     });
     match checked {
-        Ok(start) => Ok(Prepared { netns_container, running, admission, start }),
+        Ok(start) => Ok(Prepared { netns_container, running, start }),
         Err(error) => {
             netns_container.finish();
             running.end();

@@ -20,7 +20,7 @@ use serde_json::Value;
 use tracing::Level;
 
 use super::admin::{Connection, path};
-use super::print;
+use super::{print, shell};
 
 /// How often to check whether a locked state has been released or has a running server.
 const RETRY_INTERVAL: Duration = Duration::from_millis(50);
@@ -73,6 +73,17 @@ enum Command {
         /// The request_id from the job's manifest
         request_id: String,
     },
+}
+
+impl Flags {
+    /// The flags that find the same job in another command, each after a space.
+    fn repeated(&self) -> String {
+        let tenant = self.tenant.as_ref().map(|name| format!(" --tenant {}", shell::quote(name)));
+        tenant.unwrap_or_default()
+            + &self.connection.repeated()
+            + &shell::path_flag("--config", self.config.as_deref())
+            + &shell::path_flag("--key-file", self.key_file.as_deref())
+    }
 }
 
 /// A request to either a running or a temporary server.
@@ -156,7 +167,8 @@ fn show(flags: &Flags, report: Report) -> Result<ExitCode> {
         (Status::Expired, None) => vec![format!("{id} succeeded, and its result has expired")],
         (Status::Expired, Some(_)) => vec![format!("{id} failed, and its result has expired")],
         (_, Some(error)) if report.exit_code.is_some() => {
-            vec![format!("{id} failed: {}; see `outbound job log {id}`", error.message)]
+            let same = flags.repeated();
+            vec![format!("{id} failed: {}; see `outbound job log {id}{same}`", error.message)]
         }
         (_, Some(error)) => vec![format!("{id} failed: {}", error.message)],
         (_, None) => Vec::new(),

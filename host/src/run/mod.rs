@@ -23,6 +23,7 @@ use tracing::error;
 pub use self::flags::{EXAMPLES, Flags};
 use self::server::RunServer;
 use self::settings::Settings;
+use self::summary::Launcher;
 use super::directories::Directories;
 use super::environment;
 use super::view::{Access, RunLocation, ViewPlan};
@@ -49,7 +50,7 @@ pub fn run(flags: &Flags) -> Result<ExitCode> {
         .context("cannot create the CA trust stores")?;
     let mut environment = environment::for_workload(&admission, &settings.file.config);
     let withheld = environment::withhold_credentials(&mut environment, &flags.env);
-    summary::print_withheld(&withheld, &plan.env_files, &plan.rules.git_credentials);
+    Launcher::Run.print_withheld(&withheld, &plan.env_files, &plan.rules.git_credentials);
     plan.export(&mut environment);
     trust.export(&mut environment);
     git::add_credential_helper(&mut environment);
@@ -74,11 +75,11 @@ pub fn run(flags: &Flags) -> Result<ExitCode> {
     drop(background);
 
     if !flags.verbosity.quiet {
-        log::write(&summary::describe(&refusals, &admission, &settings.id));
+        log::write(&Launcher::Run.describe(&refusals));
     }
     Ok(match ended? {
         Ok((ended, files)) => {
-            summary::print_file_summary(&files);
+            Launcher::Run.print_file_summary(&files);
             ended.propagate()
         }
         Err(error) => {

@@ -17,7 +17,7 @@ use outbound_control::server::{Mode, Server};
 use outbound_ipc::Listeners;
 use outbound_policy::WatchedPath;
 use outbound_proxy::container::{Adjustments, Container};
-use outbound_proxy::history::{RecordFile, Refusals};
+use outbound_proxy::history::{RecordFile, Refusals, RunTally};
 use outbound_proxy::intercept::ServedListeners;
 use outbound_sandbox::process::Program;
 use outbound_store::Scope;
@@ -27,6 +27,7 @@ use tracing::warn;
 use super::{Flags, Settings};
 use crate::admin::Connection;
 use crate::directories::Directories;
+use crate::shell;
 
 pub enum RunServer {
     Private(Runtime, Arc<Server>, Arc<Container>),
@@ -34,7 +35,7 @@ pub enum RunServer {
 }
 
 pub enum RunningServer {
-    Private(Runtime, Arc<Server>, Arc<Container>, (ServedListeners, Arc<[WatchedPath]>)),
+    Private(Runtime, Arc<Server>, Arc<Container>, RunTally, (ServedListeners, Arc<[WatchedPath]>)),
     Joined(Attachment),
 }
 
@@ -91,7 +92,7 @@ pub fn admit(
     {
         warn!(
             "this run uses a private server, so the running server's policy does not apply to {id}; to join that server, add --state-dir {}",
-            default.display()
+            shell::quote_path(default)
         );
     }
     let record = flags.record.as_ref().map(|path| {
@@ -169,11 +170,12 @@ impl RunServer {
         Ok(match self {
             Self::Private(runtime, server, container) => {
                 let watcher = runtime.block_on(container.add_watcher(admission.watched.clone()))?;
+                let run = container.refusals.begin_run();
                 let served = runtime.block_on(async {
                     outbound_proxy::intercept::serve_listeners(&container, listeners)
                 })?;
                 runtime.block_on(container.sync_inbound());
-                RunningServer::Private(runtime, server, container, (served, watcher))
+                RunningServer::Private(runtime, server, container, run, (served, watcher))
             }
             Self::Joined(link, secrets) => RunningServer::Joined(link.attach(
                 id.to_owned(),
@@ -186,15 +188,15 @@ impl RunServer {
 }
 
 impl RunningServer {
-    /// Stops serving, and returns the container's denied and failed requests.
+    /// Stops serving, and returns what was denied or failed during the run.
     pub fn end(self) -> Refusals {
         match self {
-            Self::Private(runtime, server, container, served) => {
+            Self::Private(runtime, server, container, run, served) => {
                 drop(served);
                 runtime.block_on(server.close());
                 // A DNS lookup that hangs must not delay the exit.
                 runtime.shutdown_background();
-                container.refusals.list()
+                container.summarize(&run)
             }
             Self::Joined(attachment) => attachment.detach(),
         }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, bail};
 use outbound_common::{check_id, random};
 use outbound_policy::config::{Grants, HandlerConfig, SecretConfig, check_secret_name};
-use outbound_policy::{Binding, Destination, Invalid, Pattern, Place};
+use outbound_policy::{Binding, Host, Invalid, Pattern, Place};
 use outbound_proxy::container::Adjustments;
 use outbound_proxy::handlers::stock;
 use outbound_proxy::secrets::known;
@@ -31,12 +31,7 @@ impl Settings {
         let id = flags.id.clone().unwrap_or_else(|| format!("run-{}", random::hex::<6>()));
         check_id(&id).map_err(|why| anyhow!("--id: {why}"))?;
         let (allow, tunnels) =
-            (patterns("--allow", &flags.allow)?, patterns("--tunnel", &flags.tunnel)?);
-        if allow.iter().any(is_own_loopback) {
-            warn!(
-                "--allow: inside the sandbox, localhost is the command's own loopback; to reach a server on this machine, name it in upstream.connectTo"
-            );
-        }
+            (patterns("--allow", &flags.allow)?, remote_patterns("--tunnel", &flags.tunnel)?);
         let adjustments = Adjustments {
             outbound: None,
             has_allow_flag: !allow.is_empty(),
@@ -55,6 +50,11 @@ impl Settings {
             flags.secret.iter().map(|flag| settings.add_secret(flag)).collect::<Result<_>>()?;
         if let Some(handler) = &flags.handler {
             settings.set_handler(handler, flags.params.as_deref(), secrets)?;
+        }
+        let mut remote =
+            settings.adjustments.allow.iter().chain(&settings.file.config.policy.tunnels);
+        if let Some(hint) = remote.find_map(loopback_hint) {
+            warn!("{hint}");
         }
         Ok(settings)
     }
@@ -151,13 +151,29 @@ impl Settings {
     }
 }
 
-pub fn patterns(flag: &'static str, texts: &[String]) -> Result<Vec<Pattern>> {
+fn patterns(flag: &'static str, texts: &[String]) -> Result<Vec<Pattern>> {
     texts.iter().map(|text| text.trim().parse().context(flag)).collect()
 }
 
-fn is_own_loopback(pattern: &Pattern) -> bool {
-    let host = Destination::parse(&pattern.to_string(), 80).map(|destination| destination.host);
-    host.is_ok_and(|host| {
-        host.name() == Some("localhost") || host.ip().is_some_and(|ip| ip.is_loopback())
-    })
+/// Parses the patterns of a flag that would have no effect on a loopback address.
+pub fn remote_patterns(flag: &'static str, texts: &[String]) -> Result<Vec<Pattern>> {
+    let patterns = patterns(flag, texts)?;
+    match patterns.iter().find_map(loopback_hint) {
+        Some(hint) => bail!("{flag}: {hint}"),
+        None => Ok(patterns),
+    }
+}
+
+/// Explains how to reach this machine's loopback, if `pattern` names it.
+fn loopback_hint(pattern: &Pattern) -> Option<String> {
+    let (host, port) = Host::with_port(&pattern.to_string()).ok()?;
+    let target = match (host.name(), host.ip()) {
+        (Some(name), _) if name.rsplit('.').next() == Some("localhost") => "localhost".to_owned(),
+        (_, Some(ip)) if ip.is_loopback() => host.to_string(),
+        _ => return None,
+    };
+    let port = port.map(|port| format!(":{port}")).unwrap_or_default();
+    Some(format!(
+        "{pattern} is the sandbox's own loopback, which is not filtered; to reach this machine's, set `connectTo = {{ \"host.internal{port}\" = \"{target}{port}\" }}` under [upstream] in the server's --config file, and use `host.internal{port}` instead"
+    ))
 }

@@ -245,7 +245,7 @@ impl ViewPlan {
         if let Some(unreadable) = scan.unreadable_settings.first() {
             bail!(
                 "{0} cannot be read, and may configure programs that git runs; if an earlier command did that, undo it with `chmod u+rX {0}`",
-                unreadable.display()
+                crate::shell::quote_path(unreadable)
             );
         }
         let named =

@@ -19,12 +19,14 @@ fn the_first_request_of_any_image_is_captured_trusted_and_given_the_secret() {
             run localhost/debian bash -c 'header="authorization: Bearer $TOKEN"
                 curl -sS -H "$header" https://a.test/curl; echo; wget -qO- --header "$header" https://a.test/wget; echo'
             run localhost/bare probe get https://b.test/denied
-            {RUN} --allow b.test run --rm localhost/bare probe get https://b.test/allowed"#
+            {RUN} --allow b.test:443 run --rm localhost/bare probe get https://b.test/allowed"#
         );
         machine
             .run(lab.export("TOKEN", "real-secret"), &script)
             .prints(&["200 a.test", "200 a.test", "a.test", "a.test", "403", "200 b.test"])
-            .reports("b.test:443 (host-not-allowed): to allow it, add --allow b.test");
+            .reports(
+                "b.test:443 (host-not-allowed): to allow it, add --allow b.test:443 before `run`",
+            );
         assert_eq!(origin.targets(), ["/bare", "/busybox", "/curl", "/wget"]);
         assert_eq!(origin.headers("authorization"), ["Bearer real-secret"; 4]);
         assert_eq!(other.targets(), ["/allowed"]);

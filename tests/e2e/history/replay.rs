@@ -128,7 +128,7 @@ fn a_learned_policy_allows_the_recorded_work_and_nothing_else() {
         .run(&["--record", "record"], work)
         .prints(&["200", "200", "200", "403 host-denied"]);
     let learnt = lab.shell("outbound learn --file record").stdout;
-    assert!(learnt.contains("# \"denied.test\", was denied"), "{learnt}");
+    assert!(learnt.contains("# \"denied.test:443\", was denied"), "{learnt}");
     assert_eq!(replay(&lab, &learnt, "--file record"), (vec![], Some(0)));
 
     lab.configure(&learnt).run(&[], &format!("{work}\n{rest}")).prints(&[

@@ -124,8 +124,7 @@ fn a_run_changes_a_registered_container_only_as_its_flags_say_and_only_if_it_sta
     for (flags, words) in [
         ("--secret TOKEN@b.test echo the-real-value", "holds a secret's value"),
         ("--handler noHttp echo started", "--handler would have no effect"),
-        ("--allow b.test echo started", "--allow would have no effect"),
-        ("curl -so /dev/null https://b.test/", "run outbound container allow box b.test"),
+        ("curl -so /dev/null https://b.test/", "add --allow b.test:443"),
     ] {
         lab.shell(&format!("outbound run --state-dir state --id box {flags}"))
             .prints(&[])

@@ -106,16 +106,18 @@ impl ServerConnection {
         let channel = Arc::new(Mutex::new(Some(Arc::new(self.channel))));
         let current = channel.clone();
         std::thread::Builder::new().name("attachment".into()).spawn(move || {
+            let mut is_partial = false;
             while let Some(channel) = { current.lock().clone() } {
                 // The server sends nothing until one side detaches.
                 let left = channel.receive::<AttachResponse>();
                 let is_leaving = current.lock().take().is_none();
-                if let Ok((AttachResponse::Left(refusals), _)) = left {
-                    let _ = send_summary.send(refusals);
-                }
+                let _ = send_summary.send(match left {
+                    Ok((AttachResponse::Left(refusals), _)) => Refusals { is_partial, ..refusals },
+                    _ => lost_summary(),
+                });
                 if !is_leaving {
                     let again = reattach(&self.path, &request, &listeners, &send_rejected);
-                    *current.lock() = Some(again.into());
+                    (*current.lock(), is_partial) = (Some(again.into()), true);
                 }
             }
         })?;
@@ -129,14 +131,20 @@ impl Attachment {
         let _ = self.rejected.recv();
     }
 
-    /// Detaches, and returns the container's denials since the server started.
+    /// Detaches, and returns the refusals since the container was last attached.
     pub fn detach(self) -> Refusals {
-        let Some(channel) = self.channel.lock().take() else {
-            return self.summary.try_recv().unwrap_or_default();
-        };
-        channel.finish();
-        self.summary.recv_timeout(SUMMARY_TIMEOUT).unwrap_or_default()
+        let channel = self.channel.lock().take();
+        let timeout = channel.map_or(Duration::ZERO, |channel| {
+            channel.finish();
+            SUMMARY_TIMEOUT
+        });
+        let summaries = std::iter::from_fn(|| self.summary.recv_timeout(timeout).ok());
+        summaries.last().unwrap_or_else(lost_summary)
     }
+}
+
+fn lost_summary() -> Refusals {
+    Refusals { is_partial: true, ..Refusals::default() }
 }
 
 /// Sends the listeners to the server. Returns the reason if the server rejects them.

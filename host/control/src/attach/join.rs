@@ -36,9 +36,6 @@ pub struct JoinResponse {
     /// The server's own files and variables, which must also be protected from the command.
     #[serde(rename = "footprint")]
     pub protected: ProtectedResources,
-    /// Whether `--allow` would lift a denial by the server's host lists, and by `allowHosts`.
-    pub allow_opens_lists: bool,
-    pub allow_opens_handler: bool,
     pub has_peers: bool,
     #[serde(default)]
     pub watched: Vec<WatchedPath>,
@@ -86,8 +83,6 @@ impl JoinRequest {
         };
         let program = conceal(self.program, &container);
         let snapshot = container.snapshot();
-        let (spec, overrides) =
-            (snapshot.settings.spec(&server.services), &snapshot.settings.overrides);
         let joined = JoinResponse {
             incarnation: container.identity.incarnation.clone(),
             ca_pem: container.identity.authority.pem().to_owned(),
@@ -96,9 +91,6 @@ impl JoinRequest {
             protected,
             has_peers: !snapshot.policy.peers().is_empty(),
             watched: snapshot.policy.watched_paths(),
-            allow_opens_lists: overrides.allowed_hosts.is_none(),
-            allow_opens_handler: overrides.bindings().next().is_none()
-                && Adjustments::covers_all_allow_lists(spec),
         };
         Ok((container, joined))
     }

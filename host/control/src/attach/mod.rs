@@ -1,8 +1,8 @@
 //! How a launcher attaches a network namespace to a server that runs in another process.
 //!
 //! The launcher sends its listeners over `attach.sock`, keeps a copy, and sends them again whenever
-//! the server restarts. A launcher keeps running while the server is upgraded, so these messages
-//! may only gain optional fields and new variants.
+//! the server restarts. A launcher keeps running while the server is upgraded, so the messages
+//! after `Joined` may only gain optional fields and new variants.
 
 mod client;
 mod join;

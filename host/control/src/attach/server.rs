@@ -10,6 +10,7 @@ use outbound_ipc::{Listeners, channel};
 use outbound_policy::Place;
 use outbound_policy::config::SecretSpec;
 use outbound_proxy::container::{Attached, ChangeScope, Container, Lifecycle};
+use outbound_proxy::history::RunTally;
 use outbound_proxy::listen;
 use outbound_proxy::secrets::Secret;
 use outbound_sandbox::capture::namespace;
@@ -55,10 +56,15 @@ async fn serve_connection(server: Arc<Server>, mut stream: UnixStream, access: S
     {
         return;
     }
-    if let Some(container) = attached.map(|attached: Attached| attached.0.clone()) {
+    if let Some((container, run)) = attached.map(|(attached, run)| (attached.0.clone(), run)) {
+        let refusals = container.summarize(&run);
         server.registry.erase_if_abandoned(&container).await;
-        let _ = channel::send(&mut stream, &AttachResponse::Left(container.refusals.list())).await;
+        let _ = channel::send(&mut stream, &AttachResponse::Left(refusals)).await;
     }
+}
+
+fn attach(container: &Arc<Container>) -> (Attached, RunTally) {
+    (Attached::new(container.clone()), container.refusals.begin_run())
 }
 
 /// Returns when the launcher has detached or is no longer authorized.
@@ -66,7 +72,7 @@ async fn handle_requests(
     server: &Arc<Server>,
     stream: &mut UnixStream,
     access: &SocketAccess,
-    attached: &mut Option<Attached>,
+    attached: &mut Option<(Attached, RunTally)>,
 ) -> io::Result<()> {
     loop {
         let (request, sockets) = access.receive(stream).await?;
@@ -80,7 +86,7 @@ async fn handle_requests(
                 .await?
                 {
                     Ok((container, joined)) => {
-                        *attached = Some(Attached::new(container));
+                        *attached = Some(attach(&container));
                         AttachResponse::Joined(joined.into())
                     }
                     Err(Rejection::Invalid(invalid)) => AttachResponse::Invalid(invalid),
@@ -104,7 +110,7 @@ async fn handle_requests(
                     Ok(container) => container,
                     Err(refusal) => return channel::send(stream, &refusal).await,
                 };
-                *attached = Some(Attached::new(container.clone()));
+                *attached = Some(attach(&container));
                 let revoked = async {
                     while check().is_ok() {
                         tokio::time::sleep(TOKEN_CHECK_INTERVAL).await;

@@ -60,8 +60,7 @@ impl Registration {
     ) -> Result<(), Rejection> {
         settings.policy = self.policy.clone().or(settings.policy.take());
         if let Some(adjustments) = self.adjustments() {
-            adjustments
-                .apply(settings.policy.get_or_insert_with(|| services.default_policy.clone()));
+            adjustments.apply_to(settings, services);
         }
         if let Some(policy) = &mut settings.policy {
             services.handlers.pin_catch_all(policy);
@@ -91,8 +90,6 @@ impl Run {
             "an argument of the command holds a secret's value; take it out, or give the secret `placeholder = true`"
         } else if self.adjustments.outbound.is_some() && settings.overrides.outbound.is_some() {
             "--handler would have no effect, as the container has a runtime catch-all; use `outbound container set-handler`"
-        } else if self.adjustments.has_allow_flag && settings.overrides.allowed_hosts.is_some() {
-            "--allow would have no effect, as the container has a runtime list; use `outbound container allow`"
         } else {
             return Ok(());
         };

@@ -4,6 +4,9 @@ use outbound_policy::{AllowList, Binding, Pattern, PolicySpec};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::Settings;
+use crate::services::Services;
+
 #[derive(Clone, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default)]
 pub struct Adjustments {
@@ -18,6 +21,14 @@ pub struct Adjustments {
 }
 
 impl Adjustments {
+    /// Also extends a runtime `allowedHosts`, which would otherwise hide the change.
+    pub fn apply_to(&self, settings: &mut Settings, services: &Services) {
+        self.apply(settings.policy.get_or_insert_with(|| services.default_policy.clone()));
+        if let Some(list) = &mut settings.overrides.allowed_hosts {
+            add_new(list, self.allow.iter().chain(&self.tunnels).cloned());
+        }
+    }
+
     /// `allow` creates or extends `allowedHosts`, without blocking the policy's rules by host or its tunnels.
     pub fn apply(&self, policy: &mut PolicySpec) {
         if self.outbound.is_some() {
@@ -49,15 +60,6 @@ impl Adjustments {
         if let Some(listed) = policy.outbound.as_mut().and_then(AllowList::patterns_mut) {
             add_new(listed, self.allow.iter().map(|pattern| Value::String(pattern.to_string())));
         }
-    }
-
-    /// Whether `allow` applies to every `allowHosts` binding of the policy.
-    pub fn covers_all_allow_lists(policy: &PolicySpec) -> bool {
-        !policy
-            .guards
-            .iter()
-            .chain(policy.outbound_by_host.values())
-            .any(|binding| binding.handler == AllowList::HANDLER)
     }
 }
 

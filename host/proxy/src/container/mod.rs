@@ -1,6 +1,7 @@
 //! The server's state for one container. None of it is shared with another container.
 
 mod adjust;
+mod advice;
 mod allowances;
 mod change;
 mod flood;

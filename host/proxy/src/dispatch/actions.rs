@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Map, Value};
 use tokio::sync::oneshot;
+use tracing::debug;
 
 use super::Operation;
 use crate::container::pending_outcomes::{OutcomeReport, check_id};
@@ -115,12 +116,16 @@ impl Container {
                 await_outcome(record, settle_guard, report, action.timeout_seconds);
                 ActionVerdict { id, allowed: true, code: None, message: None }
             }
-            Err(refusal) => ActionVerdict {
-                id,
-                allowed: false,
-                code: Some(refusal.code.to_string()),
-                message: Some(refusal.message.clone()),
-            },
+            Err(refusal) => {
+                debug!(container = %self.id, requestId = %own_id, "{own_id} {} {refusal}", action.name);
+                self.refusals.refused(&origin().destination, &refusal);
+                ActionVerdict {
+                    id,
+                    allowed: false,
+                    code: Some(refusal.code.to_string()),
+                    message: Some(refusal.message.clone()),
+                }
+            }
         })
     }
 
@@ -134,7 +139,7 @@ impl Container {
         let (operation, settle_guard) = Operation::begin(self.clone(), id, &request, None);
         let record = operation.record.clone();
         record.edit(|entry| entry.source = Some(source.to_owned()));
-        let refusal = match operation.run(request.into()).await {
+        let refusal = match operation.clone().run(request.into()).await {
             Ok(response)
                 if response.extensions().get::<ActionAllowed>().is_some()
                     && response.status().is_success() =>
@@ -147,6 +152,7 @@ impl Container {
             )),
             Err(problem) => problem,
         };
+        let refusal = operation.with_context(refusal);
         let _ = settle_guard.release(Err(refusal.clone())).await;
         Err(refusal)
     }

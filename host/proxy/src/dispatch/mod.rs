@@ -18,7 +18,7 @@ use std::time::Instant;
 use http::uri::PathAndQuery;
 use http::{HeaderMap, Method};
 use http_body::Body as _;
-use outbound_message::{Code, Origin, Problem, Request, Response};
+use outbound_message::{Code, Origin, Problem, Request, RequestContext, Response};
 use outbound_policy::{Destination, HandlerChoice, HostListVerdict, Mode, Pattern, Rule};
 use outbound_wasm::HandlerDecision;
 
@@ -30,6 +30,9 @@ pub use self::send::UpgradedConnection;
 use crate::container::{Container, HandlerSlot, RequestId, Snapshot};
 use crate::operation::{OperationRecord, SettleGuard};
 use crate::secrets::foreign::SentCredentials;
+
+/// The longest path that is kept with a problem.
+const MAX_PATH: usize = 1024;
 
 /// One request from the workload, from its arrival until its handlers have ended.
 struct Operation {
@@ -76,7 +79,11 @@ pub async fn dispatch(
     request: Box<Request>,
 ) -> Result<Response, Problem> {
     let (operation, settle_guard) = Operation::begin(container, id, &request, None);
-    let result = operation.run(request).await;
+    let result = operation
+        .clone()
+        .run(request)
+        .await
+        .map_err(move |problem| operation.with_context(problem));
     settle_guard.release(result).await
 }
 
@@ -175,6 +182,21 @@ impl Operation {
         }
     }
 
+    /// Adds the original request, so that the summary at exit can check it against a later policy.
+    fn with_context(&self, mut problem: Problem) -> Problem {
+        let OriginalRequest { origin, method, target, action, .. } = &self.original;
+        if problem.destination.as_ref().is_none_or(|other| *other == origin.destination) {
+            problem.request = Some(RequestContext {
+                method: method.clone(),
+                path: format!("{:.MAX_PATH$}", target.path()),
+                action: action.clone(),
+                approval: self.record.edit(|entry| entry.approval.clone()).flatten(),
+                version: self.snapshot.version,
+            });
+        }
+        problem
+    }
+
     /// Whether the policy is unchanged, apart from switches by this request's own handlers.
     fn is_current(&self, current: &Snapshot) -> bool {
         current.policy_version == self.known_version.load(Relaxed)
@@ -226,13 +248,14 @@ impl Operation {
                 HandlerDecision::Deny(denial, Some(request))
                     if rule.binding.mode == Mode::Observe =>
                 {
+                    let denial = self.with_context(denial.with_rule(rule));
                     self.container.refusals.observed(&request.origin.destination, &denial);
                     self.record.edit(|entry| {
                         run.map(|run| entry.handlers[run].observed = Some(denial.code.to_string()))
                     });
                     request
                 }
-                HandlerDecision::Deny(denial, _) => return Err(denial),
+                HandlerDecision::Deny(denial, _) => return Err(denial.with_rule(rule)),
             };
             call.check_forward(&request)?;
             (stage, slot) = (next, call.slot());
@@ -255,11 +278,13 @@ fn apply_allow_list(rule: &Rule, request: Box<Request>) -> HandlerDecision {
     if rule.allows(destination) == Some(true) {
         return HandlerDecision::Forward(request);
     }
-    // Reported as a handler's denial, so that the hint at exit names the binding instead of `allowedHosts`.
-    let mut denial = Code::Denied.because(format_args!(
-        "{} is not among the hosts that this container may reach; ask for it to be allowed",
-        destination.host
-    ));
+    let mut denial = Code::Denied.because(match &request.action {
+        Some(_) => {
+            "allowHosts denies every action; give its binding `except = { actions = [\"*\"] }`"
+                .to_owned()
+        }
+        None => not_allowed(destination).message.clone(),
+    });
     denial.code = Code::HostNotAllowed.name().into();
     HandlerDecision::Deny(denial, Some(request))
 }

@@ -9,6 +9,7 @@ use outbound_http1::RawHead;
 use outbound_message::{Code, Problem, Request, Response};
 use outbound_scrub::Scrubber;
 use parking_lot::Mutex;
+use tracing::debug;
 
 use super::revocation::OutgoingRequest;
 use super::{Operation, hold_body};
@@ -86,6 +87,7 @@ impl Operation {
             true,
         );
         record.edit(|entry| entry.handlers.push(run));
+        let (container, destination) = (self.container.clone(), request.origin.destination.clone());
         let sending = async {
             allowed?;
             let mut outgoing = OutgoingRequest::new(record, self, &request, true);
@@ -95,7 +97,10 @@ impl Operation {
                 !outgoing.record.admit(Some(&outgoing.operation.record.revocation)).await?;
             outgoing.execute(request).await
         };
-        settle_guard.release(sending.await).await
+        settle_guard.release(sending.await).await.inspect_err(|problem| {
+            debug!(container = %container.id, "side request to {destination}: {problem}");
+            container.refusals.refused(&destination, problem);
+        })
     }
 }
 

@@ -34,7 +34,8 @@ pub(crate) use self::journal::Ticket;
 pub use self::journal::{Journal, JournalStorage};
 pub use self::pages::{EntryFilter, LogSource};
 pub use self::record::RecordFile;
-pub use self::refusals::{Refusal, RefusalKind, RefusalTally, Refusals};
+pub(crate) use self::refusals::Cause;
+pub use self::refusals::{Fix, FixFlag, Refusal, RefusalKind, RefusalTally, Refusals, RunTally};
 
 const SPINS: u32 = 200;
 

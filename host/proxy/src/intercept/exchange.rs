@@ -50,20 +50,16 @@ pub(super) fn exchange(
 ) -> impl Future<Output = Response> {
     let id = downstream.container.next_request_id();
     let is_head = request.method() == Method::HEAD;
-    let is_grpc = framing::is_grpc(request.headers());
+    let format = reply::Format::of(&request);
     if let Some(interims) = interims.as_ref().filter(|_| expects_continue(&request)) {
         request = request.map(|body| interims.expect_continue(body));
     }
     let admitted =
         downstream.admit(request, interims).inspect_err(|problem| downstream.refuse(problem));
     async move {
-        let response = answer(downstream, id, admitted).await.unwrap_or_else(|problem| {
-            if is_grpc {
-                reply::explain_to_grpc(&problem, id)
-            } else {
-                reply::explain(&problem, id)
-            }
-        });
+        let response = answer(downstream, id, admitted)
+            .await
+            .unwrap_or_else(|problem| format.explain(&problem, id));
         frame(response, is_head)
     }
 }

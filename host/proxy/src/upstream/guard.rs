@@ -5,12 +5,23 @@ use std::net::{Ipv4Addr, SocketAddr};
 use outbound_message::{Code, Problem};
 use outbound_policy::{Destination, PatternSet, Policy, special_purpose};
 
+use super::Upstream;
 use super::network::is_local;
 
 pub(super) struct AddressGuard {
     pub allow_private: PatternSet,
     /// The addresses that the server itself listens on.
     pub own: parking_lot::RwLock<Vec<SocketAddr>>,
+}
+
+impl Upstream {
+    /// Fails if the guard is known to refuse `destination`. It resolves nothing.
+    pub fn check_address(&self, destination: &Destination, policy: &Policy) -> Result<(), Problem> {
+        match self.dialer.has_route(destination) {
+            true => Ok(()),
+            false => self.dialer.guard.check_unresolved(destination, policy).map(drop),
+        }
+    }
 }
 
 impl AddressGuard {

@@ -71,8 +71,9 @@ async fn allow_hosts_only_records_a_denial_while_it_observes() {
     let mut guard = allow_hosts(&[]);
     guard["mode"] = "observe".into();
     let harness = Harness::new(json!({"enableInternet": true, "guards": [guard]})).await;
+    let run = harness.container.refusals.begin_run();
     harness.passes(GET).await;
-    assert_eq!(harness.container.refusals.list().entries[0].code, "host-not-allowed");
+    assert_eq!(run.list().entries[0].code, "host-not-allowed");
 }
 
 #[tokio::test(start_paused = true)]

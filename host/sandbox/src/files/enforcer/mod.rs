@@ -304,9 +304,7 @@ impl Enforcer {
             let name = file.file_name().unwrap_or_default().display();
             self.deny(
                 path,
-                &format!(
-                    "it holds a hidden {name}; move it outside, or add --expose with that file"
-                ),
+                &format!("it holds a hidden {name}; move or remove it from outside the sandbox"),
             );
         }
         Err(Errno::BUSY.into())
