@@ -19,6 +19,8 @@ struct Observed {
     hosts: BTreeSet<String>,
     tunnels: BTreeSet<String>,
     denied: BTreeSet<String>,
+    /// Hosts whose SRV, TXT or MX records were looked up. Guards see that as a `CONNECT`.
+    lookups: BTreeSet<String>,
     /// Paths, by host and method.
     writes: BTreeMap<(String, String), BTreeSet<String>>,
     actions: BTreeSet<String>,
@@ -43,10 +45,7 @@ pub fn learn(recorded: &HistorySource) -> Result<()> {
 
 impl Observed {
     fn add(&mut self, entry: &Entry) {
-        if !entry.kind.is_guarded() {
-            return;
-        }
-        let method = entry.method.clone().unwrap_or_default();
+        let Some(method) = entry.method.clone().filter(|_| entry.kind.is_guarded()) else { return };
         let path = entry.path.as_deref().unwrap_or("/");
         let is_read = matches!(&*method, "GET" | "HEAD" | "OPTIONS")
             && entry.kind != Kind::WebSocket
@@ -67,7 +66,9 @@ impl Observed {
             .and_then(|url| outbound_message::Request::new(Method::GET, url).ok());
         self.hosts.extend(elsewhere.map(|request| request.origin.destination.to_string()));
         self.hosts.insert(host.clone());
-        if entry.kind == Kind::Tunnel {
+        if entry.scheme.as_deref() == Some("dns") {
+            self.lookups.insert(host);
+        } else if entry.kind == Kind::Tunnel {
             self.tunnels.insert(host);
         } else if let (false, Some(path)) = (is_read, generalise(path)) {
             self.writes.entry((host, method)).or_default().insert(path);
@@ -78,8 +79,10 @@ impl Observed {
         let writes = self.writes.iter().map(|((host, method), paths)| {
             json!({"hosts": [host], "methods": [method], "paths": shorten(paths.clone())})
         });
-        let tunnels =
-            self.tunnels.iter().map(|host| json!({"hosts": [host], "methods": ["CONNECT"]}));
+        let tunnels = self
+            .tunnels
+            .union(&self.lookups)
+            .map(|host| json!({"hosts": [host], "methods": ["CONNECT"]}));
         writes
             .chain(tunnels)
             .chain(self.actions.iter().map(|name| json!({"actions": [name]})))

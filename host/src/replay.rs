@@ -113,7 +113,10 @@ pub fn replay(flags: &Flags) -> Result<ExitCode> {
 fn is_decision(entry: &Entry) -> bool {
     let is_not_by_policy =
         |code: &String| code == ABANDONED || NOT_BY_POLICY.iter().any(|known| known.name() == code);
+    // An entry without a method never reached the policy, and a DNS lookup is not a request.
     entry.kind.is_guarded()
+        && entry.method.is_some()
+        && entry.scheme.as_deref() != Some("dns")
         && !(entry.state == State::Denied && entry.code.as_ref().is_some_and(is_not_by_policy))
 }
 

@@ -1,6 +1,7 @@
 //! Messages arrive as they were sent, unless a handler changes them.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use http::Version;
@@ -102,7 +103,7 @@ fn an_event_arrives_at_once_and_its_stream_outlives_the_handlers_limits() {
         tokio::spawn(async move {
             events.send_data(Bytes::from("first\n")).await.unwrap();
             waiting.notified().await;
-            tokio::time::sleep(std::time::Duration::from_millis(1500)).await;
+            tokio::time::sleep(Duration::from_millis(1500)).await;
             events.send_data(Bytes::from("second\n")).await.unwrap();
         });
         async { Response::new(body.boxed()) }
@@ -158,18 +159,59 @@ fn trailers_arrive() {
 }
 
 #[test]
-fn a_websocket_passes_and_no_other_upgrade_does() {
+fn an_upgrade_passes_unless_it_would_carry_http() {
     let lab = Lab::new();
     let origin = lab.origin_with("a.test", ALL_PROTOCOLS, crate::lab::origin::upgrading);
     let script = r#"
-        exec 3<>/dev/tcp/a.test/9000
-        printf 'GET / HTTP/1.1\r\nHost: a.test\r\nConnection: keep-alive, Upgrade\r\nUpgrade: websocket\r\n\r\n' >&3
-        until [ "$line" = greeting ]; do read -r line <&3 || exit; done
-        echo frame >&3; head -n 1 <&3
-        get --http2 http://a.test/"#;
-    lab.run(&THROUGH_WASM, script).prints(&["frame", "plain"]);
-    assert_eq!(origin.headers("upgrade"), ["websocket", ""]);
-    assert_eq!(origin.headers("http2-settings"), ["", ""]);
+        switch() {
+            exec 3<>/dev/tcp/a.test/9000
+            printf "$1 / HTTP/1.1\r\nHost: a.test\r\nConnection: keep-alive, Upgrade\r\nUpgrade: $2\r\n\r\n" >&3
+            read -r _ status _ <&3; [ "$status" = 101 ] || { echo "$status"; return; }
+            until [ "$line" = greeting ]; do read -r line <&3 || exit; done
+            line=; echo "$3" >&3; head -n 1 <&3
+        }"#;
+    let calls = "switch GET websocket frame; switch POST SPDY/3.1 bytes; switch GET TLS/1.2; get --http2 http://a.test/";
+    lab.run(&THROUGH_WASM, &format!("{script}\n{calls}"))
+        .prints(&["frame", "bytes", "200", "plain"]);
+    assert_eq!(origin.headers("upgrade"), ["websocket", "SPDY/3.1", "", ""]);
+    assert_eq!(origin.headers("http2-settings"), [""; 4]);
+
+    lab.run(&["--handler", "readOnly"], &format!("{script}\nswitch GET tcp")).prints(&["405"]);
+    assert_eq!(origin.seen().len(), 4);
+    lab.export("TOKEN", "real-secret").configure(
+        "secrets.TOKEN = { fromEnv = 'TOKEN', hosts = ['a.test'], allowPlaintext = true }",
+    );
+    let output = lab
+        .run(&["--allow", "a.test"], &format!("{script}\nswitch GET tcp 'an echo of real-secret'"));
+    assert!(
+        output.stdout.starts_with("an echo of ") && !output.stdout.contains("real-secret"),
+        "{}",
+        output.stdout
+    );
+}
+
+#[test]
+fn a_client_that_half_closes_after_its_request_gets_the_response() {
+    if skip_without(&["socat"]) {
+        return;
+    }
+    let lab = Lab::new();
+    lab.scripted("a.test", |peer| {
+        let head = peer.head();
+        // Long enough for the server to probe the client, before the response or inside it.
+        let pause = |stage| {
+            std::thread::sleep(Duration::from_millis(if head.contains(stage) { 1400 } else { 0 }))
+        };
+        pause("/before");
+        peer.send("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n");
+        pause("/inside");
+        peer.send("5\r\nwhole\r\n0\r\n\r\n");
+    });
+    let script = r#"for path in now before inside; do
+        printf "GET /$path HTTP/1.1\r\nHost: a.test\r\n\r\n" | socat -t 600 - TCP:a.test:80 | tr -d '\r' | sed 's/^0*5/5/' | xargs &
+        done; wait"#;
+    lab.run(&THROUGH_WASM, script)
+        .prints(&["HTTP/1.1 200 OK Transfer-Encoding: chunked 5 whole 0"; 3]);
 }
 
 #[test]
@@ -197,6 +239,26 @@ fn obsolete_response_syntax_is_normalized_and_ambiguous_framing_is_refused() {
     let script = "get -w '%header{x-a}|%header{x-b}' http://old.test/; for host in two coded other long; do status http://$host.test/; done";
     lab.run(&THROUGH_WASM, script)
         .prints(&[&["one two|three"][..], &["502 upstream-error"; 4]].concat());
+}
+
+#[test]
+fn a_sloppy_response_that_curl_accepts_directly_arrives() {
+    let lab = Lab::new();
+    let chunks = "\r\n\r\n2\r\nok\r\n0\r\n\r\n";
+    let responses = [
+        "HTTP/1.1  200  OK\r\nContent-Length: 2\r\n\r\nok".to_owned(),
+        "HTTP/1.1 200 OK\r\nA bad name: b\r\nContent-Length: 2\r\n\r\nok".to_owned(),
+        "HTTP/1.1 200 OK\r\nTransfer-Encoding: identity\r\n\r\nok".to_owned(),
+        format!(
+            "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\nTransfer-Encoding: chunked{chunks}"
+        ),
+        format!("HTTP/1.0 200 OK\r\nTransfer-Encoding: chunked{chunks}"),
+    ];
+    for (number, response) in responses.into_iter().enumerate() {
+        lab.answering(&format!("{number}.a.test"), response);
+    }
+    lab.run(&THROUGH_WASM, "for number in {0..4}; do get http://$number.a.test/; done")
+        .prints(&["ok"; 5]);
 }
 
 #[test]

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use crate::lab::origin::{RUNTIME, tls_config};
+use serde_json::json;
+
+use crate::lab::origin::tls_config;
 use crate::lab::{ALL_PROTOCOLS, Lab, Origin, Running, reply};
 
 #[test]
@@ -106,59 +108,58 @@ fn an_origin_that_is_down_is_a_502_that_says_so() {
         .reports("Connection refused");
 }
 
-/// Starts an HTTP/2 origin that allows 4 concurrent streams and sends GOAWAY after 10.
-fn start_goaway_origin(lab: &Lab) {
-    let listener = RUNTIME.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
-    lab.route("a.test", listener.local_addr().unwrap());
-    let tls = tokio_rustls::TlsAcceptor::from(tls_config(&["a.test"], &["h2"]));
-    RUNTIME.spawn(async move {
-        while let Ok((stream, _)) = listener.accept().await {
-            let accepting = tls.accept(stream);
-            tokio::spawn(async {
-                let mut connection = h2::server::Builder::new()
-                    .max_concurrent_streams(4)
-                    .handshake::<_, bytes::Bytes>(accepting.await.ok()?)
-                    .await
-                    .ok()?;
-                for count in 1.. {
-                    let (_, mut respond) = connection.accept().await?.ok()?;
-                    respond.send_response(http::Response::new(()), true).ok()?;
-                    if count == 10 {
-                        connection.graceful_shutdown();
-                    }
-                }
-                Some(())
-            });
-        }
-    });
-}
-
 #[test]
-fn a_stream_that_the_origin_refuses_unprocessed_is_retried() {
-    let lab = Lab::new();
-    start_goaway_origin(&lab);
-    let script = "for body in '' '-d body'; do
-        curl -s $body --parallel --parallel-max 16 -w '%{http_code}\n' 'https://a.test/[1-100]' | uniq -c | xargs; done";
-    lab.run(&["--allow", "a.test"], script).prints(&["100 200"; 2]);
-}
-
-#[test]
-fn a_request_that_may_have_arrived_is_never_sent_again() {
+fn only_a_safe_request_without_an_approval_is_sent_again_and_it_is_recorded_once() {
     let lab = Lab::new();
     let origin = lab.scripted("a.test", |peer| {
-        peer.head();
+        let first = peer.head();
+        peer.note(first.split(" HTTP").next().unwrap());
         peer.send("HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n");
-        let head = peer.head();
-        peer.note(head.lines().next().unwrap());
+        let second = peer.head();
+        second.split_once(" HTTP").inspect(|(line, _)| peer.note(format!("lost {line}")));
     });
-    let dying =
-        lab.origin_with("b.test", &["h2"], |_| async { std::panic::resume_unwind(Box::new(())) });
-    let script = "status http://a.test/warm; get http://a.test/once | grep -c 'may have acted'; status https://b.test/once";
-    lab.run(&["--allow", "*.test"], script).prints(&["200", "1", "502 upstream-error"]);
+    let approval = json!({"handler": "requireApproval", "params": {"reads": true, "waitSeconds": 100}, "match": {"paths": ["/approved"]}});
+    let server = lab.serve();
+    server.register("box", json!({"policy": {"enableInternet": true, "guards": [approval]}}));
+    // Each client reuses its connection, and the origin closes its own at the second request.
+    let after_a_first = |line: &'static str| {
+        let mut client = server.connect_as("box");
+        assert_eq!(client.exchange("POST http://a.test/first", "", b"").unwrap().status, 200);
+        std::thread::spawn(move || client.exchange(line, "", b"").map(|it| it.status).ok())
+    };
+    assert_eq!(after_a_first("GET http://a.test/safe").join().unwrap(), Some(200));
+    assert_eq!(after_a_first("DELETE http://a.test/unsafe").join().unwrap(), None);
+    let waiting = after_a_first("GET http://a.test/approved");
+    let pending =
+        || server.get("/approvals?state=pending")["items"][0]["id"].as_str().map(String::from);
+    crate::lab::eventually(|| pending().is_some(), || "an approval".into());
+    server.call(&format!("POST /approvals/{}", pending().unwrap()), json!({"decision": "grant"}));
+    assert_eq!(waiting.join().unwrap(), None);
+
+    let notes = origin.notes().into_iter().filter(|note| note != "POST /first");
     assert_eq!(
-        (origin.notes(), dying.targets()),
-        (vec!["GET /once HTTP/1.1".into()], vec!["/once".into()])
+        notes.collect::<Vec<_>>(),
+        ["lost GET /safe", "GET /safe", "lost DELETE /unsafe", "lost GET /approved"]
     );
+    let entries = server.get("/containers/box/history?kind=request")["items"].take();
+    let settled = entries
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|it| it["path"] != "/first" && it["state"] != "pending");
+    let states: Vec<_> = settled.map(|entry| entry["state"].as_str().unwrap()).collect();
+    assert_eq!(states, ["succeeded", "unknown", "unknown"]);
+}
+
+#[test]
+fn a_request_that_fails_on_a_new_connection_is_not_sent_again() {
+    let lab = Lab::new();
+    let one = lab.answering("one.test", "");
+    let two =
+        lab.origin_with("two.test", &["h2"], |_| async { std::panic::resume_unwind(Box::new(())) });
+    let script = "get http://one.test/ | grep -c 'may have acted'; status https://two.test/once";
+    lab.run(&["--allow", "*.test"], script).prints(&["1", "502 upstream-error"]);
+    assert_eq!((one.notes().len(), two.targets()), (1, vec!["/once".into()]));
 }
 
 #[test]
@@ -212,63 +213,6 @@ fn connections_use_the_configured_source_address_or_fail() {
     lab.configure_upstream("sourceAddress = '203.0.113.5'")
         .run(&flags, script)
         .reports("not an address of this machine");
-}
-
-/// Starts a nameserver that answers A queries with the loopback address, unless the name starts
-/// with `no`, and ignores AAAA queries. It records the names in the A queries that it answers.
-fn nameserver() -> (std::net::SocketAddr, std::sync::mpsc::Receiver<String>) {
-    use simple_dns::rdata::RData;
-    use simple_dns::{CLASS, Packet, PacketFlag, RCODE, ResourceRecord, TYPE};
-    let (socket, (note, asked)) =
-        (std::net::UdpSocket::bind("127.0.0.1:0").unwrap(), std::sync::mpsc::channel());
-    let address = socket.local_addr().unwrap();
-    std::thread::spawn(move || {
-        let mut bytes = [0; 1500];
-        while let Ok((length, client)) = socket.recv_from(&mut bytes) {
-            let query = Packet::parse(&bytes[..length]).unwrap();
-            let (question, mut answer) =
-                (query.questions[0].clone(), Packet::new_reply(query.id()));
-            answer.set_flags(PacketFlag::RECURSION_AVAILABLE);
-            let name = question.qname.to_string();
-            if name.starts_with("no") {
-                *answer.rcode_mut() = RCODE::NameError;
-            } else if question.qtype == TYPE::A.into() && note.send(name).is_ok() {
-                let data = RData::A(std::net::Ipv4Addr::LOCALHOST.into());
-                answer.answers.push(ResourceRecord::new(
-                    question.qname.clone(),
-                    CLASS::IN,
-                    300,
-                    data,
-                ));
-            } else {
-                continue;
-            }
-            answer.questions.push(question);
-            socket.send_to(&answer.build_bytes_vec().unwrap(), client).unwrap();
-        }
-    });
-    (address, asked)
-}
-
-#[test]
-fn a_name_is_resolved_once_and_only_if_it_is_allowed() {
-    let (lab, (nameserver, asked)) = (Lab::new(), nameserver());
-    let origin = lab.answering("unused.test", "HTTP/1.1 204 None\r\nConnection: close\r\n\r\n");
-    lab.configure_upstream(&format!(
-        "nameservers = ['{nameserver}']\nallowPrivate = ['{}']",
-        origin.address
-    ));
-    let script = format!(
-        "for host in a_b a_b denied none; do status http://$host.test:{}/; done",
-        origin.address.port()
-    );
-    lab.run(&["--allow", "a_b.test,none.test"], &script).prints(&[
-        "204",
-        "204",
-        "403 host-not-allowed",
-        "502 dns-error",
-    ]);
-    assert_eq!(asked.try_iter().collect::<Vec<_>>(), ["a_b.test"]);
 }
 
 #[test]

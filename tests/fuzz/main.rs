@@ -13,6 +13,9 @@ use std::sync::LazyLock;
 use std::task::{Context, Poll, Waker};
 
 use bytes::{Bytes, BytesMut};
+use hickory_resolver::proto::op::Message;
+use hickory_resolver::proto::rr::RData;
+use hickory_resolver::proto::rr::rdata::A;
 use outbound_http1::{HeadLimits, Parser};
 use outbound_message::{Coding, SniffedProtocol};
 use outbound_policy::config::{ProxyUrl, TomlFile};
@@ -100,12 +103,12 @@ fn http1(input: &[u8]) {
 }
 
 fn dns(input: &[u8]) {
-    let resolve = |_| ready(([198, 19, 0, 1].into(), [0xfd6f, 0, 0, 0, 0, 0, 0, 1].into()));
+    let records_for = |_| ready(Ok(vec![RData::A(A::new(198, 19, 0, 1))]));
     let answered =
-        pin!(answer::answer(input, resolve)).poll(&mut Context::from_waker(Waker::noop()));
+        pin!(answer::answer(input, 512, records_for)).poll(&mut Context::from_waker(Waker::noop()));
     if let Poll::Ready(Some(reply)) = answered {
         assert_eq!(reply[..2], input[..2]);
-        simple_dns::Packet::parse(&reply).unwrap();
+        Message::from_vec(&reply).unwrap();
     }
 }
 

@@ -1,6 +1,5 @@
 //! Small pieces that every layer of the server uses.
 
-pub mod addresses;
 pub mod clock;
 pub mod crypto;
 pub mod drain;

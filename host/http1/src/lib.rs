@@ -9,6 +9,7 @@
 mod buffered;
 mod decode;
 mod error;
+mod half_close;
 mod head;
 mod parse;
 mod raw_head;

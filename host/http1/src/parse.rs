@@ -4,8 +4,9 @@ use std::mem::MaybeUninit;
 
 use bytes::{Buf, Bytes, BytesMut};
 use http::header::{CONNECTION, CONTENT_LENGTH, TRANSFER_ENCODING};
-use http::{HeaderMap, Method, StatusCode, Uri, Version};
+use http::{HeaderMap, HeaderValue, Method, StatusCode, Uri, Version};
 use httparse::{Header, ParserConfig};
+use outbound_message::RawTarget;
 use outbound_message::framing::{has_token, tokens};
 
 use crate::section::{SectionReader, complete, fields};
@@ -38,14 +39,34 @@ impl Parser {
         &mut self,
         input: &mut BytesMut,
     ) -> Result<Option<Parsed<http::Request<()>>>, Error> {
-        let Some(raw) = self.head(input, |start| httparse::Request::new(&mut []).parse(start))?
-        else {
-            return Ok(None);
+        let check = |start: &[u8]| {
+            httparse::Request::new(&mut []).parse(String::from_utf8_lossy(start).as_bytes())
         };
+        let Some(raw) = self.head(input, check)? else { return Ok(None) };
+        self.request_in(&raw).or_else(|error| self.with_raw_target(&raw).ok_or(error)?).map(Some)
+    }
+
+    /// Parses the head again with its target percent-encoded. Returns `None` if that changes nothing.
+    fn with_raw_target(&self, raw: &[u8]) -> Option<Result<Parsed<http::Request<()>>, Error>> {
+        let start = memchr::memchr(b' ', raw)? + 1;
+        let (target, rest) = raw[start..].split_at(memchr::memchr(b' ', &raw[start..])?);
+        let encoded = Some(RawTarget::encode(target)).filter(|it| it.len() > target.len())?;
+        let parsed = self.request_in(&[&raw[..start], encoded.as_bytes(), rest].concat().into());
+        Some(parsed.map(|mut parsed| {
+            let slashes_before = if parsed.head.uri().authority().is_some() { 2 } else { 0 };
+            let path = memchr::memchr_iter(b'/', target).nth(slashes_before);
+            if let Some(raw_target) = path.and_then(|at| RawTarget::new(&target[at..])) {
+                parsed.head.extensions_mut().insert(raw_target);
+            }
+            parsed
+        }))
+    }
+
+    fn request_in(&self, raw: &Bytes) -> Result<Parsed<http::Request<()>>, Error> {
         let (mut stack, mut heap) = ([const { MaybeUninit::uninit() }; STACK_LINES], Vec::new());
-        let lines = self.header_slots(&raw, &mut stack, &mut heap)?;
+        let lines = self.header_slots(raw, &mut stack, &mut heap)?;
         let mut parsed = httparse::Request::new(&mut []);
-        complete(parsed.parse_with_uninit_headers(&raw, lines)?)?;
+        complete(parsed.parse_with_uninit_headers(raw, lines)?)?;
 
         let target = parsed.path.unwrap_or_default().as_bytes();
         if target.len() > MAX_TARGET {
@@ -57,12 +78,12 @@ impl Parser {
             .map_err(|_| Error::Malformed("its method is not valid"))?;
         *head.uri_mut() = Uri::from_maybe_shared(raw.slice_ref(target))
             .map_err(|_| Error::Malformed("its target is not valid"))?;
-        *head.headers_mut() = fields(&raw, parsed.headers)?;
-        if let Some(raw_head) = raw_head(&raw, parsed.headers, None) {
+        *head.headers_mut() = fields(raw, parsed.headers)?;
+        if let Some(raw_head) = raw_head(raw, parsed.headers, None) {
             head.extensions_mut().insert(raw_head);
         }
         let (body, keeps_alive) = self.framing(head.version(), head.headers())?;
-        Ok(Some(Parsed { head, body: body.unwrap_or_default(), keeps_alive }))
+        Ok(Parsed { head, body: body.unwrap_or_default(), keeps_alive })
     }
 
     /// Parses a response, possibly an interim one, to a request with `method`.
@@ -71,27 +92,24 @@ impl Parser {
         input: &mut BytesMut,
         method: &Method,
     ) -> Result<Option<Parsed<http::Response<()>>>, Error> {
-        let Some(raw) = self.head(input, |start| httparse::Response::new(&mut []).parse(start))?
-        else {
-            return Ok(None);
-        };
+        let check =
+            |start: &[u8]| lenient().parse_response(&mut httparse::Response::new(&mut []), start);
+        let Some(raw) = self.head(input, check)? else { return Ok(None) };
         let (mut stack, mut heap) = ([const { MaybeUninit::uninit() }; STACK_LINES], Vec::new());
         let lines = self.header_slots(&raw, &mut stack, &mut heap)?;
         let mut parsed = httparse::Response::new(&mut []);
-        // RFC 9112 requires a proxy to fix both of these.
-        complete(
-            ParserConfig::default()
-                .allow_obsolete_multiline_headers_in_responses(true)
-                .allow_spaces_after_header_name_in_responses(true)
-                .parse_response_with_uninit_headers(&mut parsed, &raw, lines)?,
-        )?;
+        complete(lenient().parse_response_with_uninit_headers(&mut parsed, &raw, lines)?)?;
 
         let status = StatusCode::from_u16(parsed.code.unwrap_or_default())
             .map_err(|_| Error::Malformed("its status is not valid"))?;
         let mut head = http::Response::new(());
         (*head.status_mut(), *head.version_mut()) = (status, version(parsed.version));
         *head.headers_mut() = fields(&raw, parsed.headers)?;
-        let reason = parsed.reason.filter(|reason| status.canonical_reason() != Some(reason));
+        simplify_transfer_codings(head.headers_mut());
+        let reason = match parsed.reason {
+            Some("") | None => Some(reason_in(&raw)),
+            reason => reason.filter(|_| reason != status.canonical_reason()).map(str::as_bytes),
+        };
         if let Some(raw_head) = raw_head(&raw, parsed.headers, reason) {
             head.extensions_mut().insert(raw_head);
         }
@@ -101,8 +119,11 @@ impl Parser {
             || matches!(status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED);
         let (body, keeps_alive) = match is_bodiless {
             true => (BodyDecoder::default(), keeps_alive(head.version(), head.headers())),
-            false => match self.framing(head.version(), head.headers())? {
-                (Some(body), keeps_alive) => (body, keeps_alive),
+            // Some origins send chunks in HTTP/1.0.
+            false => match self.framing(Version::HTTP_11, head.headers())? {
+                (Some(body), may_keep) => {
+                    (body, may_keep && keeps_alive(head.version(), head.headers()))
+                }
                 (None, _) => (BodyDecoder::until_close(), false),
             },
         };
@@ -170,6 +191,38 @@ impl Parser {
     }
 }
 
+/// Accepts the responses that browsers and curl accept. That is safe, because each is written again in correct form.
+fn lenient() -> ParserConfig {
+    let mut config = ParserConfig::default();
+    config
+        .allow_multiple_spaces_in_response_status_delimiters(true)
+        .allow_obsolete_multiline_headers_in_responses(true)
+        .allow_space_before_first_header_name(true)
+        .allow_spaces_after_header_name_in_responses(true)
+        .ignore_invalid_headers_in_responses(true);
+    config
+}
+
+/// Removes `identity` and repeats of `chunked`, which clients ignore too.
+fn simplify_transfer_codings(headers: &mut HeaderMap) {
+    let is_plain = |coding: &[u8]| {
+        coding.eq_ignore_ascii_case(b"chunked") || coding.eq_ignore_ascii_case(b"identity")
+    };
+    if headers.contains_key(TRANSFER_ENCODING) && tokens(headers, TRANSFER_ENCODING).all(is_plain) {
+        match has_token(headers, TRANSFER_ENCODING, "chunked") {
+            true => headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked")),
+            false => headers.remove(TRANSFER_ENCODING),
+        };
+    }
+}
+
+/// `httparse` checks a reason phrase that is not ASCII, but does not return it.
+fn reason_in(raw: &[u8]) -> &[u8] {
+    let line = &raw[..memchr::memchr(b'\n', raw).unwrap_or_default()];
+    let from_status = line.get("HTTP/1.1".len()..).unwrap_or_default().trim_ascii();
+    from_status.get("200 ".len()..).unwrap_or_default()
+}
+
 fn version(minor: Option<u8>) -> Version {
     if minor == Some(0) { Version::HTTP_10 } else { Version::HTTP_11 }
 }
@@ -192,7 +245,7 @@ pub(crate) fn length(headers: &HeaderMap) -> Result<Option<u64>, Error> {
     })
 }
 
-fn raw_head(raw: &Bytes, lines: &[Header<'_>], reason: Option<&str>) -> Option<RawHead> {
+fn raw_head(raw: &Bytes, lines: &[Header<'_>], reason: Option<&[u8]>) -> Option<RawHead> {
     let has_capitals = |line: &Header<'_>| line.name.bytes().any(|byte| byte.is_ascii_uppercase());
     let range = |line: &Header<'_>| {
         let start = line.name.as_ptr().addr() - raw.as_ptr().addr();
@@ -201,6 +254,6 @@ fn raw_head(raw: &Bytes, lines: &[Header<'_>], reason: Option<&str>) -> Option<R
     (reason.is_some() || lines.iter().any(has_capitals)).then(|| RawHead {
         head: raw.clone(),
         names: lines.iter().map(range).collect(),
-        reason: reason.map(|reason| Bytes::copy_from_slice(reason.as_bytes())),
+        reason: reason.map(Bytes::copy_from_slice),
     })
 }

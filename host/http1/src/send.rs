@@ -94,6 +94,19 @@ impl MessageWriter {
         self.poll_with(cx, |slices, cx| write_or_flush(stream, slices, cx))
     }
 
+    /// Leaves out the first `count` bytes of the head, which have already been sent.
+    pub(crate) fn skip(&mut self, count: usize) {
+        self.written += count;
+    }
+
+    /// Adds a byte that does not change the message, if there can be one here: a leading zero in
+    /// the size of the next chunk.
+    pub(crate) fn pad(&mut self) {
+        if self.framing == Framing::Chunked && self.end.is_none() && self.has_room() {
+            self.small.push(b'0');
+        }
+    }
+
     fn has_room(&self) -> bool {
         self.large.is_empty() && self.after.is_empty() && self.small.len() < MAX_BUFFERED
     }

@@ -15,6 +15,7 @@ use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::time::{Instant, Sleep, sleep};
 
+use crate::half_close::{Probes, RESPONSE_START};
 use crate::send::write_or_flush;
 use crate::{BodyDecoder, BufferedStream, Error, HeadLimits, MessageWriter, Parsed, Parser, write};
 
@@ -35,6 +36,11 @@ pub struct ServerConnection<S> {
     wait: Option<Waiting>,
     current: (Method, Version),
     keeps_alive: bool,
+    arrived: Instant,
+    /// Set when the input ends after a complete request.
+    probes: Option<Probes>,
+    /// How many bytes of the next response have been sent as probes.
+    sent_early: usize,
 }
 
 /// What to do with the connection after a response.
@@ -92,6 +98,9 @@ impl<S: AsyncRead + AsyncWrite + Send + Unpin + 'static> ServerConnection<S> {
             wait: None,
             current: (Method::GET, Version::HTTP_11),
             keeps_alive: false,
+            arrived: Instant::now(),
+            probes: None,
+            sent_early: 0,
         }
     }
 
@@ -131,7 +140,7 @@ impl<S: AsyncRead + AsyncWrite + Send + Unpin + 'static> ServerConnection<S> {
                 Err(Error::HeadTimeout)
             });
         };
-        (self.wait, self.keeps_alive) = (None, keeps_alive);
+        (self.wait, self.keeps_alive, self.arrived) = (None, keeps_alive, Instant::now());
         self.current = (head.method().clone(), head.version());
         let body = match body.take_complete(&mut buffered.input) {
             Some(bytes) => bytes.into(),
@@ -148,23 +157,50 @@ impl<S: AsyncRead + AsyncWrite + Send + Unpin + 'static> ServerConnection<S> {
         self.wait == Some(Waiting::Idle)
     }
 
-    /// Returns `Ready` once the client has closed its side after a complete request.
-    pub fn poll_closed(&self, cx: &mut Context<'_>) -> Poll<()> {
-        let Shared { buffered, request_body, server, .. } = &mut *self.shared.lock();
-        match (buffered, request_body) {
-            (_, RequestBodyState::Reading) => *server = Some(cx.waker().clone()),
-            // A pipelined request stays in the buffer until the current one is answered.
-            (Some(buffered), RequestBodyState::Complete) if buffered.input.is_empty() => {
-                let is_open = ready!(buffered.poll_fill(false, cx)).unwrap_or(false);
-                return if is_open { Poll::Pending } else { Poll::Ready(()) };
+    /// Returns `Ready` once the client has disconnected after a complete request. Call it only while
+    /// no response is being written.
+    pub fn poll_closed(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        while ready!(self.poll_probe_due(cx)).is_ok()
+            && let Some(BufferedStream { stream, .. }) = &mut self.shared.lock().buffered
+        {
+            let probe = &RESPONSE_START[self.sent_early..=self.sent_early];
+            match Pin::new(&mut *stream).poll_write(cx, probe) {
+                Poll::Ready(Ok(count)) => self.sent_early += count,
+                Poll::Ready(Err(_)) => break,
+                Poll::Pending => {}
             }
-            _ => {}
+            if let Poll::Ready(Err(_)) = Pin::new(stream).poll_flush(cx) {
+                break;
+            }
         }
-        Poll::Pending
+        Poll::Ready(())
+    }
+
+    /// Watches the input after a complete request. Fails if the client has reset the connection.
+    fn poll_probe_due(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        if self.probes.is_none() {
+            let Shared { buffered, request_body, server, .. } = &mut *self.shared.lock();
+            match (buffered, request_body) {
+                (_, RequestBodyState::Reading) => *server = Some(cx.waker().clone()),
+                // A pipelined request stays in the buffer until the current one is answered.
+                (Some(buffered), RequestBodyState::Complete) if buffered.input.is_empty() => {
+                    match ready!(buffered.poll_fill(false, cx)) {
+                        Ok(true) => {}
+                        // TLS reports a half-close without `close_notify` as an unexpected end.
+                        Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => {
+                            return Poll::Ready(Err(error));
+                        }
+                        _ => self.probes = Some(Probes::new(self.arrived)),
+                    }
+                }
+                _ => {}
+            }
+        }
+        self.probes.as_mut().map_or(Poll::Pending, |probes| probes.poll_due(cx).map(Ok))
     }
 
     /// Must not be called for an HTTP/1.0 client, which does not support interim responses.
-    pub async fn send_interim(&self, (status, headers): Interim) {
+    pub async fn send_interim(&mut self, (status, headers): Interim) {
         let mut writer = write::interim(status, &headers);
         // Ignore errors: the next read or write detects a disconnected client.
         poll_fn(|cx| self.poll_send(&mut writer, cx)).await;
@@ -180,12 +216,17 @@ impl<S: AsyncRead + AsyncWrite + Send + Unpin + 'static> ServerConnection<S> {
             );
         let (mut writer, keep_alive) =
             write::response(response, (&self.current.0, self.current.1), may_keep);
-        let is_sent = poll_fn(|cx| match self.poll_send(&mut writer, cx) {
-            Poll::Pending if self.shared.lock().request_body == RequestBodyState::Disconnected => {
-                Poll::Ready(false)
+        let is_sent = poll_fn(|cx| {
+            loop {
+                if let sent @ Poll::Ready(_) = self.poll_send(&mut writer, cx) {
+                    return sent;
+                }
+                let is_gone = self.shared.lock().request_body == RequestBodyState::Disconnected;
+                if is_gone || ready!(self.poll_probe_due(cx)).is_err() {
+                    return Poll::Ready(false);
+                }
+                writer.pad();
             }
-            Poll::Pending => self.poll_closed(cx).map(|()| false),
-            sent => sent,
         });
         if !is_sent.await {
             return AfterResponse::Abort;
@@ -226,7 +267,8 @@ impl<S: AsyncRead + AsyncWrite + Send + Unpin + 'static> ServerConnection<S> {
     }
 
     /// Returns whether the entire message was written.
-    fn poll_send(&self, writer: &mut MessageWriter, cx: &mut Context<'_>) -> Poll<bool> {
+    fn poll_send(&mut self, writer: &mut MessageWriter, cx: &mut Context<'_>) -> Poll<bool> {
+        writer.skip(std::mem::take(&mut self.sent_early));
         // Lock for each write separately, because the response body may read from the request body.
         let sent = writer.poll_with(cx, |slices, cx| match &mut self.shared.lock().buffered {
             Some(buffered) => write_or_flush(&mut buffered.stream, slices, cx),

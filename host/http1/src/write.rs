@@ -6,7 +6,7 @@ use std::io::Write as _;
 use http::header::{CONNECTION, CONTENT_LENGTH};
 use http::{HeaderMap, Method, StatusCode, Version};
 use http_body::Body as _;
-use outbound_message::{Body, Response};
+use outbound_message::{Body, RawTarget, Response};
 
 use crate::head::{Framing, HeadWriter};
 use crate::send::MAX_COPIED;
@@ -16,13 +16,17 @@ use crate::{MessageWriter, RawHead, parse};
 const HEAD_CAPACITY: usize = 512;
 
 /// Prepares an HTTP/1.1 request. The target is written in the same form as the request's URI.
-pub fn request(request: http::Request<Body>) -> MessageWriter {
-    let (head, body) = request.into_parts();
+pub fn request(head: &http::request::Parts, body: Body) -> MessageWriter {
     let mut out = head_writer(&body, head.extensions.get());
     out.push(&[head.method.as_str().as_bytes(), b" "]);
-    match head.uri.path_and_query().filter(|_| head.uri.authority().is_none()) {
-        Some(target) if !target.as_str().starts_with('?') => {
-            out.push(&[target.as_str().as_bytes()])
+    match head.uri.path_and_query().filter(|target| !target.as_str().starts_with('?')) {
+        Some(target) if head.method != Method::CONNECT => {
+            if let Some((scheme, authority)) = head.uri.scheme_str().zip(head.uri.authority()) {
+                out.push(&[scheme.as_bytes(), b"://", authority.as_str().as_bytes()]);
+            }
+            out.push(&[
+                RawTarget::of(&head.extensions, target).unwrap_or(target.as_str().as_bytes())
+            ]);
         }
         _ => drop(write!(out.bytes, "{}", head.uri)),
     }

@@ -155,3 +155,39 @@ async fn a_connection_is_kept_only_if_the_next_request_is_sure_to_be_found() {
         assert_eq!(text, format!("HTTP/1.1 200 OK\r\ncontent-length: 2\r\n{close}\r\nok"));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_client_that_half_closes_gets_its_slow_response_and_one_that_leaves_is_noticed() {
+    for leaves in [false, true] {
+        let (mut server, mut client) = server_with_input("GET / HTTP/1.1\r\n\r\n").await;
+        client.shutdown().await.unwrap();
+        let client = (!leaves).then_some(client);
+        poll_fn(|cx| server.poll_request(cx)).await.unwrap().unwrap();
+        let closed = poll_fn(|cx| server.poll_closed(cx));
+        assert_eq!(tokio::time::timeout(Duration::from_secs(600), closed).await.is_ok(), leaves);
+        let Some(mut client) = client else { continue };
+        server.respond(http::Response::new(Bytes::from("ok").into()), true).await;
+        server.close().await;
+        let mut text = String::new();
+        client.read_to_string(&mut text).await.unwrap();
+        assert_eq!(text, "HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\nok");
+    }
+}
+
+#[tokio::test]
+async fn every_printable_or_high_byte_of_a_target_is_written_as_it_was_read() {
+    for byte in (b'!'..=0xff).filter(|byte| !b"#\x7f".contains(byte)) {
+        for start in ["/a", "/a?q=", "http://a.test/a", "http://a.test/?"] {
+            let sent = [b"GET ", start.as_bytes(), &[byte], b" HTTP/1.1\r\nA: b\r\n\r\n"].concat();
+            let (mut parser, mut input) =
+                (Parser::new(LIMITS), BytesMut::from(&sent[..sent.len() - 1]));
+            assert!(parser.request(&mut input).unwrap().is_none());
+            input.extend_from_slice(b"\n");
+            let (head, ()) = parser.request(&mut input).unwrap().unwrap().head.into_parts();
+            let (mut writer, mut written) =
+                (outbound_http1::request(&head, Default::default()), Vec::new());
+            poll_fn(|cx| writer.poll_to(&mut written, cx)).await.unwrap();
+            assert_eq!(written.escape_ascii().to_string(), sent.escape_ascii().to_string());
+        }
+    }
+}

@@ -5,5 +5,7 @@ pub mod channel;
 pub mod files;
 mod listeners;
 pub mod netns_dialer;
+mod search_list;
 
-pub use self::listeners::{BACKLOG, Listeners, SocketRole};
+pub use self::listeners::{BACKLOG, DNS_PORT, Listeners, SocketRole};
+pub use self::search_list::{Expansion, SearchList};

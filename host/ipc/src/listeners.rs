@@ -8,7 +8,10 @@ use outbound_policy::WatchedPath;
 use serde::{Deserialize, Serialize};
 use socket2::SockRef;
 
+use crate::SearchList;
+
 pub const BACKLOG: i32 = 4096;
+pub const DNS_PORT: u16 = 53;
 
 #[derive(Default)]
 pub struct Listeners {
@@ -23,6 +26,10 @@ pub enum SocketRole {
     Tcp,
     /// Receives DNS queries over UDP.
     Dns,
+    /// The same, in a namespace whose `resolv.conf` has this search list.
+    DnsWithSearchList(SearchList),
+    /// Receives the kernel's log of refused packets, such as UDP.
+    RefusalLog,
     /// Receives the kernel's log of inbound connections.
     #[serde(rename = "Arrivals")]
     InboundLog,
@@ -47,6 +54,12 @@ impl Listeners {
         self.roles.iter().find_map(|role| {
             if let SocketRole::Files(watched) = role { Some(watched.clone()) } else { None }
         })
+    }
+
+    pub fn set_search_list(&mut self, list: SearchList) {
+        if let Some(role) = self.roles.iter_mut().find(|role| matches!(role, SocketRole::Dns)) {
+            *role = SocketRole::DnsWithSearchList(list);
+        }
     }
 
     pub fn append(&mut self, mut other: Self) {

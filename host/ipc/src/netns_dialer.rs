@@ -107,6 +107,11 @@ impl NetnsDialer {
         Ok(self.call(DialerRequest::Resolve(name.to_owned())).await?.0)
     }
 
+    /// Whether exactly this name, without a search domain, has an address.
+    pub async fn has_name(&self, name: &outbound_policy::Host) -> bool {
+        self.resolve(&format!("{name}.")).await.is_ok_and(|found| !found.is_empty())
+    }
+
     pub async fn dial(&self, address: SocketAddr) -> io::Result<tokio::net::TcpStream> {
         self.connection(DialerRequest::Dial(address)).await
     }

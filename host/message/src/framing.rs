@@ -88,15 +88,27 @@ pub fn content_length(headers: &HeaderMap) -> Option<u64> {
     headers.get(CONTENT_LENGTH)?.to_str().ok()?.parse().ok()
 }
 
-/// Whether the message requests or accepts an upgrade to WebSocket.
-pub fn is_websocket_upgrade(headers: &HeaderMap) -> bool {
-    has_token(headers, UPGRADE, "websocket") && has_token(headers, CONNECTION, "upgrade")
+pub const WEBSOCKET: HeaderValue = HeaderValue::from_static("websocket");
+
+/// The protocol that the message asks to switch to, or has switched to. Protocols that carry further HTTP requests are
+/// ignored, because those would bypass the policy. Their clients carry on in HTTP/1.1.
+pub fn upgrade(headers: &HeaderMap) -> Option<HeaderValue> {
+    let first =
+        tokens(headers, UPGRADE).next().filter(|_| has_token(headers, CONNECTION, "upgrade"))?;
+    if has_token(headers, UPGRADE, "websocket") {
+        return Some(WEBSOCKET);
+    }
+    let name = str::from_utf8(first).ok()?.to_ascii_lowercase();
+    let is_token = |byte: u8| byte.is_ascii_alphanumeric() || b"-._/+".contains(&byte);
+    let carries_http = ["h2", "h3", "http", "tls"].iter().any(|start| name.starts_with(start));
+    let is_usable = (1..=64).contains(&name.len()) && name.bytes().all(is_token) && !carries_http;
+    HeaderValue::from_bytes(first).ok().filter(|_| is_usable)
 }
 
-/// Adds the headers that request or accept an upgrade to WebSocket.
-pub fn set_websocket_upgrade(headers: &mut HeaderMap) {
+/// Adds the headers that request or accept a switch to `protocol`.
+pub fn set_upgrade(headers: &mut HeaderMap, protocol: HeaderValue) {
     headers.insert(CONNECTION, HeaderValue::from_static("Upgrade"));
-    headers.insert(UPGRADE, HeaderValue::from_static("websocket"));
+    headers.insert(UPGRADE, protocol);
 }
 
 pub fn has_token(headers: &HeaderMap, name: HeaderName, token: &str) -> bool {

@@ -74,6 +74,7 @@ codes! {
     HeadTimeout "head-timeout" 408 "http_request_error",
     Misdirected "misdirected-request" 421 "http_request_error",
     NotHttp "not-http" 403 "http_request_denied",
+    NotTcp "not-tcp" 403 "http_request_denied",
     CaRejected "ca-rejected" 502 "tls_alert_received",
     HostDenied "host-denied" 403 "http_request_denied",
     HostNotAllowed "host-not-allowed" 403 "http_request_denied",

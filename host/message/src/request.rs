@@ -8,26 +8,27 @@ use http::uri::{PathAndQuery, Scheme};
 use http::{Extensions, HeaderMap, HeaderName, HeaderValue, Method, Uri};
 use outbound_policy::{Destination, RequestFacts};
 
-use crate::{Body, Code, Interims, Problem};
+use crate::{Body, ClientConnection, Code, Interims, Problem, RawTarget};
 
 /// Passed in a box, because each `async fn` that takes it by value would hold two copies.
 pub struct Request {
     pub method: Method,
     pub origin: Origin,
-    /// The path and query, byte for byte as sent.
+    /// The path and query as sent, or else as [`RawTarget`] encodes them.
     pub target: PathAndQuery,
     /// Includes `host`, and excludes hop-by-hop headers.
     pub headers: HeaderMap,
     /// Details needed to forward the request as it was sent, such as the case of header names.
     pub extensions: Extensions,
     pub body: Body,
-    /// Whether the client asks to switch to WebSocket.
-    pub websocket: bool,
+    /// The protocol that the client asks to switch to, such as `websocket`.
+    pub upgrade: Option<HeaderValue>,
     /// The name of the action, such as `fs:read`, if this represents an action and not an HTTP
     /// request.
     pub action: Option<String>,
     /// The channel for 1xx responses, if a client is waiting for them.
     pub interims: Option<Interims>,
+    pub client: ClientConnection,
     /// Secrets to inject when the request is sent upstream. Until then the request holds no secret
     /// value.
     pub injections: Vec<Injection>,
@@ -90,9 +91,10 @@ impl Request {
             target,
             extensions: Extensions::new(),
             body: Body::default(),
-            websocket: false,
+            upgrade: None,
             action: None,
             interims: None,
+            client: ClientConnection::None,
             injections: Vec::new(),
         }
     }
@@ -166,7 +168,8 @@ fn parse_url(url: &str) -> Result<(Origin, PathAndQuery), Problem> {
     if !url.contains("://") {
         return Err(invalid(&"it must start with http:// or https://"));
     }
-    let uri: Uri = url.parse().map_err(|error| invalid(&error))?;
+    let uri = url.parse::<Uri>().or_else(|_| RawTarget::encode(url.as_bytes()).parse());
+    let uri = uri.map_err(|error| invalid(&error))?;
     let (tls, authority) = match (uri.scheme_str(), uri.authority()) {
         (Some("https"), Some(authority)) => (true, authority),
         (Some("http"), Some(authority)) => (false, authority),
@@ -193,6 +196,7 @@ mod tests {
         for (url, canonical) in [
             ("https://A.test.:443/@a%2fb/../c?x=%20", "https://a.test/@a%2fb/../c?x=%20"),
             ("http://a.test:443", "http://a.test:443/"),
+            ("http://a.test/?q=stars:>100", "http://a.test/?q=stars:%3E100"),
             ("http://[2001:DB8::1]?q", "http://[2001:db8::1]/?q"),
         ] {
             assert_eq!(Request::new(Method::GET, url).unwrap().url(), canonical);

@@ -26,8 +26,10 @@ impl SniffedProtocol {
             _ if HTTP2_PREFACE.starts_with(bytes) => return None,
             _ => {}
         }
+        // `httparse` refuses a target that is not UTF-8.
+        let text = String::from_utf8_lossy(bytes);
         let mut request = httparse::Request::new(&mut []);
-        let parsed = request.parse(bytes);
+        let parsed = request.parse(text.as_bytes());
         match (request.version, request.method) {
             // The HTTP parser checks the rest, and responds with an error status if it is invalid.
             (Some(_), _) => Some(Self::Http1),
@@ -44,9 +46,10 @@ mod tests {
 
     #[test]
     fn no_prefix_is_detected_as_the_wrong_protocol() {
-        let cases: [(&[u8], _); 11] = [
+        let cases: [(&[u8], _); 12] = [
             (b"GET /@scope%2fname?a=b HTTP/1.1\r\nHost: a.test\r\n\r\n", SniffedProtocol::Http1),
             (b"\r\nPROPFIND http://a.test/ HTTP/1.0\r\n\r\n", SniffedProtocol::Http1),
+            (b"GET /?q=<\xe9> HTTP/1.1\r\n", SniffedProtocol::Http1),
             (b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", SniffedProtocol::Http2),
             (b"\x16\x03\x01\x02\x00\x01", SniffedProtocol::Tls),
             (b"SSH-2.0-OpenSSH_9.2p1 Debian-2\r\n", SniffedProtocol::Other),

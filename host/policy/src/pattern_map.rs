@@ -75,14 +75,15 @@ impl<T> PatternMap<T> {
         self.get(destination).is_some()
     }
 
-    /// Whether a pattern matches `host` on some port.
-    pub fn has_host(&self, host: &Host) -> bool {
-        let (on, mut is_found) = (|port| Destination { host: host.clone(), port }, false);
+    /// A port on which a pattern matches `host`. For a pattern without a port, that is 443.
+    pub fn port_for(&self, host: &Host) -> Option<u16> {
+        let (on, mut found) = (|port| Destination { host: host.clone(), port }, None);
         self.candidates(&on(0), |index| {
             let (pattern, _) = &self.entries[index];
-            is_found |= pattern.matches(&on(pattern.port.unwrap_or_default()));
+            let port = pattern.port.unwrap_or(443);
+            found = found.or_else(|| pattern.matches(&on(port)).then_some(port));
         });
-        is_found
+        found
     }
 
     pub fn len(&self) -> usize {

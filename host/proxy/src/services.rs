@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arc_swap::ArcSwap;
 use outbound_common::drain::Drain;
 use outbound_common::steady_clock::Uptime;
-use outbound_policy::config::Limits;
+use outbound_policy::config::{Limits, SyntheticRanges};
 use outbound_policy::{Config, PolicySpec};
 use outbound_scheduler::Scheduler;
 use outbound_store::State;
@@ -30,6 +30,7 @@ pub struct Services {
     /// `None` for the private server of `run`, which stores nothing.
     pub state: Option<Arc<State>>,
     pub limits: Limits,
+    pub(crate) synthetic_ranges: SyntheticRanges,
     /// For a container that has no policy of its own.
     pub default_policy: PolicySpec,
     /// The secrets that all containers share.
@@ -61,6 +62,7 @@ impl Services {
         let is_in_fleet = state.as_ref().is_some_and(|state| state.database.is_some());
         Self {
             limits: config.limits,
+            synthetic_ranges: config.dns,
             default_policy,
             secrets: ArcSwap::default(),
             budgets: Budgets::new(config.limits),

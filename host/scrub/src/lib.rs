@@ -152,6 +152,15 @@ impl Scrubber {
         filter::copy(WebSocketMasker::new(self), self.clone(), from, to).await
     }
 
+    /// Like [`copy_frames`](Self::copy_frames), after a switch to a protocol other than WebSocket.
+    pub async fn copy_bytes(
+        &self,
+        from: &mut (impl AsyncRead + Unpin),
+        to: &mut (impl AsyncWrite + Unpin),
+    ) -> io::Result<()> {
+        filter::copy(Masker::new(self), self.clone(), from, to).await
+    }
+
     fn filter_body(&self, body: Body, filter: impl StreamFilter + Send + Unpin + 'static) -> Body {
         Body::stream(FilteredBody::new(body, filter, self.clone()))
     }

@@ -199,7 +199,7 @@ fn write_trust(directory: &std::path::Path, description: &ContainerInfo) -> std:
     portable::write(directory, &description.ca_pem, &environment)
 }
 
-/// Only `outbound` answers a DNS query to loopback with a synthetic address.
+/// In a captured namespace, only `outbound` answers DNS queries.
 fn probe() -> Result<()> {
     let answer = outbound_sandbox::capture::peers::query_dns(
         SocketAddr::from((Ipv4Addr::LOCALHOST, 53)),
@@ -207,9 +207,8 @@ fn probe() -> Result<()> {
         simple_dns::TYPE::A,
         None,
     );
-    let is_served = answer.is_ok_and(|addresses| {
-        addresses.iter().any(|&ip| outbound_common::addresses::is_synthetic(ip))
-    });
+    let is_served = outbound_sandbox::capture::is_inside()
+        && answer.is_ok_and(|addresses| !addresses.is_empty());
     ensure!(is_served, "no server is serving this network namespace");
     Ok(())
 }

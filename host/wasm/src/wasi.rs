@@ -149,8 +149,10 @@ async fn send(
     }
     let original = exchange.lock().original.take_if(|original| original.origin == request.origin);
     match original.map(|original| *original) {
-        Some(Request { extensions, websocket, interims, .. }) => {
-            caller.forward(Request { extensions, websocket, interims, ..request }.into()).await
+        Some(Request { extensions, upgrade, interims, client, .. }) => {
+            caller
+                .forward(Request { extensions, upgrade, interims, client, ..request }.into())
+                .await
         }
         None => caller.fetch(request.into()).await,
     }

@@ -16,7 +16,7 @@ fn only_a_listed_peer_is_reachable_by_its_docker_name() {
     let beside = machine.as_user(&lab, &format!("docker network create backend >/dev/null
         exec docker run -i --rm --init --name db --hostname beside --network backend {BUSYBOX} sh -c '{listener}'"));
     beside.wait_for("started");
-    let flags = "--state-dir state --id box --peer db:81,absent:81 run -i --rm --name app --network backend";
+    let flags = "--state-dir state --id box --peer db:81,absent:81 run -i --rm --name app --network backend --dns-search svc.test --dns-option ndots:5";
     let mut app = await_shell(
         machine
             .as_user(&lab, &format!("exec outbound docker {flags} {BUSYBOX} sh -c '{EVAL_LOOP}'")),

@@ -122,7 +122,7 @@ impl Comparison {
             self.bytes(&format!("body of another {part}"), &direct.body, &through.body);
             return;
         }
-        if self.is_all_http1 && one.status >= 200 && one.reason.0.is_ascii() {
+        if self.is_all_http1 && one.status >= 200 {
             self.values(&format!("{part} reason"), &one.reason, &other.reason);
         }
         self.messages(part, direct, through);

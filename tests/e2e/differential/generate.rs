@@ -47,7 +47,7 @@ pub fn case(rng: &mut Rng, route: Route) -> Case {
 
 fn request(rng: &mut Rng, route: Route) -> Plan<RequestLine> {
     let method = word(rng, METHODS).to_owned();
-    let target = if method == "OPTIONS" && rng.bool() { "*".into() } else { target(rng) };
+    let target = if method == "OPTIONS" && rng.bool() { "*".into() } else { target(rng, route) };
     let mut headers = headers(rng, IN_REQUESTS);
     let port = if rng.bool() { format!(":{}", route.port()) } else { String::new() };
     let host = respell(rng, &route.host()) + &port;
@@ -146,10 +146,13 @@ fn plan<Line>(
     Plan { message, framing, cuts, has_hop_headers: one_in(rng, 6) }
 }
 
-fn target(rng: &mut Rng) -> Text {
+fn target(rng: &mut Rng, route: Route) -> Text {
+    // This test's HTTP/2 library refuses these. The test with nginx covers them.
+    let raw = if [route.client, route.origin] == [Version::Http1; 2] { "< > \" `" } else { "" };
     let mut part = |more: &'static str| {
-        let most = if one_in(rng, 20) { 8000 } else { 6 };
-        let pieces: Vec<_> = IN_TARGETS.split(' ').chain(more.split(' ')).collect();
+        let most = if one_in(rng, 20) { 5000 } else { 6 };
+        let pieces: Vec<_> =
+            IN_TARGETS.split(' ').chain(more.split(' ')).chain(raw.split(' ')).collect();
         some(rng, most, |rng| pick(rng, &pieces)).concat()
     };
     let (path, query) = (part("\""), part("? ` &&"));

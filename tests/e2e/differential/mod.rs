@@ -4,11 +4,13 @@
 
 mod case;
 mod client;
+mod closing;
 pub mod coding;
 mod compare;
 mod generate;
 mod http1;
 mod http2;
+mod nginx;
 mod origin;
 mod route;
 
@@ -18,7 +20,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use fastrand::Rng;
-use serde_json::{Map, Value, json};
+use serde_json::{Map, json};
 
 use self::case::{Case, Seen};
 use self::client::{Client, Proxy};
@@ -66,18 +68,6 @@ fn random_exchanges_are_the_same_through_the_proxy_as_directly() {
     let findings: Vec<_> =
         runs.into_iter().flat_map(|run| RUNTIME.block_on(run).unwrap()).collect();
     assert!(findings.is_empty(), "with DIFFERENTIAL_SEED={seed}, {}", report(&findings));
-}
-
-#[test]
-fn the_targets_that_the_generator_omits_are_refused() {
-    let lab = Lab::new();
-    let origin = lab.origin("a.test");
-    let server = lab.configure("policy.enableInternet = true").serve();
-    server.register("box", Value::Null);
-    for target in ["/?\"", "/?<", "/?>", "/<", "/>", "/`"] {
-        let status = server.connect_as("box").get(&format!("http://a.test{target}")).status;
-        assert_eq!((status, origin.targets()), (400, vec![]), "{target}");
-    }
 }
 
 fn setting(name: &str, default: u64) -> u64 {

@@ -184,18 +184,22 @@ async fn serve(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static, ser
     let _ = builder.serve_connection_with_upgrades(TokioIo::new(stream), service).await;
 }
 
-pub fn tls_config(names: &[&str], protocols: &[&str]) -> Arc<ServerConfig> {
+pub fn certify(names: &[&str]) -> (rcgen::Certificate, KeyPair) {
     let key = KeyPair::generate().unwrap();
     let params =
         CertificateParams::new(names.iter().map(ToString::to_string).collect::<Vec<_>>()).unwrap();
-    let chain = vec![params.signed_by(&key, &CA).unwrap().into()];
+    (params.signed_by(&key, &CA).unwrap(), key)
+}
+
+pub fn tls_config(names: &[&str], protocols: &[&str]) -> Arc<ServerConfig> {
+    let (certificate, key) = certify(names);
     let builder =
         ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
     let mut config = builder
         .with_safe_default_protocol_versions()
         .unwrap()
         .with_no_client_auth()
-        .with_single_cert(chain, key.into())
+        .with_single_cert(vec![certificate.into()], key.into())
         .unwrap();
     config.alpn_protocols = protocols.iter().map(|&protocol| protocol.into()).collect();
     config.into()

@@ -1,5 +1,6 @@
 //! The configuration file. Unknown keys are errors everywhere.
 
+mod dns;
 mod files;
 mod history;
 mod jobs;
@@ -18,6 +19,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::dns::{SYNTHETIC_SLOTS, SyntheticRanges};
 pub use self::files::FilesConfig;
 pub use self::history::{ApprovalsConfig, AuditConfig, HistoryConfig};
 pub use self::jobs::{EngineName, JobLimits, JobsConfig, Tenant};
@@ -38,6 +40,7 @@ use crate::{Binding, Pattern, PolicySpec};
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
     pub upstream: UpstreamConfig,
+    pub dns: SyntheticRanges,
     pub limits: Limits,
     pub identity: IdentityConfig,
     pub history: HistoryConfig,

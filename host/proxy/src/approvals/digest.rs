@@ -16,9 +16,13 @@ const OVERRIDES: [&str; 8] = [
     "destination",
 ];
 
-/// The method, plus anything that changes its meaning: a WebSocket upgrade or an override header.
+/// The method, plus anything that changes its meaning: an upgrade or an override header.
 pub fn method_of(request: &Request) -> String {
-    let upgrade = if request.websocket { " (WebSocket)" } else { "" };
+    let upgrade = match &request.upgrade {
+        None => String::new(),
+        Some(protocol) if protocol == "websocket" => " (WebSocket)".to_owned(),
+        Some(protocol) => format!(" (upgrade: {})", protocol.as_bytes().escape_ascii()),
+    };
     format!("{}{upgrade}{}", request.method, format_headers(request, &OVERRIDES))
 }
 

@@ -136,7 +136,7 @@ impl Container {
         Self {
             id,
             identity,
-            names: Names::default(),
+            names: Names::new(services.synthetic_ranges),
             history,
             refusals: RefusalTally::default(),
             diagnostics: RecentDiagnostics::default(),

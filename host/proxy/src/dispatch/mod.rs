@@ -6,6 +6,7 @@ pub mod files;
 mod handler_call;
 mod hold_body;
 mod recheck;
+mod refused;
 mod replay;
 mod revocation;
 mod send;
@@ -28,6 +29,7 @@ use self::recheck::{PolicyCheck, Recheck};
 pub use self::replay::Replay;
 pub use self::send::UpgradedConnection;
 use crate::container::{Container, HandlerSlot, RequestId, Snapshot};
+use crate::dns::lookup::{DnsLookup, allows_https};
 use crate::operation::{OperationRecord, SettleGuard};
 use crate::secrets::foreign::SentCredentials;
 
@@ -59,7 +61,8 @@ struct OriginalRequest {
     target: PathAndQuery,
     action: Option<String>,
     headers: HeaderMap,
-    websocket: bool,
+    upgrade: Option<http::HeaderValue>,
+    is_dns_lookup: bool,
     has_body: bool,
     /// Whether some of the body had not arrived yet.
     was_unfinished: bool,
@@ -119,7 +122,8 @@ impl Operation {
             target: request.target.clone(),
             action: request.action.clone(),
             headers: request.headers.clone(),
-            websocket: request.websocket,
+            upgrade: request.upgrade.clone(),
+            is_dns_lookup: request.extensions.get::<DnsLookup>().is_some(),
             has_body: !request.body.is_end_stream(),
             was_unfinished: !request.body.is_in_memory(),
         };
@@ -219,6 +223,12 @@ impl Operation {
                     HandlerChoice::Handler(rule) => (rule, Stage::Upstream),
                     HandlerChoice::Forward => break,
                     HandlerChoice::Ambiguous(_) => return Err(ambiguous_path()),
+                    HandlerChoice::Deny
+                        if self.original.is_dns_lookup
+                            && allows_https(policy, &request.origin.destination) == Some(true) =>
+                    {
+                        break;
+                    }
                     HandlerChoice::Deny => return Err(not_allowed(&request.origin.destination)),
                 },
             };

@@ -183,7 +183,7 @@ impl OriginalRequest {
     fn to_request(&self) -> Request {
         Request {
             headers: self.headers.clone(),
-            websocket: self.websocket,
+            upgrade: self.upgrade.clone(),
             body: if self.has_body { Body::failed() } else { Body::default() },
             ..Request::to(self.method.clone(), self.origin.clone(), self.target.clone())
         }

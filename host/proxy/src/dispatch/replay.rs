@@ -129,6 +129,10 @@ impl Replay {
             origin,
             path.as_ref()?.parse().ok()?,
         );
-        Some(Request { websocket: *kind == Kind::WebSocket, action: action.clone(), ..request })
+        Some(Request {
+            upgrade: (*kind == Kind::WebSocket).then_some(outbound_message::framing::WEBSOCKET),
+            action: action.clone(),
+            ..request
+        })
     }
 }

@@ -37,7 +37,7 @@ impl OutgoingRequest {
         request: &Request,
         is_side: bool,
     ) -> Self {
-        let is_open_ended = request.websocket
+        let is_open_ended = request.upgrade.is_some()
             || request.method == http::Method::CONNECT
             || !request.body.is_in_memory()
             || operation.original.was_unfinished && !is_side;

@@ -14,16 +14,18 @@ use tracing::debug;
 use super::revocation::OutgoingRequest;
 use super::{Operation, hold_body};
 use crate::approvals::digest_of;
+use crate::dns::lookup::DnsLookup;
 use crate::operation::OperationRecord;
 use crate::upstream;
 use crate::upstream::Stream;
 
-/// The origin's side of a WebSocket or a tunnel. It is carried in the response, so it closes if a handler drops the
+/// The origin's side of an upgraded connection or a tunnel. It is carried in the response, so it closes if a handler drops the
 /// response.
 pub struct UpgradedConnection {
     pub origin: Stream,
     pub outgoing: OutgoingRequest,
     pub scrubber: Option<Scrubber>,
+    pub is_websocket: bool,
 }
 
 #[derive(Clone)]
@@ -112,6 +114,10 @@ impl upstream::Sender for OutgoingRequest {
     fn on_sending(&self) {
         self.record.set_sending();
     }
+
+    fn may_repeat(&self) -> bool {
+        self.record.edit(|entry| entry.approval.is_none()) == Some(true)
+    }
 }
 
 impl OutgoingRequest {
@@ -123,6 +129,10 @@ impl OutgoingRequest {
             None if original.action.is_some() => {
                 self.check().map(|()| super::actions::allowed_response())
             }
+            None if original.is_dns_lookup => self.check().map(|()| {
+                self.record.set_answered(StatusCode::OK);
+                DnsLookup::allowed()
+            }),
             None if original.method == Method::CONNECT => Box::pin(self.tunnel(request)).await,
             None => self.send(request).await,
         };
@@ -148,6 +158,7 @@ impl OutgoingRequest {
             interims.set_header_filter(move |headers| scrubber.mask_headers(headers));
         }
         let policy = container.current().policy.clone();
+        let is_websocket = request.upgrade.as_ref().is_some_and(|protocol| protocol == "websocket");
 
         let result =
             container.services.upstream.send(request, &container.connections, &policy, self).await;
@@ -167,8 +178,13 @@ impl OutgoingRequest {
         } else if response.status() == StatusCode::SWITCHING_PROTOCOLS
             && let Some(origin) = upstream::upgraded(&mut response)
         {
-            UpgradedConnection { origin, outgoing: self.clone(), scrubber: sent.scrubber }
-                .put_into(&mut response);
+            UpgradedConnection {
+                origin,
+                outgoing: self.clone(),
+                scrubber: sent.scrubber,
+                is_websocket,
+            }
+            .put_into(&mut response);
         }
         Ok(response)
     }
@@ -190,7 +206,7 @@ impl OutgoingRequest {
             .await?;
         self.record.set_answered(StatusCode::OK);
         let mut response = Response::default();
-        UpgradedConnection { origin, outgoing: self.clone(), scrubber: None }
+        UpgradedConnection { origin, outgoing: self.clone(), scrubber: None, is_websocket: false }
             .put_into(&mut response);
         Ok(response)
     }

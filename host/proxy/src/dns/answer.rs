@@ -1,80 +1,42 @@
-//! Builds the reply to one DNS message.
+//! Reads one DNS query and writes its reply.
 
-use std::net::{Ipv4Addr, Ipv6Addr};
-
-use outbound_policy::Host;
-use simple_dns::rdata::RData;
-use simple_dns::{
-    CLASS, OPCODE, Packet, PacketFlag, QCLASS, QTYPE, Question, RCODE, ResourceRecord, TYPE,
-    header_buffer,
-};
+use hickory_resolver::proto::op::{Header, Message, MessageType, OpCode, Query, ResponseCode};
+use hickory_resolver::proto::rr::{RData, Record};
+use hickory_resolver::proto::serialize::binary::{BinDecodable, BinDecoder};
 
 const TTL_SECONDS: u32 = 60;
 
-pub(crate) type Addresses = (Ipv4Addr, Ipv6Addr);
+pub(crate) type Records = Result<Vec<RData>, ResponseCode>;
 
-/// Returns `None` if the message is not a query.
-pub(crate) async fn answer<F: Future<Output = Addresses>>(
+/// Returns `None` if the message is not a query. A reply longer than `max_length` tells the client to use TCP.
+pub(crate) async fn answer<F: Future<Output = Records>>(
     message: &[u8],
-    resolve: impl FnOnce(Host) -> F,
+    max_length: usize,
+    records_for: impl FnOnce(Query) -> F,
 ) -> Option<Vec<u8>> {
-    const HEADER_LENGTH: usize = 12;
-    if message.len() < HEADER_LENGTH
-        || header_buffer::has_flags(message, PacketFlag::RESPONSE).ok()?
-    {
+    let mut input = BinDecoder::new(message);
+    let Header { metadata, counts } = Header::read(&mut input).ok()?;
+    if metadata.message_type != MessageType::Query {
         return None;
     }
-    let mut reply = Packet::new_reply(header_buffer::id(message).ok()?);
-    reply.set_flags(PacketFlag::RECURSION_AVAILABLE);
-    if header_buffer::has_flags(message, PacketFlag::RECURSION_DESIRED).ok()? {
-        reply.set_flags(PacketFlag::RECURSION_DESIRED);
-    }
-    *reply.rcode_mut() = match question_of(message) {
-        Ok(question) => {
-            let records = records_for(&question, resolve).await;
-            let record =
-                |data| ResourceRecord::new(question.qname.clone(), CLASS::IN, TTL_SECONDS, data);
-            let rcode = records
-                .map(|data| reply.answers.extend(data.map(record)))
-                .map_or_else(|rcode| rcode, |()| RCODE::NoError);
-            reply.questions.push(question);
-            rcode
+    let mut reply = Message::response(metadata.id, metadata.op_code);
+    reply.metadata.recursion_available = true;
+    reply.metadata.recursion_desired = metadata.recursion_desired;
+    let outcome = match Query::read(&mut input) {
+        _ if metadata.op_code != OpCode::Query => Err(ResponseCode::NotImp),
+        Ok(query) if counts.queries == 1 => {
+            let name = query.name.clone();
+            reply.queries.push(query.clone());
+            let record = |data| Record::from_rdata(name.clone(), TTL_SECONDS, data);
+            records_for(query)
+                .await
+                .map(|found| reply.answers.extend(found.into_iter().map(record)))
         }
-        Err(rcode) => rcode,
+        _ => Err(ResponseCode::FormErr),
     };
-    reply.build_bytes_vec_compressed().ok()
-}
-
-fn question_of(message: &[u8]) -> Result<Question<'_>, RCODE> {
-    // Requires one question and at most an EDNS record, because the parser trusts the counts.
-    if !matches!(message[4..12], [0, 1, 0, 0, 0, 0, 0, 0 | 1]) {
-        return Err(RCODE::FormatError);
-    }
-    let mut query = Packet::parse(message).map_err(|_| RCODE::FormatError)?;
-    match query.opcode() {
-        OPCODE::StandardQuery => query.questions.pop().ok_or(RCODE::FormatError),
-        _ => Err(RCODE::NotImplemented),
-    }
-}
-
-/// Serves only A and AAAA records. Without HTTPS records, no client tries QUIC or Encrypted Client Hello.
-async fn records_for<F: Future<Output = Addresses>>(
-    question: &Question<'_>,
-    resolve: impl FnOnce(Host) -> F,
-) -> Result<Option<RData<'static>>, RCODE> {
-    let (QCLASS::CLASS(CLASS::IN), QTYPE::TYPE(kind @ (TYPE::A | TYPE::AAAA))) =
-        (question.qclass, question.qtype)
-    else {
-        return Ok(None);
-    };
-    let labels: Vec<_> = question.qname.as_bytes().map(String::from_utf8_lossy).collect();
-    let host: Host = labels.join(".").parse().map_err(|_| RCODE::NameError)?;
-    let is_local = host.name().ok_or(RCODE::NameError)?.rsplit('.').next() == Some("localhost");
-    let (v4, v6) = match is_local {
-        true => (Ipv4Addr::LOCALHOST, Ipv6Addr::LOCALHOST),
-        false => resolve(host).await,
-    };
-    Ok(Some(if kind == TYPE::A { RData::A(v4.into()) } else { RData::AAAA(v6.into()) }))
+    reply.metadata.response_code = outcome.err().unwrap_or(ResponseCode::NoError);
+    let whole = reply.to_vec().ok().filter(|whole| whole.len() <= max_length);
+    whole.or_else(|| reply.truncate().to_vec().ok())
 }
 
 #[cfg(test)]
@@ -82,77 +44,52 @@ mod tests {
     use std::pin::pin;
     use std::task::{Context, Poll, Waker};
 
-    use outbound_common::addresses::addresses_of;
-    use simple_dns::Name;
+    use hickory_resolver::proto::rr::rdata::A;
 
-    use super::super::names::Names;
     use super::*;
 
-    fn answer(names: &Names, message: &[u8]) -> Option<Vec<u8>> {
-        let resolve = |name| std::future::ready(addresses_of(names.slot_for(name, false)));
-        match pin!(super::answer(message, resolve)).poll(&mut Context::from_waker(Waker::noop())) {
-            Poll::Ready(reply) => reply,
+    /// A query for `My.kv` with the type in `kind`, and an EDNS record.
+    fn query(kind: u16) -> Vec<u8> {
+        let header = b"\0\x07\x01\0\0\x01\0\0\0\0\0\x01\x02My\x02kv\0";
+        [&header[..], &kind.to_be_bytes(), b"\0\x01\0\0\x29\x04\xd0\0\0\0\0\0\0"].concat()
+    }
+
+    fn answer(message: &[u8], records: usize) -> Option<Message> {
+        let found = |_| std::future::ready(Ok(vec![RData::A(A::new(198, 19, 0, 1)); records]));
+        match pin!(super::answer(message, 512, found)).poll(&mut Context::from_waker(Waker::noop()))
+        {
+            Poll::Ready(reply) => reply.map(|reply| Message::from_vec(&reply).unwrap()),
             Poll::Pending => panic!("it has nothing to wait for"),
         }
     }
 
-    fn query(name: &str, kind: TYPE) -> Vec<u8> {
-        let mut query = Packet::new_query(7);
-        query.questions.push(Question::new(
-            Name::new_unchecked(name),
-            kind.into(),
-            CLASS::IN.into(),
-            false,
-        ));
-        query.build_bytes_vec().unwrap()
-    }
-
     #[test]
-    fn each_kind_of_query_gets_its_answer() {
-        let names = Names::default();
-        for (name, kind, rcode, data) in [
-            ("my.kv", TYPE::A, RCODE::NoError, Some(RData::A(Ipv4Addr::new(198, 19, 0, 1).into()))),
-            (
-                "MY.kv",
-                TYPE::AAAA,
-                RCODE::NoError,
-                Some(RData::AAAA("fd6f:7574:626f::1:1".parse::<Ipv6Addr>().unwrap().into())),
-            ),
-            ("other", TYPE::A, RCODE::NoError, Some(RData::A(Ipv4Addr::new(198, 19, 0, 2).into()))),
-            ("app.localhost", TYPE::A, RCODE::NoError, Some(RData::A(Ipv4Addr::LOCALHOST.into()))),
-            ("my.kv", TYPE::TXT, RCODE::NoError, None),
-            ("my.kv", TYPE::HTTPS, RCODE::NoError, None),
-            ("a\0b.test", TYPE::A, RCODE::NameError, None),
-            ("203.0.113.5", TYPE::A, RCODE::NameError, None),
-        ] {
-            let reply = answer(&names, &query(name, kind)).unwrap();
-            let reply = Packet::parse(&reply).unwrap();
-            assert_eq!((reply.id(), reply.rcode()), (7, rcode), "{name}");
-            assert_eq!(reply.questions[0].qname.to_string(), name);
-            assert_eq!(reply.answers.first().map(|record| record.rdata.clone()), data, "{name}");
+    fn a_query_of_any_type_is_answered_with_its_own_spelling() {
+        for kind in (0..=300).chain([32_769, 65_280, u16::MAX]) {
+            let reply = answer(&query(kind), 0).unwrap();
+            assert_eq!(
+                (reply.metadata.id, reply.metadata.response_code),
+                (7, ResponseCode::NoError)
+            );
+            let Query { name, query_type, .. } = &reply.queries[0];
+            assert_eq!((name.to_ascii(), u16::from(*query_type)), ("My.kv.".into(), kind));
         }
     }
 
     #[test]
-    fn a_corrupt_query_gets_no_address_and_causes_no_panic() {
-        let (names, whole) = (Names::default(), query("a.test", TYPE::A));
-        for length in 0..whole.len() {
-            let rcode = answer(&names, &whole[..length])
-                .map(|reply| Packet::parse(&reply).unwrap().rcode());
-            assert_eq!(rcode, (length >= 12).then_some(RCODE::FormatError));
-        }
-        for (at, byte) in
-            (0..whole.len()).flat_map(|at| [0x00, 0x3f, 0xc0, 0x0c, 0xff].map(|byte| (at, byte)))
-        {
-            let mut corrupt = whole.clone();
-            corrupt[at] = byte;
-            assert!(answer(&names, &corrupt).is_none_or(|reply| reply.len() <= 512));
-        }
+    fn a_reply_that_does_not_fit_is_marked_as_truncated() {
+        let outcome = |records| {
+            answer(&query(1), records).map(|it| (it.answers.len(), it.metadata.truncation))
+        };
+        assert_eq!([outcome(30), outcome(31)], [Some((30, false)), Some((0, true))]);
     }
 
     #[test]
-    fn a_reply_is_not_replied_to() {
-        let names = Names::default();
-        assert_eq!(answer(&names, &answer(&names, &query("a.test", TYPE::A)).unwrap()), None);
+    fn a_cut_query_is_an_error_and_a_reply_is_not_replied_to() {
+        for length in 0..23 {
+            let code = answer(&query(1)[..length], 1).map(|reply| reply.metadata.response_code);
+            assert_eq!(code, (length >= 12).then_some(ResponseCode::FormErr));
+        }
+        assert!(answer(&answer(&query(1), 1).unwrap().to_vec().unwrap(), 1).is_none());
     }
 }

@@ -4,9 +4,10 @@
 //! after the stored map has its name, or at least marks its slot as used.
 
 use std::collections::HashMap;
+use std::net::{Ipv4Addr, Ipv6Addr};
 
-use outbound_common::addresses::{CAPACITY, slot_of};
 use outbound_policy::Host;
+use outbound_policy::config::{SYNTHETIC_SLOTS as CAPACITY, SyntheticRanges};
 use outbound_store::SavedNames;
 use parking_lot::Mutex;
 
@@ -23,6 +24,7 @@ pub struct Names(Mutex<Slots>);
 
 #[derive(Default)]
 struct Slots {
+    ranges: SyntheticRanges,
     by_name: HashMap<Host, usize>,
     /// `None` for a slot whose name was lost in a crash before it was stored.
     names: Vec<Option<Host>>,
@@ -34,9 +36,17 @@ struct Slots {
 }
 
 impl Names {
+    pub(crate) fn new(ranges: SyntheticRanges) -> Self {
+        Self(Slots { ranges, ..Slots::default() }.into())
+    }
+
+    pub(crate) fn addresses_of(&self, slot: usize) -> (Ipv4Addr, Ipv6Addr) {
+        self.0.lock().ranges.addresses_of(slot)
+    }
+
     /// `is_direct` is true if the name belongs to a tunnel or a peer.
     pub(crate) fn slot_for(&self, name: Host, is_direct: bool) -> usize {
-        let Slots { by_name, names, reserved, direct, has_changed } = &mut *self.0.lock();
+        let Slots { by_name, names, reserved, direct, has_changed, .. } = &mut *self.0.lock();
         if let Some(&slot) = by_name.get(&name) {
             return slot;
         }
@@ -70,13 +80,13 @@ impl Names {
         if !self.has_changes() {
             return None;
         }
-        let Slots { names, reserved, has_changed, .. } = &mut *self.0.lock();
+        let Slots { ranges, names, reserved, has_changed, .. } = &mut *self.0.lock();
         *has_changed = false;
         let spare = if reserves && names.len() > STORED_SINGLY { names.len() / 16 } else { 0 };
         let next = CAPACITY.min(names.len() + spare);
         *reserved = next.min(*reserved);
         let text = |name: &Option<Host>| name.as_ref().map(Host::to_string).unwrap_or_default();
-        Some(SavedNames { names: names.iter().map(text).collect(), next })
+        Some(SavedNames { names: names.iter().map(text).collect(), next, ranges: *ranges })
     }
 
     pub fn note_stored(&self, saved: &SavedNames, is_stored: bool) {
@@ -93,19 +103,25 @@ impl Names {
         names.resize(names.len().max(saved.next).min(CAPACITY), None);
         let by_name =
             names.iter().zip(0..).filter_map(|(name, slot)| Some((name.clone()?, slot))).collect();
-        *self.0.lock() = Slots { by_name, reserved: names.len(), names, ..Slots::default() };
+        if !names.is_empty() {
+            let (ranges, reserved) = (saved.ranges, names.len());
+            *self.0.lock() = Slots { ranges, by_name, reserved, names, ..Slots::default() };
+        }
     }
 
     /// The name behind `host` if it is a synthetic address, or else `host` itself.
     pub fn behind(&self, host: Host) -> Host {
-        let slot = host.ip().and_then(slot_of);
-        slot.and_then(|slot| self.0.lock().names.get(slot)?.clone()).unwrap_or(host)
+        self.slot_of(&host).and_then(|slot| self.0.lock().names.get(slot)?.clone()).unwrap_or(host)
     }
 
     /// Whether `host` is a synthetic address whose name is unknown: the shared address, or a slot lost in a crash.
     pub fn is_unnamed(&self, host: &Host) -> bool {
-        let slot = host.ip().and_then(slot_of);
-        slot.is_some_and(|slot| slot == SHARED || self.0.lock().names.get(slot) == Some(&None))
+        self.slot_of(host)
+            .is_some_and(|slot| slot == SHARED || self.0.lock().names.get(slot) == Some(&None))
+    }
+
+    fn slot_of(&self, host: &Host) -> Option<usize> {
+        host.ip().and_then(|ip| self.0.lock().ranges.slot_of(ip))
     }
 }
 
@@ -113,9 +129,11 @@ impl Names {
 mod tests {
     use std::net::IpAddr;
 
-    use outbound_common::addresses::addresses_of;
-
     use super::*;
+
+    fn addresses_of(slot: usize) -> (Ipv4Addr, Ipv6Addr) {
+        SyntheticRanges::default().addresses_of(slot)
+    }
 
     fn host(number: usize) -> Host {
         format!("n{number}.test").parse().unwrap()
@@ -195,6 +213,24 @@ mod tests {
         store(&names, false, &mut disk);
         assert!(names.take_changes(false).is_none());
         assert_eq!(restored(&disk).slot_for(host(2001), false), last + 1);
+    }
+
+    #[test]
+    fn new_ranges_apply_only_to_a_container_that_has_been_given_no_address() {
+        let ranges = r#"{"ipv4Range": "11.255.0.0/16", "ipv6Range": "3f00::/48"}"#;
+        let first_addresses = |saved: &str| {
+            let names = Names::new(serde_json::from_str(ranges).unwrap());
+            names.restore(serde_json::from_str(saved).unwrap());
+            let (mut disk, addresses) = (String::new(), names.addresses_of(0));
+            resolve(&names, host(1), false, &mut disk);
+            assert_eq!(restored(&disk).addresses_of(0), addresses);
+            format!("{addresses:?}")
+        };
+        assert_eq!(first_addresses(r#"{"names": [], "next": 0}"#), "(11.255.0.1, 3f00::1:1)");
+        assert_eq!(
+            first_addresses(r#"{"names": ["n0.test"], "next": 1}"#),
+            "(198.19.0.1, fd6f:7574:626f::1:1)"
+        );
     }
 
     #[test]

@@ -8,18 +8,17 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use outbound_budget::{Idle, Reservation, Wait};
-use outbound_common::addresses::DNS_PORT;
 use outbound_ipc::netns_dialer::NetnsDialer;
-use outbound_ipc::{Listeners, SocketRole};
+use outbound_ipc::{DNS_PORT, Listeners, SearchList, SocketRole};
 use outbound_scheduler::Task;
-use tokio::io::Interest;
-use tokio::io::unix::AsyncFd;
 use tokio::net::{TcpListener, TcpStream, UdpSocket};
 use tokio::sync::SetOnce;
 use tokio::time::timeout;
 use tracing::warn;
 
-use super::{direct, dns, inbound_log};
+use super::dns_records::NameServer;
+use super::packet_log::PacketLog;
+use super::{direct, dns};
 use crate::budgets::ConnectionSlot;
 use crate::container::{Container, gates};
 use crate::intercept::{Downstream, Socket};
@@ -38,6 +37,7 @@ pub struct ServedListeners {
 #[derive(Clone)]
 struct Acceptor {
     container: Arc<Container>,
+    search_list: Arc<SearchList>,
     abort_signal: Arc<SetOnce<()>>,
     has_warned: Arc<AtomicBool>,
 }
@@ -54,15 +54,21 @@ pub fn serve_listeners(
     listeners: Listeners,
 ) -> io::Result<ServedListeners> {
     let (mut peers, mut ports, mut sockets) = (None, None, Vec::new());
+    let mut search_list = Arc::default();
     for (role, socket) in listeners.roles.into_iter().zip(listeners.sockets) {
         match role {
             SocketRole::Peers(hosts) => peers = Some(Arc::new(NetnsDialer::new(socket, hosts))),
             SocketRole::Ports => ports = Some(Arc::new(NetnsDialer::new(socket, Vec::new()))),
+            SocketRole::DnsWithSearchList(list) => {
+                search_list = Arc::new(list);
+                sockets.push((SocketRole::Dns, socket));
+            }
             role => sockets.push((role, socket)),
         }
     }
     let acceptor = Acceptor {
         container: container.clone(),
+        search_list,
         abort_signal: Arc::default(),
         has_warned: Arc::default(),
     };
@@ -74,13 +80,13 @@ pub fn serve_listeners(
             (SocketRole::Tcp, _) => task_queue
                 .spawn(acceptor.capture(TcpListener::from_std(socket.into())?, peers.clone())),
             (SocketRole::Dns, _) => task_queue
-                .spawn(dns::serve_udp(acceptor.container, UdpSocket::from_std(socket.into())?)),
+                .spawn(dns::serve_udp(acceptor.name_server(), UdpSocket::from_std(socket.into())?)),
             (SocketRole::InboundLog, Some(dialer)) => {
                 tasks.push(task_queue.spawn(gates::control(container.clone(), dialer)));
-                // SAFETY: the `OwnedFd` keeps the descriptor open, and is never replaced.
-                let socket =
-                    unsafe { AsyncFd::register_with_interest(socket, Interest::READABLE) }?;
-                task_queue.spawn(inbound_log::record(acceptor.container, socket))
+                task_queue.spawn(PacketLog::new(acceptor.container, socket)?.record_inbound())
+            }
+            (SocketRole::RefusalLog, _) => {
+                task_queue.spawn(PacketLog::new(acceptor.container, socket)?.record_refused())
             }
             (SocketRole::Files(_), _) => {
                 task_queue.spawn(crate::dispatch::files::serve(acceptor.container, socket)?)
@@ -106,6 +112,10 @@ impl Drop for ServedListeners {
 }
 
 impl Acceptor {
+    fn name_server(&self) -> NameServer {
+        NameServer { container: self.container.clone(), search_list: self.search_list.clone() }
+    }
+
     async fn capture(self, listener: TcpListener, peers: Option<Arc<NetnsDialer>>) {
         loop {
             let (stream, _) = listen::next(|| listener.accept()).await;
@@ -124,15 +134,20 @@ impl Acceptor {
         // The local address of a transparent socket is the one that the client dialled.
         let Ok(dialled) = stream.local_addr() else { return };
         let (socket, is_excess) = self.socket(stream, admission).await;
-        let mut downstream = Downstream::captured(self.container.clone(), dialled);
+        let mut downstream =
+            Downstream::captured(self.container.clone(), dialled, &self.search_list);
         downstream.is_excess = is_excess;
-        let peer =
-            peers.as_ref().and_then(|dialer| Some((dialer, downstream.peer(&dialer.hosts)?)));
+        let peer = match &peers {
+            Some(dialer) => Box::pin(downstream.peer(dialer)).await.map(|peer| (dialer, peer)),
+            None => None,
+        };
         let serving: Pin<Box<dyn Future<Output = ()> + Send>> = match peer {
-            _ if dialled.port() == DNS_PORT => {
-                Box::pin(dns::serve_tcp(self.container.clone(), socket))
-            }
-            Some(_) if is_excess => return,
+            _ if dialled.port() == DNS_PORT => Box::pin(dns::serve_tcp(self.name_server(), socket)),
+            Some(_) if is_excess => Box::pin(async move {
+                if let Err(problem) = downstream.check_load() {
+                    downstream.refuse(&problem).await;
+                }
+            }),
             Some((dialer, peer)) => {
                 Box::pin(direct::serve_peer(downstream, socket, dialer.clone(), peer))
             }

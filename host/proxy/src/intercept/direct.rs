@@ -33,7 +33,7 @@ pub async fn serve_peer(
             };
             join(container, workload, stream, is_allowed).await;
         }
-        Err(problem) => downstream.refuse(&problem.with_destination(&peer)),
+        Err(problem) => container.refusals.refused(&peer, &problem),
     }
 }
 

@@ -6,58 +6,55 @@ use std::net::{Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use outbound_common::addresses::addresses_of;
-use outbound_policy::Host;
+use outbound_scheduler::Task;
 use socket2::{MaybeUninitSlice, MsgHdr, MsgHdrMut, SockAddr, SockRef};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, Interest};
 use tokio::net::UdpSocket;
+use tokio::sync::Semaphore;
 
-use crate::container::Container;
-use crate::dns::answer::{Addresses, answer};
-use crate::dns::names::SHARED;
+use super::dns_records::NameServer;
+use crate::dns::answer::answer;
 use crate::intercept::Socket;
 
 /// More than any query needs, padding included.
 const MAX_QUERY: usize = 1232;
+const MAX_UDP_REPLY: usize = 512;
 /// Room for one control message with the packet information of either family.
 const MAX_CONTROL: usize = size_of::<(libc::cmsghdr, libc::in6_pktinfo)>();
 const TCP_TIMEOUT: Duration = Duration::from_secs(10);
-/// Shorter than a resolver's timeout.
-const STORE_TIMEOUT: Duration = Duration::from_secs(4);
+/// How many queries of one UDP socket can wait at once, for the disk or for a real resolver.
+const CONCURRENT_QUERIES: usize = 64;
 
-pub async fn serve_udp(container: Arc<Container>, socket: UdpSocket) {
-    while socket.readable().await.is_ok() {
+struct Datagram {
+    query: Vec<u8>,
+    client: SockAddr,
+    packet_info: Vec<u8>,
+}
+
+pub(super) async fn serve_udp(server: NameServer, socket: UdpSocket) {
+    let (socket, permits) = (Arc::new(socket), Arc::new(Semaphore::new(CONCURRENT_QUERIES)));
+    let mut answering: Vec<Task<()>> = Vec::new();
+    while let Ok(permit) = permits.clone().acquire_owned().await
+        && socket.readable().await.is_ok()
+    {
         // An error affects only one datagram, and the client will retry.
-        let _ = answer_datagram(&container, &socket).await;
-        tokio::task::coop::consume_budget().await;
+        let Ok(datagram) = receive(&socket) else { continue };
+        let (server, socket) = (server.clone(), socket.clone());
+        answering.retain(|task| !task.is_finished());
+        answering.push(outbound_scheduler::spawn(async move {
+            answer_datagram(&server, &socket, datagram).await;
+            drop(permit);
+        }));
     }
 }
 
-pub async fn serve_tcp(container: Arc<Container>, mut socket: Socket) {
+pub(super) async fn serve_tcp(server: NameServer, mut socket: Socket) {
     while let Ok(Ok(())) =
-        tokio::time::timeout(TCP_TIMEOUT, answer_message(&container, &mut socket)).await
+        tokio::time::timeout(TCP_TIMEOUT, answer_message(&server, &mut socket)).await
     {}
 }
 
-/// If a name's slot cannot be stored, it gets the shared address, because after a crash the slot could be reused.
-async fn resolve(container: &Arc<Container>, name: Host) -> Addresses {
-    let is_direct = {
-        let policy = &container.current().policy;
-        policy.tunnels().has_host(&name) || policy.peers().has_host(&name)
-    };
-    let slot = container.names.slot_for(name, is_direct);
-    if container.services.state.is_none() || container.names.is_reserved(slot) {
-        return addresses_of(slot);
-    }
-    // Runs in a task, so that a timeout cannot cancel this write and let the next one race with it.
-    let owner = container.clone();
-    let storing = tokio::spawn(async move { owner.store_names(true).await });
-    let _ = tokio::time::timeout(STORE_TIMEOUT, storing).await;
-    addresses_of(if container.names.is_reserved(slot) { slot } else { SHARED })
-}
-
-/// The reply's source address must be the address that the client sent its query to.
-async fn answer_datagram(container: &Arc<Container>, socket: &UdpSocket) -> io::Result<()> {
+fn receive(socket: &UdpSocket) -> io::Result<Datagram> {
     let mut query = [MaybeUninit::new(0); MAX_QUERY];
     let mut control = [MaybeUninit::new(0); MAX_CONTROL];
     // The kernel overwrites this address, which has room for either family.
@@ -73,16 +70,22 @@ async fn answer_datagram(container: &Arc<Container>, socket: &UdpSocket) -> io::
     // SAFETY: both buffers were filled with zeros.
     let (query, control) =
         unsafe { (query[..length].assume_init_ref(), control[..control_length].assume_init_ref()) };
-    let reply = answer(query, |name| resolve(container, name)).await;
-    if let Some(reply) = reply.filter(|_| is_packet_info(control)) {
+    Ok(Datagram { query: query.into(), client, packet_info: control.into() })
+}
+
+/// The reply's source address must be the address that the client sent its query to.
+async fn answer_datagram(server: &NameServer, socket: &UdpSocket, datagram: Datagram) {
+    let Datagram { query, client, packet_info } = datagram;
+    let reply = answer(&query, MAX_UDP_REPLY, |query| server.records_for(query)).await;
+    if let Some(reply) = reply.filter(|_| is_packet_info(&packet_info)) {
         let buffers = [IoSlice::new(&reply)];
         // Sending the query's packet information back makes its destination the source of the reply.
-        let message = MsgHdr::new().with_addr(&client).with_buffers(&buffers).with_control(control);
+        let message =
+            MsgHdr::new().with_addr(&client).with_buffers(&buffers).with_control(&packet_info);
         // Bypasses Tokio's readiness, because a full send buffer does not affect the queries that are waiting to be
         // read.
         let _ = SockRef::from(socket).sendmsg(&message, 0);
     }
-    Ok(())
 }
 
 fn is_packet_info(control: &[u8]) -> bool {
@@ -94,12 +97,12 @@ fn is_packet_info(control: &[u8]) -> bool {
     )
 }
 
-async fn answer_message(container: &Arc<Container>, socket: &mut Socket) -> io::Result<()> {
+async fn answer_message(server: &NameServer, socket: &mut Socket) -> io::Result<()> {
     let mut query = [0; MAX_QUERY];
     let query =
         query.get_mut(..socket.read_u16().await?.into()).ok_or(io::ErrorKind::InvalidData)?;
     socket.read_exact(query).await?;
-    let reply =
-        answer(query, |name| resolve(container, name)).await.ok_or(io::ErrorKind::InvalidData)?;
+    let reply = answer(query, u16::MAX.into(), |query| server.records_for(query)).await;
+    let reply = reply.ok_or(io::ErrorKind::InvalidData)?;
     socket.write_all(&[&(reply.len() as u16).to_be_bytes()[..], &reply].concat()).await
 }

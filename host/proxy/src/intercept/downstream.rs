@@ -3,18 +3,24 @@
 //! The host comes from the request and the port from the connection. The address that the client dialled is used only
 //! when the request names no host, so a client can never point a name at another address.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use http::header::{COOKIE, HOST, PROXY_AUTHORIZATION, TE};
 use http::uri::{Authority, PathAndQuery};
 use http::{HeaderMap, HeaderValue, Method, Uri, Version};
-use outbound_message::{Body, Code, Interims, Origin, Problem, Request, framing};
+use outbound_ipc::netns_dialer::NetnsDialer;
+use outbound_ipc::{Expansion, SearchList};
+use outbound_message::{
+    Body, ClientConnection, Code, Interims, Origin, Problem, RawTarget, Request, framing,
+};
 use outbound_policy::{Destination, Host};
 use parking_lot::Mutex;
 use tracing::debug;
 
-use crate::container::Container;
+use super::internal::INTERNAL_HOST;
+use crate::container::{Container, RequestId};
+use crate::transport::raw_paths::RAW_PATH;
 
 /// What the server knows about a workload's connection.
 pub struct Downstream {
@@ -22,7 +28,9 @@ pub struct Downstream {
     /// The captured address, or the destination that the client requested from the explicit proxy.
     dialled: Destination,
     /// The name in the TLS handshake, or else the name behind a synthetic address, or else the dialled host.
-    host: Host,
+    pub(super) host: Host,
+    /// Set if the name behind the synthetic address may have a search domain appended.
+    pub(super) expansion: Option<Box<Expansion>>,
     tls: bool,
     /// False once the client has named its destination to a proxy.
     is_captured: bool,
@@ -33,8 +41,15 @@ pub struct Downstream {
 }
 
 impl Downstream {
-    pub fn captured(container: Arc<Container>, dialled: SocketAddr) -> Self {
-        Self { is_captured: true, ..Self::named(container, dialled.into()) }
+    pub fn captured(
+        container: Arc<Container>,
+        dialled: SocketAddr,
+        search_list: &SearchList,
+    ) -> Self {
+        let named = Self::named(container, dialled.into());
+        let expansion = search_list.expansion_of(&named.host).map(Box::new);
+        let short = expansion.as_ref().filter(|it| it.is_certain).map(|it| it.short.clone());
+        Self { host: short.unwrap_or(named.host), expansion, is_captured: true, ..named }
     }
 
     pub(super) fn named(container: Arc<Container>, dialled: Destination) -> Self {
@@ -43,6 +58,7 @@ impl Downstream {
             container,
             dialled,
             host,
+            expansion: None,
             tls: false,
             is_captured: false,
             is_excess: false,
@@ -112,34 +128,66 @@ impl Downstream {
         outbound_common::clock::seconds(self.container.services.limits.head_seconds)
     }
 
-    /// The peer that this connection is for, matched by address or by a name that `hosts` maps to the address.
-    pub fn peer(&self, hosts: &[(String, IpAddr)]) -> Option<Destination> {
-        let policy = &self.container.current().policy;
-        let listed = hosts
-            .iter()
-            .filter(|(_, ip)| self.host.ip() == Some(*ip))
-            .filter_map(|(name, _)| name.parse().ok());
-        let known = [self.host.clone()]
-            .into_iter()
-            .chain(listed)
-            .filter(|host| host.name() != Some(super::internal::INTERNAL_HOST));
-        known
+    /// The names that the client may have meant, in the order in which to try them.
+    pub(super) fn candidates(&self) -> Vec<Host> {
+        self.expansion.as_ref().map_or_else(|| vec![self.host.clone()], |it| it.candidates())
+    }
+
+    /// Whether `host` may be only the resolver's guess at a name that is complete without its search domain.
+    pub(super) fn is_guess(&self, host: &Host) -> bool {
+        self.expansion.as_ref().is_some_and(|it| it.has_dot() && it.short != *host)
+    }
+
+    /// The peer that this connection is for, matched by address or by a name that the workload has for the address.
+    pub async fn peer(&self, dialer: &NetnsDialer) -> Option<Destination> {
+        let snapshot = self.container.snapshot();
+        let listed = dialer.hosts.iter().filter(|(_, ip)| self.host.ip() == Some(*ip));
+        let peers: Vec<_> = (self.candidates().into_iter())
+            .chain(listed.filter_map(|(name, _)| name.parse().ok()))
+            .filter(|host| host.name() != Some(INTERNAL_HOST))
             .map(|host| Destination { host, port: self.dialled.port })
-            .find(|destination| policy.is_peer(destination))
+            .filter(|destination| snapshot.policy.is_peer(destination))
+            .collect();
+        let is_expanded = |host| self.expansion.as_ref().is_some_and(|it| it.full.contains(host));
+        for peer in &peers {
+            // A pattern for a search domain matches every name that the resolver has appended that domain to.
+            let needs_check =
+                is_expanded(&peer.host) && (peers.len() > 1 || self.is_guess(&peer.host));
+            if !needs_check
+                || self.container.check_open(&snapshot).is_err()
+                || dialer.has_name(&peer.host).await
+            {
+                return Some(peer.clone());
+            }
+        }
+        peers.into_iter().find(|peer| !self.is_guess(&peer.host))
     }
 
     pub(super) fn is_tunnel(&self) -> bool {
-        let policy = &self.container.current().policy;
-        !policy.tunnels().is_empty()
-            && self.host.name() != Some(super::internal::INTERNAL_HOST)
-            && policy.tunnels().matches(&self.destination())
-            && !self.container.names.is_unnamed(&self.host)
+        self.has_tunnel_to(&self.host)
     }
 
-    /// Records a connection on which no request could be answered.
-    pub(super) fn refuse(&self, problem: &Problem) {
-        debug!(container = %self.container.id, "{}: {problem}", self.destination());
-        self.container.refusals.refused(&self.destination(), problem);
+    pub(super) fn has_tunnel_to(&self, host: &Host) -> bool {
+        let policy = &self.container.current().policy;
+        !policy.tunnels().is_empty()
+            && host.name() != Some(INTERNAL_HOST)
+            && policy
+                .tunnels()
+                .matches(&Destination { host: host.clone(), port: self.dialled.port })
+            && !self.container.names.is_unnamed(host)
+    }
+
+    /// Records a connection or a request that is refused before it reaches the policy. Returns the ID of its entry.
+    pub(super) async fn refuse(&self, problem: &Problem) -> RequestId {
+        let (id, destination) = (self.container.next_request_id(), self.destination());
+        debug!(container = %self.container.id, "{destination}: {problem}");
+        let scheme = match problem.kind {
+            _ if self.tls => "https",
+            Code::NotHttp => "tcp",
+            _ => "http",
+        };
+        Box::pin(self.container.record_refusal(id, scheme, &destination, problem)).await;
+        id
     }
 
     /// Counts a request, and refuses it on overload before any work is spent on it.
@@ -148,7 +196,7 @@ impl Downstream {
             true => Err(Code::Overloaded.because(
                 "too many connections are in use, or too much memory (limits.connections, limits.hostConnections, limits.bufferMb, limits.hostBufferMb); close some",
             )),
-            false => self.container.flood.check(|| self.container.task_queue.is_contended(), || self.container.services.journal.is_behind()),
+            false => self.container.check_flood(),
         }
     }
 
@@ -156,6 +204,7 @@ impl Downstream {
         &self,
         request: http::Request<Body>,
         interims: Option<Interims>,
+        client: ClientConnection,
     ) -> Result<Box<Request>, Problem> {
         let (mut head, body) = request.into_parts();
         if head.method == Method::CONNECT {
@@ -192,9 +241,7 @@ impl Downstream {
                     .map_err(|_| malformed("has a malformed host"))?,
             );
         }
-        let websocket = head.version == Version::HTTP_11
-            && head.method == Method::GET
-            && framing::is_websocket_upgrade(&head.headers);
+        let upgrade = framing::upgrade(&head.headers).filter(|_| head.version == Version::HTTP_11);
         framing::strip_connection_headers(&mut head.headers).map_err(malformed)?;
         keep_only_trailers_in_te(&mut head.headers);
         // This header is meant for `outbound`. No handler or origin may see it.
@@ -203,13 +250,14 @@ impl Downstream {
             join_cookies(&mut head.headers);
         }
         Ok(Box::new(Request {
-            target: target_of(&head.method, head.uri)?,
+            target: target_of(&mut head)?,
             method: head.method,
             origin,
             headers: head.headers,
             extensions: head.extensions,
             body,
-            websocket,
+            upgrade,
+            client,
             action: None,
             interims,
             injections: Vec::new(),
@@ -240,7 +288,14 @@ impl Downstream {
             (None, None) => return Err(malformed("has no Host header")),
         };
         let was_address = sent.ip().is_some();
-        let host = self.container.names.behind(sent);
+        let mut host = self.container.names.behind(sent);
+        if let Some(expansion) = &self.expansion
+            && was_address
+            && expansion.is_certain
+            && expansion.full.first() == Some(&host)
+        {
+            host = expansion.short.clone();
+        }
         let is_as_sent = was_address == host.ip().is_some();
         Ok((host, is_as_sent))
     }
@@ -273,8 +328,21 @@ fn malformed(why: impl std::fmt::Display) -> Problem {
     Code::BadRequest.because(format_args!("the request {why}"))
 }
 
-fn target_of(method: &Method, uri: Uri) -> Result<PathAndQuery, Problem> {
-    let target = uri.into_parts().path_and_query;
+fn target_of(head: &mut http::request::Parts) -> Result<PathAndQuery, Problem> {
+    let (method, target) =
+        (&head.method, std::mem::take(&mut head.uri).into_parts().path_and_query);
+    if head.version == Version::HTTP_2
+        && target.as_ref().is_some_and(|target| *target == "*")
+        && let Some(path) = head.headers.remove(RAW_PATH)
+    {
+        let raw = RawTarget::new(path.as_bytes()).ok_or_else(|| {
+            malformed(
+                "has a target that is not a path, has a space in it, or is longer than 64 KiB",
+            )
+        })?;
+        head.extensions.insert(raw.clone());
+        return Ok(raw.encoded);
+    }
     let is_usable = |target: &PathAndQuery| {
         target.path().starts_with('/') || method == Method::OPTIONS && *target == "*"
     };

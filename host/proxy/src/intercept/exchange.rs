@@ -1,10 +1,12 @@
 //! Handles one request and its response on a workload's connection.
 
 use http::header::{CONTENT_LENGTH, EXPECT};
-use http::{Method, StatusCode};
+use http::{HeaderValue, Method, StatusCode};
 use http_body::Body as _;
 use outbound_budget::{Memory, Reservation, Wait};
-use outbound_message::{Body, Code, Interims, Problem, Request, Response, framing};
+use outbound_message::{
+    Body, ClientConnection, Code, Interims, Problem, Request, Response, framing,
+};
 use tracing::Level;
 
 use super::downstream::Downstream;
@@ -32,10 +34,7 @@ pub(super) fn memory_for<'a, B>(
             // A large head must not wait, because it would hold unreserved memory meanwhile.
             _ => memory.try_resize(FIXED_COST + head),
         };
-        reserved
-            .map(|()| memory)
-            .map_err(no_memory)
-            .inspect_err(|problem| downstream.refuse(problem))
+        reserved.map(|()| memory).map_err(no_memory)
     }
 }
 
@@ -47,19 +46,18 @@ pub(super) fn exchange(
     downstream: &Downstream,
     mut request: http::Request<Body>,
     interims: Option<Interims>,
+    client: ClientConnection,
 ) -> impl Future<Output = Response> {
-    let id = downstream.container.next_request_id();
     let is_head = request.method() == Method::HEAD;
     let format = reply::Format::of(&request);
     if let Some(interims) = interims.as_ref().filter(|_| expects_continue(&request)) {
         request = request.map(|body| interims.expect_continue(body));
     }
-    let admitted =
-        downstream.admit(request, interims).inspect_err(|problem| downstream.refuse(problem));
+    let admitted = downstream.admit(request, interims, client);
     async move {
-        let response = answer(downstream, id, admitted)
+        let response = answer(downstream, admitted)
             .await
-            .unwrap_or_else(|problem| format.explain(&problem, id));
+            .unwrap_or_else(|(problem, id)| format.explain(&problem, id));
         frame(response, is_head)
     }
 }
@@ -68,18 +66,39 @@ fn expects_continue(request: &http::Request<Body>) -> bool {
     !request.body().is_end_stream() && framing::has_token(request.headers(), EXPECT, "100-continue")
 }
 
+/// An error comes with the ID of its history entry.
 async fn answer(
     downstream: &Downstream,
-    id: RequestId,
     admitted: Result<Box<Request>, Problem>,
-) -> Result<Response, Problem> {
-    let request = admitted?;
-    if request.origin.destination.host.name() == Some(internal::INTERNAL_HOST) {
-        downstream.check_load().inspect_err(|problem| downstream.refuse(problem))?;
-        return Box::pin(internal::answer(&downstream.container, request)).await;
-    }
-    let may_switch = request.websocket;
-    decide(downstream, id, request, |response| check_switch(response, may_switch)).await
+) -> Result<Response, (Problem, RequestId)> {
+    let (problem, recorded) = match admitted {
+        Ok(request) if request.origin.destination.host.name() == Some(internal::INTERNAL_HOST) => {
+            let answering = async {
+                downstream.check_load()?;
+                internal::answer(&downstream.container, request).await
+            };
+            let problem = match Box::pin(answering).await {
+                Ok(response) => return Ok(response),
+                Err(problem) => problem,
+            };
+            // This message may quote the body, which the history must not store.
+            let is_malformed = problem.kind == Code::BadRequest;
+            (
+                problem,
+                is_malformed
+                    .then(|| Code::BadRequest.because("the action or its outcome is malformed")),
+            )
+        }
+        Ok(request) => {
+            let (id, upgrade) = (downstream.container.next_request_id(), request.upgrade.clone());
+            let result =
+                decide(downstream, id, request, |response| check_switch(response, upgrade));
+            return result.await.map_err(|problem| (problem, id));
+        }
+        Err(problem) => (problem, None),
+    };
+    let id = downstream.refuse(recorded.as_ref().unwrap_or(&problem)).await;
+    Err((problem, id))
 }
 
 /// Runs a request through the policy and its response through `accept`, and records the result.
@@ -89,10 +108,22 @@ pub(super) async fn decide<T>(
     request: Box<Request>,
     accept: impl FnOnce(Response) -> Result<T, Problem>,
 ) -> Result<T, Problem> {
-    let (container, destination) = (&downstream.container, request.origin.destination.clone());
+    let destination = request.origin.destination.clone();
+    let result = attempt(downstream, id, request, accept).await;
+    result.inspect_err(|problem| downstream.container.refusals.refused(&destination, problem))
+}
+
+/// Like [`decide`], but leaves a failure out of the summary of a run.
+pub(super) async fn attempt<T>(
+    downstream: &Downstream,
+    id: RequestId,
+    request: Box<Request>,
+    accept: impl FnOnce(Response) -> Result<T, Problem>,
+) -> Result<T, Problem> {
+    let container = &downstream.container;
     // The query is omitted because it may hold a credential.
     let asked = tracing::enabled!(Level::DEBUG).then(|| match request.method {
-        Method::CONNECT => (Method::CONNECT, destination.to_string()),
+        Method::CONNECT => (Method::CONNECT, request.origin.destination.to_string()),
         _ => (request.method.clone(), format!("{}{}", request.origin, request.target.path())),
     });
     let result = match downstream.check_load() {
@@ -108,9 +139,7 @@ pub(super) async fn decide<T>(
         let code = problem.map(|problem| &*problem.code);
         tracing::debug!(container = %container.id, requestId = %id, %method, url, status, code, "{id} {method} {url} {status}{why}");
     }
-    result
-        .map(|(_, accepted)| accepted)
-        .inspect_err(|problem| container.refusals.refused(&destination, problem))
+    result.map(|(_, accepted)| accepted)
 }
 
 /// Corrects `Content-Length`, and drops the body if the response must not have one, so that handlers need not know
@@ -133,13 +162,13 @@ fn frame(response: Response, is_head: bool) -> Response {
     Response::from_parts(head, body)
 }
 
-fn check_switch(mut response: Response, may_switch: bool) -> Result<Response, Problem> {
+fn check_switch(mut response: Response, asked: Option<HeaderValue>) -> Result<Response, Problem> {
     if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-        if !may_switch || !UpgradedConnection::is_in(&response) {
-            return Err(Code::UpstreamError
-                .because("the response switches to a protocol that was not asked for"));
-        }
-        framing::set_websocket_upgrade(response.headers_mut());
+        let protocol = asked.filter(|_| UpgradedConnection::is_in(&response)).ok_or_else(|| {
+            Code::UpstreamError
+                .because("the response switches to a protocol that was not asked for")
+        })?;
+        framing::set_upgrade(response.headers_mut(), protocol);
     }
     Ok(response)
 }

@@ -10,7 +10,7 @@ use outbound_budget::Idle;
 use outbound_common::clock::seconds;
 use outbound_common::drain::DrainGuard;
 use outbound_http1::{AfterResponse, Error, ServerConnection, Timeouts};
-use outbound_message::{Body, Code, Interims, Problem};
+use outbound_message::{Body, ClientConnection, Code, Interims, Problem};
 use outbound_policy::config::Limits;
 
 use super::exchange::{exchange, memory_for};
@@ -21,6 +21,7 @@ use crate::dispatch::UpgradedConnection;
 
 pub(super) struct Http1Connection<S> {
     pub server: ServerConnection<S>,
+    client: ClientConnection,
     reset: Reset,
     idle: Idle,
     work: DrainGuard,
@@ -30,7 +31,7 @@ pub(super) struct Http1Connection<S> {
 /// What the connection does after a response.
 pub(super) enum Next {
     Http(AfterResponse),
-    WebSocket(Box<UpgradedConnection>),
+    Upgraded(Box<UpgradedConnection>),
 }
 
 pub(super) async fn serve(
@@ -61,8 +62,7 @@ pub(super) async fn serve(
                 }
             }
             Err(Some(problem)) => {
-                downstream.refuse(&problem);
-                connection.refuse(&problem, false).await
+                connection.refuse(&problem, downstream.refuse(&problem).await, false).await
             }
             Err(None) => Next::Http(AfterResponse::Close),
         };
@@ -84,6 +84,7 @@ impl<S: Stream> Http1Connection<S> {
                 crate::transport::head_limits(limits),
                 time_limit,
             ),
+            client: ClientConnection::New,
             reset,
             idle,
             work,
@@ -118,7 +119,7 @@ impl<S: Stream> Http1Connection<S> {
             Ok(memory) => memory,
             Err(problem) => {
                 drop(request);
-                return self.refuse(&problem, false).await;
+                return self.refuse(&problem, downstream.refuse(&problem).await, false).await;
             }
         };
         // HTTP/1.0 supports neither chunked bodies nor interim responses.
@@ -129,8 +130,12 @@ impl<S: Stream> Http1Connection<S> {
         let interims = Interims::default();
         let mut response = None;
         {
-            let mut answering =
-                pin!(exchange(downstream, request, (!is_http10).then(|| interims.clone())));
+            let mut answering = pin!(exchange(
+                downstream,
+                request,
+                (!is_http10).then(|| interims.clone()),
+                self.client.clone()
+            ));
             loop {
                 let next = poll_fn(|cx| {
                     match interims.poll_before(answering.as_mut(), &mut response, cx) {
@@ -143,6 +148,11 @@ impl<S: Stream> Http1Connection<S> {
             }
         }
         let Some(mut response) = response else { return Next::Http(AfterResponse::Abort) };
+        if self.client.take_interruption(&response).is_some() {
+            return Next::Http(AfterResponse::Close);
+        } else if matches!(self.client, ClientConnection::New) {
+            self.client = ClientConnection::reused(Version::HTTP_11);
+        }
         let switches = response.status() == StatusCode::SWITCHING_PROTOCOLS;
         let switch =
             switches.then(|| UpgradedConnection::take_from(&mut response).map(Box::new)).flatten();
@@ -160,15 +170,15 @@ impl<S: Stream> Http1Connection<S> {
         };
         match (after, switch) {
             (AfterResponse::KeepAlive | AfterResponse::Close, Some(switch)) => {
-                Next::WebSocket(switch)
+                Next::Upgraded(switch)
             }
             (after, _) => Next::Http(after),
         }
     }
 
     /// Refuses a request that never reached a container's policy.
-    pub async fn refuse(&mut self, problem: &Problem, may_keep: bool) -> Next {
-        let response = reply::explain(problem, RequestId::random());
+    pub async fn refuse(&mut self, problem: &Problem, id: RequestId, may_keep: bool) -> Next {
+        let response = reply::explain(problem, id);
         Next::Http(Box::pin(self.server.respond(response, may_keep)).await)
     }
 
@@ -182,7 +192,7 @@ impl<S: Stream> Http1Connection<S> {
         match last {
             Next::Http(AfterResponse::Abort) => {}
             Next::Http(_) => self.server.close().await,
-            Next::WebSocket(switch) => {
+            Next::Upgraded(switch) => {
                 let Some((stream, seen)) = self.server.into_stream() else { return };
                 let (from, to) = tokio::io::split(Sniffed::new(stream, &seen));
                 let _ = relay::relay(async { Ok(from) }, to, *switch).await;

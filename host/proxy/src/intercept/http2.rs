@@ -14,8 +14,9 @@ use http_body::Body as _;
 use outbound_budget::{Idle, Memory};
 use outbound_common::clock::seconds;
 use outbound_common::drain::DrainGuard;
-use outbound_message::{Body, Code, Interims, Response, framing};
+use outbound_message::{Body, ClientConnection, Code, Interims, Interruption, Response, framing};
 use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::exchange::{exchange, headers_cost, memory_for};
@@ -25,6 +26,7 @@ use crate::budgets::FIXED_COST;
 use crate::transport::http2;
 use crate::transport::http2::{BodySender, SEND_BUFFER};
 use crate::transport::metered::{FRAME_COST, Metered, PeerKind, StreamMeter};
+use crate::transport::raw_paths::RawPaths;
 
 /// The flow-control window of each stream.
 const STREAM_WINDOW: u32 = 256 * 1024;
@@ -53,6 +55,10 @@ pub(super) async fn serve(
             limits.streams.get().saturating_mul(STREAM_WINDOW).min(i32::MAX as u32),
         );
     let (stream, meter) = Metered::new(stream, PeerKind::Client, limits.head_bytes() as usize);
+    let stream = RawPaths::new(stream, 2 * limits.head_bytes() as usize);
+    // Each stream's task holds a reference, so the count shows whether a stream is the only one.
+    let close = Arc::new(Notify::new());
+    let mut counted_requests = 0;
     let serving = async {
         let Ok(connection) = timeout(downstream.head_timeout(), builder.handshake(stream)).await
         else {
@@ -66,6 +72,13 @@ pub(super) async fn serve(
             // Yields `None` if the connection has been idle for too long, or is idle and its slot is needed.
             let next = poll_fn(|cx| {
                 let accepted = connection.poll_accept(cx);
+                if accepted.is_pending() && !is_draining {
+                    let processed = meter.processed_requests().max(counted_requests);
+                    report_refused(
+                        &downstream,
+                        processed - std::mem::replace(&mut counted_requests, processed),
+                    );
+                }
                 if accepted.is_ready() || connection.has_streams() {
                     if std::mem::take(&mut is_idle) {
                         idle.set_busy();
@@ -85,6 +98,7 @@ pub(super) async fn serve(
                     is_draining = true;
                     connection.graceful_shutdown();
                 }
+                () = close.notified() => return Ok(()),
                 accepted = next => match accepted {
                     None => {
                         // The GOAWAY names the last accepted stream, so the client can safely retry any later one.
@@ -95,7 +109,9 @@ pub(super) async fn serve(
                     Some(Some(accepted)) => {
                         let (request, respond) = accepted?;
                         let meter = meter.stream(respond.stream_id());
-                        outbound_scheduler::spawn(answer(downstream.clone(), request, meter, respond)).detach();
+                        let client = if counted_requests == 0 { ClientConnection::New } else { ClientConnection::reused(request.version()) };
+                        outbound_scheduler::spawn(answer(downstream.clone(), request, client, meter, respond, close.clone())).detach();
+                        counted_requests += 1;
                         grace = IDLE_GRACE;
                         if downstream.container.has_moved() && !std::mem::replace(&mut is_draining, true) {
                             connection.graceful_shutdown();
@@ -109,36 +125,57 @@ pub(super) async fn serve(
     if let Err(error) = serving.await
         && error.is_library()
     {
-        downstream.refuse(
-            &Code::BadRequest
-                .because(format_args!("the client broke the rules of HTTP/2: {error}")),
-        );
+        let why = format!("the client broke the rules of HTTP/2: {error}");
+        downstream.refuse(&Code::BadRequest.because(why)).await;
     }
+}
+
+/// Records `count` requests that the h2 crate has refused by itself.
+fn report_refused(downstream: &Arc<Downstream>, count: u64) {
+    if count == 0 {
+        return;
+    }
+    let (downstream, problem) = (downstream.clone(), Code::BadRequest.because(
+        "the HTTP/2 request is malformed, has too large a head (limits.headKb), or is one too many for its connection (limits.streams)",
+    ));
+    let recording = async move {
+        for _ in 0..count {
+            downstream.refuse(&problem).await;
+        }
+    };
+    outbound_scheduler::spawn(recording).detach();
 }
 
 async fn answer(
     downstream: Arc<Downstream>,
     request: http::Request<RecvStream>,
+    client: ClientConnection,
     meter: StreamMeter,
     mut respond: SendResponse<Bytes>,
+    close: Arc<Notify>,
 ) {
     let admitted = match downstream.container.streams.try_acquire() {
         Ok(permit) => memory_for(&downstream, &request).await.map(|memory| (permit, memory)),
-        Err(_) => {
-            let problem = Code::Overloaded
-                .because("too many requests are under way (limits.requests); try again shortly");
-            downstream.refuse(&problem);
-            Err(problem)
-        }
+        Err(_) => Err(Code::Overloaded
+            .because("too many requests are under way (limits.requests); try again shortly")),
     };
     let response = match &admitted {
-        Ok(_) => await_response(&downstream, request, meter, &mut respond).await,
+        Ok(_) => await_response(&downstream, request, client.clone(), meter, &mut respond).await,
         Err(problem) => {
             drop((request, meter));
-            Some(reply::explain(problem, downstream.container.next_request_id()))
+            Some(reply::explain(problem, downstream.refuse(problem).await))
         }
     };
     let Some(response) = response else { return };
+    match client.take_interruption(&response) {
+        Some(Interruption::Refused) => return respond.send_reset(Reason::REFUSED_STREAM),
+        // Keeps the stream until the connection has closed, so that the client sees no reset first.
+        Some(Interruption::Closed) if Arc::strong_count(&close) == 2 => {
+            close.notify_one();
+            return drop(poll_fn(|cx| respond.poll_reset(cx)).await);
+        }
+        _ => {}
+    }
     let (mut head, body) = response.into_parts();
     framing::add_content_length(&mut head.headers, &body);
     count_until_sent(&mut head.headers);
@@ -180,6 +217,7 @@ fn count_until_sent(headers: &mut HeaderMap) {
 async fn await_response(
     downstream: &Downstream,
     request: http::Request<RecvStream>,
+    client: ClientConnection,
     meter: StreamMeter,
     respond: &mut SendResponse<Bytes>,
 ) -> Option<Response> {
@@ -189,8 +227,12 @@ async fn await_response(
     let rest = upload.watch().filter(|_| !framing::is_grpc(&head.headers));
     let body = Body::stream(upload);
     let interims = Interims::default();
-    let mut answering =
-        pin!(exchange(downstream, http::Request::from_parts(head, body), Some(interims.clone())));
+    let mut answering = pin!(exchange(
+        downstream,
+        http::Request::from_parts(head, body),
+        Some(interims.clone()),
+        client
+    ));
     let (mut response, mut interim_bytes) = (None, 0);
     let response = poll_fn(|cx| {
         if respond.poll_reset(cx).is_ready() {

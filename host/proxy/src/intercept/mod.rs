@@ -4,13 +4,14 @@ mod accept;
 mod connect;
 mod direct;
 mod dns;
+mod dns_records;
 mod downstream;
 mod exchange;
 mod http1;
 mod http2;
-mod inbound_log;
 pub mod internal;
 pub mod linger;
+mod packet_log;
 mod proxy;
 mod relay;
 pub mod reply;
@@ -51,8 +52,10 @@ const UNUSED_GRACE: Duration = Duration::from_secs(5);
 pub async fn serve(mut downstream: Downstream, socket: Socket, seen: &[u8]) {
     let (reset, idle) = (socket.reset.clone(), socket.idle.clone());
     let mut socket = Sniffed::new(socket, seen);
-    if downstream.is_tunnel() {
-        return Box::pin(tunnel::serve(downstream, socket, reset)).await;
+    if !downstream.container.current().policy.tunnels().is_empty()
+        && let Some(opened) = Box::pin(tunnel::open_by_address(&mut downstream)).await
+    {
+        return Box::pin(tunnel::serve(downstream, opened, socket, reset)).await;
     }
     let limits = downstream.container.services.limits;
     let time_limit =
@@ -70,12 +73,17 @@ pub async fn serve(mut downstream: Downstream, socket: Socket, seen: &[u8]) {
     }
     if Box::pin(names_tunnel(&mut downstream, &mut socket)).await {
         drop(work);
-        return Box::pin(tunnel::serve(downstream, socket, reset)).await;
+        let opened =
+            Box::pin(tunnel::open(&downstream, downstream.container.next_request_id())).await;
+        return Box::pin(tunnel::serve(downstream, opened, socket, reset)).await;
     }
     let stream = match Box::pin(accept_tls(&mut downstream, socket)).await {
         Ok(Some(stream)) => stream,
         Ok(None) => return,
-        Err(problem) => return downstream.refuse(&problem),
+        Err(problem) => {
+            downstream.refuse(&problem).await;
+            return;
+        }
     };
     // A client that negotiated HTTP may open the connection well before it needs it.
     let has_chosen = stream.get_ref().1.alpn_protocol().is_some();
@@ -155,7 +163,7 @@ async fn accept_tls(
         Err(_) => return Ok(None),
     };
     let ca_rejected = || {
-        Code::CaRejected.because("the client does not trust this container's CA; have it read the file that $OUTBOUND_CA_FILE names")
+        Code::CaRejected.because("the client does not trust this container's CA; give it $SSL_CERT_FILE as its CA file, or import $OUTBOUND_CA_FILE into its certificate store")
     };
     match error.get_ref().map(|inner| inner.downcast_ref()) {
         None => Ok(None),
@@ -194,7 +202,7 @@ async fn serve_http(
         SniffedProtocol::Tls | SniffedProtocol::Other => {
             // Closes with a reset, so that no client mistakes the close for an empty response.
             reset.arm();
-            downstream.refuse(&downstream.not_http());
+            downstream.refuse(&downstream.not_http()).await;
         }
     }
 }

@@ -23,7 +23,7 @@ use super::http1::{Http1Connection, Next};
 use super::linger::DiscardOnDrop;
 use super::{Downstream, Socket, connect};
 use crate::budgets::ConnectionSlot;
-use crate::container::Container;
+use crate::container::{Container, RequestId};
 use crate::dispatch::UpgradedConnection;
 use crate::services::Services;
 
@@ -124,11 +124,18 @@ impl Client {
                         Ok(downstream) => return Ok((downstream, request)),
                         Err(problem) => {
                             drop(DiscardOnDrop::new(request.into_body()));
-                            self.connection.refuse(&problem, true).await
+                            self.connection.refuse(&problem, RequestId::random(), true).await
                         }
                     }
                 }
-                Err(Some(problem)) => self.connection.refuse(&problem, false).await,
+                Err(Some(problem)) => {
+                    // Only an earlier request can tell which container this is.
+                    let id = match &self.last {
+                        Some((.., downstream)) => downstream.refuse(&problem).await,
+                        None => RequestId::random(),
+                    };
+                    self.connection.refuse(&problem, id, false).await
+                }
                 Err(None) => Next::Http(AfterResponse::Close),
             };
             if !matches!(next, Next::Http(AfterResponse::KeepAlive)) {
@@ -165,10 +172,13 @@ impl Client {
         let destination = destination.map_err(|error| {
             Code::BadRequest.because(format_args!("the request has a malformed host: {error}"))
         })?;
-        take_slot(&container, &self.permit, &self.idle).await?;
         let mut downstream = Downstream::named(container, destination);
         if tls {
             downstream.enter_tls(None);
+        }
+        if let Err(problem) = take_slot(&downstream.container, &self.permit, &self.idle).await {
+            downstream.refuse(&problem).await;
+            return Err(problem);
         }
         let (downstream, origin) =
             (Arc::new(downstream), (uri.scheme().cloned(), authority.clone()));

@@ -1,4 +1,4 @@
-//! Passes the bytes of a WebSocket or a tunnel both ways.
+//! Passes the bytes of an upgraded connection or a tunnel both ways.
 
 use outbound_message::Problem;
 use tokio::io::{self, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
@@ -10,7 +10,7 @@ use crate::dispatch::UpgradedConnection;
 pub(super) async fn relay(
     from_client: impl Future<Output = Result<impl AsyncRead + Unpin, Problem>>,
     mut to_client: impl AsyncWrite + Unpin,
-    UpgradedConnection { origin, outgoing, scrubber }: UpgradedConnection,
+    UpgradedConnection { origin, outgoing, scrubber, is_websocket }: UpgradedConnection,
 ) -> Result<(), Problem> {
     let (mut from_origin, mut to_origin) = io::split(origin);
     // An I/O error on either side ends the relay, but is not reported as a problem.
@@ -27,7 +27,10 @@ pub(super) async fn relay(
     };
     let inward = async {
         match &scrubber {
-            Some(scrubber) => scrubber.copy_frames(&mut from_origin, &mut to_client).await,
+            Some(scrubber) if is_websocket => {
+                scrubber.copy_frames(&mut from_origin, &mut to_client).await
+            }
+            Some(scrubber) => scrubber.copy_bytes(&mut from_origin, &mut to_client).await,
             None => io::copy(&mut from_origin, &mut to_client).await.map(drop),
         }
         .map_err(|_| None)?;

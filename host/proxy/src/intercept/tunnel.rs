@@ -2,25 +2,63 @@
 
 use http::Method;
 use http::uri::PathAndQuery;
-use outbound_message::{Code, Origin, Problem, Request};
+use outbound_message::{Code, Origin, Problem, Request, Response};
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use super::exchange::decide;
+use super::exchange::{attempt, decide};
 use super::relay::relay;
-use super::{Downstream, Reset, Sniffed};
+use super::{Downstream, Reset, Sniffed, is_web};
 use crate::container::RequestId;
 use crate::dispatch::UpgradedConnection;
+use crate::dns::lookup::allows_https;
 
-/// Dials the origin before the client has sent anything, because the origin may speak first.
 pub(super) async fn serve(
     downstream: Downstream,
+    opened: Result<UpgradedConnection, Problem>,
     client: impl AsyncRead + AsyncWrite,
     reset: Reset,
 ) {
     reset.arm();
-    if let Ok(switch) = open(&downstream, downstream.container.next_request_id()).await {
+    if let Ok(switch) = opened {
         join(&downstream, client, switch).await;
     }
+}
+
+/// Dials the origin before the client has sent anything, because the origin may speak first. Of the names that the
+/// client may have meant, it takes the first that is a tunnel and exists. Returns `None` if it meant no tunnel.
+pub(super) async fn open_by_address(
+    downstream: &mut Downstream,
+) -> Option<Result<UpgradedConnection, Problem>> {
+    let (likely, container) = (downstream.destination(), downstream.container.clone());
+    let is_for_http =
+        is_web(downstream) && allows_https(&container.current().policy, &likely) != Some(false);
+    let mut first_failure = None;
+    for host in downstream.candidates() {
+        let is_guess = downstream.is_guess(&host);
+        if !downstream.has_tunnel_to(&host) || is_guess && is_for_http {
+            continue;
+        }
+        downstream.host = host;
+        match attempt(downstream, container.next_request_id(), request_for(downstream), switch_in)
+            .await
+        {
+            Ok(switch) => return Some(Ok(switch)),
+            // The client's resolver would have gone on to the next name.
+            Err(problem) if problem.kind == Code::DnsError => {
+                first_failure =
+                    first_failure.or((!is_guess).then(|| (downstream.destination(), problem)));
+            }
+            Err(problem) => {
+                first_failure = Some((downstream.destination(), problem));
+                break;
+            }
+        }
+    }
+    downstream.host = likely.host;
+    first_failure.map(|(destination, problem)| {
+        container.refusals.refused(&destination, &problem);
+        Err(problem)
+    })
 }
 
 /// Checks the tunnel against the host lists and the guards, which see it as a `CONNECT`.
@@ -28,20 +66,22 @@ pub(super) async fn open(
     downstream: &Downstream,
     id: RequestId,
 ) -> Result<UpgradedConnection, Problem> {
+    decide(downstream, id, request_for(downstream), switch_in).await
+}
+
+fn request_for(downstream: &Downstream) -> Box<Request> {
     let origin = Origin { tls: false, destination: downstream.destination() };
-    let request = Request::to(Method::CONNECT, origin, PathAndQuery::from_static("/"));
-    decide(downstream, id, request.into(), |mut response| {
-        let status = response.status();
-        UpgradedConnection::take_from(&mut response).filter(|_| status.is_success()).ok_or_else(
-            || {
-                Code::Denied.because(format_args!(
-                    "a handler answered the tunnel with its own {} response",
-                    status.as_str()
-                ))
-            },
-        )
+    Request::to(Method::CONNECT, origin, PathAndQuery::from_static("/")).into()
+}
+
+fn switch_in(mut response: Response) -> Result<UpgradedConnection, Problem> {
+    let status = response.status();
+    UpgradedConnection::take_from(&mut response).filter(|_| status.is_success()).ok_or_else(|| {
+        Code::Denied.because(format_args!(
+            "a handler answered the tunnel with its own {} response",
+            status.as_str()
+        ))
     })
-    .await
 }
 
 pub(super) async fn join(
@@ -51,10 +91,10 @@ pub(super) async fn join(
 ) {
     let _work = downstream.container.services.drain.guard();
     let (from, to) = tokio::io::split(client);
-    if let Err(problem) =
-        relay(check_server_name(downstream, Sniffed::new(from, &[])), to, switch).await
-    {
-        downstream.refuse(&problem);
+    match relay(check_server_name(downstream, Sniffed::new(from, &[])), to, switch).await {
+        Err(problem) if problem.kind == Code::Misdirected => _ = downstream.refuse(&problem).await,
+        Err(problem) => downstream.container.refusals.refused(&downstream.destination(), &problem),
+        Ok(()) => {}
     }
 }
 
@@ -69,8 +109,11 @@ async fn check_server_name<S: AsyncRead + Unpin>(
         return Ok(client);
     }
     match client.server_name().await {
-        Ok(Some(name)) if name != host => Err(Code::Misdirected
-            .because(format_args!("the tunnel is to {host}, but the TLS inside it is for {name}"))),
+        Ok(Some(name)) if name != host && !downstream.candidates().contains(&name) => {
+            Err(Code::Misdirected.because(format_args!(
+                "the tunnel is to {host}, but the TLS inside it is for {name}"
+            )))
+        }
         _ => Ok(client),
     }
 }

@@ -6,6 +6,7 @@ use outbound_history::{Entry, Kind};
 use outbound_message::Request;
 
 use crate::container::Container;
+use crate::dns::lookup::DnsLookup;
 
 const MAX_PATH: usize = 1024;
 const MAX_NAMES: usize = 512;
@@ -20,7 +21,7 @@ pub(super) fn describe(
         () if is_side => Kind::Fetch,
         () if request.action.is_some() => Kind::Action,
         () if request.method == Method::CONNECT => Kind::Tunnel,
-        () if request.websocket => Kind::WebSocket,
+        () if request.upgrade.is_some() => Kind::WebSocket,
         () => Kind::Request,
     };
     let mut path = container.redact(request.target.path());
@@ -37,9 +38,10 @@ pub(super) fn describe(
     let method = request.method.as_str();
     Entry {
         method: Some(method[..method.len().min(32)].to_owned()),
-        scheme: destination
-            .filter(|_| kind != Kind::Tunnel)
-            .map(|_| request.origin.scheme().to_string()),
+        scheme: match kind {
+            Kind::Tunnel => request.extensions.get::<DnsLookup>().map(|_| "dns".into()),
+            _ => destination.map(|_| request.origin.scheme().to_string()),
+        },
         host: destination.map(|destination| destination.host.to_string()),
         port: destination.map(|destination| destination.port),
         action: request.action.clone(),

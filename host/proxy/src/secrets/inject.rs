@@ -114,6 +114,8 @@ impl Secrets<'_> {
             }
         }
         if let Some((name, value, scope)) = signature {
+            // The signature covers the percent-encoded target.
+            request.extensions.remove::<outbound_message::RawTarget>();
             Box::pin(sigv4::sign(request, &name, &value, scope)).await?;
         }
 

@@ -13,6 +13,8 @@ use outbound_budget::{Memory, Reservation, Wait};
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
+use super::frames::{CONTINUATION, DATA, END_HEADERS, FrameHeader, HEADERS, PREFACE, PUSH_PROMISE};
+
 /// The memory that h2 uses for a frame in addition to its payload.
 pub(crate) const FRAME_COST: usize = 320;
 /// The memory for h2's own buffers and tables.
@@ -24,13 +26,6 @@ const SMALL_FRAME: usize = 1024;
 
 /// One byte of HPACK can encode an entire header line, which takes about this many bytes once decoded.
 const HEAD_EXPANSION: usize = 80;
-
-const PREFACE: usize = 24;
-const DATA: u8 = 0x0;
-const HEADERS: u8 = 0x1;
-const PUSH_PROMISE: u8 = 0x5;
-const CONTINUATION: u8 = 0x9;
-const END_HEADERS: u8 = 0x4;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum PeerKind {
@@ -68,6 +63,10 @@ struct BufferedInput {
     head: (usize, bool),
     /// The most that a head can cost, because h2 drops header lines beyond its limit.
     largest_head: usize,
+    /// The newest stream that has a head, the number of such streams, and how many of them h2 has processed.
+    newest_stream: u32,
+    heads: u64,
+    processed_heads: u64,
     memory: Reservation,
     reader: Option<Waker>,
 }
@@ -84,6 +83,9 @@ impl<S> Metered<S> {
             last_stream: 0,
             head: (0, false),
             largest_head: head_limit * 5 / 2,
+            newest_stream: 0,
+            heads: 0,
+            processed_heads: 0,
             memory: memory.buffer(),
             reader: None,
         })));
@@ -99,13 +101,20 @@ impl<S> Metered<S> {
             if self.skipped == 0 && held.head.1 {
                 held.head = (0, false);
             }
-            let (start, rest) = input.split_at(input.len().min(9 - self.header.len()));
+            let (start, rest) =
+                input.split_at(input.len().min(FrameHeader::LENGTH - self.header.len()));
             self.header.extend_from_slice(start);
-            let [a, b, c, kind, flags, s0, s1, s2, s3] = self.header[..] else { return };
+            let Some(FrameHeader { length, kind, flags, stream }) = FrameHeader::at(&self.header)
+            else {
+                return;
+            };
             self.header.clear();
-            (self.skipped, input) = (u32::from_be_bytes([0, a, b, c]) as usize, rest);
+            (self.skipped, input) = (length, rest);
+            if kind == HEADERS && stream > held.newest_stream {
+                (held.newest_stream, held.heads) = (stream, held.heads + 1);
+            }
             match kind {
-                DATA => held.add(u32::from_be_bytes([s0 & 0x7f, s1, s2, s3]), self.skipped),
+                DATA => held.add(stream, length),
                 HEADERS | PUSH_PROMISE | CONTINUATION => {
                     let is_last = flags & END_HEADERS != 0;
                     let cost = self.skipped * if is_last { 1 } else { HEAD_EXPANSION };
@@ -120,6 +129,11 @@ impl<S> Metered<S> {
 impl Meter {
     pub fn stream(&self, id: h2::StreamId) -> StreamMeter {
         self.open(id.as_u32())
+    }
+
+    /// How many requests h2 has either queued or refused. It does not report those that it refuses.
+    pub fn processed_requests(&self) -> u64 {
+        self.0.lock().processed_heads
     }
 
     fn open(&self, id: u32) -> StreamMeter {
@@ -189,6 +203,10 @@ impl<S: AsyncRead + Unpin> AsyncRead for Metered<S> {
     ) -> Poll<io::Result<()>> {
         {
             let mut held = self.meter.0.lock();
+            // h2 reads again only after it has processed every complete frame.
+            if held.head.0 == 0 {
+                held.processed_heads = held.heads;
+            }
             let needed = held.to_reserve();
             if held.memory.poll_resize(needed, Wait::ForRelease, cx)?.is_pending() {
                 held.reader = Some(cx.waker().clone());

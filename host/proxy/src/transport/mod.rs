@@ -1,7 +1,9 @@
 //! HTTP transport code that the workload's side and the origin's side share.
 
+mod frames;
 pub mod http2;
 pub mod metered;
+pub(crate) mod raw_paths;
 pub mod sniff;
 
 use outbound_http1::HeadLimits;

@@ -22,7 +22,7 @@ const HEAD_START: Duration = Duration::from_millis(250);
 const RESOLUTION_DELAY: Duration = Duration::from_millis(50);
 
 pub(super) struct Dialer<N> {
-    network: N,
+    pub network: N,
     routes: PatternMap<ConnectTarget>,
     pub guard: AddressGuard,
 }

@@ -17,9 +17,15 @@ use std::net::SocketAddr;
 use std::pin::pin;
 use std::time::Duration;
 
+use hickory_resolver::proto::op::{Query, ResponseCode};
+use hickory_resolver::proto::rr::RData;
+use http::Method;
+use http_body::Body as _;
 use outbound_common::clock::seconds;
 use outbound_http1::HeadLimits;
-use outbound_message::{Code, Problem, Request, Response};
+use outbound_message::{
+    ClientConnection, Code, Interruption, Problem, RawTarget, Request, Response,
+};
 use outbound_policy::config::UpstreamConfig;
 use outbound_policy::{Destination, Invalid, Policy};
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -36,9 +42,15 @@ use self::timeout::SilenceTimer;
 pub use self::tls::Tls;
 use self::window::Window;
 use crate::budgets::{ConnectionLimit, ConnectionSlot};
+use crate::transport::raw_paths;
 
-/// The most connections to try one request on. It is retried only if the origin certainly did not act on it.
-const ATTEMPTS: usize = 10;
+/// How often a request that the origin refuses unprocessed is tried on a shared connection, and how often in all. The
+/// last tries use new connections, where no other request can come first.
+const SHARED_ATTEMPTS: usize = 10;
+const ATTEMPTS: usize = 13;
+/// How often a request that the origin may have acted on is sent again. A second time is possible only if other
+/// requests shared the new connection.
+const REPEATS: usize = 2;
 
 /// How many other requests' dials a request waits for before it dials itself.
 const MAX_DIALS_AWAITED: usize = 8;
@@ -60,6 +72,11 @@ pub trait Sender: Sync {
 
     /// Called when part of the request may be sent from now on.
     fn on_sending(&self) {}
+
+    /// Whether the request may be sent again, if its method is safe.
+    fn may_repeat(&self) -> bool {
+        true
+    }
 }
 
 impl Sender for () {}
@@ -80,10 +97,18 @@ pub struct Upstream {
 }
 
 enum SendFailure {
-    /// None of the request was written, or the origin says that it did not act on it.
-    NotSent(Box<Request>),
-    /// The origin may have acted on the request, so it is never sent again.
+    /// None of the request was written, or the origin says that it did not act on it. Holds the request, unless too
+    /// much of its body has been sent.
+    Refused(Option<Box<Request>>),
+    /// A reused connection closed before any response. Holds the request without its body.
+    Closed(Box<Request>, Problem),
     Other(Problem),
+}
+
+impl From<Problem> for SendFailure {
+    fn from(problem: Problem) -> Self {
+        Self::Other(problem)
+    }
 }
 
 impl Upstream {
@@ -139,9 +164,16 @@ impl Upstream {
         }
         let slot = Pool::new(ConnectionLimit::unlimited()).acquire_slot().await?;
         let transport = http1::Http1Transport::new(stream, None, slot, None, self.head_limits);
-        http1::Connection { transport, origin_pool: OriginPool::new() }
-            .exchange(request.into())
-            .await
+        let connection = http1::Connection { transport, origin_pool: OriginPool::new() };
+        connection.exchange(request.into(), false).await.map_err(|failure| match failure {
+            SendFailure::Closed(_, problem) | SendFailure::Other(problem) => problem,
+            SendFailure::Refused(_) => refused(&destination),
+        })
+    }
+
+    /// Asks the real resolver for records other than addresses.
+    pub(crate) async fn look_up(&self, query: &Query) -> Result<Vec<RData>, ResponseCode> {
+        self.dialer.network.resolver.look_up(query).await
     }
 
     /// Sends a request on a connection of `pool`, or on a new one.
@@ -156,14 +188,36 @@ impl Upstream {
             sender.on_sending();
             return mock_origin(*request).await;
         }
-        let key =
-            Key { protocols: Protocols::for_request(&request), origin: request.origin.clone() };
+        let protocols = Protocols::for_request(&request);
+        let has_raw_target =
+            protocols.has_http2() && RawTarget::of(&request.extensions, &request.target).is_some();
+        let key = Key { protocols, origin: request.origin.clone(), has_raw_target };
+        let may_repeat = matches!(request.method, Method::GET | Method::HEAD | Method::OPTIONS)
+            && request.body.is_end_stream()
+            && sender.may_repeat();
+        let (client, mut repeats) = (std::mem::take(&mut request.client), 0);
+        let may_reuse = may_repeat || !matches!(client, ClientConnection::New);
+        // Directly this client would speak HTTP/1.1, and might retry after a race. Over HTTP/2 it would not.
+        let avoids_race =
+            !may_repeat && matches!(client, ClientConnection::Reused { is_http2: true, .. });
         let mut timer = SilenceTimer::watching(&mut request.body);
-        for _ in 0..ATTEMPTS {
+        for attempt in 0..ATTEMPTS {
             sender.check()?;
             let window = key.protocols.has_http2().then(Window::reserve);
             let size = window.as_ref().map_or(0, |window| window.size);
-            let connection = match pool.find(&key, size, policy) {
+            let found = match may_reuse && repeats == 0 && attempt < SHARED_ATTEMPTS {
+                true => pool.find(&key, size, policy),
+                false => pool.replace_idle(&key),
+            };
+            let found = match found {
+                PoolLookup::Ready(Connection::Http1(old))
+                    if avoids_race && old.transport.may_time_out() =>
+                {
+                    PoolLookup::MustDial(old.origin_pool, None)
+                }
+                found => found,
+            };
+            let connection = match found {
                 PoolLookup::Ready(connection) => connection,
                 pending => {
                     // Boxed, to keep the handshake's state out of every request's future.
@@ -184,7 +238,7 @@ impl Upstream {
                     }
                     (Connection::Http1(connection), window) => {
                         drop(window);
-                        connection.exchange(request).await.map_err(SendFailure::Other)
+                        connection.exchange(request, may_repeat).await
                     }
                 }
             });
@@ -192,14 +246,24 @@ impl Upstream {
                 Ok(response) => {
                     return Ok(response.map(|body| timer.with(self.silence_timeout, body)));
                 }
-                Err(SendFailure::NotSent(returned)) => request = returned,
-                Err(SendFailure::Other(problem)) => return Err(problem),
+                Err(SendFailure::Refused(Some(returned))) => request = returned,
+                Err(SendFailure::Closed(returned, _)) if may_repeat && repeats < REPEATS => {
+                    (request, repeats) = (returned, repeats + 1);
+                }
+                Err(SendFailure::Refused(None)) => {
+                    client.set_interruption(Interruption::Refused);
+                    break;
+                }
+                Err(SendFailure::Closed(_, problem)) => {
+                    client.set_interruption(Interruption::Closed);
+                    return Err(problem);
+                }
+                Err(SendFailure::Other(problem)) => {
+                    return Err(tls::explain_client_certificate(problem, &key.origin.destination));
+                }
             }
         }
-        Err(Code::UpstreamError.because(format_args!(
-            "{} refused the request on every connection that was tried",
-            key.origin.destination
-        )))
+        Err(refused(&key.origin.destination))
     }
 
     /// Opens a raw connection to `destination`.
@@ -283,6 +347,9 @@ impl Upstream {
         origin_pool.set_is_http1(!is_http2);
         match is_http2 {
             true => {
+                if key.has_raw_target {
+                    stream = Box::new(raw_paths::unescaping(stream));
+                }
                 http2::open(stream, peer, &origin_pool, slot, dial_lock, window, self.head_limits)
                     .await
                     .map(Connection::Http2)
@@ -336,6 +403,11 @@ fn broken_upload(error: &(dyn std::error::Error + 'static)) -> Problem {
     let is_of_client = error.is::<outbound_http1::Error>() || error.is::<h2::Error>();
     (if is_of_client { Code::BadRequest } else { Code::BodyError })
         .because(format_args!("the request's body is malformed or broke off, and the origin has already received part of it: {error}"))
+}
+
+fn refused(destination: &Destination) -> Problem {
+    Code::UpstreamError
+        .because(format_args!("{destination} refused the request without processing it"))
 }
 
 fn failed(error: &dyn std::error::Error) -> Problem {

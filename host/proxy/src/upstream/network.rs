@@ -27,7 +27,7 @@ pub trait Network: Send + Sync {
 }
 
 pub struct SystemNetwork {
-    resolver: Resolver,
+    pub(super) resolver: Resolver,
     sources: Vec<IpAddr>,
 }
 

@@ -75,7 +75,8 @@ impl Parent {
         let mut request = request.body(Body::default()).map_err(unusable)?;
         request.headers_mut().extend(self.credentials().map(|value| (PROXY_AUTHORIZATION, value)));
         let (mut wire, mut parser) = (BufferedStream::new(stream), Parser::new(limits));
-        let mut sending = outbound_http1::request(request);
+        let (head, body) = request.into_parts();
+        let mut sending = outbound_http1::request(&head, body);
         let sent = poll_fn(|cx| sending.poll_to(&mut wire.stream, cx)).await;
         sent.map_err(|_| unusable("it closed the connection"))?;
         let answer =

@@ -15,7 +15,7 @@ pub enum Protocols {
 impl Protocols {
     pub(crate) fn for_request(request: &Request) -> Self {
         match request.origin.tls {
-            _ if request.websocket => Self::Http1EndToEnd,
+            _ if request.upgrade.is_some() => Self::Http1EndToEnd,
             true => Self::Either,
             // Without TLS there is no ALPN. gRPC needs HTTP/2, and HTTP/1.1 is safer for everything else.
             false if framing::is_grpc(&request.headers) => Self::Http2,

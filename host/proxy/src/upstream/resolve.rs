@@ -10,8 +10,8 @@ use hickory_resolver::config::{NameServerConfig, ResolveHosts, ResolverConfig, R
 use hickory_resolver::lookup::Lookup;
 use hickory_resolver::net::NetError;
 use hickory_resolver::net::runtime::TokioRuntimeProvider;
-use hickory_resolver::proto::op::Query;
-use hickory_resolver::proto::rr::{Name, RecordType};
+use hickory_resolver::proto::op::{Query, ResponseCode};
+use hickory_resolver::proto::rr::{Name, RData, RecordType};
 use hickory_resolver::{Hosts, TokioResolver, system_conf};
 use outbound_common::fingerprint::Fingerprint;
 use outbound_policy::config::Nameserver;
@@ -71,6 +71,20 @@ impl Resolver {
             Err(error) if error.is_nx_domain() => Err(io::Error::other("there is no such name")),
             Err(error) if error.is_no_records_found() => Ok(Vec::new()),
             Err(error) => Err(io::Error::other(error)),
+        }
+    }
+
+    /// Looks up exactly this name, because the client applies its own search list.
+    pub async fn look_up(&self, query: &Query) -> Result<Vec<RData>, ResponseCode> {
+        let setup = self.setup().map_err(|_| ResponseCode::ServFail)?;
+        match setup.dns.lookup(query.name.clone(), query.query_type).await {
+            Ok(lookup) => {
+                let data = lookup.answers().iter().map(|record| record.data.clone());
+                Ok(data.filter(|data| data.record_type() == query.query_type).collect())
+            }
+            Err(error) if error.is_nx_domain() => Err(ResponseCode::NXDomain),
+            Err(error) if error.is_no_records_found() => Ok(Vec::new()),
+            Err(_) => Err(ResponseCode::ServFail),
         }
     }
 

@@ -7,7 +7,7 @@ use outbound_common::roots;
 use outbound_message::{Code, Problem};
 use outbound_policy::{Destination, Invalid, Place};
 use rustls::pki_types::{CertificateDer, ServerName};
-use rustls::{CertificateError, Error};
+use rustls::{AlertDescription, CertificateError, Error};
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
@@ -60,6 +60,9 @@ impl Tls {
                 "the certificate of {host} is from an unknown authority; a private one belongs in upstream.caFiles"
             )),
             Some(Error::InvalidCertificate(why)) => Code::UpstreamCertificate.because(format_args!("the certificate of {host} is not valid: {why}")),
+            Some(Error::PeerIncompatible(_) | Error::AlertReceived(
+                AlertDescription::HandshakeFailure | AlertDescription::InsufficientSecurity | AlertDescription::ProtocolVersion,
+            )) => needs_tunnel("may need a client certificate, TLS before 1.2, or old ciphers", destination),
             _ => Code::UpstreamTls.because(format_args!("TLS with {destination} failed: {error}")),
         })
     }
@@ -74,4 +77,19 @@ impl Tls {
         };
         Some(Connectors { http1: connector(&["http/1.1"]), either: connector(&["h2", "http/1.1"]) })
     }
+}
+
+/// In TLS 1.3, an origin asks for a client certificate by failing the first read, and h2 keeps only that error's text.
+pub(super) fn explain_client_certificate(problem: Problem, destination: &Destination) -> Problem {
+    let alert = Error::AlertReceived(AlertDescription::CertificateRequired);
+    match problem.message.contains(&alert.to_string()) {
+        true => needs_tunnel("needs a client certificate", destination),
+        false => problem,
+    }
+}
+
+fn needs_tunnel(why: &str, destination: &Destination) -> Problem {
+    Code::UpstreamTls.because(format_args!(
+        "the origin refused the TLS handshake, and {why}; to relay it without inspection, add {destination} to the policy's `tunnels`"
+    ))
 }

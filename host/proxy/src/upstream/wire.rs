@@ -2,7 +2,7 @@
 
 use std::task::{Context, Poll, ready};
 
-use http::header::HOST;
+use http::header::{HOST, PROXY_AUTHORIZATION};
 use http::uri::{Authority, PathAndQuery};
 use http::{HeaderValue, Method, StatusCode, Uri, Version};
 use outbound_http1::{BufferedStream, Error, Parsed, Parser};
@@ -13,7 +13,7 @@ use super::Stream;
 /// The parts of a request that are not in the outgoing HTTP message.
 pub(super) struct Envelope {
     origin: Origin,
-    websocket: bool,
+    upgrade: Option<HeaderValue>,
     pub interims: Option<Interims>,
     /// The `Host` header, which HTTP/2 carries in the URI instead.
     host: Option<HeaderValue>,
@@ -33,7 +33,7 @@ pub(super) fn outgoing(
     form: Form,
 ) -> Result<(http::Request<Body>, Envelope), Problem> {
     let Request {
-        method, origin, target, mut headers, extensions, body, websocket, interims, ..
+        method, origin, target, mut headers, extensions, body, upgrade, interims, ..
     } = request;
     if method == Method::CONNECT {
         return Err(Code::NotHttp.because(
@@ -45,8 +45,8 @@ pub(super) fn outgoing(
     if form == Form::Http2 {
         host = headers.remove(HOST);
         framing::add_content_length(&mut headers, &body);
-    } else if websocket {
-        framing::set_websocket_upgrade(&mut headers);
+    } else if let Some(protocol) = &upgrade {
+        framing::set_upgrade(&mut headers, protocol.clone());
     }
     let uri = match form {
         Form::Origin => Uri::from(target),
@@ -56,14 +56,18 @@ pub(super) fn outgoing(
     *message.version_mut() = if form == Form::Http2 { Version::HTTP_2 } else { Version::HTTP_11 };
     (*message.method_mut(), *message.uri_mut()) = (method, uri);
     (*message.headers_mut(), *message.extensions_mut()) = (headers, extensions);
-    Ok((message, Envelope { origin, websocket, interims, host }))
+    Ok((message, Envelope { origin, upgrade, interims, host }))
 }
 
 impl Envelope {
     pub(super) fn incoming(self, mut response: Response) -> Result<Response, Problem> {
         let bad = |why| Code::UpstreamError.because(format_args!("the origin's response {why}"));
-        if response.status() == StatusCode::SWITCHING_PROTOCOLS
-            && !(self.websocket && framing::is_websocket_upgrade(response.headers()))
+        let is_as_asked = |headers| {
+            let protocols = self.upgrade.as_ref().zip(framing::upgrade(headers));
+            protocols
+                .is_some_and(|(asked, used)| asked.as_bytes().eq_ignore_ascii_case(used.as_bytes()))
+        };
+        if response.status() == StatusCode::SWITCHING_PROTOCOLS && !is_as_asked(response.headers())
         {
             return Err(bad("switches to a protocol that was not asked for"));
         }
@@ -72,22 +76,23 @@ impl Envelope {
         Ok(response)
     }
 
-    /// Rebuilds the request from an HTTP/2 message that was not sent.
-    pub(super) fn restore(self, message: http::Request<Body>) -> Request {
-        let (mut head, body) = message.into_parts();
+    /// Rebuilds the request, to send it again.
+    pub(super) fn restore(self, mut head: http::request::Parts, body: Body) -> Box<Request> {
+        head.headers.remove(PROXY_AUTHORIZATION);
         head.headers.extend(self.host.map(|host| (HOST, host)));
-        Request {
+        Box::new(Request {
             method: head.method,
             origin: self.origin,
             target: head.uri.into_parts().path_and_query.unwrap_or(PathAndQuery::from_static("/")),
             headers: head.headers,
             extensions: head.extensions,
             body,
-            websocket: self.websocket,
+            upgrade: self.upgrade,
+            client: Default::default(),
             action: None,
             interims: self.interims,
             injections: Vec::new(),
-        }
+        })
     }
 }
 

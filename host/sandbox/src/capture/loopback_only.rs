@@ -6,7 +6,7 @@
 //!         meta l4proto tcp accept
 //!         udp dport 53 accept           # The server is bound to port 53 of every address.
 //!         ip daddr { LOOPBACK, OWN } accept
-//!         reject
+//!         log reject
 //!     }
 //!     chain prerouting {
 //!         tcp dport 53 tproxy to LISTENER accept
@@ -19,7 +19,9 @@
 
 use super::nft::{self, Chain, MANGLE, Table};
 use super::steps::{Step, accept_local_traffic, capture, tcp, to_dns, udp};
-use super::{CaptureError, Family, LISTENER_PORT, Listeners, routes};
+use super::{
+    CaptureError, Family, LISTENER_PORT, Listeners, REFUSAL_GROUP, SocketRole, packet_log, routes,
+};
 
 /// Captures the calling thread's network namespace.
 pub fn install() -> Result<Listeners, CaptureError> {
@@ -27,15 +29,16 @@ pub fn install() -> Result<Listeners, CaptureError> {
         routes::add_own_address(family)?;
         routes::make_all_local(family, libc::RT_TABLE_MAIN.into(), Some(family.own))
     })?;
-    let listeners = super::sockets::open(families, None)?;
+    let mut listeners = super::sockets::open(families, None)?;
+    let resolv_conf = std::fs::read("/etc/resolv.conf").unwrap_or_default();
+    listeners
+        .set_search_list(outbound_ipc::SearchList::parse(&String::from_utf8_lossy(&resolv_conf)));
 
     let dns_over_udp = || vec![udp(), to_dns(), Step::Accept];
-    let output = [
-        vec![vec![tcp(), Step::Accept], dns_over_udp()],
-        accept_local_traffic(families),
-        vec![vec![Step::Reject]],
-    ]
-    .concat();
+    let output_with = |last_rule| {
+        let first = vec![vec![tcp(), Step::Accept], dns_over_udp()];
+        [first, accept_local_traffic(families), vec![last_rule]].concat()
+    };
     let prerouting = [
         capture(families, &[tcp(), to_dns()], LISTENER_PORT),
         accept_local_traffic(families),
@@ -51,6 +54,15 @@ pub fn install() -> Result<Listeners, CaptureError> {
         nft::install(&[Table::inet(nft::NAME, chains)])
     };
     nft::check_available().map_err(CaptureError::NoNftables)?;
+    // The log is not worth refusing to run for, on a kernel that lacks it.
+    if let Ok(log) = packet_log::open(REFUSAL_GROUP)
+        && install(output_with(vec![Step::Log(REFUSAL_GROUP), Step::Reject]), prerouting.clone())
+            .is_ok()
+    {
+        listeners.add(SocketRole::RefusalLog, log);
+        return Ok(listeners);
+    }
+    let output = output_with(vec![Step::Reject]);
     let Err(error) = install(output.clone(), prerouting) else { return Ok(listeners) };
     // Nothing will run in this namespace now, so it is safe to install parts of the rules to find
     // which feature the kernel lacks.

@@ -7,13 +7,13 @@
 //! The rules are in [`loopback_only`] for a new namespace, in [`networked`] for an existing one,
 //! and in [`tap`] for a virtual machine.
 
-mod arrivals;
 mod gate;
 mod links;
 pub mod loopback_only;
 pub mod namespace;
 pub mod networked;
 mod nft;
+mod packet_log;
 pub mod peers;
 mod routes;
 mod sockets;
@@ -23,8 +23,7 @@ pub mod tap;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
-use outbound_common::addresses::DNS_PORT;
-use outbound_ipc::{Listeners, SocketRole};
+use outbound_ipc::{DNS_PORT, Listeners, SocketRole};
 
 pub use self::gate::InboundGate;
 
@@ -34,9 +33,11 @@ const LISTENER_PORT: u16 = 1;
 const LOOPBACK: u32 = 1;
 /// The mark that routes a packet to the listeners. Forging it only gets the packet captured.
 const DIVERTED: u32 = 0x6f62_0001;
+/// The group to which the rules of a whole namespace log the packets that they refuse.
+const REFUSAL_GROUP: u16 = 0x6f63;
 
 /// The addresses for one IP version. They are from ranges that are never routed: 198.18.0.0/15 (RFC
-/// 2544) and a unique-local prefix. The server's DNS answers use the same ranges.
+/// 2544) and a unique-local prefix. By default, the server's DNS answers use the same ranges.
 #[derive(Clone, Copy)]
 struct Family {
     /// The container's own address. Without one, resolvers assume that this IP version is

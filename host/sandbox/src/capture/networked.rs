@@ -21,8 +21,8 @@ use super::steps::{
     meta, octets, protocol, tcp, to, to_dns, to_port, udp,
 };
 use super::{
-    CaptureError, DIVERTED, DNS_PORT, Family, IPV4, LISTENER_PORT, LOOPBACK, Listeners, SocketRole,
-    arrivals, routes,
+    CaptureError, DIVERTED, DNS_PORT, Family, IPV4, LISTENER_PORT, LOOPBACK, Listeners,
+    REFUSAL_GROUP, SocketRole, packet_log, routes,
 };
 
 /// Docker's embedded resolver. It listens on a random port at this address, and forwards queries
@@ -66,8 +66,11 @@ fn install_on(
     let families = Family::set_up_all(routes::add_own_address)?;
     let mut listeners = super::sockets::open(families, None)?;
     nft::check_available().map_err(CaptureError::NoNftables)?;
-    listeners
-        .add(SocketRole::InboundLog, arrivals::open(LOG_GROUP).map_err(CaptureError::NoFirewall)?);
+    for (role, group) in
+        [(SocketRole::InboundLog, LOG_GROUP), (SocketRole::RefusalLog, REFUSAL_GROUP)]
+    {
+        listeners.add(role, packet_log::open(group).map_err(CaptureError::NoFirewall)?);
+    }
     // Setting the top bit keeps a secret different from 0 (no mark) and from `DIVERTED`.
     let secret = || u32::from_ne_bytes(random::bytes()) | 1 << 31;
     let firewall = Firewall {
@@ -212,9 +215,14 @@ impl Firewall {
             families.iter().map(to_itself).collect(),
             vec![
                 divert(&[tcp()]),
-                vec![protocol(libc::IPPROTO_ICMPV6), from_a_process(), Step::Reject],
+                vec![
+                    protocol(libc::IPPROTO_ICMPV6),
+                    from_a_process(),
+                    Step::Log(REFUSAL_GROUP),
+                    Step::Reject,
+                ],
                 icmpv6_types(NEIGHBOUR_AND_MULTICAST.0, NEIGHBOUR_AND_MULTICAST.1, &[]),
-                vec![Step::Reject],
+                vec![Step::Log(REFUSAL_GROUP), Step::Reject],
             ],
         ]
         .concat()

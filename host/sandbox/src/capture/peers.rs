@@ -12,7 +12,8 @@ use std::time::Duration;
 
 use outbound_common::random;
 use outbound_ipc::netns_dialer::{CONNECT_TIMEOUT, ContainerNetwork};
-use outbound_ipc::{Listeners, SocketRole};
+use outbound_ipc::{Listeners, SearchList, SocketRole};
+use outbound_policy::config::SyntheticRanges;
 use outbound_policy::special_purpose;
 use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
 use simple_dns::rdata::RData;
@@ -29,7 +30,7 @@ const MAX_HOSTS: usize = 128;
 pub struct Peers {
     hosts: Vec<(String, IpAddr)>,
     servers: Vec<IpAddr>,
-    search: Vec<String>,
+    search: SearchList,
     /// The socket mark that exempts connections to peers from the rules.
     mark: Option<u32>,
     gate: Option<InboundGate>,
@@ -60,6 +61,7 @@ impl Peers {
     ) -> io::Result<()> {
         let hosts =
             self.hosts.iter().filter(|(_, ip)| is_private(*ip)).take(MAX_HOSTS).cloned().collect();
+        listeners.set_search_list(self.search.clone());
         let dialer = outbound_ipc::netns_dialer::open(Some(Arc::new(Self {
             mark,
             gate: Some(gate),
@@ -91,21 +93,19 @@ impl Peers {
                 .filter_map(|server| server.parse().ok())
                 .filter(is_special)
                 .collect(),
-            search: values("search")
-                .map(|domain| domain.trim_matches('.').to_owned())
-                .filter(|domain| !domain.is_empty())
-                .collect(),
+            search: SearchList::parse(settings),
             mark: None,
             gate: None,
         }
     }
 
-    /// Queries `server` for `name`, and then with each search domain. Stops at the first failed
-    /// query, because the next would fail too.
+    /// Queries `server` for `name`, and then with each search domain, unless it ends in a dot.
+    /// Stops at the first failed query, because the next would fail too.
     fn answers(&self, server: IpAddr, name: &str) -> impl Iterator<Item = Vec<IpAddr>> {
-        let names = [name.to_owned()]
+        let domains = if name.ends_with('.') { &[][..] } else { &self.search.domains };
+        let names = [name.trim_end_matches('.').to_owned()]
             .into_iter()
-            .chain(self.search.iter().map(move |domain| format!("{name}.{domain}")));
+            .chain(domains.iter().map(move |domain| format!("{name}.{domain}")));
         let questions = names.flat_map(|name| [(name.clone(), TYPE::A), (name, TYPE::AAAA)]);
         questions.map_while(move |(name, kind)| {
             query_dns((server, 53).into(), &name, kind, self.mark).ok()
@@ -140,7 +140,7 @@ impl ContainerNetwork for Peers {
 /// resolver, which resolves any public name.
 fn is_private(ip: IpAddr) -> bool {
     matches!(special_purpose(ip), Some("private" | "carrier-grade NAT" | "unique-local"))
-        && !outbound_common::addresses::is_synthetic(ip)
+        && SyntheticRanges::default().slot_of(ip).is_none()
 }
 
 pub fn query_dns(
@@ -192,7 +192,7 @@ mod tests {
         let hosts = "10.0.0.5\tDB other # note\n11.0.0.1 db far\n169.254.169.254 metadata\n127.0.0.11 resolver\n198.19.0.1 synthetic";
         let peers = Peers::parse(hosts, "nameserver 11.0.0.1\nsearch . svc.test.\n");
         assert_eq!(
-            (&peers.servers[..], &peers.search[..]),
+            (&peers.servers[..], &peers.search.domains[..]),
             (&[][..], &["svc.test".to_owned()][..])
         );
         assert_eq!(peers.resolve("db"), [IpAddr::from([10, 0, 0, 5])]);

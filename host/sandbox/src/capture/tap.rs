@@ -10,7 +10,7 @@ use super::links::{self, Interface};
 use super::nft::{self, Chain, MANGLE, Table};
 use super::steps::{Field, Rule, Step, capture, icmpv6_types, is_original, tcp, to_dns, udp};
 use super::{
-    CaptureError, DIVERTED, DNS_PORT, Family, LISTENER_PORT, Listeners, SocketRole, arrivals,
+    CaptureError, DIVERTED, DNS_PORT, Family, LISTENER_PORT, Listeners, SocketRole, packet_log,
     routes,
 };
 
@@ -33,10 +33,11 @@ pub fn install(name: &str) -> Result<(Listeners, Firewall), CaptureError> {
     let mut listeners = super::sockets::open(families, Some(name))?;
     let firewall = Firewall { link, families, changes };
     nft::check_available().map_err(CaptureError::NoNftables)?;
-    listeners.add(
-        SocketRole::InboundLog,
-        arrivals::open(firewall.log_group()).map_err(CaptureError::NoFirewall)?,
-    );
+    for (role, group) in
+        [SocketRole::InboundLog, SocketRole::RefusalLog].into_iter().zip(firewall.log_groups())
+    {
+        listeners.add(role, packet_log::open(group).map_err(CaptureError::NoFirewall)?);
+    }
     nft::install(&[firewall.table()]).map_err(CaptureError::NoFirewall)?;
     families
         .iter()
@@ -73,8 +74,9 @@ impl Firewall {
         Ok(())
     }
 
-    fn log_group(&self) -> u16 {
-        self.link.index as u16 | 1 << 15
+    /// For inbound connections, and for refused packets.
+    fn log_groups(&self) -> [u16; 2] {
+        [0, 1].map(|last| (self.link.index as u16) << 1 | last | 1 << 15)
     }
 
     /// Also matches the device. If it matched only the mark, `src_valid_mark` would make the kernel
@@ -84,7 +86,7 @@ impl Firewall {
     }
 
     pub fn gate(&self) -> InboundGate {
-        let (index, group) = (self.link.index, self.log_group());
+        let (index, [group, _]) = (self.link.index, self.log_groups());
         InboundGate::new(move |mark| {
             let from_guest = vec![
                 accept_other_devices(MetaKeys::Iif, index),
@@ -126,7 +128,10 @@ impl Firewall {
             ],
             capture(self.families, &[tcp(), divert()], LISTENER_PORT),
             capture(self.families, &[udp(), to_dns(), divert()], DNS_PORT),
-            vec![icmpv6_types(NEIGHBOURS.0, NEIGHBOURS.1, &[]), vec![Step::Reject]],
+            vec![
+                icmpv6_types(NEIGHBOURS.0, NEIGHBOURS.1, &[]),
+                vec![Step::Log(self.log_groups()[1]), Step::Reject],
+            ],
         ]
         .concat();
         let forward =

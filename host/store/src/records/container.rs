@@ -59,6 +59,9 @@ pub struct SavedNames {
     pub names: Vec<String>,
     /// Slots from this index onward are unused, except those in `names`.
     pub next: usize,
+    /// The container keeps these when the configuration changes, because its clients may hold addresses.
+    #[serde(default)]
+    pub ranges: outbound_policy::config::SyntheticRanges,
 }
 
 impl<K> ContainerRecord<K> {

@@ -77,7 +77,8 @@ impl http::HostRequest for InstanceState {
     }
 
     fn upgrade(&mut self, handle: Handle) -> Result<Option<String>> {
-        Ok(self.handles.get(&handle)?.websocket.then(|| "websocket".to_owned()))
+        let protocol = self.handles.get(&handle)?.upgrade.as_ref();
+        Ok(protocol.map(|protocol| String::from_utf8_lossy(protocol.as_bytes()).into_owned()))
     }
 
     fn action(&mut self, handle: Handle) -> Result<Option<String>> {

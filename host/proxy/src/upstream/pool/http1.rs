@@ -14,7 +14,7 @@ use http_body::SizeHint;
 use outbound_http1::{
     BodyDecoder, BufferedStream, HeadLimits, MessageWriter, Parsed, Parser, SendError,
 };
-use outbound_message::{Body, BodyError, PolledFrame, Problem, Request, Response, framing};
+use outbound_message::{Body, BodyError, Code, PolledFrame, Request, Response, framing};
 use outbound_scheduler::Task;
 use parking_lot::Mutex;
 use tokio::io::AsyncWriteExt;
@@ -26,10 +26,9 @@ use crate::transport::sniff::Sniffed;
 use crate::upstream::closing::EarlyClose;
 use crate::upstream::parent::Parent;
 use crate::upstream::wire::{self, Form};
-use crate::upstream::{Stream, broken_upload, failed};
+use crate::upstream::{SendFailure, Stream, broken_upload, failed};
 
-/// A request that races with the origin's close cannot be retried, so a connection is not reused this close to the idle
-/// timeout that the origin announced.
+/// A connection is not reused this close to the idle timeout that the origin announced.
 const BEFORE_CLOSE: Duration = Duration::from_secs(1);
 
 pub(in crate::upstream) struct Http1Transport {
@@ -39,6 +38,8 @@ pub(in crate::upstream) struct Http1Transport {
     /// Set if the connection goes to a parent proxy instead of the origin.
     parent: Option<Parent>,
     usable_until: Option<Instant>,
+    /// `None` until the connection has carried a request.
+    idle_since: Option<Instant>,
     pub slot: Arc<ConnectionSlot>,
 }
 
@@ -61,7 +62,12 @@ impl Http1Transport {
     ) -> Box<Self> {
         let wire = BufferedStream::new(Box::new(EarlyClose::new(stream)) as Stream);
         let (parser, slot) = (Parser::new(limits), slot.into());
-        Box::new(Self { wire, parser, peer, parent, usable_until: None, slot })
+        Box::new(Self { wire, parser, peer, parent, usable_until: None, idle_since: None, slot })
+    }
+
+    /// Whether the connection has been idle for long enough that an origin might time it out.
+    pub fn may_time_out(&self) -> bool {
+        self.idle_since.is_some_and(|since| since.elapsed() > BEFORE_CLOSE / 2)
     }
 
     /// Whether an idle connection is unusable: it has expired, its slot is needed, or the origin has closed it or sent
@@ -77,16 +83,21 @@ impl Http1Transport {
 }
 
 impl Connection {
-    pub async fn exchange(mut self, request: Box<Request>) -> Result<Response, Problem> {
-        let Http1Transport { wire, parser, parent, .. } = &mut *self.transport;
+    pub async fn exchange(
+        mut self,
+        request: Box<Request>,
+        may_repeat: bool,
+    ) -> Result<Response, SendFailure> {
+        let Http1Transport { wire, parser, parent, idle_since, .. } = &mut *self.transport;
+        let is_reused = idle_since.is_some();
         let form = if parent.is_some() { Form::Absolute } else { Form::Origin };
-        let (mut message, envelope) = wire::outgoing(*request, form)?;
+        let (message, envelope) = wire::outgoing(*request, form)?;
+        let (mut sent_head, body) = message.into_parts();
         if let Some(credentials) = parent.as_ref().and_then(Parent::credentials) {
-            message.headers_mut().insert(PROXY_AUTHORIZATION, credentials);
+            sent_head.headers.insert(PROXY_AUTHORIZATION, credentials);
         }
         envelope.interims.iter().for_each(|interims| interims.defer_continue(Duration::MAX));
-        let method = message.method().clone();
-        let mut upload = Some(outbound_http1::request(message));
+        let (mut upload, mut has_begun) = (Some(outbound_http1::request(&sent_head, body)), false);
         let answered = poll_fn(|cx| {
             if let Some(Poll::Ready(sent)) =
                 upload.as_mut().map(|upload| upload.poll_to(&mut wire.stream, cx))
@@ -97,16 +108,31 @@ impl Connection {
                     SendError::Write(error) => failed(&error),
                 })?;
             }
+            has_begun =
+                has_begun || ready!(wire.poll_fill(false, cx)).map_err(|error| failed(&error))?;
             let interims = envelope.interims.as_ref();
-            wire::poll_http1_head(wire, parser, &method, interims, cx)
+            wire::poll_http1_head(wire, parser, &sent_head.method, interims, cx)
                 .map_err(|error| failed(&error))
         });
-        let Parsed { mut head, body: mut decoder, keeps_alive } = answered.await?;
+        let Parsed { mut head, body: mut decoder, keeps_alive } = match answered.await {
+            Err(problem) if is_reused && !has_begun && problem.kind == Code::UpstreamError => {
+                return Err(SendFailure::Closed(
+                    envelope.restore(sent_head, Body::default()),
+                    problem,
+                ));
+            }
+            answered => answered?,
+        };
         let status = head.status();
+        // Some origins announce with 408 that they are closing an idle connection.
+        if is_reused && !keeps_alive && status == StatusCode::REQUEST_TIMEOUT && may_repeat {
+            let request = envelope.restore(sent_head, Body::default());
+            return Err(SendFailure::Closed(request, failed(&outbound_http1::Error::Closed)));
+        }
         if let Some(parent) =
             parent.as_ref().filter(|_| status == StatusCode::PROXY_AUTHENTICATION_REQUIRED)
         {
-            return Err(parent.refusal(status));
+            return Err(parent.refusal(status).into());
         }
         let is_kept = keeps_alive && head.version() == http::Version::HTTP_11 && upload.is_none();
         let keep_for =
@@ -142,7 +168,7 @@ impl Connection {
                 })
             }
         };
-        envelope.incoming(head.map(|()| body))
+        Ok(envelope.incoming(head.map(|()| body))?)
     }
 
     /// Keeps uploading in a task after the response has begun. The returned connection can only read that response.
@@ -168,11 +194,12 @@ impl Connection {
     fn return_to_pool(mut self, keep_for: Option<Duration>) {
         self.transport.usable_until =
             keep_for.map(|time| Instant::now() + time.saturating_sub(BEFORE_CLOSE));
+        self.transport.idle_since = Some(Instant::now());
         self.origin_pool.keep_idle(self.transport);
     }
 }
 
-/// The origin's side of the WebSocket that `response` accepts.
+/// The origin's side of the connection that `response` upgrades.
 pub fn upgraded(response: &mut Response) -> Option<Stream> {
     response.extensions_mut().remove::<Upgraded>()?.0.lock().take()
 }

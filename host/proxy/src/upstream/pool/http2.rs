@@ -15,16 +15,19 @@ use h2::{Reason, RecvStream};
 use http_body::Body as _;
 use outbound_budget::Idle;
 use outbound_http1::HeadLimits;
-use outbound_message::{Body, BodyError, Interims, PolledFrame, Problem, Request, Response};
+use outbound_message::{
+    Body, BodyError, Interims, PolledFrame, Problem, RawTarget, Request, Response,
+};
 use outbound_scheduler::Task;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use super::{DialLock, OriginPool};
 use crate::budgets::ConnectionSlot;
-use crate::transport::http2;
 use crate::transport::http2::{BodySender, SEND_BUFFER};
 use crate::transport::metered::{Meter, Metered, PeerKind};
+use crate::transport::{http2, raw_paths};
+use crate::upstream::closing::EarlyClose;
 use crate::upstream::window::{self, Window};
 use crate::upstream::wire::{self, Form};
 use crate::upstream::{SendFailure, Stream, broken_upload, failed};
@@ -63,6 +66,7 @@ struct SharedState {
     /// Wakes the pool, which drops the connection when its slot is needed.
     watch: Waker,
     meter: Meter,
+    requests: AtomicU64,
     answers: AtomicU64,
     is_retired: AtomicBool,
     wants_http1: AtomicBool,
@@ -107,7 +111,7 @@ pub(in crate::upstream) async fn open(
         .max_header_list_size(limits.bytes as u32)
         .max_send_buffer_size(SEND_BUFFER)
         .initial_max_send_streams(first_limit);
-    let (stream, meter) = Metered::new(stream, PeerKind::Origin, limits.bytes);
+    let (stream, meter) = Metered::new(EarlyClose::new(stream), PeerKind::Origin, limits.bytes);
     let (sender, mut driver) = builder.handshake(stream).await.map_err(|error| failed(&error))?;
     let streams = Arc::new(SharedState {
         window,
@@ -115,6 +119,7 @@ pub(in crate::upstream) async fn open(
         idle: slot.idle.clone(),
         watch: origin_pool.watch(),
         meter,
+        requests: AtomicU64::new(0),
         answers: AtomicU64::new(0),
         is_retired: AtomicBool::new(false),
         wants_http1: AtomicBool::new(false),
@@ -175,17 +180,22 @@ impl Connection {
         request: Box<Request>,
         mut window: Window,
     ) -> Result<Response, SendFailure> {
-        let (message, envelope) =
-            wire::outgoing(*request, Form::Http2).map_err(SendFailure::Other)?;
-        let (mut spare, body) = message.into_parts();
-        spare.extensions.clear();
-        let (head, is_whole) = (http::Request::from_parts(spare.clone(), ()), body.is_end_stream());
+        let escaped =
+            RawTarget::of(&request.extensions, &request.target).and_then(raw_paths::escape);
+        let (message, envelope) = wire::outgoing(*request, Form::Http2)?;
+        let (spare, body) = message.into_parts();
+        let (mut head, is_whole) =
+            (http::Request::from_parts(spare.clone(), ()), body.is_end_stream());
+        if escaped.is_some() {
+            let mut uri = spare.uri.clone().into_parts();
+            uri.path_and_query = escaped;
+            *head.uri_mut() = uri.try_into().map_err(|error| failed(&error))?;
+        }
+        self.streams.requests.fetch_add(1, Relaxed);
         let (mut answer, stream) = match self.sender.send_request(head, is_whole) {
             Ok(opened) => opened,
             Err(_) if self.is_unusable() => {
-                return Err(SendFailure::NotSent(
-                    envelope.restore(http::Request::from_parts(spare, body)).into(),
-                ));
+                return Err(SendFailure::Refused(Some(envelope.restore(spare, body))));
             }
             Err(error) => return Err(SendFailure::Other(failed(&error))),
         };
@@ -232,12 +242,13 @@ impl Connection {
                 });
                 envelope.incoming(Response::from_parts(head, body)).map_err(SendFailure::Other)
             }
-            Err(error) => Err(match sending.into_rewound_body().filter(|_| was_refused(&error)) {
-                Some(body) => SendFailure::NotSent(
-                    envelope.restore(http::Request::from_parts(spare, body)).into(),
-                ),
-                None => SendFailure::Other(failed(&error)),
-            }),
+            Err(error) if was_refused(&error) => Err(SendFailure::Refused(
+                sending.into_rewound_body().map(|body| envelope.restore(spare, body)),
+            )),
+            Err(error) if error.is_io() && self.streams.requests.load(Relaxed) > 1 => {
+                Err(SendFailure::Closed(envelope.restore(spare, Body::default()), failed(&error)))
+            }
+            Err(error) => Err(failed(&error).into()),
         }
     }
 }
@@ -289,7 +300,7 @@ fn finish_upload(
 fn was_refused(error: &h2::Error) -> bool {
     // A GOAWAY's error reaches only the streams above its last stream ID.
     error.is_remote()
-        && (error.is_go_away() && error.reason() == Some(Reason::NO_ERROR)
+        && (error.is_go_away()
             || error.is_reset()
                 && matches!(
                     error.reason(),

@@ -41,6 +41,8 @@ pub(super) struct CountedStream<S> {
 pub(super) struct Key {
     pub origin: Origin,
     pub protocols: Protocols,
+    /// Such requests have HTTP/2 connections of their own, which are slower.
+    pub has_raw_target: bool,
 }
 
 /// The connections for one [`Key`].
@@ -97,14 +99,29 @@ impl Pool {
         self.limit.take(&Idle::default(), Wait::ForRelease).await
     }
 
+    fn origin_pool(&self, key: &Key) -> OriginPool {
+        let mut origin_pools = self.origin_pools.lock();
+        origin_pools.get(key).cloned().unwrap_or_else(|| {
+            origin_pools.entry(key.clone()).or_insert_with(OriginPool::new).clone()
+        })
+    }
+
+    /// For a request that needs a new connection. An idle one is closed in exchange, so that they do not pile up.
+    pub(super) fn replace_idle(&self, key: &Key) -> PoolLookup {
+        let origin_pool = self.origin_pool(key);
+        {
+            let Connections { idle, shared, .. } = &mut *origin_pool.0.lock();
+            match shared.iter().position(|pooled| !pooled.connection.is_busy()) {
+                Some(at) => drop(shared.remove(at)),
+                None => drop(idle.drain(..idle.len().min(1))),
+            }
+        }
+        PoolLookup::MustDial(origin_pool, None)
+    }
+
     /// An HTTP/2 connection is reused only if its streams have this `window`.
     pub(super) fn find(&self, key: &Key, window: u32, policy: &Policy) -> PoolLookup {
-        let origin_pool = {
-            let mut origin_pools = self.origin_pools.lock();
-            origin_pools.get(key).cloned().unwrap_or_else(|| {
-                origin_pools.entry(key.clone()).or_insert_with(OriginPool::new).clone()
-            })
-        };
+        let origin_pool = self.origin_pool(key);
         let allowed = |peer: Option<SocketAddr>| {
             peer.is_none_or(|peer| policy.denied_address(peer).is_none())
         };

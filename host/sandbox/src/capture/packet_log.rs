@@ -1,4 +1,5 @@
-//! Opens the netlink socket to which the rules log the first packet of each inbound connection.
+//! Opens a netlink socket to which the rules log packets: the first of each inbound connection, or
+//! those that they refuse.
 
 use std::io;
 use std::os::fd::OwnedFd;
