@@ -15,7 +15,7 @@ import { fileURLToPath } from "node:url";
 import { promisify } from "node:util";
 
 export const inCheckout = (path) => fileURLToPath(new URL(`../../${path}`, import.meta.url));
-export const binary = resolve(process.env.OUTBOUND_BIN || inCheckout("target/release/outbound"));
+export const binary = resolve(process.env.OUTBOUND_BIN || inCheckout("target/optimised/outbound"));
 export const guest = (name) => inCheckout(`target/wasm/wasm32-unknown-unknown/guest/${name}.wasm`);
 
 /** Repeats `check` until it does not throw. */

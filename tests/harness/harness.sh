@@ -21,12 +21,12 @@ skip() {
   exit 0
 }
 
-# Makes a release build, unless OUTBOUND_BIN already names a binary.
+# need_binary [PROFILE]: makes an optimised build, unless OUTBOUND_BIN already names a binary.
 need_binary() {
   if [ -z "${OUTBOUND_BIN:-}" ]; then
     scripts/need cc:build-essential
-    cargo build --locked --release --workspace --bin outbound || return
-    export OUTBOUND_BIN=$root/target/release/outbound
+    cargo build --locked --profile "${1:-optimised}" --workspace --bin outbound || return
+    export OUTBOUND_BIN=$root/target/${1:-optimised}/outbound
   fi
   [ -x "$OUTBOUND_BIN" ] || fail "OUTBOUND_BIN is $OUTBOUND_BIN, which is not an executable file."
 }
