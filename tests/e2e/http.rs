@@ -182,7 +182,7 @@ fn an_upgrade_passes_unless_it_would_carry_http() {
         "secrets.TOKEN = { fromEnv = 'TOKEN', hosts = ['a.test'], allowPlaintext = true }",
     );
     let output = lab
-        .run(&["--allow", "a.test"], &format!("{script}\nswitch GET tcp 'an echo of real-secret'"));
+        .run(&["--allow", "a.test"], &format!("{script}\nswitch GET tcp 'an echo of real-secre't"));
     assert!(
         output.stdout.starts_with("an echo of ") && !output.stdout.contains("real-secret"),
         "{}",

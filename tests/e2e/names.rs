@@ -146,6 +146,23 @@ fn a_short_name_leads_to_the_first_allowed_name_of_the_search_list_that_exists()
 }
 
 #[test]
+fn a_name_in_one_search_domain_never_leads_to_another() {
+    let lab = Lab::new();
+    let origin = lab.scripted("db.lan.test", |peer| {
+        peer.note("opened");
+        peer.send("greeting\n");
+    });
+    run_with(
+        &lab,
+        LAPTOP,
+        &["--tunnel", "db.lan.test:5432"],
+        "greet db.corp.test 5432; greet db 5432",
+    )
+    .prints(&["closed", "greeting"]);
+    assert_eq!(origin.notes(), ["opened"]);
+}
+
+#[test]
 fn a_tunnel_works_under_a_search_list_that_the_server_cannot_read() {
     let lab = Lab::new();
     let _origin = lab.scripted("db.test", |peer| _ = peer.send("greeting\n"));

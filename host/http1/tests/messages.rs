@@ -178,7 +178,7 @@ async fn a_client_that_half_closes_gets_its_slow_response_and_one_that_leaves_is
 async fn every_printable_or_high_byte_of_a_target_is_written_as_it_was_read() {
     for byte in (b'!'..=0xff).filter(|byte| !b"#\x7f".contains(byte)) {
         for start in ["/a", "/a?q=", "http://a.test/a", "http://a.test/?"] {
-            let sent = [b"GET ", start.as_bytes(), &[byte], b" HTTP/1.1\r\nA: b\r\n\r\n"].concat();
+            let sent = [b"GET ", start.as_bytes(), &[byte], b"z HTTP/1.1\r\nA: b\r\n\r\n"].concat();
             let (mut parser, mut input) =
                 (Parser::new(LIMITS), BytesMut::from(&sent[..sent.len() - 1]));
             assert!(parser.request(&mut input).unwrap().is_none());

@@ -78,7 +78,8 @@ impl Expansion {
 
     /// In the order in which to try them. As in the server's own resolver, a name with a dot comes first.
     pub fn candidates(&self) -> Vec<Host> {
-        let mut all = self.full.clone();
+        // A client that gave the full name must not reach a host in another domain.
+        let mut all = self.full[..if self.is_certain { self.full.len() } else { 1 }].to_vec();
         all.insert(if self.has_dot() { 0 } else { all.len() }, self.short.clone());
         all
     }
@@ -93,7 +94,7 @@ mod tests {
         const LAPTOP: &str = "domain old.test\nsearch Corp.test. lan # home\noptions edns0";
         const POD: &str = "search ns.svc.test svc.test\noptions ndots:5";
         for (file, asked, candidates) in [
-            (LAPTOP, "db.corp.test", "db.corp.test db.lan db"),
+            (LAPTOP, "db.corp.test", "db.corp.test db"),
             (LAPTOP, "a.b.corp.test", ""),
             (LAPTOP, "db.old.test", ""),
             (LAPTOP, "xcorp.test", ""),

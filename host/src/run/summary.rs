@@ -144,7 +144,7 @@ impl Launcher {
 
     fn advice(self, fix: &Fix, destination: &str, port: u16) -> String {
         let goal = match fix.flag {
-            Some(FixFlag::Tunnel) if matches!(port, 80 | 443) => {
+            Some(FixFlag::Tunnel) if matches!(port, 80 | 443 | 8080 | 8443) => {
                 "it is not HTTP; to relay all connections to it without inspection, HTTP and HTTPS too"
             }
             Some(FixFlag::Tunnel) => "it is not HTTP; to relay it without inspection",

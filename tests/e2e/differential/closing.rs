@@ -3,6 +3,7 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::task::Poll;
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
@@ -79,7 +80,11 @@ async fn serve_http2(stream: impl Stream, count: u8, end: End, answered: Answere
         respond.send_response(http::Response::builder().status(204).body(())?, true)?;
         match end {
             End::Orderly if number == count => connection.graceful_shutdown(),
-            End::AtOnce if number == count => connection.abrupt_shutdown(h2::Reason::NO_ERROR),
+            End::AtOnce if number == count => {
+                // Writes the response.
+                let _ = std::future::poll_fn(|cx| Poll::Ready(connection.poll_closed(cx))).await;
+                break;
+            }
             _ => {}
         }
     }
@@ -141,7 +146,7 @@ fn a_post_over_http2_does_not_race_with_the_idle_timeout_of_an_http1_origin() {
     });
     let script = "node -e \"
         const session = require('http2').connect('http://a.test');
-        const post = (then) => session.request({ ':method': 'POST' }).on('response', (head) => { console.log(String(head[':status'])); then(); }).end();
+        const post = (then) => session.request({ ':method': 'POST' }, { endStream: true }).on('response', (head) => { console.log(String(head[':status'])); then(); });
         post(() => setTimeout(() => post(() => process.exit()), 600));\"";
     lab.run(&["--allow", "a.test"], script).prints(&["204"; 2]);
     origin.await_notes(&["0"; 2]);

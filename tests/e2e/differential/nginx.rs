@@ -92,8 +92,10 @@ fn an_origin_with_only_old_ciphers_is_reached_by_following_the_hint() {
     let Some(_nginx) = Nginx::start(&lab) else { return };
     lab.run(&["--allow", "old.test"], "status https://old.test/")
         .prints(&["502 upstream-tls"])
-        .reports("add old.test:443 to the policy's `tunnels`");
-    lab.configure("policy.tunnels = ['old.test:443']");
-    lab.run(&[], "get --cacert origins.pem https://old.test/; status https://one.test/")
-        .prints(&["old", "403 host-not-allowed"]);
+        .reports("add --tunnel old.test:443");
+    lab.run(
+        &["--tunnel", "old.test:443"],
+        "get --cacert origins.pem https://old.test/; status https://one.test/",
+    )
+    .prints(&["old", "403 host-not-allowed"]);
 }

@@ -156,7 +156,7 @@ impl<'a> Adviser<'a> {
             return Some(format!("{what}, and {}", problem.message));
         }
         if flag == FixFlag::Tunnel
-            && matches!(destination.port, 80 | 443)
+            && matches!(destination.port, 80 | 443 | 8080 | 8443)
             && let HandlerChoice::Handler(rule) = policy.choose(facts(destination, ("GET", "/")))
             && rule.allow_list.is_none()
         {

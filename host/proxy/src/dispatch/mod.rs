@@ -191,7 +191,8 @@ impl Operation {
         let OriginalRequest { origin, method, target, action, .. } = &self.original;
         if problem.destination.as_ref().is_none_or(|other| *other == origin.destination) {
             problem.request = Some(RequestContext {
-                method: method.clone(),
+                // A lookup is allowed wherever a GET would be forwarded.
+                method: if self.original.is_dns_lookup { Method::GET } else { method.clone() },
                 path: format!("{:.MAX_PATH$}", target.path()),
                 action: action.clone(),
                 approval: self.record.edit(|entry| entry.approval.clone()).flatten(),

@@ -56,7 +56,7 @@ impl NameServer {
             return Ok((Ipv4Addr::LOCALHOST, Ipv6Addr::LOCALHOST));
         }
         let is_direct = meanings.iter().any(|host| self.is_direct(host));
-        if !is_direct && expansion.is_none() && self.has_unknown_search_domain(&name) {
+        if !is_direct && self.hides_direct_name(&name, expansion.as_ref()) {
             return Err(ResponseCode::NXDomain);
         }
         let slot = container.names.slot_for(name, is_direct);
@@ -78,19 +78,18 @@ impl NameServer {
         policy.tunnels().port_for(host).or_else(|| policy.peers().port_for(host)).is_some()
     }
 
-    /// Whether `name` is not allowed, but starts with the complete name of a tunnel or a peer. The server cannot read
-    /// every search list: a virtual machine has its own.
-    fn has_unknown_search_domain(&self, name: &Host) -> bool {
+    /// Whether `name` is not allowed, and the resolver might go on to the name of a tunnel or a peer if it did not exist.
+    fn hides_direct_name(&self, name: &Host, expansion: Option<&Expansion>) -> bool {
         let text = name.name().unwrap_or_default();
-        let mut starts =
-            text.match_indices('.').skip(1).filter_map(|(at, _)| host_named(&text[..at]).ok());
-        let (snapshot, destination) =
-            (self.container.current(), Destination { host: name.clone(), port: 443 });
-        let has_direct =
-            !snapshot.policy.tunnels().is_empty() || !snapshot.policy.peers().is_empty();
-        has_direct
-            && starts.any(|start| self.is_direct(&start))
-            && allows_https(&snapshot.policy, &destination) == Some(false)
+        let is_direct = |name: &Host| self.is_direct(name);
+        let has_next = match expansion {
+            Some(expansion) => expansion.full.iter().any(is_direct),
+            // The server cannot read every search list: a virtual machine has its own.
+            None => (text.match_indices('.').skip(1))
+                .any(|(at, _)| host_named(&text[..at]).as_ref().is_ok_and(is_direct)),
+        };
+        let destination = Destination { host: name.clone(), port: 443 };
+        has_next && allows_https(&self.container.current().policy, &destination) == Some(false)
     }
 
     /// Asks a real resolver, if the policy and the guards would allow a connection to the name's host.

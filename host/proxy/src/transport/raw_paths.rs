@@ -59,8 +59,9 @@ pub(crate) struct RawPaths<S> {
     max_block: usize,
     /// How many more bytes pass unchanged before the next frame.
     passing: usize,
-    /// The start of a frame header or of a header block.
+    /// Input that has not been processed: the start of a frame header or of a header block, or more if `is_behind`.
     incomplete: Vec<u8>,
+    is_behind: bool,
     output: BytesMut,
     /// How many entries have been added to the dynamic table, and the raw paths among the latest, each with its number.
     entries: usize,
@@ -76,6 +77,7 @@ impl<S> RawPaths<S> {
             max_block,
             passing: PREFACE,
             incomplete: Vec::new(),
+            is_behind: false,
             output: BytesMut::new(),
             entries: 0,
             indexed: VecDeque::new(),
@@ -86,13 +88,18 @@ impl<S> RawPaths<S> {
     /// if `in_place`. The others are added to the output.
     fn process(&mut self, input: &[u8], in_place: bool) -> (usize, usize) {
         let (mut done, mut unchanged) = (0, 0);
-        while let Some((length, replacement)) = self.next(&input[done..]) {
+        self.is_behind = false;
+        while !self.is_behind
+            && let Some((length, replacement)) = self.next(&input[done..])
+        {
             match replacement {
                 None if in_place && unchanged == done => unchanged += length,
                 None => self.output.extend_from_slice(&input[done..done + length]),
                 Some(frames) => self.output.extend_from_slice(&frames),
             }
             done += length;
+            // A few bytes can refer to a long path, so the output is limited.
+            self.is_behind = self.output.len() > MAX_FRAME;
         }
         (done, unchanged)
     }
@@ -193,10 +200,12 @@ impl<S: AsyncRead + Unpin> AsyncRead for RawPaths<S> {
     ) -> Poll<io::Result<()>> {
         let before = buffer.filled().len();
         while self.output.is_empty() {
-            ready!(Pin::new(&mut self.stream).poll_read(cx, buffer))?;
+            if !self.is_behind {
+                ready!(Pin::new(&mut self.stream).poll_read(cx, buffer))?;
+            }
             let (input, mut earlier) =
                 (&buffer.filled()[before..], std::mem::take(&mut self.incomplete));
-            if input.is_empty() {
+            if input.is_empty() && !self.is_behind {
                 return Poll::Ready(Ok(()));
             } else if earlier.is_empty() {
                 let (done, unchanged) = self.process(input, true);

@@ -348,7 +348,7 @@ impl Upstream {
         match is_http2 {
             true => {
                 if key.has_raw_target {
-                    stream = Box::new(raw_paths::unescaping(stream));
+                    stream = Box::new(raw_paths::unescaping(EarlyClose::new(stream)));
                 }
                 http2::open(stream, peer, &origin_pool, slot, dial_lock, window, self.head_limits)
                     .await

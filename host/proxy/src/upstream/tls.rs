@@ -90,6 +90,6 @@ pub(super) fn explain_client_certificate(problem: Problem, destination: &Destina
 
 fn needs_tunnel(why: &str, destination: &Destination) -> Problem {
     Code::UpstreamTls.because(format_args!(
-        "the origin refused the TLS handshake, and {why}; to relay it without inspection, add {destination} to the policy's `tunnels`"
+        "the origin refused the TLS handshake, and {why}; to relay it without inspection, add --tunnel {destination}, or list it in the policy's `tunnels`"
     ))
 }
