@@ -151,6 +151,7 @@ async fn run(flags: &Flags) -> Result<()> {
         server.clone(),
         flags.proxy_address.clone().or_else(|| Some(proxy.as_ref()?.1.to_string())),
     );
+    api.restore_console(&directory).await;
     tokio::spawn(attach::serve(
         server.clone(),
         bind_unix(&directory.join(outbound_common::paths::ATTACH_SOCKET))?,

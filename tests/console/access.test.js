@@ -1,24 +1,17 @@
 // Signing in and out, scopes, cross-origin access, and a server that goes down.
 
 import assert from "node:assert/strict";
-import { execFile, spawn } from "node:child_process";
-import { once } from "node:events";
-import { mkdtemp } from "node:fs/promises";
+import { execFile } from "node:child_process";
 import { test } from "node:test";
 import { promisify } from "node:util";
 
 import { go } from "./browser.js";
-import { binary, readUntil } from "./server.js";
-import { button, confirm, drawer, eventually, needsApproval, openConsole } from "./harness.js";
+import { binary } from "./server.js";
+import { button, drawer, eventually, needsApproval, openConsole, paste } from "./harness.js";
 import { region, row, containsText, hasTexts, startServer, subjects, openPage } from "./harness.js";
 
 const pages = (page) => page.locator("nav a");
 const storedToken = (page) => page.evaluate(() => sessionStorage.getItem("outbound-token"));
-
-async function paste(page, token) {
-  await page.getByLabel("API token").fill(token);
-  await button(page, "Sign in").click();
-}
 
 test("a link signs in once, and signing out ends its session", async (t) => {
   const server = await startServer(t);
@@ -61,6 +54,10 @@ test("a pasted token signs in until it is revoked", async (t) => {
   }
   await paste(page, await server.token("read"));
   await containsText(page.locator(".status"), "Live");
+  // The page stops following the stream, which would otherwise notice the revocation.
+  await page.getByLabel("Host").fill("http://a.test/");
+  await page.keyboard.press("Enter");
+  await containsText(page.locator(".error"), "host");
   await server.api("DELETE", "/tokens/for-read");
   await containsText(page.locator("main"), "the token was revoked");
   await hasTexts(pages(page), []);
@@ -92,30 +89,6 @@ test("a read token gets no controls, and an approver token sees only approvals",
   await containsText(approver.locator("article"), "granted");
   assert.equal(await approver.locator("main a").count(), 0);
   await box.passes("POST a.test/deploy");
-});
-
-test("run --console shows the command's requests, and can allow them", async (t) => {
-  const server = await startServer(t, { serve: false });
-  const script = "curl -s http://b.test/first; read -r _; curl -s http://b.test/second; read -r _";
-  const flags = "run --console --config ../outbound.toml --allow a.test -- sh -c".split(" ");
-  const cwd = await mkdtemp(`${server.dir}/project-`);
-  server.process = spawn(binary, [...flags, script], { ...server.options, cwd });
-  server.exited = once(server.process, "exit");
-  const log = await readUntil(server.process.stderr, /#code=/);
-
-  const page = await openPage(t, log.match(/http:\S+#code=\S+/)[0]);
-  await row(page, "b.test/first").click();
-  assert.deepEqual(server.seen, []);
-  await button(page, "Allow this host…").click();
-  await confirm(page, "Allow");
-  await button(page, "Close").click();
-  server.process.stdin.write("\n");
-  await containsText(row(page, "b.test/second"), "200");
-  assert.deepEqual(server.seen, ["GET b.test/second"]);
-
-  server.process.stdin.end("\n");
-  assert.deepEqual(await server.exited, [0, null]);
-  await containsText(page.locator("#unreachable:visible"), "The server is not responding");
 });
 
 test("another origin can neither frame the console nor call the API", async (t) => {

@@ -4,11 +4,12 @@ import assert from "node:assert/strict";
 import { createHash } from "node:crypto";
 import { readFile } from "node:fs/promises";
 import { test } from "node:test";
+import { gzipSync } from "node:zlib";
 
 import { go } from "./browser.js";
 import { guest } from "./server.js";
 import { button, confirm, needsApproval, openConsole, prompt, region, row } from "./harness.js";
-import { containsText, hasTexts, startServer } from "./harness.js";
+import { containsText, hasTexts, opens, startServer } from "./harness.js";
 
 test("one click grants the request that is shown, and no other", async (t) => {
   const server = await startServer(t);
@@ -45,6 +46,21 @@ test("one click grants the request that is shown, and no other", async (t) => {
   await button(page, "Clear decided").click();
   await hasTexts(cards.getByRole("status"), ["pending"]);
   await containsText(cards, "Only the first 65,536 of 70,000 bytes are shown");
+
+  const headers = { "content-type": "application/json", "content-encoding": "gzip" };
+  await box.isDenied(line, "approval-required", { headers, body: gzipSync('{"amount": 7}') });
+  await containsText(
+    cards.last(),
+    /{"amount": 7} .*Type application.json Encoding gzip .*shown decoded/,
+  );
+
+  await box.sendMany(19, (number) => `POST a.test/${number}`);
+  await button(page, "Next").click();
+  await hasTexts(cards.getByRole("status"), ["pending"]);
+  await button(cards, "Deny").click();
+  await hasTexts(cards.getByRole("status"), ["denied"]);
+  await button(page, "Clear decided").click();
+  await hasTexts(cards.getByRole("status"), Array(20).fill("pending"));
 });
 
 test("a denied host is allowed temporarily or permanently, and the allowance is removed", async (t) => {
@@ -71,14 +87,20 @@ test("a denied host is allowed temporarily or permanently, and the allowance is 
   await row(page, "host-denied").click();
   await button(page, "Allow this host…").click();
   await page.getByLabel("Duration").selectOption("Permanently");
-  await button(prompt(page), "Allow").click();
-  await containsText(prompt(page).getByRole("alert"), "deniedHosts");
+  await opens(page, "c.test Now denied by deniedHosts. Then allowed.");
   await box.isDenied("GET c.test/", "host-denied");
-  await page.getByLabel("Also remove it from deniedHosts").check();
   await confirm(page, "Allow");
   await box.passes("GET c.test/");
   assert.equal(await expiry("c.test"), null);
   await button(page, "Close").click();
+  // Other denials that are configured later still apply.
+  const policy = { allowedHosts: ["a.test", "c.test"], deniedHosts: ["a.test", "c.test"] };
+  await server.launch("box", policy);
+  await box.isDenied("GET a.test/", "host-denied");
+  await box.passes("GET c.test/");
+  await button(page, "Remove c.test").click();
+  await confirm(page, "Remove");
+  await box.isDenied("GET c.test/", "host-denied");
 
   await button(page, "Allow a host…").click();
   for (const [pattern, message] of [
@@ -91,8 +113,91 @@ test("a denied host is allowed temporarily or permanently, and the allowance is 
   }
   await page.getByLabel("Host or pattern").fill("*.d.test");
   await containsText(prompt(page), "matches more than one host");
+  await opens(page, "*.d.test");
   await confirm(page, "Allow");
   await box.passes("GET api.d.test/");
+});
+
+test("Allow is offered only where it works", async (t) => {
+  const server = await startServer(t);
+  const box = await server.launch("box", {
+    enableInternet: true,
+    deniedHosts: ["port.test:80", "*.glob.test"],
+    guards: [{ handler: "readOnly" }],
+  });
+  await box.isDenied("GET port.test/", "host-denied");
+  await box.isDenied("GET a.glob.test/", "host-denied");
+  await box.isDenied("POST guarded.test/", "read-only");
+  const page = await openConsole(t, server, "containers/box");
+  await hasTexts(region(page, "Denials by host").getByRole("listitem"), [
+    "a.glob.test1",
+    "guarded.test1",
+    "port.test1Allow",
+  ]);
+  await row(page, "a.glob.test").click();
+  await containsText(region(page, "Under the current policy"), "Outcome denied");
+  assert.equal(await button(page, "Allow this host…").count(), 0);
+  await button(page, "Close").click();
+
+  await button(page, "Allow port.test").click();
+  for (const [pattern, message] of [
+    ["a.glob.test", "covers this host"],
+    ["guarded.test", "would have no effect"],
+  ]) {
+    await page.getByLabel("Host or pattern").fill(pattern);
+    await button(prompt(page), "Allow").click();
+    await containsText(prompt(page).getByRole("alert"), message);
+  }
+  await button(page, "Close").click();
+  await button(page, "Allow port.test").click();
+  await opens(page, "port.test:80");
+  await confirm(page, "Allow");
+  await box.passes("GET port.test/");
+  // Denying the host again wins over the allowance.
+  await server.api("PATCH", "/containers/box/denied-hosts", { add: ["port.test:80"] });
+  await box.isDenied("GET port.test/", "host-denied");
+});
+
+test("a change is made only after the dialog has shown what it opens, and can be reset", async (t) => {
+  const server = await startServer(t);
+  const box = await server.launch("box", {
+    enableInternet: true,
+    guards: [{ handler: "readOnly" }],
+  });
+  await server.api("PUT", "/containers/box/outbound-handler", allowOnly("a.test"));
+  const page = await openConsole(t, server, "containers/box");
+  const handler = prompt(page).getByRole("combobox");
+
+  await button(page, "Set a handler…").click();
+  // No input event fires, as if the user had been quicker than the preview.
+  await handler.evaluate((select) => (select.value = "readOnly"));
+  await button(prompt(page), "Set").click();
+  await containsText(prompt(page).getByRole("alert"), "Review what this opens");
+  await opens(page, "any other host Now denied by allowHosts (runtime.outbound)");
+  await box.isDenied("GET b.test/", "host-not-allowed");
+  await button(page, "Close").click();
+
+  await button(page, "Swap guard 1").click();
+  await handler.selectOption("rateLimit");
+  await page.getByLabel("Params").fill('{"limit": 9}');
+  await opens(page, /a.test .*Now checked by readOnly. Then checked by rateLimit./);
+  await confirm(page, "Swap");
+  await box.passes("POST a.test/");
+  await button(page, "Reset the guards").click();
+  await confirm(page, "Reset");
+  await box.isDenied("POST a.test/", "read-only");
+  await button(region(page, "Policy"), "Reset the guards").waitFor({ state: "detached" });
+  await button(page, "Reset the catch-all").click();
+  await opens(page, "any other host");
+  await confirm(page, "Reset");
+  await box.passes("GET b.test/");
+
+  const held = new Promise((resolve) => page.route("**/lockdown", resolve));
+  await button(page, "Lock down…").click();
+  await button(prompt(page), "Lock down").click();
+  await button(page, "Close").click();
+  await (await held).fulfill({ status: 503 });
+  await containsText(page.locator("#toast"), "Lock down box failed");
 });
 
 const allowOnly = (name) => ({ handler: "allowHosts", params: { allowedHostnames: [name] } });
@@ -133,13 +238,14 @@ test("a handler that is swapped during a lockdown applies only after the lockdow
 
   await button(page, "Swap catch-all").click();
   await page.getByLabel("Params").fill(JSON.stringify(allowOnly("b.test").params));
-  assert.doesNotMatch(await prompt(page).textContent(), /ends the lockdown/);
+  await opens(page, "b.test");
   await confirm(page, "Swap");
   await containsText(region(page, "Policy"), "b.test");
   await hasTexts(badges(page), ["locked down"]);
   await box.isDenied("GET b.test/", "locked-down");
 
   await button(page, "Lift the lockdown…").click();
+  await opens(page, /b.test Now denied by the lockdown/);
   await confirm(page, "Lift");
   await box.passes("GET b.test/");
   await box.isDenied("GET a.test/", "host-not-allowed");

@@ -14,10 +14,10 @@ before(async () => (browser = await launchBrowser()));
 after(() => browser.close());
 
 /** Starts a server that stops when the test `t` ends. */
-export async function startServer(t, { serve = true } = {}) {
+export async function startServer(t, { serve = true, ...options } = {}) {
   const server = new Server();
   t.after(() => server.stop());
-  await server.prepare();
+  await server.prepare(options);
   if (serve) await server.serve();
   return server;
 }
@@ -65,6 +65,8 @@ export const containsText = (locator, part) =>
 export const button = (within, name) => within.getByRole("button", { name, exact: true });
 export const region = (within, name) => within.getByRole("region", { name, exact: true });
 export const subjects = (page) => page.locator(".rows .subject");
+/** The targets of the rows, which excludes policy changes and admin entries. */
+export const targets = (page) => page.locator(".rows .target");
 export const row = (page, text) => page.locator(".rows button", { hasText: text });
 export const prompt = (page) => page.locator("dialog.prompt");
 export const drawer = (page) => page.locator("dialog.drawer");
@@ -73,6 +75,15 @@ export const drawer = (page) => page.locator("dialog.drawer");
 export async function confirm(page, verb) {
   await button(prompt(page), verb).click();
   await prompt(page).waitFor({ state: "detached" });
+}
+
+/** Waits until the open prompt says that its change opens this. */
+export const opens = (page, part) => containsText(prompt(page).locator(".preview"), part);
+
+/** Signs in with an API token. */
+export async function paste(page, token) {
+  await page.getByLabel("API token").fill(token);
+  await button(page, "Sign in").click();
 }
 
 export const needsApproval = {

@@ -4,7 +4,7 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 
 import { drawer, eventually, needsApproval, openConsole, prompt, region, row } from "./harness.js";
-import { containsText, startServer } from "./harness.js";
+import { containsText, opens, startServer } from "./harness.js";
 
 const focused = (page) =>
   page.evaluate(() => {
@@ -47,7 +47,9 @@ test("a denial is found and allowed while new entries arrive", async (t) => {
   await hasFocus(page, /b.test\/wanted/);
 
   await page.keyboard.press("Enter");
+  await containsText(drawer(page), "Allow this host");
   await activate(page, /^Allow this host/);
+  await opens(page, "b.test");
   await page.keyboard.press("Enter");
   await closed(prompt(page));
   await box.passes("GET b.test/again");

@@ -84,7 +84,7 @@ async function takeScreenshots(browser, server, name, options) {
   await go(page, "containers/support-agent");
   await take("container", ".timeline");
   await page.getByRole("button", { name: "Allow paste.test" }).click();
-  await take("allow", "dialog");
+  await take("allow", ".preview li");
   await page.context().close();
 }
 

@@ -1,14 +1,23 @@
 // Runs a real server, a loopback origin for every host name, and workloads that use the proxy.
 
 import assert from "node:assert/strict";
+import { spawn } from "node:child_process";
+import { once } from "node:events";
 import { mkdtemp, rm, writeFile } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { text } from "node:stream/consumers";
 
-import { callApi, exchange, startOrigin, startServer } from "../harness/harness.mjs";
+import {
+  binary,
+  callApi,
+  exchange,
+  readUntil,
+  startOrigin,
+  startServer,
+} from "../harness/harness.mjs";
 
-export { binary, guest, readUntil } from "../harness/harness.mjs";
+export { binary, guest } from "../harness/harness.mjs";
 
 export class Server {
   /** Each request that reached the origin, as "METHOD HOST/PATH". */
@@ -16,37 +25,58 @@ export class Server {
   /** The origin delays requests for `/held`. Each of these functions answers one. */
   held = [];
 
-  /** Starts the origin, and writes the configuration. */
-  async prepare() {
+  /** More flags for `serve`, and more variables for every command. */
+  flags = [];
+  env = {};
+
+  /** Starts the origin, and writes the configuration. With `names`, the origin serves HTTPS. */
+  async prepare({ names, flags = [], env = {} } = {}) {
+    Object.assign(this, { flags, env });
     this.dir = await mkdtemp(join(tmpdir(), "outbound-"));
     this.stateDir = join(this.dir, "state");
-    const origin = await startOrigin(async (incoming, response) => {
-      const { method, url, headers } = incoming;
-      this.lastBody = await text(incoming).catch(() => null);
-      this.seen.push(`${method} ${headers.host}${url}`);
-      response.statusCode = url === "/broken" ? 503 : 200;
-      if (url === "/held") this.held.push(() => response.end("origin"));
-      else response.end("origin");
-    });
+    const origin = await startOrigin(
+      async (incoming, response) => {
+        const { method, url, headers } = incoming;
+        this.lastBody = await text(incoming).catch(() => null);
+        this.seen.push(`${method} ${headers.host}${url}`);
+        response.statusCode = url === "/broken" ? 503 : 200;
+        if (url === "/held") this.held.push(() => response.end("origin"));
+        else response.end("origin");
+      },
+      { names, dir: this.dir },
+    );
     this.origin = origin.server;
     await writeFile(join(this.dir, "outbound.toml"), origin.config);
   }
 
   /** The spawn options for an `outbound` command. */
   get options() {
-    return { cwd: this.dir, env: { HOME: this.dir, PATH: process.env.PATH } };
+    return { cwd: this.dir, env: { HOME: this.dir, PATH: process.env.PATH, ...this.env } };
   }
 
   /** Starts `serve`. After a `kill`, it reuses the same ports. */
   async serve() {
     const [api, proxy] = [this.url, this.proxy].map((url) => (url ? new URL(url).port : 0));
     const flags = [`--listen=127.0.0.1:${api}`, `--proxy-listen=127.0.0.1:${proxy}`];
-    const { child, exited, url } = await startServer(this.dir, flags, this.options.env);
+    const { child, exited, url } = await startServer(
+      this.dir,
+      [...flags, ...this.flags],
+      this.options.env,
+    );
     Object.assign(this, { process: child, exited, url });
   }
 
-  async kill() {
-    this.process?.kill("SIGKILL");
+  /** Starts `run --console` with a shell script, in place of `serve`. Returns the link. */
+  async run(script) {
+    const flags = "run --console --config ../outbound.toml --allow a.test -- sh -c".split(" ");
+    const cwd = await mkdtemp(`${this.dir}/project-`);
+    this.process = spawn(binary, [...flags, script], { ...this.options, cwd });
+    this.exited = once(this.process, "exit");
+    return (await readUntil(this.process.stderr, /#code=/)).match(/http:\S+#code=\S+/)[0];
+  }
+
+  async kill(signal = "SIGKILL") {
+    this.process?.kill(signal);
     await this.exited;
   }
 
@@ -99,6 +129,15 @@ class Workload {
     };
     const options = { hostname, port, method, path: `http://${url}`, headers: all };
     return exchange(options, body && Buffer.from(body));
+  }
+
+  /** Sends `count` requests, 20 at a time. `line` gets the number of each. */
+  async sendMany(count, line) {
+    let next = 0;
+    const sender = async () => {
+      while (next < count) await this.send(line(next++));
+    };
+    await Promise.all(Array.from({ length: 20 }, sender));
   }
 
   async passes(line, options) {

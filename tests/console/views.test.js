@@ -7,10 +7,7 @@ import { test } from "node:test";
 import { go } from "./browser.js";
 import { guest } from "./server.js";
 import { button, drawer, eventually, needsApproval, openConsole, region, row } from "./harness.js";
-import { containsText, hasTexts, startServer, subjects } from "./harness.js";
-
-/** The targets of the rows, which excludes policy changes and admin entries. */
-const targets = (page) => page.locator(".rows .target");
+import { containsText, hasTexts, startServer, subjects, targets } from "./harness.js";
 
 test("the stream is live, filters, pauses, and updates pending rows", async (t) => {
   const server = await startServer(t);
@@ -111,6 +108,62 @@ test("the number of rows is limited, and a container's older entries can be load
   await hasTexts(targets(page), from(229, 200));
 });
 
+test("slow requests are on some page, and never stay pending", async (t) => {
+  const server = await startServer(t);
+  const box = await server.launch("box");
+  const [history, activity] = [
+    await openConsole(t, server, "containers/box"),
+    await openConsole(t, server, "activity"),
+  ];
+  const slow = [box.send("GET a.test/held")];
+  await row(history, "/held").click();
+  await box.sendMany(260, (number) => `GET a.test/${number}`);
+  server.held.pop()();
+  await containsText(drawer(history), "and succeeded");
+  await button(history, "Close").click();
+  await history.mouse.move(0, 0);
+
+  for (const page of [history, activity]) {
+    await containsText(page.locator(".status"), "200 shown");
+    await hasTexts(targets(page).first(), ["a.test/held"]);
+    const newest = await targets(page).allTextContents();
+    await button(page, "Older").click();
+    await eventually(async () => assert.equal(await targets(page).count(), 61));
+    assert.equal(new Set([...newest, ...(await targets(page).allTextContents())]).size, 261);
+    await hasTexts(row(page, "pending"), []);
+  }
+
+  // Each of these has a pending line and an outcome in the audit log.
+  slow.push(...Array.from({ length: 210 }, () => box.send("GET a.test/held")));
+  await eventually(() => assert.equal(server.held.length, 210));
+  await server.api("GET", "/activity");
+  for (const answer of server.held.splice(0)) answer();
+  await Promise.all(slow);
+  await activity.reload();
+  await containsText(activity.locator(".status"), "200 shown");
+  await button(activity, "Older").click();
+  await hasTexts(row(activity, "/held").locator(".outcome"), Array(11).fill("200"));
+});
+
+test("every denial is counted, whatever its host, and a list says what it leaves out", async (t) => {
+  const server = await startServer(t);
+  const guard = { handler: "readOnly", match: { actions: ["*"] } };
+  const box = await server.launch("box", { allowedHosts: ["*.ok.test"], guards: [guard] });
+  await server.api("POST", "/containers/box/actions", { name: "shell:exec" });
+  const page = await openConsole(t, server, "containers/box");
+  await containsText(region(page, "Traffic"), "0 allowed 0 failed 1 denied");
+  await box.sendMany(44, (number) => `GET h${number % 22}.ok.test/`);
+  await box.isDenied("GET b.test/", "host-not-allowed");
+  await page.reload();
+  await containsText(region(page, "Traffic"), "44 allowed 0 failed 2 denied");
+  await containsText(region(page, "By host"), "and 3 more");
+  await containsText(region(page, "Denials by host"), "b.test 1 Allow shell:exec 1");
+
+  await page.clock.setFixedTime(Date.now() + 86_400_000);
+  await page.reload();
+  await containsText(page.locator(".rows time").first(), /^\d{4}-\d\d-\d\d \d\d:/);
+});
+
 test("a request shows its rules, the reason, the log and timings", async (t) => {
   const server = await startServer(t);
   const { version } = await server.api("PUT", "/handlers/audit", await readFile(guest("audit")));
@@ -150,7 +203,7 @@ test("a container shows what tainted it, its swaps, budgets and traffic", async 
   });
   const page = await openConsole(t, server, "containers/box");
   await containsText(region(page, "Traffic"), "No traffic yet");
-  await containsText(region(page, "Budgets"), "10 of 10 left requests per 10 minutes");
+  await containsText(region(page, "Budgets"), /10 of 10 left requests per 10 minutes .*POST only/);
 
   for (let count = 0; count < 3; count++) await box.passes("POST a.test/notes");
   await box.send("GET a.test/broken");
@@ -181,15 +234,20 @@ test("containers are paged, filtered by label, and opened by ID", async (t) => {
   const page = await openConsole(t, server, "containers");
   await containsText(page.locator("main"), "No containers");
   const ids = Array.from({ length: 55 }, (_, index) => `box-${100 + index}`);
-  for (const id of ids) await server.launch(id, {}, { team: id === "box-153" ? "red" : "blue" });
+  for (const id of ids)
+    await server.launch(id, {}, { team: id === "box-153" ? "red" : "blue", tier: "a b" });
 
   const links = page.locator("tbody a");
   await hasTexts(links, ids.slice(0, 50));
   await button(page, "Next").click();
   await hasTexts(links, ids.slice(50));
+  await links.first().click();
+  await containsText(page.locator("h1"), ids[50]);
+  await page.goBack();
+  await hasTexts(links, ids.slice(50));
   await button(page, "Previous").click();
   await hasTexts(links, ids.slice(0, 50));
-  await page.getByLabel("Label", { exact: true }).fill("team=red");
+  await page.getByLabel("Label", { exact: true }).fill("tier=a b, team=red");
   await page.keyboard.press("Enter");
   await hasTexts(links, ["box-153"]);
   await page.getByLabel("Go to").fill("box-101");

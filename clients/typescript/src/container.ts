@@ -178,8 +178,13 @@ export class Container {
    * with `conflict` if the host is denied.
    */
   setAllowance(pattern: Pattern, options?: AllowanceOptions & ChangeOptions): Promise<PolicyState> {
-    const { ifMatch, signal, forSeconds } = options ?? {};
-    return this.#call("PUT", route`/allowances/${pattern}`, { ifMatch, signal }, { forSeconds });
+    const { ifMatch, signal, forSeconds, overrideDenied } = options ?? {};
+    return this.#call(
+      "PUT",
+      route`/allowances/${pattern}`,
+      { ifMatch, signal },
+      { forSeconds, overrideDenied },
+    );
   }
 
   deleteAllowance(pattern: Pattern, options?: ChangeOptions): Promise<PolicyState> {

@@ -22,11 +22,19 @@ export interface components {
       /** Who decided: `token:NAME`, or `local` for the control socket. */
       approver: string | null;
       askedAt: string;
+      /** Whether the body goes on after `bodyStart`. */
+      bodyIsCut: boolean;
+      /** Whether `bodyStart` shows the body after its `contentEncoding` was decoded. */
+      bodyIsDecoded: boolean;
       bodyLength: number;
       /** The first bytes of the body, as text. */
       bodyStart: string;
       container: string;
-      /** A digest of the method, the URL and the complete body. */
+      /** The request's `content-encoding`. */
+      contentEncoding: string | null;
+      /** The request's `content-type`. */
+      contentType: string | null;
+      /** A digest of the method, the URL, the content type and encoding, and the complete body. */
       digest: string;
       /** When the approval expires. A decision restarts the period. */
       expiresAt: string;
@@ -55,6 +63,8 @@ export interface components {
       params?: { [key: string]: unknown };
     };
     Budget: {
+      /** The rule's binding, whose params, filters and mode say what it counts and whether it denies. */
+      binding: components["schemas"]["Binding"];
       limit: number;
       rule: string;
       /** How much of the limit is used. Null if part of the window's history has been lost. */
@@ -94,6 +104,10 @@ export interface components {
       labels: { [key: string]: string };
       /** Whether the container is locked down. */
       locked: boolean;
+      /** The patterns in `deniedHosts` that an allowance overrides. */
+      overriddenDenials: components["schemas"]["Pattern"][];
+      /** The runtime overrides that are set, each by the last segment of its route, such as `guards`. */
+      overrides: string[];
       peers: components["schemas"]["Pattern"][];
       /** The explicit proxy's URL. It includes the container's password, so only admins get it. */
       proxyUrl: string | null;
@@ -127,6 +141,13 @@ export interface components {
     };
 
     Decision: "allowed" | "denied";
+    DenialCount: {
+      /** The pattern of an allowance that would end the latest denial by a host list, if one would. */
+      allowance: components["schemas"]["Pattern"] | null;
+      denied: number;
+      /** A host, or an action's name. Empty for operations that have neither. */
+      name: string;
+    };
     /** The state of an operation at one moment. A pending operation gets a second entry with its outcome. */
     Entry: {
       /** The name of the action or event. For an `admin` entry, the kind of change. */
@@ -167,6 +188,10 @@ export interface components {
       position: number;
       /** The query keys that have a value, separated by spaces. Absent if any key is not a plain word. */
       queryKeys?: string;
+      /** Why the operation was denied or not sent. Words that a handler quoted from a query, a header or a body are replaced with `[…]`. */
+      reason?: string;
+      /** What denied the operation: a binding's location, such as `policy.guards[0]`, or one of `deniedHosts`, `allowedHosts`, `tunnels`, `default` and `lockdown`. */
+      rule?: string;
       scheme?: string;
       /** The origin that the request was sent to, if a handler changed it. */
       sentTo?: string;
@@ -194,6 +219,9 @@ export interface components {
 
     EntryState: "denied" | "pending" | "succeeded" | "failed" | "not-sent" | "unknown";
     Explanation: {
+      /** If the request is denied, the pattern of an allowance that would end the denial. Null if none would. The allowance needs `overrideDenied` if the pattern is in `deniedHosts`. */
+      allowance: components["schemas"]["Pattern"] | null;
+
       outcome: "denied" | "forwarded" | "handled";
       steps: components["schemas"]["Step"][];
     };
@@ -426,10 +454,16 @@ export interface components {
       deniedHosts: components["schemas"]["Pattern"][];
       enableInternet: boolean;
       etag: string;
+      /** The patterns in `deniedHosts` that an allowance overrides. */
+      overriddenDenials: components["schemas"]["Pattern"][];
+      /** The runtime overrides that are set, each by the last segment of its route, such as `guards`. */
+      overrides: string[];
       peers: components["schemas"]["Pattern"][];
       /** The rules that are not overridden, in order of precedence. */
       rules: components["schemas"]["Rule"][];
       tunnels: components["schemas"]["Pattern"][];
+      /** In a dry run, what the change would open. Otherwise null. */
+      widens: components["schemas"]["Widening"][] | null;
     };
     RecordedEvent: { id: string };
     /** How a policy uses a binding: as a guard, as a rule by host, or as the catch-all. */
@@ -503,10 +537,21 @@ export interface components {
       tenant: string | null;
     };
     Traffic: {
+      /** Set if `allowed` and `failed` count only from this time. */
+      allowedSince: string | null;
       bucketSeconds: number;
       buckets: components["schemas"]["TrafficBucket"][];
+      /** The hosts and actions with the most denials, in descending order. */
+      denials: components["schemas"]["DenialCount"][];
+      /** Set if `denied` counts only from this time, because earlier denials have been pruned. */
+      deniedSince: string | null;
       /** The busiest hosts, in descending order. */
       hosts: components["schemas"]["HostTraffic"][];
+      /** The number of hosts and actions that `denials` leaves out. */
+      moreDenials: number;
+      /** The number of hosts that `hosts` leaves out. */
+      moreHosts: number;
+      /** The time of the first operation that is counted. */
       since: string | null;
     };
     TrafficBucket: {
@@ -547,6 +592,17 @@ export interface components {
       id: string;
       message: string | null;
     };
+    /** Requests that a change treats less strictly, all in the same way. */
+    Widening: {
+      /** Such as `allowed` or `checked by rateLimit`. */
+      after: string;
+      /** Such as `denied by allowedHosts` or `checked by readOnly`. */
+      before: string;
+      /** How many descriptions are left out. */
+      more: number;
+      /** Up to 20 descriptions, such as `*.example.com` or `POST example.com:8443/upload`. */
+      requests: string[];
+    };
   };
 }
 export type Action = components["schemas"]["Action"];
@@ -563,6 +619,7 @@ export type ContainerInfo = components["schemas"]["ContainerInfo"];
 export type ContainerSpec = components["schemas"]["ContainerSpec"];
 export type ContainerSummary = components["schemas"]["ContainerSummary"];
 export type Decision = components["schemas"]["Decision"];
+export type DenialCount = components["schemas"]["DenialCount"];
 export type Entry = components["schemas"]["Entry"];
 export type EntryKind = components["schemas"]["EntryKind"];
 export type EntryState = components["schemas"]["EntryState"];
@@ -619,3 +676,4 @@ export type TrafficBucket = components["schemas"]["TrafficBucket"];
 export type TrustedEvent = components["schemas"]["TrustedEvent"];
 export type Turn = components["schemas"]["Turn"];
 export type Verdict = components["schemas"]["Verdict"];
+export type Widening = components["schemas"]["Widening"];

@@ -7,6 +7,7 @@ export type {
   Action,
   AuditLink,
   Budget,
+  DenialCount,
   Entry,
   EntryKind,
   EntryState,

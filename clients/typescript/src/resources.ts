@@ -32,6 +32,8 @@ export interface ContainerSpec<
 export interface AllowanceOptions {
   /** If omitted, the allowance is permanent. */
   forSeconds?: number | undefined;
+  /** Also overrides the same pattern in `deniedHosts`, while the allowance lasts. */
+  overrideDenied?: boolean | undefined;
 }
 
 /** Makes a secret supply OAuth access tokens. The secret's value, if any, is the client secret. */

@@ -1,6 +1,7 @@
 // Dialogs that add and remove an allowance for a host.
 
-import { call, hasStatus, path } from "./api.js";
+import { call, path } from "./api.js";
+import { askToChange } from "./change.js";
 import { ask } from "./dialog.js";
 import { h } from "./dom.js";
 import { duration } from "./format.js";
@@ -15,50 +16,48 @@ const DURATIONS = {
 
 /**
  * @param {string} id
- * @param {string} host
+ * @param {string} suggested a pattern, or ""
  * @param {() => unknown} [done]
  */
-export function askToAllow(id, host, done) {
-  const pattern = input({ value: host, required: true, placeholder: "api.example.com" });
+export function askToAllow(id, suggested, done) {
+  const pattern = input({ value: suggested, required: true, placeholder: "api.example.com" });
   const expiry = select(DURATIONS, "3600");
-  const removeDenial = h("input", { type: "checkbox" });
-  const conflict = h(
-    "label",
-    { class: "check" },
-    removeDenial,
-    "Also remove it from deniedHosts permanently",
+  const wildcardWarning = h(
+    "p",
+    { class: "caution", hidden: true },
+    "This pattern matches more than one host.",
   );
-  const wildcardWarning = h("p", { class: "caution" }, "This pattern matches more than one host.");
-  const reset = () => {
-    wildcardWarning.hidden = !/[*/]/.test(pattern.value);
-    [conflict.hidden, removeDenial.checked] = [true, false];
-  };
-  pattern.addEventListener("input", reset);
-  reset();
+  pattern.addEventListener("input", () => (wildcardWarning.hidden = !/[*/]/.test(pattern.value)));
 
-  ask({
+  return askToChange({
     title: `Allow a host for ${id}`,
     verb: "Allow",
     body: [
       field("Host or pattern", pattern),
       wildcardWarning,
       field("Duration", expiry),
-      hint("The host will pass every allow-list. Guards and lockdowns still apply."),
-      conflict,
+      hint(
+        "The host will pass every allow-list, and the same pattern in deniedHosts. Other rules and lockdowns still apply.",
+      ),
     ],
-    async act() {
-      const entered = pattern.value.trim();
-      const forSeconds = Number(expiry.value) || undefined;
-      if (removeDenial.checked) {
-        await call("PATCH", path`/containers/${id}/denied-hosts`, { body: { remove: [entered] } });
-      }
-      try {
-        await call("PUT", path`/containers/${id}/allowances/${entered}`, { body: { forSeconds } });
-      } catch (error) {
-        if (hasStatus(error, 409)) conflict.hidden = false;
-        throw error;
-      }
-      return `${entered} is allowed ${forSeconds ? `for ${duration(forSeconds)}` : "permanently"}.`;
+    change() {
+      const [entered, forSeconds] = [pattern.value.trim(), Number(expiry.value) || undefined];
+      if (!entered) throw new Error("Enter a host or a pattern.");
+      return {
+        method: "PUT",
+        route: path`/containers/${id}/allowances/${entered}`,
+        body: { forSeconds, overrideDenied: true },
+        message: `${entered} has an allowance ${forSeconds ? `for ${duration(forSeconds)}` : "with no expiry"}.`,
+      };
+    },
+    // Changing the duration of an allowance also opens nothing.
+    async ifNothingOpens() {
+      /** @type {import("./types.js").ContainerInfo} */
+      const { allowances } = await call("GET", path`/containers/${id}`);
+      if (allowances.some((allowance) => allowance.pattern === pattern.value.trim())) return;
+      throw new Error(
+        "An allowance would have no effect: the host already passes the allow-lists, or another rule denies it.",
+      );
     },
     done,
   });

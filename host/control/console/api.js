@@ -2,8 +2,23 @@
 
 const TOKEN = "outbound-token";
 
-/** Emits `reachable`, `unreachable` and `unauthorized`. */
-export const server = new EventTarget();
+/** How long the server has to answer a `ping`. */
+const PING_TIMEOUT_MS = 4000;
+
+/** Emits `change` when its state changes, and `unauthorized`. */
+class Server extends EventTarget {
+  /** @type {"reachable" | "unreachable" | "ended"} `ended` is final: a `run` has exited */
+  state = "reachable";
+
+  /** @param {Server["state"]} state */
+  set(state) {
+    if (this.state === state || this.state === "ended") return;
+    this.state = state;
+    this.dispatchEvent(new Event("change"));
+  }
+}
+
+export const server = new Server();
 
 export const token = {
   get: () => sessionStorage.getItem(TOKEN),
@@ -35,15 +50,19 @@ export const hasStatus = (error, status) => error instanceof ApiError && error.s
  */
 export const path = (parts, ...values) => String.raw(parts, ...values.map(encodeURIComponent));
 
-/** @typedef {Record<string, string | number | boolean | null | undefined>} Query */
+/** @typedef {Record<string, string | string[] | number | boolean | null | undefined>} Query */
 
 /**
  * Builds a query string, omitting empty values.
  * @param {Query} query
  */
 export function search(query) {
-  const pairs = Object.entries(query).flatMap(([key, value]) =>
-    (value ?? "") === "" ? [] : [`${key}=${encodeURIComponent(`${value}`)}`],
+  const pairs = Object.entries(query).flatMap(([key, values]) =>
+    [values]
+      .flat()
+      .flatMap((value) =>
+        (value ?? "") === "" ? [] : [`${key}=${encodeURIComponent(`${value}`)}`],
+      ),
   );
   return pairs.length > 0 ? `?${pairs.join("&")}` : "";
 }
@@ -59,6 +78,7 @@ export function search(query) {
 export async function send(method, route, { query = {}, body, headers: extraHeaders, signal }) {
   // The browser resolves `.` and `..` even if they are encoded, and would call another route.
   if (/\/\.\.?(\/|$)/.test(route)) throw new ApiError(400, "A name cannot be only dots.");
+  if (server.state === "ended") throw new ApiError(0, "The command has ended.");
   const bearer = token.get();
   const headers = new Headers(extraHeaders);
   if (bearer) headers.set("authorization", `Bearer ${bearer}`);
@@ -72,11 +92,11 @@ export async function send(method, route, { query = {}, body, headers: extraHead
     cache: "no-store",
     credentials: "omit",
   }).catch(() => {
-    signal?.throwIfAborted();
-    server.dispatchEvent(new Event("unreachable"));
+    if (signal?.reason?.name !== "TimeoutError") signal?.throwIfAborted();
+    server.set("unreachable");
     throw new ApiError(0, "The server is not responding.");
   });
-  server.dispatchEvent(new Event("reachable"));
+  server.set("reachable");
   if (response.ok) return response;
 
   const reply = await response.json().catch(() => null);
@@ -99,6 +119,16 @@ export async function call(method, route, options = {}) {
   const response = await send(method, route, options);
   return response.status === 204 ? /** @type {T} */ (null) : response.json();
 }
+
+/**
+ * Checks that the server answers, and that it still accepts the token.
+ * @param {AbortSignal} signal
+ * @returns {Promise<import("./types.js").Caller>}
+ */
+export const ping = (signal) =>
+  call("GET", "/caller", {
+    signal: AbortSignal.any([signal, AbortSignal.timeout(PING_TIMEOUT_MS)]),
+  });
 
 /**
  * Fetches every page of a list.

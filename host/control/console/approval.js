@@ -69,7 +69,21 @@ export function approvalCard(initial, canViewContainers, onDecided) {
   }
   show(initial);
 
-  const size = `${pluralize(bodyLength, "byte")} in ${pluralize(bodyStart.split("\n").length, "line")}`;
+  const { contentType, contentEncoding, bodyIsDecoded } = initial;
+  const isCut = initial.bodyIsCut || bodyLength > SHOWN_BYTES;
+  const warnings = [
+    isCut &&
+      (bodyIsDecoded
+        ? "Only the start of the decoded body is shown. Granting approves the entire body."
+        : `Only the first ${number(SHOWN_BYTES)} of ${number(bodyLength)} bytes are shown. Granting approves the entire body.`),
+    contentEncoding &&
+      bodyLength > 0 &&
+      !bodyIsDecoded &&
+      "The body is shown as it was sent, without decoding.",
+    bodyStart.includes("\ufffd") && "Bytes that are not UTF-8 are shown as \ufffd.",
+  ];
+  const lineCount = pluralize(bodyStart.split("\n").length, "line");
+  const size = `${pluralize(bodyLength, "byte")}${bodyIsDecoded ? ", shown decoded" : ""}${isCut ? "" : ` in ${lineCount}`}`;
   const element = h(
     "article",
     { class: "card approval", "aria-label": `Approval ${id}` },
@@ -82,16 +96,13 @@ export function approvalCard(initial, canViewContainers, onDecided) {
     ),
     h("p", { class: "headline" }, muted(`${method} `), h("span", { class: "target" }, url)),
     bodyLength > 0 ? lines("Body", bodyStart) : hint("The request has no body."),
-    bodyLength > SHOWN_BYTES &&
-      h(
-        "p",
-        { class: "caution" },
-        `Only the first ${number(SHOWN_BYTES)} of ${number(bodyLength)} bytes are shown. Granting approves the entire body.`,
-      ),
+    warnings.map((text) => text && h("p", { class: "caution" }, text)),
     definitionList({
       Reason: reason,
       Requested: shortTime(initial.askedAt),
-      Body: bodyLength > 0 && bodyLength <= SHOWN_BYTES && size,
+      Type: contentType && code(contentType),
+      Encoding: contentEncoding && code(contentEncoding),
+      Body: bodyLength > 0 && size,
       Digest: code(digest),
       ID: code(id),
     }),

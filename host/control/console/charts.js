@@ -46,10 +46,15 @@ function plot(name, label, width, height, shapes) {
 }
 
 /** @param {Traffic} traffic */
-export function trafficChart({ buckets, bucketSeconds }) {
+export function trafficChart({ buckets, bucketSeconds, allowedSince, deniedSince }) {
   const sums = { allowed: 0, failed: 0, denied: 0 };
   for (const bucket of buckets) for (const name of OUTCOMES) sums[name] += bucket[name];
-  if (total(sums) === 0) return empty("No traffic yet");
+  const limits = [
+    allowedSince &&
+      hint(`Allowed and failed operations are counted since ${shortTime(allowedSince)}.`),
+    deniedSince && hint(`Denials are counted since ${shortTime(deniedSince)}.`),
+  ];
+  if (total(sums) === 0) return limits.some(Boolean) ? limits : empty("No traffic yet");
 
   const step = bucketSeconds * 1000;
   const times = buckets.map((bucket) => Date.parse(bucket.time));
@@ -73,15 +78,17 @@ export function trafficChart({ buckets, bucketSeconds }) {
     h("div", { class: "axis" }, `${number(peak)} in ${duration(bucketSeconds)}`),
     plot("bars", `Traffic over time: ${describeCounts(sums)}`, (end - start) / step, peak, bars),
     h("div", { class: "axis" }, h("span", {}, shortTime(start)), h("span", {}, shortTime(end))),
+    ...limits,
   ];
 }
 
 /**
  * @param {Traffic["hosts"]} hosts
+ * @param {number} more how many are left out
  * @param {string} emptyText
  * @param {(host: string) => Child} [action]
  */
-export function hostChart(hosts, emptyText, action) {
+export function hostChart(hosts, more, emptyText, action) {
   if (hosts.length === 0) return hint(emptyText);
   const peak = Math.max(1, ...hosts.map(total));
   const rows = [...hosts]
@@ -105,7 +112,7 @@ export function hostChart(hosts, emptyText, action) {
         action?.(counts.host),
       );
     });
-  return h("ul", { class: "hosts" }, rows);
+  return [h("ul", { class: "hosts" }, rows), more > 0 && hint(`and ${number(more)} more`)];
 }
 
 /**

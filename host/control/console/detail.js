@@ -1,7 +1,7 @@
 // The drawer that shows one entry: its handlers, the decision with its reason, and timings.
 
 import { askToAllow } from "./allow.js";
-import { call, hasStatus, path } from "./api.js";
+import { call, hasStatus, path, server } from "./api.js";
 import { openDialog } from "./dialog.js";
 import { fill, h, redraw } from "./dom.js";
 import { keyOf, outcomeOf, subjectOf, urlOf, verbOf } from "./entries.js";
@@ -32,6 +32,12 @@ const STATES = {
 };
 
 /** @type {Record<string, string>} */
+const RULES = {
+  default: ": no handler applied, and enableInternet was off",
+  tunnels: ", which did not list the destination",
+};
+
+/** @type {Record<string, string>} */
 const TITLES = {
   policy: "Policy change",
   gap: "Gap in the history",
@@ -49,14 +55,18 @@ export function openDetail(initial, isAdmin) {
   const title = TITLES[initial.kind] ?? (initial.kind === "action" ? "Action" : "Request");
   const dialog = openDialog("drawer", title, body);
   let entry = initial;
-  const draw = () => redraw(body, entry.position, () => describe(entry, isAdmin));
+  const draw = () => {
+    dialog.classList.toggle("settled", entry.state !== "pending");
+    redraw(body, entry.position, () => describe(entry, isAdmin));
+  };
   draw();
   return {
     isOpen: () => dialog.open,
-    /** @param {Map<string, Entry>} entries may include this entry's outcome by now */
+    /** @param {Entry[]} entries may include this entry's outcome by now */
     update(entries) {
-      entry = entries.get(keyOf(entry)) ?? entry;
-      if (dialog.open) draw();
+      if (!dialog.open) return;
+      entry = entries.find((other) => keyOf(other) === keyOf(entry)) ?? entry;
+      draw();
     },
   };
 }
@@ -76,10 +86,16 @@ function describe(entry, isAdmin) {
   const headline = h("p", { class: "headline" }, muted(`${verbOf(entry)} `), subjectOf(entry));
   if (entry.kind in TITLES) return [headline, section("Entry", entryFields(entry))];
 
-  const [reason, log, explanation] = [h("p", { class: "reason" }), h("div"), h("div")];
-  const hasUrl = !!entry.host && entry.kind !== "fetch";
+  const reason = h("p", { class: "reason" }, entry.reason);
+  const [log, explanation, offer] = [h("div"), h("div"), h("div")];
+  const isExplained =
+    !!entry.host && !!entry.method && entry.kind !== "fetch" && server.state !== "ended";
   void showNotes(entry, reason, log);
-  if (hasUrl) void showExplanation(entry, explanation);
+  const explain = () => showExplanation(entry, explanation);
+  if (isExplained)
+    void explain().then(
+      (pattern) => isAdmin && pattern && fill(offer, allowButton(entry, pattern, explain)),
+    );
   const handlers = entry.handlers ?? [];
   return [
     headline,
@@ -87,32 +103,55 @@ function describe(entry, isAdmin) {
       "Decision",
       h("p", {}, outcomeOf(entry), " ", STATES[entry.state]),
       reason,
-      isAdmin && suggestedAction(entry),
+      entry.rule && hint("Denied by ", code(entry.rule), RULES[entry.rule]),
+      offer,
+      isAdmin && approvalsLink(entry),
     ),
     section(
       "Rules and handlers",
       handlers.length > 0
-        ? h("ol", { class: "list" }, handlers.map(handlerRow))
+        ? h(
+            "ol",
+            { class: "list" },
+            handlers.map((turn) => handlerRow(turn, entry.rule)),
+          )
         : hint("No handler ran."),
     ),
     handlers.length > 0 && section("Log", log),
     entry.micros && section("Timings", timings(entry.micros)),
     section("Entry", entryFields(entry)),
-    hasUrl && section("Under the current policy", explanation),
+    isExplained && section("Under the current policy", explanation),
   ];
 }
 
+/**
+ * @param {Entry} entry
+ * @param {string} pattern
+ * @param {() => unknown} done
+ */
+function allowButton({ container }, pattern, done) {
+  const allowed = () => {
+    // Not `disabled`, which would drop the focus.
+    element.ariaDisabled = "true";
+    done();
+  };
+  const click = () => element.ariaDisabled || askToAllow(container, pattern, allowed);
+  /** @type {HTMLElement} */
+  const element = button("Allow this host…", click, { class: "primary" });
+  return element;
+}
+
 /** @param {Entry} entry */
-function suggestedAction({ code, host, container, approval }) {
-  if (host && (code === "host-not-allowed" || code === "host-denied")) {
-    return button("Allow this host…", () => askToAllow(container, host), { class: "primary" });
-  }
+function approvalsLink({ code, container, approval }) {
   const href = path`#/approvals?container=${container}`;
   return approval && code === "approval-required" && h("a", { href }, "View approvals");
 }
 
-/** @param {Turn} turn */
-const handlerRow = ({ handler, rule, version, observed, micros: elapsed }) =>
+/**
+ * @param {Turn} turn
+ * @param {string | undefined} deniedBy
+ */
+const handlerRow = ({ handler, rule, version, observed, micros: elapsed }, deniedBy) =>
   h(
     "li",
     {},
@@ -121,6 +160,7 @@ const handlerRow = ({ handler, rule, version, observed, micros: elapsed }) =>
       { class: "grow" },
       h("strong", {}, handler),
       muted(` ${rule ?? ""} `),
+      !!rule && rule === deniedBy && badge("bad", "denied"),
       observed && badge("warn", `would deny: ${observed}`),
     ),
     muted(shortHash(version)),
@@ -166,7 +206,7 @@ const entryFields = (entry) =>
  * @param {HTMLElement} reason
  * @param {HTMLElement} log
  */
-async function showNotes({ container, id, state }, reason, log) {
+async function showNotes({ container, id, state, reason: stored }, reason, log) {
   fill(log, hint("Loading…"));
   try {
     /** @type {Notes} */
@@ -174,20 +214,21 @@ async function showNotes({ container, id, state }, reason, log) {
     const lines = notes.log.map(({ handler, level, line }) =>
       h("li", {}, muted(`${handler} ${level} `), line),
     );
-    fill(reason, notes.message);
+    // The server keeps the message for a while without masking what it quotes.
+    fill(reason, notes.message ?? stored);
     fill(log, lines.length > 0 ? h("ol", { class: "log" }, lines) : hint("Nothing was logged."));
   } catch (error) {
-    const isMissing = hasStatus(error, 404);
+    const isMissing = hasStatus(error, 404) || server.state === "ended";
     const note = isMissing
       ? "Nothing was logged, or the log is no longer available."
       : messageOf(error);
     fill(log, hint(note));
-    if (state === "denied")
-      fill(reason, muted(isMissing ? "The reason is no longer available." : note));
+    if (state === "denied" && !stored) fill(reason, muted("No reason was stored."));
   }
 }
 
 /**
+ * Returns the pattern of an allowance that would end the denial, if there is one.
  * @param {Entry} entry
  * @param {HTMLElement} target
  */
@@ -201,9 +242,17 @@ async function showExplanation(entry, target) {
       h("dt", {}, stage),
       h("dd", {}, reason),
     ]);
-    const outcome = explanation.outcome === "handled" ? "a handler decides" : explanation.outcome;
+    const outcome = {
+      denied: "denied",
+      handled: "a handler decides",
+      // For example, a connection that was not HTTP, or an address that is not public.
+      forwarded: entry.state === "denied" ? "no rule denies it" : "forwarded",
+    }[explanation.outcome];
     fill(target, h("dl", {}, steps, h("dt", {}, "Outcome"), h("dd", {}, h("strong", {}, outcome))));
+    const isByList = entry.code === "host-not-allowed" || entry.code === "host-denied";
+    return isByList ? explanation.allowance : null;
   } catch (error) {
     fill(target, hint(messageOf(error)));
+    return null;
   }
 }

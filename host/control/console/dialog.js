@@ -1,7 +1,7 @@
 // Modal dialogs.
 
 import { h, rememberFocus } from "./dom.js";
-import { button, form, errorArea, toast } from "./widgets.js";
+import { button, form, errorArea, messageOf, toast } from "./widgets.js";
 
 /** @import { Child } from "./dom.js" */
 
@@ -27,8 +27,9 @@ export function openDialog(shape, title, ...children) {
   return dialog;
 }
 
-export function closeDialogs() {
-  for (const dialog of document.querySelectorAll("dialog")) dialog.close();
+export function closeDialogs(selector = "*") {
+  for (const dialog of document.querySelectorAll("dialog"))
+    if (dialog.matches(selector)) dialog.close();
 }
 
 /**
@@ -54,11 +55,13 @@ export function ask({ title, body, verb, isDestructive, act, done }) {
       dialog.close();
       done?.();
     } catch (failure) {
-      error.show(failure);
+      if (dialog.open) error.show(failure);
+      else toast(`${title} failed: ${messageOf(failure)}`);
     }
     confirm.ariaDisabled = null;
   };
   const content = form({}, submit, body, error.element, h("footer", {}, confirm));
   const dialog = openDialog("prompt", title, content);
   /** @type {HTMLElement | null} */ (content.querySelector("input, select"))?.focus();
+  return dialog;
 }

@@ -18,18 +18,23 @@ export const keyOf = (entry) => `${entry.container} ${entry.opened.position} ${e
  */
 export const isShown = (entry) => entry.kind !== "policy" || entry.change !== undefined;
 
+/** @type {Record<string, number>} */
+const DEFAULT_PORTS = { http: 80, https: 443 };
+
 /** @param {Entry} entry */
-export function authority({ host = "", port, scheme }) {
+function authority({ host, port, scheme = "" }) {
+  if (!host) return "";
   const name = host.includes(":") && !host.startsWith("[") ? `[${host}]` : host;
-  return !port || port === (scheme === "http" ? 80 : 443) ? name : `${name}:${port}`;
+  return !port || port === DEFAULT_PORTS[scheme] ? name : `${name}:${port}`;
 }
 
 /** @param {Entry} entry */
 export const urlOf = (entry) =>
-  `${entry.scheme ?? "http"}://${authority(entry)}${entry.path ?? "/"}`;
+  `${entry.scheme === "https" ? "https" : "http"}://${authority(entry)}${entry.path ?? "/"}`;
 
 /** @param {Entry} entry */
-export const verbOf = (entry) => (entry.kind === "request" && entry.method) || entry.kind;
+export const verbOf = (entry) =>
+  entry.kind === "request" ? (entry.method ?? entry.scheme ?? "connection") : entry.kind;
 
 /**
  * @param {Entry} entry
@@ -43,7 +48,8 @@ export function subjectOf(entry) {
     return [[entry.action, entry.path].filter(Boolean).join(" "), muted(` by ${entry.source}`)];
   }
   const rest = `${entry.action ? " " : ""}${entry.path ?? ""}${entry.hasQuery ? "?…" : ""}`;
-  const first = entry.action ?? (authority(entry) || entry.source);
+  const inbound = entry.kind === "inbound" && `${entry.source} to port ${entry.port}`;
+  const first = entry.action ?? (authority(entry) || inbound || "unknown host");
   return [h("span", { class: "target" }, first, muted(rest))];
 }
 

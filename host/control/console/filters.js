@@ -29,10 +29,10 @@ const KINDS = {
 
 /**
  * @param {URLSearchParams} query
- * @param {boolean} showsContainer
+ * @param {{hasContainer: boolean, hasText: boolean}} fields `hasText` is for the host and the method
  * @param {() => void} changed
  */
-export function filterBar(query, showsContainer, changed) {
+export function filterBar(query, { hasContainer, hasText }, changed) {
   const initial = (/** @type {string} */ name) => query.get(name) ?? "";
   const container = input({ value: initial("container"), placeholder: "any" });
   const host = input({ value: initial("host"), placeholder: "*.example.com" });
@@ -41,7 +41,7 @@ export function filterBar(query, showsContainer, changed) {
   const kind = select(KINDS, initial("kind"));
 
   const values = () => ({
-    container: showsContainer ? container.value.trim() : "",
+    container: hasContainer ? container.value.trim() : "",
     host: host.value.trim(),
     method: method.value.trim().toUpperCase(),
     state: state.value,
@@ -58,9 +58,9 @@ export function filterBar(query, showsContainer, changed) {
   const element = form(
     { class: "filters", role: "search", change: apply },
     apply,
-    showsContainer && field("Container", container),
-    field("Host", host),
-    field("Method", method),
+    hasContainer && field("Container", container),
+    hasText && field("Host", host),
+    hasText && field("Method", method),
     field("State", state),
     field("Kind", kind),
     h("button", { hidden: true }),

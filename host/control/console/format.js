@@ -15,7 +15,7 @@ export const pluralize = (count, noun) => `${number(count)} ${noun}${count === 1
 const padded = (...parts) => parts.map((part) => `${part}`.padStart(2, "0"));
 
 /** @param {Date} at */
-const day = (at) => padded(at.getFullYear(), at.getMonth() + 1, at.getDate()).join("-");
+export const day = (at) => padded(at.getFullYear(), at.getMonth() + 1, at.getDate()).join("-");
 
 /** @param {string | number} time */
 export function clock(time) {
@@ -26,12 +26,14 @@ export function clock(time) {
 /** @param {string | number} time */
 export const dateAndTime = (time) => `${day(new Date(time))} ${clock(time)}`;
 
+/** @param {string | number} time */
+export const isToday = (time) => day(new Date(time)) === day(new Date());
+
 /**
  * The time, with the date unless it is today.
  * @param {string | number} time
  */
-export const shortTime = (time) =>
-  day(new Date(time)) === day(new Date()) ? clock(time) : dateAndTime(time);
+export const shortTime = (time) => (isToday(time) ? clock(time) : dateAndTime(time));
 
 /** @param {number} value */
 export function micros(value) {

@@ -1,6 +1,7 @@
 // Dialogs that start and lift a container's lockdown.
 
 import { call, path } from "./api.js";
+import { askToChange } from "./change.js";
 import { ask } from "./dialog.js";
 import { hint } from "./widgets.js";
 
@@ -32,7 +33,7 @@ export function askToLock(id, done) {
  * @param {() => unknown} done
  */
 export function askToLift(id, done) {
-  ask({
+  return askToChange({
     title: `Lift the lockdown of ${id}`,
     verb: "Lift",
     body: [
@@ -40,10 +41,12 @@ export function askToLift(id, done) {
         "The container's policy will apply again, including any changes made during the lockdown.",
       ),
     ],
-    async act() {
-      await call("DELETE", path`/containers/${id}/lockdown`);
-      return `The lockdown of ${id} is lifted.`;
-    },
+    change: () => ({
+      method: "DELETE",
+      route: path`/containers/${id}/lockdown`,
+      etag: null,
+      message: `The lockdown of ${id} is lifted.`,
+    }),
     done,
   });
 }

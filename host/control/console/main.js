@@ -1,9 +1,10 @@
 // Signing in and out.
 
-import { call, hasStatus, server, token } from "./api.js";
+import { call, hasStatus, ping, server, token } from "./api.js";
 import { byId, fill } from "./dom.js";
 import { signInPage } from "./page-sign-in.js";
 import { poll } from "./poll.js";
+import { isRun } from "./run.js";
 import { showShell } from "./shell.js";
 import { loading, messageOf, toast } from "./widgets.js";
 
@@ -25,9 +26,10 @@ function nextScreen() {
 function showSignIn(notice) {
   nextScreen();
   token.forget();
-  byId("unreachable").hidden = true;
+  isRun.set(false);
   document.title = "Sign in · outbound";
   fill(byId("view"), signInPage(notice, signInWith));
+  showServerState();
   document.querySelector("input")?.focus();
 }
 
@@ -46,6 +48,7 @@ async function signInWith(pasted) {
 function enter(caller) {
   const signal = nextScreen();
   server.addEventListener("unauthorized", () => showSignIn(SESSION_ENDED), { signal });
+  poll(signal, 2000, ping, () => {});
   showShell(caller, signal, signOut);
 }
 
@@ -70,9 +73,10 @@ function takeCode() {
  */
 async function redeem(code) {
   try {
-    /** @type {{token: string}} */
+    /** @type {{token: string, endsWithCommand: boolean}} */
     const session = await call("POST", "/console/session", { body: { code } });
     token.set(session.token);
+    isRun.set(session.endsWithCommand);
     return "";
   } catch (error) {
     return hasStatus(error, 401) ? LINK_INVALID : messageOf(error);
@@ -89,7 +93,7 @@ async function start(code) {
 
   /** @param {AbortSignal} signal */
   async function resume(signal) {
-    enter(await call("GET", "/caller", { signal }));
+    enter(await ping(signal));
     if (notice) toast(`${notice} Your previous session is still active.`);
   }
   poll(signal, 2000, resume, (error) =>
@@ -97,12 +101,15 @@ async function start(code) {
   );
 }
 
-// The sign-in page does not retry and shows its own errors, so it needs no banner.
-server.addEventListener(
-  "unreachable",
-  () => (byId("unreachable").hidden = !!document.querySelector(".sign-in")),
-);
-server.addEventListener("reachable", () => (byId("unreachable").hidden = true));
+function showServerState() {
+  // The sign-in page does not retry and shows its own errors, so it needs no banner.
+  byId("unreachable").hidden =
+    server.state !== "unreachable" || !!document.querySelector(".sign-in");
+  byId("may-have-ended").hidden = !isRun.get();
+  byId("ended").hidden = server.state !== "ended";
+}
+
+server.addEventListener("change", showServerState);
 // Pasting a link into an open console changes only the fragment, and does not reload the page.
 addEventListener("hashchange", () => {
   const code = takeCode();

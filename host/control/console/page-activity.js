@@ -1,4 +1,4 @@
-// The live activity of all containers.
+// The live activity of all containers, and the entries of a run that has ended.
 
 import { h } from "./dom.js";
 import { ACTIVITY } from "./feed.js";
@@ -9,4 +9,19 @@ import { pageHead } from "./widgets.js";
 export const activityPage = (context) => [
   pageHead("Activity"),
   h("div", { class: "card" }, streamPanel(context, ACTIVITY)),
+];
+
+/**
+ * @param {import("./types.js").PageContext} context
+ * @param {import("./run.js").RunRecord} record
+ */
+export const endedPage = (context, record) => [
+  pageHead("Activity"),
+  record.isPartial &&
+    h(
+      "p",
+      { class: "caution" },
+      "Some earlier entries are missing. To keep them all, run with --record FILE.",
+    ),
+  h("div", { class: "card" }, streamPanel(context, record)),
 ];

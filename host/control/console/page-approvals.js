@@ -66,11 +66,18 @@ export function approvalsPage({ signal, query, isAdmin }, onDecided) {
     list.append(card.element);
   }
 
-  /** @param {AbortSignal} signal */
+  /**
+   * @param {AbortSignal} signal
+   * @returns {Promise<void>}
+   */
   async function load(signal) {
     const query = { ...filters, limit: PAGE_SIZE, after: pages.after() };
     /** @type {Page<Approval>} */
     const page = await call("GET", "/approvals", { query, signal });
+    if (page.items.length === 0 && cards.size === 0 && pages.after() !== undefined) {
+      pages.rewind();
+      return load(signal);
+    }
     for (const approval of page.items) {
       if (cards.has(approval.id)) cards.get(approval.id)?.show(approval);
       else if (cards.size < MAX_CARDS) add(approval);

@@ -9,6 +9,7 @@ import { askToLift, askToLock } from "./lockdown.js";
 import { statusBadges, labelsOf } from "./page-containers.js";
 import { policyOf } from "./policy.js";
 import { poll } from "./poll.js";
+import { currentRoute } from "./routes.js";
 import { streamPanel } from "./stream.js";
 import { budgetList, timeline } from "./timeline.js";
 import { badge, button, card, empty, loading, pageHead, errorArea, rowButton } from "./widgets.js";
@@ -27,8 +28,14 @@ export function containerPage(context, id) {
   const placeholder = () => h("div", {}, loading());
   const [traffic, hosts, denials] = [placeholder(), placeholder(), placeholder()];
   const [milestones, budgets, policy] = [placeholder(), placeholder(), placeholder()];
-  const back = h("a", { href: "#/containers" }, "View all containers.");
-  const missing = h("div", { class: "card", hidden: true }, empty("No such container", back));
+  const history = placeholder();
+  const entries = h("a", { href: path`#/activity?container=${id}` }, "Activity");
+  const advice = [
+    "If it was deleted, or its command has ended, its entries are still in ",
+    entries,
+    ".",
+  ];
+  const missing = h("div", { class: "card", hidden: true }, empty("No such container", ...advice));
   const content = h(
     "div",
     { class: "board" },
@@ -40,9 +47,12 @@ export function containerPage(context, id) {
     ),
     h("div", {}, card("Budgets", budgets), card("Timeline", milestones)),
     card("Policy", policy),
-    card("History", streamPanel(context, `${route}/history`)),
+    card("History", history),
   );
   let isTainted = false;
+  let stream = new AbortController();
+  /** @type {ReturnType<typeof openDetail> | undefined} */
+  let detail;
 
   /** @param {AbortSignal} signal */
   async function load(signal) {
@@ -60,6 +70,13 @@ export function containerPage(context, id) {
   function drawContainer(container) {
     const { createdAt, etag, allowances, locked } = container;
     drawBadges(container);
+    // A new container with the same ID has a new history. Its etag has another first part.
+    redraw(history, etag.split("-")[0], () => {
+      stream.abort();
+      stream = new AbortController();
+      const signal = AbortSignal.any([context.signal, stream.signal]);
+      return streamPanel({ ...context, signal, query: currentRoute().query }, `${route}/history`);
+    });
     redraw(policy, [createdAt, etag, allowances], () => policyOf(container, isAdmin, refresh));
     redraw(controls, locked, () => {
       if (!isAdmin) return null;
@@ -85,20 +102,32 @@ export function containerPage(context, id) {
    * @param {ContainerInfo} container
    * @param {Overview} overview
    */
-  function drawOverview({ createdAt }, overview) {
-    const busiest = overview.traffic.hosts;
-    const denied = busiest
-      .filter((counts) => counts.denied > 0)
-      .map((counts) => ({ ...counts, allowed: 0, failed: 0 }));
+  function drawOverview({ createdAt, rules }, overview) {
+    const { hosts: busiest, moreHosts, denials: counts, moreDenials } = overview.traffic;
+    const denied = counts.map(({ name, denied }) => ({
+      host: name || "unknown host",
+      denied,
+      allowed: 0,
+      failed: 0,
+    }));
     /** @param {string} host */
-    const allow = (host) =>
-      isAdmin && rowButton("Allow", host, () => askToAllow(id, host, refresh));
+    const allow = (host) => {
+      const pattern = counts.find(({ name }) => name === host)?.allowance;
+      return isAdmin && pattern && rowButton("Allow", host, () => askToAllow(id, pattern, refresh));
+    };
+    const noHosts = overview.traffic.allowedSince
+      ? "No recent requests."
+      : "No requests to any host yet.";
     redraw(traffic, overview.traffic, () => trafficChart(overview.traffic));
-    redraw(hosts, busiest, () => hostChart(busiest, "No requests to any host yet."));
-    redraw(denials, denied, () => hostChart(denied, "No denials among the busiest hosts.", allow));
-    redraw(budgets, overview.budgets, () => budgetList(overview.budgets));
+    redraw(hosts, [busiest, moreHosts], () => hostChart(busiest, moreHosts, noHosts));
+    redraw(denials, [counts, moreDenials], () =>
+      hostChart(denied, moreDenials, "No denials.", allow),
+    );
+    const limits = rules.filter(({ binding }) => binding.handler === "rateLimit").length;
+    redraw(budgets, [overview.budgets, limits], () => budgetList(overview.budgets, limits));
+    detail?.update(overview.taints.flatMap(({ cause }) => cause ?? []));
     redraw(milestones, [overview.milestones, overview.taints, createdAt], () =>
-      timeline(overview, createdAt, (entry) => openDetail(entry, isAdmin)),
+      timeline(overview, createdAt, (entry) => (detail = openDetail(entry, isAdmin))),
     );
   }
 

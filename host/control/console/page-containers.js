@@ -31,14 +31,26 @@ export function containersPage({ signal, query }) {
   const list = h("div", {}, loading());
   const pages = pager(() => refresh());
   let labelFilter = query.get("label") ?? "";
-  const label = input({ value: labelFilter, placeholder: "KEY=VALUE" });
+  const label = input({ value: labelFilter, placeholder: "KEY=VALUE, KEY=VALUE" });
   const id = input({ placeholder: "ID, then Enter" });
 
-  /** @param {AbortSignal} signal */
+  /**
+   * @param {AbortSignal} signal
+   * @returns {Promise<void>}
+   */
   async function load(signal) {
-    const query = { label: labelFilter, limit: 50, after: pages.after() };
+    // A value may contain spaces and commas, so split only before another key.
+    const query = {
+      label: labelFilter.split(/[\s,]+(?=[^\s,=]+=)/),
+      limit: 50,
+      after: pages.after(),
+    };
     /** @type {Page<ContainerSummary>} */
     const page = await call("GET", "/containers", { query, signal });
+    if (page.items.length === 0 && pages.after() !== undefined) {
+      pages.rewind();
+      return load(signal);
+    }
     pages.show(page.next);
     redraw(list, [page.items, labelFilter], () => listing(page.items, labelFilter !== ""));
   }
@@ -72,7 +84,7 @@ export function containersPage({ signal, query }) {
 function listing(containers, isFiltered) {
   if (containers.length === 0) {
     return isFiltered
-      ? empty("No container has that label")
+      ? empty("No container matches")
       : empty("No containers", "Create one with ", code("outbound container create ID"), ".");
   }
   const rows = containers.map((container) => [

@@ -3,15 +3,20 @@
 import { h } from "./dom.js";
 import { button, muted } from "./widgets.js";
 
-/** @param {() => unknown} load */
+/**
+ * The page is part of the browser's history entry, so that Back and a reload return to it.
+ * @param {() => unknown} load
+ */
 export function pager(load) {
   /** @type {(string | number)[]} the `after` of each page from the second to this one */
-  const cursors = [];
+  const cursors = history.state?.cursors ?? [];
+  const save = () => history.replaceState({ cursors }, "");
   /** @type {string | number | null} */
   let next = null;
 
   const changePage = () => {
     next = null;
+    save();
     load();
   };
   const back = button("Previous", () => cursors.pop() !== undefined && changePage());
@@ -22,7 +27,10 @@ export function pager(load) {
   return {
     element,
     after: () => cursors.at(-1),
-    rewind: () => cursors.splice(0),
+    rewind() {
+      cursors.splice(0);
+      save();
+    },
     /** @param {string | number | null} nextCursor */
     show(nextCursor) {
       next = nextCursor;

@@ -1,6 +1,8 @@
 // Shows a container's current policy.
 
 import { askToAllow, askToRemoveAllowance } from "./allow.js";
+import { path } from "./api.js";
+import { askToChange } from "./change.js";
 import { h } from "./dom.js";
 import { number, shortTime } from "./format.js";
 import { askToSwap } from "./swap.js";
@@ -10,6 +12,16 @@ import { badge, button, code, definitionList, hint, muted, rowButton } from "./w
 
 /** Long lists are truncated, because a policy may have half a million patterns. */
 const MAX_ITEMS = 50;
+const MAX_SETTINGS = 1000;
+
+/** @type {Record<string, string>} the name of each runtime override, by its route */
+const OVERRIDES = {
+  "allowed-hosts": "the allowed hosts",
+  "denied-hosts": "the denied hosts",
+  guards: "the guards",
+  "outbound-by-host": "the rules by host",
+  "outbound-handler": "the catch-all",
+};
 
 /**
  * @template T
@@ -57,7 +69,13 @@ export function policyOf(container, isAdmin, changed) {
         muted(` ${position} `),
         rule.tier === "runtime" && badge("info", "runtime"),
         mode === "observe" && badge("warn", "observe only"),
-        settings && h("p", { class: "settings muted" }, code(settings.slice(0, 1000))),
+        settings &&
+          h(
+            "p",
+            { class: "settings muted" },
+            code(settings.slice(0, MAX_SETTINGS)),
+            settings.length > MAX_SETTINGS && "…",
+          ),
       ),
       isAdmin && rowButton("Swap", position, () => askToSwap(container, rule, changed)),
     );
@@ -73,9 +91,30 @@ export function policyOf(container, isAdmin, changed) {
         { class: "grow" },
         code(pattern),
         muted(expiresAt ? ` allowed until ${shortTime(expiresAt)}` : " allowed permanently"),
+        container.overriddenDenials.includes(pattern) && muted(", despite deniedHosts"),
       ),
       isAdmin && rowButton("Remove", pattern, () => askToRemoveAllowance(id, pattern, changed)),
     );
+
+  /** @param {string} part */
+  const overrideRow = (part) => {
+    const name = OVERRIDES[part] ?? part;
+    const reset = () =>
+      askToChange({
+        title: `Reset ${name} of ${id}`,
+        verb: "Reset",
+        body: [hint("This removes the runtime override, so that the configured policy applies.")],
+        change: () => ({
+          method: "DELETE",
+          route: path`/containers/${id}/${part}`,
+          etag: container.etag,
+          message: `Reset ${name}.`,
+        }),
+        done: changed,
+      });
+    const text = h("div", { class: "grow" }, `A runtime override sets ${name}.`);
+    return h("li", {}, text, isAdmin && rowButton("Reset", name, reset));
+  };
 
   return [
     definitionList({
@@ -85,7 +124,13 @@ export function policyOf(container, isAdmin, changed) {
       Peers: patterns(container.peers),
       "If no handler matches": !allowedHosts && (container.enableInternet ? "forward" : "deny"),
     }),
-    h("ul", { class: "list" }, truncated(allowances, allowanceRow), truncated(rules, ruleRow)),
+    h(
+      "ul",
+      { class: "list" },
+      truncated(allowances, allowanceRow),
+      truncated(rules, ruleRow),
+      container.overrides.map(overrideRow),
+    ),
     rules.length === 0 && hint("The policy has no handlers."),
     isAdmin &&
       h(

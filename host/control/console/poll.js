@@ -1,6 +1,6 @@
 // Repeats a task while its page is visible.
 
-import { hasStatus } from "./api.js";
+import { hasStatus, server } from "./api.js";
 
 /**
  * Runs `task` now, and again `delay` ms after each run. A hidden tab stops the task, which also
@@ -21,7 +21,7 @@ export function poll(until, delay, task, report) {
   };
   const run = async () => {
     stop();
-    if (until.aborted || document.hidden) return;
+    if (until.aborted || document.hidden || server.state === "ended") return;
     const { signal } = (current = new AbortController());
     const error = await task(signal).then(
       () => undefined,

@@ -15,7 +15,7 @@ export function currentRoute() {
  * @param {import("./api.js").Query} query
  */
 export function storeInUrl(query) {
-  history.replaceState(null, "", `${location.hash.split("?")[0]}${search(query)}`);
+  history.replaceState(history.state, "", `${location.hash.split("?")[0]}${search(query)}`);
 }
 
 /** @param {string} id */

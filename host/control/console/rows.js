@@ -3,7 +3,7 @@
 
 import { fill, h } from "./dom.js";
 import { keyOf, outcomeOf, subjectOf, verbOf } from "./entries.js";
-import { micros } from "./format.js";
+import { isToday, micros } from "./format.js";
 import { timestamp } from "./widgets.js";
 
 /** @import { Entry } from "./types.js" */
@@ -14,6 +14,18 @@ const HOVER_MS = 1500;
 
 /** @type {Record<string, number>} */
 const STEPS = { ArrowDown: 1, ArrowUp: -1, PageDown: 10, PageUp: -10, End: 1e6, Home: -1e6 };
+
+/** A long ID is cut before its last characters, because IDs often differ only there. */
+const ID_TAIL = 8;
+
+/** @param {string} id */
+const containerId = (id) =>
+  h(
+    "span",
+    { class: "container", title: id },
+    h("span", {}, id.slice(0, -ID_TAIL)),
+    id.slice(-ID_TAIL),
+  );
 
 export class Rows {
   element = h("ol", { class: "rows", "aria-label": "Entries, newest first" });
@@ -41,11 +53,6 @@ export class Rows {
     }
   }
 
-  /** Oldest first. */
-  get entries() {
-    return [...this.#rows.values()].map((row) => row.entry);
-  }
-
   /** Whether the user is selecting a row, with the pointer or the keyboard. */
   get isInUse() {
     const isHovered = performance.now() - this.#hoveredAt < HOVER_MS;
@@ -62,6 +69,8 @@ export class Rows {
       entries.map((entry) => [keyOf(entry), this.#row(entry, old.get(keyOf(entry)))]),
     );
     for (const [key, { item }] of old) if (!this.#rows.has(key)) item.remove();
+
+    this.element.classList.toggle("with-dates", !entries.every(({ time }) => isToday(time)));
 
     const rows = [...this.#rows.values()].reverse();
     let next = this.element.firstElementChild;
@@ -88,7 +97,7 @@ export class Rows {
     fill(
       control,
       timestamp(entry.time),
-      this.showsContainer && h("span", { class: "container" }, entry.container),
+      this.showsContainer && containerId(entry.container),
       h("span", { class: "verb" }, verbOf(entry)),
       h("span", { class: "subject" }, subjectOf(entry)),
       h("span", { class: "outcome" }, outcomeOf(entry)),

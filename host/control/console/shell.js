@@ -1,15 +1,16 @@
 // The navigation bar and router for a signed-in user.
 
-import { call } from "./api.js";
+import { call, server } from "./api.js";
 import { closeDialogs } from "./dialog.js";
 import { byId, fill, h } from "./dom.js";
-import { activityPage } from "./page-activity.js";
+import { activityPage, endedPage } from "./page-activity.js";
 import { approvalsPage } from "./page-approvals.js";
 import { containerPage } from "./page-container.js";
 import { containersPage } from "./page-containers.js";
 import { handlersPage } from "./page-handlers.js";
 import { poll } from "./poll.js";
 import { currentRoute } from "./routes.js";
+import { isRun, RunRecord } from "./run.js";
 import { button, code, empty, muted, pageHead } from "./widgets.js";
 
 /** @import { Approval, Caller, Page, PageContext } from "./types.js" */
@@ -62,6 +63,7 @@ export function showShell({ name, scope }, signal, signOut) {
 
   let currentPage = new AbortController();
   function show() {
+    if (server.state === "ended") return;
     currentPage.abort();
     currentPage = new AbortController();
     closeDialogs();
@@ -81,6 +83,23 @@ export function showShell({ name, scope }, signal, signOut) {
     scrollTo(0, 0);
   }
 
+  /** @param {RunRecord} record */
+  function showEnded(record) {
+    currentPage.abort();
+    // Someone may be reading an entry, which stays true unless it is pending.
+    closeDialogs(":not(.settled)");
+    for (const id of ["pages", "caller"]) fill(byId(id));
+    fill(byId("view"), endedPage({ signal, query: new URLSearchParams(), isAdmin: false }, record));
+    document.title = "Ended · outbound";
+  }
+
+  if (isRun.get()) {
+    const record = new RunRecord();
+    void record.follow(signal);
+    server.addEventListener("change", () => server.state === "ended" && showEnded(record), {
+      signal,
+    });
+  }
   addEventListener("hashchange", show, { signal });
   signal.addEventListener("abort", () => {
     currentPage.abort();

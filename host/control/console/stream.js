@@ -1,9 +1,10 @@
 // A live list of entries, with its filters, pause and export.
 
+import { server } from "./api.js";
 import { openDetail } from "./detail.js";
 import { h, redraw } from "./dom.js";
-import { keyOf } from "./entries.js";
-import { ACTIVITY, Feed, MAX_ENTRIES } from "./feed.js";
+import { FeedView } from "./feed-view.js";
+import { ACTIVITY, Feed } from "./feed.js";
 import { filterBar } from "./filters.js";
 import { number } from "./format.js";
 import { poll } from "./poll.js";
@@ -21,61 +22,74 @@ import {
   toast,
 } from "./widgets.js";
 
-/** @import { Entry, PageContext } from "./types.js" */
+/** @import { Entry, PageContext, SavedEntries } from "./types.js" */
 
 /** The minimum time between redraws, however fast entries arrive. */
 const DRAW_MS = 250;
 
 /**
  * @param {PageContext} context
- * @param {string} route the activity route, or a container's history route
+ * @param {string | SavedEntries} source the activity route, a container's history route, or the
+ * entries of a run that has ended
  */
-export function streamPanel({ signal, query, isAdmin }, route) {
-  const isActivity = route === ACTIVITY;
+export function streamPanel({ signal, query, isAdmin }, source) {
+  const [isActivity, isSaved] = [source === ACTIVITY, typeof source !== "string"];
   const error = errorArea();
   const status = h("span", { class: "status" });
   const blank = h("div");
   const rows = new Rows(isActivity, (entry) => (detail = openDetail(entry, isAdmin)));
-  const filters = filterBar(query, isActivity, () => {
-    feed = new Feed(route, filters.values(), drawSoon);
+  const filters = filterBar(query, { hasContainer: isActivity, hasText: !isSaved }, () => {
+    feed = newFeed();
     rows.show([]);
     error.show();
     setPaused(false);
-    restart();
+    void restart();
   });
   const pause = button("Pause", () => setPaused(!isPaused));
   const older = button("Older", showOlder, { hidden: true });
 
-  let feed = new Feed(route, filters.values(), drawSoon);
+  let feed = newFeed();
+  let view = new FeedView(feed);
   /** @type {ReturnType<typeof openDetail> | undefined} */
   let detail;
   let isPaused = false;
-  let arrivedWhenShown = 0;
+  /** @type {AbortController | undefined} set while older entries are loading */
+  let search;
   let drawnAt = -DRAW_MS;
   let timer = 0;
+
+  /** @returns {Feed} */
+  function newFeed() {
+    return new Feed(source, filters.values(), {
+      change: drawSoon,
+      entry: (entry) => view.add(entry),
+      skip: () => (view.isBehind = true),
+    });
+  }
 
   /** @param {boolean} paused */
   function setPaused(paused) {
     isPaused = paused;
-    pause.textContent = paused ? "Resume" : "Pause";
+    if (!paused) {
+      search?.abort();
+      view = new FeedView(feed);
+    }
     draw();
   }
 
   async function showOlder() {
-    const requestedFeed = feed;
+    if (search) return;
+    const { signal: stopped } = (search = new AbortController());
     setPaused(true);
     try {
-      const entries = await feed.before(Math.min(...rows.entries.map((entry) => entry.position)));
-      if (requestedFeed !== feed || !isPaused) return;
-      if (entries.length === 0) toast("No older entries were found.");
-      else {
-        rows.show(entries);
-        pause.scrollIntoView({ block: "center" });
-      }
-      draw();
+      const isFound = await view.showOlder(AbortSignal.any([signal, stopped]));
+      if (isFound) pause.scrollIntoView({ block: "center" });
+      else toast("No older entries were found.");
     } catch (failure) {
-      toast(messageOf(failure));
+      if (!stopped.aborted && !signal.aborted) toast(messageOf(failure));
     }
+    search = undefined;
+    draw();
   }
 
   function drawSoon() {
@@ -88,38 +102,46 @@ export function streamPanel({ signal, query, isAdmin }, route) {
     if (signal.aborted) return;
     if (feed.state !== "loading") drawnAt = performance.now();
     const isFrozen = !isPaused && (rows.isInUse || !!detail?.isOpen());
-    if (isPaused || isFrozen) {
-      rows.show(rows.entries.map((entry) => feed.entries.get(keyOf(entry)) ?? entry));
-    } else {
-      rows.show([...feed.entries.values()]);
-      arrivedWhenShown = feed.arrived;
-    }
+    if (!isPaused && !isFrozen) view = new FeedView(feed);
+    const { entries, arrived, isBehind, previous } = view;
+    rows.show(entries);
     // No event fires when the user stops selecting, so check again later.
     if (isFrozen) drawSoon();
     if (feed.state === "live") error.show();
-    detail?.update(feed.entries);
+    detail?.update(entries);
 
-    const { state, skipped } = feed;
-    const shown = rows.entries.length;
-    const waiting = feed.arrived - arrivedWhenShown;
+    const state = connectionOf(feed);
     const isFiltered = Object.values(feed.filters).some(Boolean);
-    // A full page can have fewer rows than the limit, because some entries are hidden.
-    older.hidden = isActivity || (shown < MAX_ENTRIES / 2 && !isPaused) || shown === 0;
+    const hasOlder = previous !== null;
+    older.hidden = !hasOlder && !isPaused;
+    pause.hidden = isSaved && !isPaused;
+    pause.textContent = !isPaused ? "Pause" : isSaved ? "Newest" : "Resume";
     // A new server has `admin` entries before it has any request.
-    const isNew = shown < MAX_ENTRIES / 2 && rows.entries.every(({ kind }) => kind === "admin");
-    const isBlank = shown === 0 || (isNew && !isFiltered && state === "live");
-    redraw(blank, [isBlank, state, isFiltered], () => isBlank && emptyState(state, isFiltered));
-    redraw(status, [state, isPaused, waiting, skipped, shown], () => [
-      stateBadge(state, isPaused, waiting),
-      muted(`${number(shown)} shown`),
-      waiting > 0 && muted(`${number(waiting)} new`),
-      skipped > 0 && muted(`${number(skipped)} skipped to keep up`),
+    const isNew = !hasOlder && !isPaused && entries.every(({ kind }) => kind === "admin");
+    const isBlank = entries.length === 0 || (isNew && !isFiltered && state === "live");
+    redraw(
+      blank,
+      [isBlank, state, isFiltered, hasOlder],
+      () => isBlank && emptyState(state, isFiltered, hasOlder),
+    );
+    redraw(status, [state, isPaused, arrived, isBehind, entries.length, hasOlder, !search], () => [
+      stateBadge(state, isPaused, arrived),
+      muted(`${number(entries.length)} shown`),
+      (arrived > 0 || isBehind) && muted(`${isBehind ? "more than " : ""}${number(arrived)} new`),
+      isBehind && muted("Pending rows may have ended."),
+      search ? muted("Searching…") : hasOlder && muted("Older entries are below."),
     ]);
   }
 
-  const restart = poll(signal, 2000, (signal) => feed.follow(signal), error.show);
+  const restart = isSaved
+    ? () => feed.follow(signal)
+    : poll(signal, 2000, (signal) => feed.follow(signal), error.show);
+  if (isSaved) void restart();
+  server.addEventListener("change", drawSoon, { signal });
   draw();
-  const save = button("Export", () => download(rows.entries), { title: "As JSON Lines" });
+  const save = button("Export", () => download(view.entries), {
+    title: "The rows shown, as JSON Lines",
+  });
   return h(
     "div",
     { class: "stream" },
@@ -132,12 +154,24 @@ export function streamPanel({ signal, query, isAdmin }, route) {
   );
 }
 
+/** @typedef {Feed["state"] | "ended"} Connection */
+
 /**
- * @param {Feed["state"]} state
+ * @param {Feed} feed
+ * @returns {Connection}
+ */
+function connectionOf({ state }) {
+  if (server.state === "unreachable") return "disconnected";
+  return server.state === "ended" && state !== "loading" ? "ended" : state;
+}
+
+/**
+ * @param {Connection} state
  * @param {boolean} isPaused
  * @param {number} waiting
  */
 function stateBadge(state, isPaused, waiting) {
+  if (state === "ended") return badge("plain", "Ended");
   if (state === "loading") return badge("plain", "Connecting");
   if (state === "disconnected") return badge("warn", "Not connected");
   if (isPaused) return badge("plain", "Paused");
@@ -145,17 +179,16 @@ function stateBadge(state, isPaused, waiting) {
 }
 
 /**
- * @param {Feed["state"]} state
+ * @param {Connection} state
  * @param {boolean} isFiltered
+ * @param {boolean} hasOlder
  */
-function emptyState(state, isFiltered) {
+function emptyState(state, isFiltered, hasOlder) {
   if (state === "loading") return loading();
   if (state === "disconnected") return empty("Could not load entries");
-  if (isFiltered)
-    return empty(
-      "Nothing matches",
-      "Only recent entries are searched. New matches will appear here.",
-    );
+  if (hasOlder) return empty("Nothing among the newest entries", "Click Older to search the rest.");
+  if (state === "ended") return empty("Nothing matches");
+  if (isFiltered) return empty("Nothing matches", "New matches will appear here.");
   const example = code("outbound run --id ID -- COMMAND");
   return empty("No requests yet", "Requests appear here live. Try ", example, ".");
 }

@@ -1,7 +1,7 @@
 // The dialog that sets or replaces a handler in a container's policy.
 
-import { call, hasStatus, listAll, path } from "./api.js";
-import { ask } from "./dialog.js";
+import { listAll, path } from "./api.js";
+import { askToChange } from "./change.js";
 import { h } from "./dom.js";
 import { visibleJson } from "./text.js";
 import { field, hint, input, messageOf, select, toast } from "./widgets.js";
@@ -30,7 +30,7 @@ export async function askToSwap(container, rule, done) {
   handler.addEventListener("change", resetParams);
   resetParams();
 
-  ask({
+  await askToChange({
     title: old ? `Swap ${old.handler} in ${container.id}` : `Set a handler for ${container.id}`,
     verb: old ? "Swap" : "Set",
     body: [
@@ -42,15 +42,27 @@ export async function askToSwap(container, rule, done) {
         !!(old?.match || old?.except || old?.mode) && " The rule keeps its match, except and mode.",
       ),
     ],
-    async act() {
+    change() {
       const binding = {
         ...old,
         handler: handler.value,
         params: parse(params.value),
         exclusive: handler.value === old?.handler ? old.exclusive : undefined,
       };
-      await bind(container, rule, rule ? rule.pattern : pattern.value.trim(), binding);
-      return `${binding.handler} is now applied.`;
+      const [method, part, body] = bind(
+        container,
+        rule,
+        rule ? rule.pattern : pattern.value.trim(),
+        binding,
+      );
+      const route = path`/containers/${container.id}/${part}`;
+      return {
+        method,
+        route,
+        body,
+        etag: container.etag,
+        message: `${binding.handler} is now set.`,
+      };
     },
     done,
   });
@@ -66,27 +78,19 @@ function parse(text) {
 }
 
 /**
- * Fails without a change if the policy was modified after it was displayed.
+ * Returns the method, the last segment of the route, and the body.
  * @param {ContainerInfo} container
  * @param {Rule | null} rule
  * @param {string | null} pattern
  * @param {Binding} binding
+ * @returns {[string, string, unknown]}
  */
-async function bind({ id, etag, rules }, rule, pattern, binding) {
-  /** @type {(method: string, part: string, body: unknown) => Promise<unknown>} */
-  const change = (method, part, body) =>
-    call(method, path`/containers/${id}/${part}`, { body, headers: { "if-match": etag } });
-  try {
-    if (rule?.role === "guard") {
-      const guards = rules.filter(({ role }) => role === "guard");
-      const bindings = guards.map((guard) => (guard === rule ? binding : guard.binding));
-      await change("PUT", "guards", bindings);
-    } else if (pattern) await change("PATCH", "outbound-by-host", { [pattern]: binding });
-    else await change("PUT", "outbound-handler", binding);
-  } catch (cause) {
-    if (!hasStatus(cause, 412)) throw cause;
-    throw new Error("Someone else changed the policy. Close this dialog and review it.", {
-      cause,
-    });
+function bind({ rules }, rule, pattern, binding) {
+  if (rule?.role === "guard") {
+    const guards = rules.filter(({ role }) => role === "guard");
+    return ["PUT", "guards", guards.map((guard) => (guard === rule ? binding : guard.binding))];
   }
+  return pattern
+    ? ["PATCH", "outbound-by-host", { [pattern]: binding }]
+    : ["PUT", "outbound-handler", binding];
 }

@@ -4,10 +4,13 @@ import { gauge } from "./charts.js";
 import { h } from "./dom.js";
 import { keyOf, subjectOf, verbOf } from "./entries.js";
 import { number, duration, shortTime } from "./format.js";
-import { hint, muted } from "./widgets.js";
+import { badge, code, hint, muted } from "./widgets.js";
 
 /** @import { Child } from "./dom.js" */
 /** @import { Budget, Entry, Overview } from "./types.js" */
+
+/** How many milestones the server keeps. */
+const MAX_MILESTONES = 64;
 
 /**
  * @param {Overview} overview
@@ -43,14 +46,25 @@ export function timeline({ milestones, taints }, createdAt, open) {
       const content = h("button", { ...attributes, click: () => open(entry) }, text);
       return item(tone, content, [shortTime(entry.time), note].filter(Boolean).join(" · "));
     }),
+    milestones.length >= MAX_MILESTONES &&
+      item("plain", "Earlier changes are not shown", "The history has them."),
     item("plain", "Created", shortTime(createdAt)),
   );
 }
 
-/** @param {Budget[]} budgets */
-export function budgetList(budgets) {
-  if (budgets.length === 0) return hint("The policy has no rateLimit handler.");
-  const rows = budgets.map(({ rule, limit, spent, windowSeconds, sum }) => {
+/**
+ * @param {Budget[]} budgets
+ * @param {number} all the number of `rateLimit` rules in the policy
+ */
+export function budgetList(budgets, all) {
+  if (all === 0) return hint("The policy has no rateLimit handler.");
+  const rows = budgets.map(({ rule, limit, spent, windowSeconds, sum, binding }) => {
+    const { params, mode, match, except } = binding;
+    const methods = Array.isArray(params?.methods) && `${params.methods.join(", ")} only`;
+    const scope = [rule, methods, params?.count === "successes" && "successes only"].filter(
+      Boolean,
+    );
+    const filters = Object.entries({ match, except }).filter(([, filter]) => filter);
     const left =
       spent === null
         ? `Usage unknown (limit ${number(limit)})`
@@ -69,9 +83,13 @@ export function budgetList(budgets) {
           muted(`${sum ?? "requests"} ${window}`),
         ),
         spent !== null && gauge(spent, limit),
-        hint(rule),
+        hint(scope.join(" · "), " ", mode === "observe" && badge("warn", "observe only")),
+        filters.map(([name, filter]) => hint(code(`${name} ${JSON.stringify(filter)}`))),
       ),
     );
   });
-  return h("ul", { class: "hosts" }, rows);
+  return [
+    h("ul", { class: "hosts" }, rows),
+    all > rows.length && hint(`and ${number(all - rows.length)} more`),
+  ];
 }

@@ -1,7 +1,7 @@
 // Small components that the pages share.
 
 import { byId, fill, h, redraw } from "./dom.js";
-import { clock, dateAndTime } from "./format.js";
+import { clock, dateAndTime, day } from "./format.js";
 
 /** @import { Attributes, Child } from "./dom.js" */
 /** @typedef {"good" | "bad" | "warn" | "info" | "plain"} Tone */
@@ -40,9 +40,17 @@ export const muted = (...children) => h("span", { class: "muted" }, ...children)
 /** @param {(Child | Child[])[]} children */
 export const hint = (...children) => h("p", { class: "muted" }, ...children);
 
-/** @param {string} time */
+/**
+ * A list shows the dates only if some of its rows are from an earlier day.
+ * @param {string} time
+ */
 export const timestamp = (time) =>
-  h("time", { datetime: time, title: dateAndTime(time) }, clock(time));
+  h(
+    "time",
+    { datetime: time, title: dateAndTime(time) },
+    h("span", { class: "date" }, `${day(new Date(time))} `),
+    clock(time),
+  );
 
 /** @param {string} version */
 export const shortHash = (version) => h("code", { title: version }, version.slice(0, 12));

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use outbound_policy::Destination;
+use outbound_policy::{Destination, RequestFacts};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use time::OffsetDateTime;
@@ -63,6 +63,14 @@ pub struct Entry {
     /// The error code of the denial or failure.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub code: Option<String>,
+    /// Why the operation was denied or not sent. Words that a handler quoted from a query, a header
+    /// or a body are replaced with `[…]`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    /// What denied the operation: a binding's location, such as `policy.guards[0]`, or one of
+    /// `deniedHosts`, `allowedHosts`, `tunnels`, `default` and `lockdown`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rule: Option<Arc<str>>,
     /// The version of the container's policy.
     #[serde(default)]
     pub policy: u64,
@@ -211,6 +219,8 @@ impl Entry {
             sent_to: None,
             status: None,
             code: None,
+            reason: None,
+            rule: None,
             policy: 0,
             handlers: Vec::new(),
             tags: Vec::new(),
@@ -229,6 +239,16 @@ impl Entry {
 
     pub fn destination(&self) -> Option<Destination> {
         Some(Destination { host: self.host.as_ref()?.parse().ok()?, port: self.port? })
+    }
+
+    /// What a policy matches on, for this operation to `destination`.
+    pub fn facts<'a>(&'a self, destination: &'a Destination) -> RequestFacts<'a> {
+        RequestFacts {
+            destination,
+            method: self.method.as_deref().unwrap_or_default(),
+            path: self.path.as_deref().unwrap_or("/"),
+            action: self.action.as_deref(),
+        }
     }
 }
 

@@ -32,12 +32,7 @@ impl Selector {
 
     /// An operation that might match counts as a match.
     pub(crate) fn matches(&self, entry: &Entry, destination: &Destination) -> bool {
-        let facts = RequestFacts {
-            destination,
-            method: entry.method.as_deref().unwrap_or_default(),
-            path: entry.path.as_deref().unwrap_or("/"),
-            action: entry.action.as_deref(),
-        };
+        let facts = entry.facts(destination);
         let matches = |facts| {
             Filter::match_with_exceptions(&[], &self.except, facts) != Applies::No
                 && self.all_of.iter().all(|list| Filter::any(list, facts) != Some(Applies::No))

@@ -54,6 +54,10 @@ impl AllowList {
         binding.params.get_mut(PARAM).filter(|_| binding.handler == Self::HANDLER)?.as_array_mut()
     }
 
+    pub(crate) fn patterns(&self) -> impl Iterator<Item = &Pattern> {
+        self.0.iter().flat_map(|patterns| patterns.iter().map(|(pattern, ())| pattern))
+    }
+
     pub fn error(&self) -> Option<&str> {
         self.0.as_ref().err().map(String::as_str)
     }

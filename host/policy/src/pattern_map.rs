@@ -49,21 +49,21 @@ impl<T> PatternMap<T> {
 
     /// The most specific entry that matches.
     pub fn get(&self, destination: &Destination) -> Option<(&Pattern, &T)> {
-        self.get_where(destination, |_| true)
+        self.get_where(destination, |_, _| true)
     }
 
     /// The most specific entry that matches and that `wanted` accepts.
-    pub(crate) fn get_where(
+    pub fn get_where(
         &self,
         destination: &Destination,
-        mut wanted: impl FnMut(&T) -> bool,
+        mut wanted: impl FnMut(&Pattern, &T) -> bool,
     ) -> Option<(&Pattern, &T)> {
         let mut best: Option<(&Pattern, &T)> = None;
         self.candidates(destination, |index| {
             let (pattern, value) = &self.entries[index];
             if pattern.matches(destination)
                 && best.is_none_or(|(best, _)| pattern.specificity() > best.specificity())
-                && wanted(value)
+                && wanted(pattern, value)
             {
                 best = Some((pattern, value));
             }
@@ -127,7 +127,7 @@ impl<T> PatternMap<T> {
             .filter_map(move |&length| Some(IpNet::new(ip, length).ok()?.trunc()))
     }
 
-    fn insert(&mut self, pattern: Pattern, value: T) {
+    pub(crate) fn insert(&mut self, pattern: Pattern, value: T) {
         let bucket = match &pattern.hosts {
             HostMatcher::Any => &mut self.unindexed,
             HostMatcher::Name(name) => self.by_suffix.entry(name.clone()).or_default(),

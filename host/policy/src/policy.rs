@@ -1,6 +1,6 @@
 //! A container's policy: its host lists, its guards, and the selection of a request's handler.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::net::SocketAddr;
 use std::sync::Arc;
 
@@ -51,6 +51,9 @@ pub struct Overrides {
     /// Patterns that satisfy every allow-list, each with an optional expiry in Unix milliseconds.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub allowances: BTreeMap<String, Option<i64>>,
+    /// The allowances that, while they last, also override the same pattern in `deniedHosts`.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub overridden_denials: BTreeSet<Pattern>,
 }
 
 impl PolicySpec {
@@ -66,17 +69,19 @@ impl Overrides {
 }
 
 /// A validated policy, indexed for lookups. It is immutable: a policy change builds a new one.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Policy {
     enable_internet: bool,
-    allowed: Option<PatternSet>,
+    allowed: Option<Arc<PatternSet>>,
     allowances: PatternMap<Option<i64>>,
-    denied: PatternSet,
-    tunnels: PatternSet,
-    peers: PatternSet,
+    denied: Arc<PatternSet>,
+    /// The entries of `denied` that an allowance overrides.
+    overridden_denials: BTreeSet<Pattern>,
+    tunnels: Arc<PatternSet>,
+    peers: Arc<PatternSet>,
     guards: Vec<Arc<Rule>>,
     /// The runtime tier, then the configured one.
-    by_host: [PatternMap<Arc<Rule>>; 2],
+    by_host: Arc<[PatternMap<Arc<Rule>>; 2]>,
     catch_all: [Option<Arc<Rule>>; 2],
 }
 
@@ -135,25 +140,33 @@ impl Policy {
         // The configured guards are validated even while they are overridden.
         let configured_guards = guards(&spec.guards, Tier::Configured)?;
         let allowed = overrides.allowed_hosts.as_ref().or(spec.allowed_hosts.as_ref());
+        let indexed = |patterns: &Vec<Pattern>| Arc::new(patterns.iter().collect::<PatternSet>());
+        let is_allowed = |denial: &&Pattern| overrides.allowances.contains_key(&denial.to_string());
         Ok(Self {
             enable_internet: spec.enable_internet,
-            allowed: allowed.map(|patterns| patterns.iter().collect()),
+            allowed: allowed.map(indexed),
             allowances: PatternMap::parse(
                 &overrides.allowances,
                 &Tier::Runtime.place().key("allowances"),
                 |end, _| Ok(*end),
             )?,
-            denied: overrides.denied_hosts.as_ref().unwrap_or(&spec.denied_hosts).iter().collect(),
-            tunnels: spec.tunnels.iter().collect(),
-            peers: spec.peers.iter().collect(),
+            denied: indexed(overrides.denied_hosts.as_ref().unwrap_or(&spec.denied_hosts)),
+            overridden_denials: overrides
+                .overridden_denials
+                .iter()
+                .filter(is_allowed)
+                .cloned()
+                .collect(),
+            tunnels: indexed(&spec.tunnels),
+            peers: indexed(&spec.peers),
             guards: overrides
                 .guards
                 .as_ref()
                 .map_or(Ok(configured_guards), |runtime| guards(runtime, Tier::Runtime))?,
-            by_host: [
+            by_host: Arc::new([
                 by_host(&overrides.outbound_by_host, Tier::Runtime)?,
                 by_host(&spec.outbound_by_host, Tier::Configured)?,
-            ],
+            ]),
             catch_all: [
                 catch_all(&overrides.outbound, Tier::Runtime)?,
                 catch_all(&spec.outbound, Tier::Configured)?,
@@ -161,12 +174,20 @@ impl Policy {
         })
     }
 
+    /// This policy with one more allowance, which also overrides the same pattern in `deniedHosts`.
+    pub(crate) fn with_allowance(&self, pattern: &Pattern) -> Self {
+        let mut new = self.clone();
+        new.allowances.insert(pattern.clone(), None);
+        new.overridden_denials.insert(pattern.clone());
+        new
+    }
+
     pub fn enable_internet(&self) -> bool {
         self.enable_internet
     }
 
     pub fn allowed_hosts(&self) -> Option<&PatternSet> {
-        self.allowed.as_ref()
+        self.allowed.as_deref()
     }
 
     pub fn allowances(&self) -> &PatternMap<Option<i64>> {
@@ -175,6 +196,11 @@ impl Policy {
 
     pub fn denied_hosts(&self) -> &PatternSet {
         &self.denied
+    }
+
+    /// Whether an allowance overrides this pattern in `deniedHosts`.
+    pub fn is_overridden_denial(&self, pattern: &Pattern) -> bool {
+        self.overridden_denials.contains(pattern)
     }
 
     pub fn tunnels(&self) -> &PatternSet {
@@ -188,7 +214,7 @@ impl Policy {
     /// Counts the patterns in the host lists, the allowances and the rules by host.
     pub(crate) fn pattern_count(&self) -> usize {
         let lists = self.allowed.iter().chain([&self.denied, &self.tunnels, &self.peers]);
-        lists.map(PatternSet::len).chain(self.by_host.iter().map(PatternMap::len)).sum::<usize>()
+        lists.map(|list| list.len()).chain(self.by_host.iter().map(PatternMap::len)).sum::<usize>()
             + self.allowances.len()
     }
 
@@ -209,9 +235,10 @@ impl Policy {
         }
     }
 
-    /// The entry of `deniedHosts` that matches.
+    /// The entry of `deniedHosts` that matches, and that no allowance overrides.
     pub fn denied_by(&self, destination: &Destination) -> Option<&Pattern> {
-        self.denied.get(destination).map(|(pattern, ())| pattern)
+        let applies = |pattern: &Pattern, (): &()| !self.is_overridden_denial(pattern);
+        self.denied.get_where(destination, applies).map(|(pattern, ())| pattern)
     }
 
     /// Returns the address or CIDR block in `deniedHosts` that covers a resolved address.
@@ -263,7 +290,7 @@ impl Policy {
         let by_host = || {
             let mut tiers = self.by_host.iter();
             tiers.find_map(|tier| {
-                Some(tier.get_where(request.destination, |rule| rule.may_apply(request))?.1)
+                Some(tier.get_where(request.destination, |_, rule| rule.may_apply(request))?.1)
             })
         };
         let others = || if is_tunnel { None } else { by_host().or(catch_all) };
@@ -299,7 +326,7 @@ impl Policy {
         }
         let overrides_all_hosts = catch_alls.iter().all(|rule| rule.exclusive)
             && catch_alls.iter().any(|rule| !rule.binding.has_filters());
-        let [runtime, configured] = &self.by_host;
+        let [runtime, configured] = &*self.by_host;
         let replaced: HashSet<_> = runtime
             .iter()
             .filter(|(_, rule)| !rule.binding.has_filters())

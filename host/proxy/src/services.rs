@@ -39,6 +39,8 @@ pub struct Services {
     pub handler_memory: Arc<outbound_wasm::Capacity>,
     pub lease: Arc<Lease>,
     pub drain: Drain,
+    /// Tells the streams of history that the command of a `run` has ended, and waits until they are read.
+    pub command_end: Drain,
     /// The handlers' stored values. Without a state, a temporary file is created when a handler first needs one.
     pub(crate) values: OnceCell<Arc<dyn Values>>,
     /// One permit for each request that is running in handlers.
@@ -73,6 +75,7 @@ impl Services {
                 Lease::permanent()
             }),
             drain: Drain::default(),
+            command_end: Drain::default(),
             values: OnceCell::new_with(state.as_ref().map(|state| state.values.clone())),
             instances: Semaphore::new(config.limits.host_instances.get() as usize).into(),
             scheduler: Scheduler::new(),

@@ -87,6 +87,8 @@ fn describe(json: serde_json::Value) -> Output {
         ("Reason", "/reason"),
         ("Method", "/method"),
         ("URL", "/url"),
+        ("Type", "/contentType"),
+        ("Encoding", "/contentEncoding"),
         ("Bytes", "/bodyLength"),
         ("Digest", "/digest"),
         ("Expires", "/expiresAt"),
@@ -96,7 +98,8 @@ fn describe(json: serde_json::Value) -> Output {
     // Indented, so that a line of the body cannot be mistaken for this command's own output.
     let body: String =
         start.split_terminator('\n').map(|line| format!("  | {}\n", printable(line))).collect();
-    let is_truncated = json["bodyLength"].as_u64() > Some(start.len() as u64);
+    let is_truncated = json["bodyIsCut"] == true
+        || json["bodyIsDecoded"] != true && json["bodyLength"].as_u64() > Some(start.len() as u64);
     let rest = if is_truncated { "Only the start of the body is shown.\n" } else { "" };
     Output { text: format!("{}{body}{rest}", fields(&json, &rows)), json }
 }

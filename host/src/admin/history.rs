@@ -133,6 +133,9 @@ pub fn subject(entry: &Value) -> String {
         "inbound" => {
             format!("inbound {} from {} to port {}", text("scheme"), text("source"), text("port"))
         }
+        _ if entry["method"].is_null() => {
+            format!("{} to {}:{}", text("scheme"), text("host"), text("port"))
+        }
         kind => {
             let prefix = if kind == "request" { String::new() } else { format!("{kind} ") };
             format!(
@@ -153,6 +156,11 @@ fn describe(entry: &Value) -> String {
         .map(|run| format!("({} would deny: {})", cell(&run["handler"]), cell(&run["observed"])));
     let details =
         [&entry["status"], &entry["code"]].into_iter().filter(|detail| !detail.is_null()).map(cell);
-    let words: Vec<_> = [subject(entry)].into_iter().chain(details).chain(observed).collect();
+    let cause = [("by", "rule"), ("because", "reason")]
+        .into_iter()
+        .filter(|(_, key)| !entry[key].is_null());
+    let cause = cause.map(|(word, key)| format!("{word} {}", cell(&entry[key])));
+    let words: Vec<_> =
+        [subject(entry)].into_iter().chain(details).chain(observed).chain(cause).collect();
     format!("{:.19}Z  {:9}  {}\n", cell(&entry["time"]), cell(&entry["state"]), words.join(" "))
 }

@@ -107,6 +107,10 @@ impl InstanceState {
         self.call.caller.iter().for_each(|caller| caller.record_read(part));
     }
 
+    pub(crate) fn record_body(&self, bytes: &[u8]) {
+        self.call.caller.iter().for_each(|caller| caller.record_body(bytes));
+    }
+
     /// Takes ownership of a request from the handler.
     pub(crate) fn take_request(&mut self, handle: Resource<http::Request>) -> Result<Box<Request>> {
         self.call.original.take_if(|original| *original == handle.rep());

@@ -105,6 +105,50 @@ fn the_overview_agrees_with_the_guards_and_survives_pruning_and_a_restart() {
     assert_eq!(column(&overview["milestones"], "change"), ["set the catch-all to noHttp"]);
 }
 
+#[test]
+fn a_denial_is_stored_with_its_rule_and_a_reason_that_quotes_no_value() {
+    let lab = Lab::with_probe();
+    let origin = lab.origin("a.test");
+    let server = lab.configure("handlers.probe.file = 'probe.wasm'").serve();
+    let guards = json!([{"handler": "probe"}, {"handler": "readOnly"}]);
+    let mut client =
+        server.register("box", json!({"policy": {"allowedHosts": ["a.test"], "guards": guards}}));
+    let quoted =
+        client.exchange("GET http://a.test/", "x-do: deny\r\nx-arg: hunter2\r\n", b"").unwrap();
+    assert_eq!(quoted.json()["error"]["message"], "hunter2");
+    assert_eq!(
+        client.exchange("POST http://a.test/?q=hunter2", "", b"hunter2").unwrap().status,
+        405
+    );
+    assert_eq!((client.get("http://b.test/").status, origin.seen().len()), (403, 0));
+    assert_eq!(client.get("http://a.test/").status, 200);
+    server.get("/containers/box/history");
+    drop(server);
+
+    let server = lab.serve();
+    let denials = &server.get("/containers/box/history?state=denied")["items"];
+    assert_eq!(column(denials, "rule"), ["policy.guards[0]", "policy.guards[1]", "allowedHosts"]);
+    assert_eq!(denials[0]["reason"], "[…]");
+    let printed = lab.shell("outbound history box --state-dir state").stdout;
+    let line = "405 read-only by policy.guards[1] because this container may only read from a.test";
+    assert!(printed.contains(line), "{printed}");
+    assert!(!server.get("/audit").to_string().contains("hunter2"));
+}
+
+#[test]
+fn the_overview_counts_old_denials_and_names_its_window() {
+    let lab = Lab::new();
+    let server = lab.serve();
+    let policy = json!({"allowedHosts": ["a.test"], "outbound": {"handler": "respond"}});
+    let mut client = server.register("box", json!({"policy": policy}));
+    (0..5).for_each(|_| assert_eq!(client.get("http://b.test/").status, 403));
+    assert!(server.get("/containers/box/overview")["traffic"]["allowedSince"].is_null());
+    (0..10_010).for_each(|_| assert_eq!(client.get("http://a.test/").status, 200));
+    let traffic = &server.get("/containers/box/overview")["traffic"];
+    assert_eq!(traffic["denials"], json!([{"name": "b.test", "denied": 5, "allowance": "b.test"}]));
+    assert!(traffic["allowedSince"].is_string() && traffic["deniedSince"].is_null());
+}
+
 /// Returns a console link's address, and the sign-in request body for its code.
 fn parts(link: &str) -> (std::net::SocketAddr, Vec<u8>) {
     let (address, code) =

@@ -284,7 +284,7 @@ fn explain_names_each_step_and_agrees_with_what_happens() {
             r#"policy.outboundByHost."*.own.test" is the most specific"#,
             "200",
         ),
-        ("GET", "x.own.test", "handled", "so it will deny", "403 host-not-allowed"),
+        ("GET", "x.own.test", "denied", "so it will deny", "403 host-not-allowed"),
     ] {
         let output = lab
             .shell(&format!("outbound explain box http://{name}/ -X {method} --state-dir state"));

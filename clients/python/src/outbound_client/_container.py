@@ -140,14 +140,20 @@ class Container:
         return self._change("DELETE", "allowed-hosts", None, if_match)
 
     def set_allowance(
-        self, pattern: str, *, for_seconds: int | None = None, if_match: str | None = None
+        self,
+        pattern: str,
+        *,
+        for_seconds: int | None = None,
+        override_denied: bool | None = None,
+        if_match: str | None = None,
     ) -> PolicyState:
         """Allows a host pattern despite `allowedHosts` and `allowHosts`, with an optional expiry.
 
-        Fails with `conflict` if the host is denied.
+        Fails with `conflict` if the host is denied. With `override_denied`, the allowance also
+        overrides the same pattern in `deniedHosts`.
         """
-        expiry = without_none(forSeconds=for_seconds)
-        return self._change("PUT", f"allowances/{segment(pattern)}", expiry, if_match)
+        terms = without_none(forSeconds=for_seconds, overrideDenied=override_denied)
+        return self._change("PUT", f"allowances/{segment(pattern)}", terms, if_match)
 
     def delete_allowance(self, pattern: str, *, if_match: str | None = None) -> PolicyState:
         return self._change("DELETE", f"allowances/{segment(pattern)}", None, if_match)

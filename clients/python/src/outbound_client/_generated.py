@@ -17,18 +17,6 @@ class AuditLink(TypedDict):
     sequence: int
 
 
-class Budget(TypedDict):
-    limit: int
-    rule: str
-    spent: int | None
-    """How much of the limit is used. Null if part of the window's history has been lost."""
-
-    sum: str | None
-    """The quantity that is summed. Null if the rule counts requests."""
-
-    windowSeconds: int | None
-
-
 ClientAuth: TypeAlias = Literal["basic", "post"]
 
 
@@ -300,6 +288,22 @@ class Verdict(TypedDict):
     message: str | None
 
 
+class Widening(TypedDict):
+    """Requests that a change treats less strictly, all in the same way."""
+
+    after: str
+    """Such as `allowed` or `checked by rateLimit`."""
+
+    before: str
+    """Such as `denied by allowedHosts` or `checked by readOnly`."""
+
+    more: int
+    """How many descriptions are left out."""
+
+    requests: list[str]
+    """Up to 20 descriptions, such as `*.example.com` or `POST example.com:8443/upload`."""
+
+
 class Allowance(TypedDict):
     expiresAt: str | None
     pattern: Pattern
@@ -312,13 +316,25 @@ class Approval(TypedDict):
     """Who decided: `token:NAME`, or `local` for the control socket."""
 
     askedAt: str
+    bodyIsCut: bool
+    """Whether the body goes on after `bodyStart`."""
+
+    bodyIsDecoded: bool
+    """Whether `bodyStart` shows the body after its `contentEncoding` was decoded."""
+
     bodyLength: int
     bodyStart: str
     """The first bytes of the body, as text."""
 
     container: str
+    contentEncoding: str | None
+    """The request's `content-encoding`."""
+
+    contentType: str | None
+    """The request's `content-type`."""
+
     digest: str
-    """A digest of the method, the URL and the complete body."""
+    """A digest of the method, the URL, the content type and encoding, and the complete body."""
 
     expiresAt: str
     """When the approval expires. A decision restarts the period."""
@@ -337,6 +353,15 @@ class Caller(TypedDict):
 
     scope: Scope
     tenant: str | None
+
+
+class DenialCount(TypedDict):
+    allowance: Pattern | None
+    """The pattern of an allowance that would end the latest denial by a host list, if one would."""
+
+    denied: int
+    name: str
+    """A host, or an action's name. Empty for operations that have neither."""
 
 
 class Entry(TypedDict):
@@ -393,6 +418,12 @@ class Entry(TypedDict):
 
     queryKeys: NotRequired[str]
     """The query keys that have a value, separated by spaces. Absent if any key is not a plain word."""
+
+    reason: NotRequired[str]
+    """Why the operation was denied or not sent. Words that a handler quoted from a query, a header or a body are replaced with `[…]`."""
+
+    rule: NotRequired[str]
+    """What denied the operation: a binding's location, such as `policy.guards[0]`, or one of `deniedHosts`, `allowedHosts`, `tunnels`, `default` and `lockdown`."""
 
     scheme: NotRequired[str]
     sentTo: NotRequired[str]
@@ -527,12 +558,28 @@ class TaintState(TypedDict):
 
 
 class Traffic(TypedDict):
+    allowedSince: str | None
+    """Set if `allowed` and `failed` count only from this time."""
+
     bucketSeconds: int
     buckets: list[TrafficBucket]
+    denials: list[DenialCount]
+    """The hosts and actions with the most denials, in descending order."""
+
+    deniedSince: str | None
+    """Set if `denied` counts only from this time, because earlier denials have been pruned."""
+
     hosts: list[HostTraffic]
     """The busiest hosts, in descending order."""
 
+    moreDenials: int
+    """The number of hosts and actions that `denials` leaves out."""
+
+    moreHosts: int
+    """The number of hosts that `hosts` leaves out."""
+
     since: str | None
+    """The time of the first operation that is counted."""
 
 
 Binding = TypedDict(
@@ -546,6 +593,21 @@ Binding = TypedDict(
         "params": NotRequired[Mapping[str, object]],
     },
 )
+
+
+class Budget(TypedDict):
+    binding: Binding
+    """The rule's binding, whose params, filters and mode say what it counts and whether it denies."""
+
+    limit: int
+    rule: str
+    spent: int | None
+    """How much of the limit is used. Null if part of the window's history has been lost."""
+
+    sum: str | None
+    """The quantity that is summed. Null if the rule counts requests."""
+
+    windowSeconds: int | None
 
 
 class Grants(TypedDict):
@@ -655,6 +717,12 @@ class ContainerInfo(TypedDict):
     locked: bool
     """Whether the container is locked down."""
 
+    overriddenDenials: list[Pattern]
+    """The patterns in `deniedHosts` that an allowance overrides."""
+
+    overrides: list[str]
+    """The runtime overrides that are set, each by the last segment of its route, such as `guards`."""
+
     peers: list[Pattern]
     proxyUrl: str | None
     """The explicit proxy's URL. It includes the container's password, so only admins get it."""
@@ -669,6 +737,9 @@ class ContainerInfo(TypedDict):
 
 
 class Explanation(TypedDict):
+    allowance: Pattern | None
+    """If the request is denied, the pattern of an allowance that would end the denial. Null if none would. The allowance needs `overrideDenied` if the pattern is in `deniedHosts`."""
+
     outcome: Literal["denied", "forwarded", "handled"]
     steps: list[Step]
 
@@ -684,11 +755,19 @@ class PolicyState(TypedDict):
     deniedHosts: list[Pattern]
     enableInternet: bool
     etag: str
+    overriddenDenials: list[Pattern]
+    """The patterns in `deniedHosts` that an allowance overrides."""
+
+    overrides: list[str]
+    """The runtime overrides that are set, each by the last segment of its route, such as `guards`."""
+
     peers: list[Pattern]
     rules: list[Rule]
     """The rules that are not overridden, in order of precedence."""
 
     tunnels: list[Pattern]
+    widens: list[Widening] | None
+    """In a dry run, what the change would open. Otherwise null."""
 
 
 class JobManifest(TypedDict):

@@ -5,6 +5,7 @@ from typing import Literal, TypedDict
 from ._generated import (
     AuditLink,
     Budget,
+    DenialCount,
     Entry,
     EntryKind,
     EntryState,
@@ -27,6 +28,7 @@ __all__ = [
     "ActivityEvent",
     "AuditLink",
     "Budget",
+    "DenialCount",
     "Entry",
     "EntryKind",
     "EntryState",

@@ -113,6 +113,11 @@ impl Call {
             .map_err(|_| ApiError::invalid(format_args!("{key}: expected {expected}")))
     }
 
+    /// Whether the caller only wants to know what a change would do.
+    pub fn is_dry_run(&self) -> Result<bool, ApiError> {
+        Ok(self.parsed("dryRun", "true or false")?.unwrap_or(false))
+    }
+
     pub fn limit(&self) -> Result<usize, ApiError> {
         Ok(self.count("limit")?.unwrap_or(DEFAULT_PAGE))
     }

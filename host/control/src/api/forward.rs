@@ -18,6 +18,10 @@ use super::error::ApiError;
 use super::route::{Route, Subject};
 use crate::fleet::{Delivery, Location, Rpc};
 
+/// Added to the name of a forwarded dry run. A server of a release without dry runs then refuses
+/// the call, instead of making the change.
+const DRY_RUN: &str = "?dryRun";
+
 #[derive(Deserialize, Serialize)]
 struct ForwardedCall<'a> {
     operation: Cow<'a, str>,
@@ -68,8 +72,9 @@ impl Api {
                     None => continue,
                 },
             };
+            let suffix = if call.is_dry_run()? { DRY_RUN } else { "" };
             let forwarded = ForwardedCall {
-                operation: route.operation.into(),
+                operation: format!("{}{suffix}", route.operation).into(),
                 container: (&id).into(),
                 params: Cow::Borrowed(&call),
                 body: STANDARD.encode(&body),
@@ -109,7 +114,7 @@ impl Api {
         let (fleet, _work) = (self.server.fleet.as_ref()?, self.server.services.drain.guard());
         let parsed =
             serde_json::from_value::<ForwardedCall>(forwarded).ok().and_then(|forwarded| {
-                let route = self.route(&forwarded.operation)?;
+                let route = self.route(forwarded.operation.trim_end_matches(DRY_RUN))?;
                 Some((route, STANDARD.decode(&forwarded.body).ok()?, forwarded))
             });
         let answer = match parsed {

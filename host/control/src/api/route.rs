@@ -127,6 +127,10 @@ impl Route {
         self
     }
 
+    pub fn with_dry_run(self) -> Self {
+        self.with_query(&[("dryRun", "boolean")])
+    }
+
     pub fn paged(self) -> Self {
         self.with_query(&[("limit", "integer"), ("after", "string")])
     }

@@ -8,6 +8,9 @@ use tracing::warn;
 
 use super::Server;
 
+/// How long the end of a run waits for its console to read the last entries.
+const CONSOLE_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(3);
+
 impl Server {
     /// Returns once this server holds its lease, if it is in a fleet.
     pub async fn join_fleet(&self) -> anyhow::Result<()> {
@@ -64,6 +67,9 @@ impl Server {
 
     /// Stores everything that is pending. The state cannot be used afterwards.
     pub async fn close(&self) {
+        if self.services.state.is_none() {
+            let _ = tokio::time::timeout(CONSOLE_TIMEOUT, self.services.command_end.run()).await;
+        }
         let save_restrictions = async || {
             let mut saved = Ok(());
             for container in self.registry.containers.all() {

@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, reason = "a test should stop at the first surprise")]
 
+mod changes;
 mod configuration;
 mod properties;
 mod selection;

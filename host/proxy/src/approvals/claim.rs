@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use http::header::{CONTENT_ENCODING, CONTENT_TYPE, HeaderName};
 use outbound_common::random;
 use outbound_message::{Code, Problem, Request};
 use outbound_store::{Approval, ApprovalRecord, ApprovalState};
@@ -10,6 +11,7 @@ use tokio::time::{Instant, timeout_at};
 use tracing::info;
 
 use super::digest::{method_of, url_of};
+use super::shown_body::ShownBody;
 use super::{Approvals, Claim, storage_error};
 
 /// The most pending approvals that one container may have. Nobody would read more.
@@ -125,7 +127,14 @@ impl Approvals {
                 "this needs a person's approval, but this container already has {MAX_PENDING} pending approvals; wait until those are decided"
             )));
         }
-        let held = request.body.summary.as_ref();
+        let (held, body) = (request.body.summary.as_ref(), ShownBody::of(request));
+        let [content_type, content_encoding] =
+            [CONTENT_TYPE, CONTENT_ENCODING].map(|name: HeaderName| {
+                let values = request.headers.get_all(name).iter();
+                let values: Vec<_> =
+                    values.map(|value| String::from_utf8_lossy(value.as_bytes())).collect();
+                (!values.is_empty()).then(|| requester.redact(&values.join(", ")))
+            });
         let now = self.clock.time();
         let shown = Approval {
             id: format!("{:011x}{}", now.unix_timestamp_nanos() / 1_000_000, random::hex::<3>()),
@@ -135,9 +144,11 @@ impl Approvals {
             method: requester.redact(&method_of(request)),
             url: requester.redact(&url_of(request)),
             body_length: held.map_or(0, |held| held.length),
-            body_start: held
-                .map(|held| requester.redact(&String::from_utf8_lossy(&held.start)))
-                .unwrap_or_default(),
+            body_start: requester.redact(&String::from_utf8_lossy(&body.start)),
+            body_is_decoded: body.is_decoded,
+            body_is_cut: body.is_cut,
+            content_type,
+            content_encoding,
             digest: digest.to_owned(),
             asked_at: now,
             expires_at: now + ask.valid,

@@ -5,6 +5,7 @@
 
 mod claim;
 mod digest;
+mod shown_body;
 mod signature;
 mod webhook;
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use outbound_common::Rejection;
 use outbound_message::{Code, Problem};
-use outbound_policy::{Binding, Policy, Role, Rule, WatchedPath};
+use outbound_policy::{Binding, Overrides, Policy, Role, Rule, WatchedPath};
 use outbound_store::Restrictions;
 use serde_json::{Value, json};
 use tracing::error;
@@ -54,37 +54,7 @@ impl Container {
         let services = &self.services;
         let _handlers = services.handlers.read_lock().await;
         let _lock = self.change_lock.lock().await;
-        let old = self.live_snapshot()?;
-        if old.lifecycle == Lifecycle::Finished {
-            return Err(Rejection::Conflict(format!("the job of {} has ended", self.id)));
-        }
-        let mut settings = old.settings.clone();
-        edit(&old, &mut settings)?;
-        settings.check_growth(&old.settings)?;
-
-        let version = old.version + 1;
-        let new = if (&settings.policy, &settings.overrides)
-            == (&old.settings.policy, &old.settings.overrides)
-        {
-            Snapshot { settings, version, ..(*old).clone() }
-        } else {
-            let new = Snapshot::new(settings, version, &old.settings, services)?;
-            // A policy that exceeds a lowered limit can still be restricted or made smaller.
-            if let Err(invalid) = services.limits.check(&new.policy)
-                && !services.limits.is_no_worse(&new.policy, &old.policy)
-            {
-                return Err(invalid.into());
-            }
-            self.check_is_watched(&new.policy)?;
-            let checked: HashSet<_> = old.policy.rules().map(|rule| validation_key(rule)).collect();
-            let is_new = |rule: &&Arc<Rule>| !checked.contains(&validation_key(rule));
-            check_bindings(
-                &services.handlers,
-                &new.policy.rules().filter(is_new).cloned().collect::<Vec<_>>(),
-            )
-            .await?;
-            new
-        };
+        let (old, new) = self.prepare(edit).await?;
         if let Some(state) = &services.state {
             state
                 .put_container(&self.id, self.to_record(&new))
@@ -101,6 +71,42 @@ impl Container {
         }
         self.audit_settings(by, &old.settings, &new.settings).await;
         unblocked.map(|_| new)
+    }
+
+    /// Validates `edit` and changes nothing. Returns the current snapshot, and the one that `edit` would make.
+    pub async fn prepare(
+        &self,
+        edit: impl FnOnce(&Snapshot, &mut Settings) -> Result<(), Rejection>,
+    ) -> Result<(Arc<Snapshot>, Snapshot), Rejection> {
+        let (services, old) = (&self.services, self.live_snapshot()?);
+        if old.lifecycle == Lifecycle::Finished {
+            return Err(Rejection::Conflict(format!("the job of {} has ended", self.id)));
+        }
+        let mut settings = old.settings.clone();
+        edit(&old, &mut settings)?;
+        let Overrides { allowances, overridden_denials, .. } = &mut settings.overrides;
+        overridden_denials.retain(|pattern| allowances.contains_key(&pattern.to_string()));
+        settings.check_growth(&old.settings)?;
+
+        let version = old.version + 1;
+        if (&settings.policy, &settings.overrides)
+            == (&old.settings.policy, &old.settings.overrides)
+        {
+            return Ok((old.clone(), Snapshot { settings, version, ..(*old).clone() }));
+        }
+        let new = Snapshot::new(settings, version, &old.settings, services)?;
+        // A policy that exceeds a lowered limit can still be restricted or made smaller.
+        if let Err(invalid) = services.limits.check(&new.policy)
+            && !services.limits.is_no_worse(&new.policy, &old.policy)
+        {
+            return Err(invalid.into());
+        }
+        self.check_is_watched(&new.policy)?;
+        let checked: HashSet<_> = old.policy.rules().map(|rule| validation_key(rule)).collect();
+        let is_new = |rule: &&Arc<Rule>| !checked.contains(&validation_key(rule));
+        let added: Vec<_> = new.policy.rules().filter(is_new).cloned().collect();
+        check_bindings(&services.handlers, &added).await?;
+        Ok((old, new))
     }
 
     pub(super) async fn note_change(&self, change: String, by: &str) {

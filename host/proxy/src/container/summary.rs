@@ -51,6 +51,10 @@ pub(super) fn describe_change(old: &Settings, new: &Settings) -> String {
         format!("{pattern}{}", if end.is_some() { " for a while" } else { "" })
     });
     parts.extend(phrase("allowed", given));
+    let overridden = is.overridden_denials.difference(&was.overridden_denials);
+    parts.extend(phrase("overrode deniedHosts for", overridden));
+    let restored = was.overridden_denials.difference(&is.overridden_denials);
+    parts.extend(phrase("restored deniedHosts for", restored));
     let ended = was.allowances.keys().filter(|key| !is.allowances.contains_key(*key));
     parts.extend(phrase("ended the allowance of", ended));
     parts.join("; ")

@@ -238,7 +238,7 @@ impl Handler {
             || matches!(self.source, DefinedIn::Stock) && series == name
     }
 
-    pub(crate) fn may_inject(&self, secret: &str, binding: &Binding) -> bool {
+    pub fn may_inject(&self, secret: &str, binding: &Binding) -> bool {
         self.grants.secrets.iter().any(|granted| granted == secret)
             || stock::secret_named_by(binding) == Some(secret)
     }

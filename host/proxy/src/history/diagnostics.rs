@@ -1,6 +1,6 @@
 //! Why recent requests were denied or failed, and what their handlers logged.
 //!
-//! These texts may quote a query or a body, which the history never stores, so they stay in memory.
+//! These texts may quote a query or a body, so they stay in memory. An entry has only a masked reason.
 
 use std::collections::VecDeque;
 

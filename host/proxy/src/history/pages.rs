@@ -31,6 +31,8 @@ pub struct Page {
     /// The last offset that was scanned.
     pub cursor: u64,
     pub has_more: bool,
+    /// For the newest entries: the offset below which there may be others that match.
+    pub previous: Option<u64>,
 }
 
 impl LogSource {
@@ -116,8 +118,25 @@ impl LogSource {
             entries.splice(..0, self.page(start, end, usize::MAX, wanted.clone()).await?.entries);
             (end, step) = (start, (4 * step).min(MAX_SCANNED as u64));
         }
-        entries.drain(..entries.len().saturating_sub(count));
-        Ok(Page { entries, cursor: until, has_more: false })
+        let surplus = entries.drain(..entries.len().saturating_sub(count)).next_back();
+        let previous =
+            Some(surplus.map_or(end, |(offset, _)| offset)).filter(|at| *at > 0).map(|at| at + 1);
+        Ok(Page { entries, cursor: until, has_more: false, previous })
+    }
+}
+
+impl History {
+    /// Calls `visit` with every denial in the log, however old. Returns whether earlier ones have been pruned.
+    pub async fn visit_denials(&self, mut visit: impl FnMut(Entry)) -> Result<bool> {
+        let log = self.lock().await;
+        let (journal, Some(key)) = (log.journal.clone(), log.key.clone()) else { return Ok(false) };
+        drop(log);
+        let _ = journal.flush().await;
+        let mut denials = journal.denials(key.clone());
+        while let Some(entry) = denials.next().await? {
+            visit(entry);
+        }
+        Ok(journal.pruned(&key, true).await?.is_some())
     }
 }
 

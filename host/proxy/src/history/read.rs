@@ -38,6 +38,13 @@ impl Journal {
         Entries(self.archive.iter().flat_map(readers).collect())
     }
 
+    /// The denials of `log`, which are stored apart from its other entries.
+    pub(super) fn denials(&self, log: Arc<str>) -> Entries {
+        let Entries(mut readers) = self.entries(log, 0);
+        readers.retain(|reader| reader.part.denials);
+        Entries(readers)
+    }
+
     /// The moment up to which a log's denials, or its other entries, have been pruned. `None` if none have been.
     pub(super) async fn pruned(&self, log: &Arc<str>, denials: bool) -> Result<Option<Moment>> {
         let Some(archive) = &self.archive else { return Ok(None) };

@@ -1,9 +1,12 @@
 //! Builds a request's history entry. The entry never contains query values, header values or the body.
 
+use std::sync::Arc;
+
 use http::Method;
 use http_body::Body as _;
 use outbound_history::{Entry, Kind};
-use outbound_message::Request;
+use outbound_message::{Code, Problem, Request};
+use outbound_policy::DeniedBy;
 
 use crate::container::Container;
 use crate::dns::lookup::DnsLookup;
@@ -56,6 +59,38 @@ pub(super) fn describe(
         bytes: request.body.size_hint().exact(),
         policy: container.current().policy_version,
         ..Entry::new(container.id.as_str().into(), id, kind)
+    }
+}
+
+/// The rule or the setting that caused `problem`, if one did.
+pub(super) fn denying_rule(
+    container: &Container,
+    entry: &Entry,
+    problem: &Problem,
+) -> Option<Arc<str>> {
+    match problem.kind {
+        Code::LockedDown => Some("lockdown".into()),
+        Code::HostDenied | Code::AddressDenied => Some("deniedHosts".into()),
+        Code::HostNotAllowed | Code::AmbiguousPath if problem.rule.is_none() => {
+            let destination = problem.destination.clone().or_else(|| entry.destination())?;
+            let snapshot = container.current();
+            let denial = snapshot.policy.predict(entry.facts(&destination)).denial;
+            denial.map(DeniedBy::name).map(Arc::from)
+        }
+        Code::HandlerError
+        | Code::HandlerTrap
+        | Code::HandlerMemory
+        | Code::HandlerCpu
+        | Code::HandlerTimeout
+        | Code::NotGranted
+        | Code::ApprovalRequired
+        | Code::ApprovalDenied
+        | Code::HistoryIncomplete
+            if problem.rule.is_none() =>
+        {
+            entry.handlers.last()?.rule.clone()
+        }
+        _ => problem.rule.as_ref().map(|rule| rule.label.clone()),
     }
 }
 

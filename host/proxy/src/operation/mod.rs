@@ -1,6 +1,7 @@
 //! Tracks one operation in the history as it is decided, admitted, sent and settled.
 
 mod describe;
+mod quotes;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -12,13 +13,15 @@ use outbound_history::{ABANDONED, Decision, Entry, Kind, Micros, RevocationSigna
 use outbound_message::{Code, Problem, Request, Response};
 use parking_lot::Mutex;
 
-use self::describe::describe;
+use self::describe::{denying_rule, describe};
+use self::quotes::ValuesRead;
 use crate::approvals::Claim;
 use crate::container::Container;
 use crate::history::{Log, Ticket};
 
 const MAX_TAGS: usize = 32;
 const MAX_KEY: usize = 256;
+const MAX_REASON: usize = 512;
 
 pub struct OperationRecord {
     container: Arc<Container>,
@@ -43,6 +46,7 @@ struct RecordState {
     /// The latest outcome that each handler has reported, oldest first.
     corrections: Vec<(usize, State)>,
     claim: Option<Claim>,
+    values_read: ValuesRead,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -94,6 +98,7 @@ impl OperationRecord {
             verdict: None,
             corrections: Vec::new(),
             claim: None,
+            values_read: ValuesRead::default(),
         };
         let record = Arc::new(Self {
             container: container.clone(),
@@ -151,6 +156,14 @@ impl OperationRecord {
         }
     }
 
+    /// Notes a query value, a header value or part of a body that a handler has read, and so may quote in a denial.
+    pub(crate) fn add_value_read(&self, value: &[u8]) {
+        let inner = &mut *self.inner.lock();
+        if inner.stage == RecordStage::Deciding {
+            inner.values_read.add(value);
+        }
+    }
+
     pub(crate) fn add_time_in_view(&self, time: Duration) {
         self.nanos_in_views.fetch_add(time.as_nanos().try_into().unwrap_or_default(), Relaxed);
     }
@@ -199,7 +212,7 @@ impl OperationRecord {
             self.open(&mut log);
             let micros = self.micros();
             let mut inner = self.inner.lock();
-            inner.stage = RecordStage::Admitted;
+            (inner.stage, inner.values_read) = (RecordStage::Admitted, ValuesRead::default());
             let Some(entry) = &mut inner.entry else {
                 return Err(Code::Revoked.because("the request has ended"));
             };
@@ -288,9 +301,29 @@ impl OperationRecord {
         if let Some(entry) = &mut inner.entry {
             entry.status = Some(result.unwrap_or_else(|problem| problem.status).as_u16());
             if let Err(problem) = result {
-                self.container
-                    .diagnostics
-                    .explain(&entry.id, &self.container.redact(&problem.message));
+                let message = self.container.redact(&problem.message);
+                self.container.diagnostics.explain(&entry.id, &message);
+                // A guard that passes on the denial of a later rule is not its cause.
+                if entry.code.as_deref() != Some(&*problem.code) {
+                    entry.rule = denying_rule(&self.container, entry, problem);
+                    let may_quote = matches!(
+                        problem.kind,
+                        Code::Denied
+                            | Code::ApprovalRequired
+                            | Code::InvalidArgument
+                            | Code::HandlerError
+                    );
+                    entry.reason = match inner.stage {
+                        _ if !may_quote => Some(message),
+                        RecordStage::Deciding => inner.values_read.mask(&message, entry),
+                        _ => None,
+                    };
+                    if let Some(reason) =
+                        entry.reason.as_mut().filter(|reason| reason.len() > MAX_REASON)
+                    {
+                        reason.replace_range(reason.floor_char_boundary(MAX_REASON).., "…");
+                    }
+                }
             }
             // Keeps the error code of a failed forward, even if the handler then answers the request itself.
             entry.code = result.err().map(|problem| problem.code.to_string()).or(entry.code.take());
@@ -326,6 +359,10 @@ impl RecordState {
         if self.last_result.is_none() && entry.kind.is_guarded() && entry.source.is_none() {
             entry.code = Some(ABANDONED.to_owned());
         }
+        self.values_read = ValuesRead::default();
+        // Once something was sent, a message may quote the origin.
+        entry.reason.take_if(|_| !matches!(entry.state, State::Denied | State::NotSent));
+        entry.rule.take_if(|_| entry.state != State::Denied);
         entry.decision =
             Some(if entry.state == State::Denied { Decision::Denied } else { Decision::Allowed });
         Some(entry)

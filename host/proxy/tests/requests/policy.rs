@@ -93,6 +93,26 @@ async fn an_allowance_opens_an_allow_list_until_it_expires() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_allowance_overrides_its_pattern_in_denied_hosts_until_it_expires() {
+    let harness =
+        Harness::new(json!({"enableInternet": true, "deniedHosts": ["a.test", "*:22"]})).await;
+    let end = harness.container.allowance_time_ms() + 900_000;
+    harness
+        .edit(|settings| _ = settings.overrides.allowances.insert("a.test".into(), Some(end)))
+        .await;
+    harness.denies(GET, "403 host-denied").await;
+    harness
+        .edit(|settings| {
+            _ = settings.overrides.overridden_denials.insert("a.test".parse().unwrap())
+        })
+        .await;
+    harness.passes(GET).await;
+    harness.denies("GET https://a.test:22/", "403 host-denied").await;
+    sleep(Duration::from_secs(900)).await;
+    harness.denies(GET, "403 host-denied").await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_rate_limit_holds_in_a_race_and_has_room_again_when_retry_after_says() {
     let guard = json!({"handler": "rateLimit", "params": {"limit": 10, "windowSeconds": 3600}});
     let harness = Harness::new(json!({"enableInternet": true, "guards": [guard]})).await;

@@ -18,7 +18,17 @@ pub struct Approval {
     pub body_length: u64,
     /// The first bytes of the body, as text.
     pub body_start: String,
-    /// A digest of the method, the URL and the complete body.
+    /// Whether `bodyStart` shows the body after its `contentEncoding` was decoded.
+    #[serde(default)]
+    pub body_is_decoded: bool,
+    /// Whether the body goes on after `bodyStart`.
+    #[serde(default)]
+    pub body_is_cut: bool,
+    /// The request's `content-type`.
+    pub content_type: Option<String>,
+    /// The request's `content-encoding`.
+    pub content_encoding: Option<String>,
+    /// A digest of the method, the URL, the content type and encoding, and the complete body.
     pub digest: String,
     #[serde(with = "time::serde::rfc3339")]
     #[schemars(with = "String")]

@@ -124,6 +124,7 @@ impl http::HostRequest for InstanceState {
         let prefix =
             body::peek(&request.headers, &mut request.body, limit, &self.signals, &mut self.budget)
                 .await?;
+        prefix.iter().for_each(|prefix| self.record_body(&prefix.bytes));
         self.reply(prefix)
     }
 

@@ -67,8 +67,11 @@ struct ConsoleCode {
 }
 
 #[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 struct ConsoleSession {
     token: String,
+    /// Whether this is the private server of a `run`, which exits with its command.
+    ends_with_command: bool,
 }
 
 async fn caller(call: Call, (): ()) -> ApiResult<Caller> {
@@ -108,13 +111,16 @@ async fn sign_in(
     Json(ConsoleCode { code }): Json<ConsoleCode>,
 ) -> ApiResult<ConsoleSession> {
     let why = "this link has been used or has expired; get another with `outbound console`";
-    let token = call.api.console_auth.redeem(&code);
+    let token = call.api.console_auth.redeem(&code).await;
     Reply::ok(ConsoleSession {
         token: token.ok_or_else(|| ApiError::new(StatusCode::UNAUTHORIZED, "unauthorized", why))?,
+        ends_with_command: call.server().services.state.is_none(),
     })
 }
 
 async fn sign_out(call: Call, (): ()) -> ApiResult<()> {
-    call.by.session.iter().for_each(|session| call.api.console_auth.end_session(session));
+    if let Some(session) = &call.by.session {
+        call.api.console_auth.end_session(session).await;
+    }
     Reply::empty()
 }

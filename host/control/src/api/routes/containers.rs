@@ -1,6 +1,7 @@
 use std::collections::BTreeMap;
 
 use outbound_common::Rejection;
+use outbound_policy::Widening;
 use outbound_proxy::container::{Container, Snapshot, etag};
 use outbound_store::postgres::ContainerRow;
 use outbound_store::{Restrictions, Scope};
@@ -8,7 +9,8 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use time::OffsetDateTime;
 
-use super::policy::EffectivePolicy;
+use super::effective_policy::EffectivePolicy;
+use super::policy::compare;
 use super::secrets::SecretDescription;
 use crate::api::call::{ApiResult, Call, Json, Page, Reply};
 use crate::api::error::ApiError;
@@ -48,6 +50,7 @@ pub fn routes() -> Vec<Route> {
             "Lifts a lockdown",
             unlock,
         )
+        .with_dry_run()
         .unconditional(),
     ]
 }
@@ -69,6 +72,15 @@ struct ContainerSummary {
     /// In a fleet, the name of the server that owns the container, if any.
     host: Option<String>,
     etag: String,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Unlocked {
+    #[serde(flatten)]
+    summary: ContainerSummary,
+    /// Only in a dry run: what lifting the lockdown would open.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    widens: Option<Vec<Widening>>,
 }
 
 /// A container, with its current policy and the settings that its workload needs.
@@ -156,10 +168,16 @@ async fn lock(call: Call, (): ()) -> ApiResult<ContainerSummary> {
     Reply::ok(summarise(&call, &container, &container.current()))
 }
 
-async fn unlock(call: Call, (): ()) -> ApiResult<ContainerSummary> {
+async fn unlock(call: Call, (): ()) -> ApiResult<Unlocked> {
     let container = call.container()?;
-    container.unlock(&call.by.name).await?;
-    Reply::ok(summarise(&call, &container, &container.current()))
+    let widens = match call.is_dry_run()? {
+        true if container.restrictions().has_any(Restrictions::LOCKED) => {
+            Some(compare(&call, None, container.snapshot().policy.clone()).await?)
+        }
+        true => Some(Vec::new()),
+        false => container.unlock(&call.by.name).await.map(|()| None)?,
+    };
+    Reply::ok(Unlocked { summary: summarise(&call, &container, &container.current()), widens })
 }
 
 fn summarise(call: &Call, container: &Container, snapshot: &Snapshot) -> ContainerSummary {
@@ -206,7 +224,7 @@ fn describe(call: &Call, container: &Container, is_new: bool) -> ApiResult<Conta
             .iter()
             .map(|(name, secret)| SecretDescription::new(name, secret, etag.clone()))
             .collect(),
-        rules: EffectivePolicy::of(&snapshot.policy),
+        rules: EffectivePolicy::of(&snapshot),
     };
     Reply::tagged(etag, is_new, description)
 }

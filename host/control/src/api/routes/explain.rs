@@ -3,10 +3,11 @@
 
 use http::Method;
 use http::uri::PathAndQuery;
-use outbound_message::Request;
+use outbound_message::{Code, Request};
 use outbound_policy::{
-    Applies, Binding, HandlerChoice, HostListVerdict, Mode, Policy, RequestFacts, Role, Rule,
+    Applies, Binding, DeniedBy, HandlerChoice, Mode, Pattern, Policy, RequestFacts, Role, Rule,
 };
+use outbound_proxy::container::Container;
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -28,6 +29,9 @@ pub fn routes() -> Vec<Route> {
 struct Explanation {
     outcome: ExplainedOutcome,
     steps: Vec<Step>,
+    /// If the request is denied, the pattern of an allowance that would end the denial. Null if none
+    /// would. The allowance needs `overrideDenied` if the pattern is in `deniedHosts`.
+    allowance: Option<Pattern>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -36,7 +40,7 @@ struct Explanation {
 enum ExplainedOutcome {
     Denied,
     Forwarded,
-    /// A handler decides.
+    /// A guard or a handler decides.
     Handled,
 }
 
@@ -64,124 +68,100 @@ async fn explain(call: Call, (): ()) -> ApiResult<Explanation> {
     if snapshot.policy.tunnels().matches(&request.origin.destination) {
         (request.method, request.target) = (Method::CONNECT, PathAndQuery::from_static("/"));
     }
-    let mut steps = Steps::default();
-    let outcome = match container.check_open(&snapshot) {
-        Ok(()) => steps.walk(&snapshot.policy, request.facts()),
-        Err(problem) => steps.end("container", None, &problem.message, ExplainedOutcome::Denied),
+    let (mut steps, prediction) = (Steps::default(), snapshot.policy.predict(request.facts()));
+    let open = container.check_open(&snapshot);
+    match &open {
+        Ok(()) => steps.walk(&snapshot.policy, request.facts(), prediction.denial),
+        Err(problem) => steps.add("container", None, &problem.message),
+    }
+    let outcome = match prediction.checks.is_empty() {
+        _ if open.is_err() || prediction.denial.is_some() => ExplainedOutcome::Denied,
+        true => ExplainedOutcome::Forwarded,
+        false => ExplainedOutcome::Handled,
     };
-    Reply::ok(Explanation { outcome, steps: steps.0 })
+    let allowance = allowance_for(&container, request.facts());
+    Reply::ok(Explanation { outcome, steps: steps.0, allowance })
+}
+
+/// An allowance does not lift a lockdown, or let a request past the address guard.
+pub(super) fn allowance_for(container: &Container, request: RequestFacts<'_>) -> Option<Pattern> {
+    let snapshot = container.snapshot();
+    container.check_open(&snapshot).ok()?;
+    match container.services.upstream.check_address(request.destination, &snapshot.policy) {
+        // `deniedHosts` is left to the policy, because the allowance may override it.
+        Err(problem) if problem.kind != Code::AddressDenied => None,
+        _ => snapshot.policy.allowance_for(request),
+    }
 }
 
 impl Steps {
-    fn walk(&mut self, policy: &Policy, request: RequestFacts<'_>) -> ExplainedOutcome {
-        let allowed_by = policy.allowed_hosts().and_then(|list| list.get(request.destination));
-        let listing = policy.listing(request.destination);
-        if let HostListVerdict::Denied(pattern) = listing {
-            return self.end(
-                "deniedHosts",
-                None,
-                format!("\"{pattern}\" matches"),
-                ExplainedOutcome::Denied,
-            );
-        }
-        self.add("deniedHosts", None, "no pattern matches");
-        if policy.is_peer(request.destination) {
-            let reason = "a pattern matches, so if the container has its own network, the connection goes there uninspected";
-            return self.end("peers", None, reason, ExplainedOutcome::Forwarded);
-        }
-        let allowance = policy
-            .allowances()
-            .get(request.destination)
-            .map(|(pattern, _)| format!("the allowance \"{pattern}\" matches"));
-        match allowed_by {
-            _ if listing == HostListVerdict::NotAllowed => {
-                return self.end(
-                    "allowedHosts",
-                    None,
-                    "no pattern matches",
-                    ExplainedOutcome::Denied,
-                );
+    /// Describes each step, up to the one that causes `denial`.
+    fn walk(&mut self, policy: &Policy, request: RequestFacts<'_>, denial: Option<DeniedBy<'_>>) {
+        let destination = request.destination;
+        match (denial, policy.denied_hosts().get(destination)) {
+            (Some(DeniedBy::DeniedHosts(pattern)), _) => {
+                return self.add("deniedHosts", None, format!("\"{pattern}\" matches"));
             }
-            Some((pattern, ())) => self.add("allowedHosts", None, format!("\"{pattern}\" matches")),
-            None => self.add(
-                "allowedHosts",
-                None,
-                allowance.as_deref().unwrap_or("there is no such list"),
-            ),
+            (_, Some((pattern, ()))) => {
+                self.add("deniedHosts", None, format!("an allowance overrides \"{pattern}\""));
+            }
+            (_, None) => self.add("deniedHosts", None, "no pattern matches"),
         }
+        if policy.is_peer(destination) {
+            let reason = "a pattern matches, so if the container has its own network, the connection goes there uninspected";
+            return self.add("peers", None, reason);
+        } else if let Some(DeniedBy::AllowedHosts) = denial {
+            return self.add("allowedHosts", None, "no pattern matches");
+        }
+        let allowed_by = policy.allowed_hosts().and_then(|list| list.get(destination));
+        let allowed_by = allowed_by.map(|(pattern, ())| format!("\"{pattern}\" matches"));
+        let allowance = policy.allowances().get(destination);
+        let allowance =
+            allowance.map(|(pattern, _)| format!("the allowance \"{pattern}\" matches"));
+        let listed = allowed_by.as_deref().or(allowance.as_deref());
+        self.add("allowedHosts", None, listed.unwrap_or("there is no such list"));
+
         for (_, guard) in
             policy.effective_rules().into_iter().filter(|(_, rule)| rule.role == Role::Guard)
         {
-            let manner = if guard.binding.mode == Mode::Observe {
-                "only observes"
-            } else {
-                "runs, and may deny or change the request"
-            };
-            match guard.binding.applies(request) {
+            let (place, handler) = (&guard.place, &guard.binding.handler);
+            if matches!(denial, Some(DeniedBy::Rule(rule)) if rule.id == guard.id) {
+                return self.add("guard", Some(guard), format!("{place} ({handler}) will deny"));
+            }
+            let (rule, what) = match guard.binding.applies(request) {
                 _ if policy.is_waived(guard, request) => {
-                    self.add("guard", None, format!("{} is skipped by an allowance", guard.place))
+                    (None, "is skipped by an allowance".into())
                 }
-                Applies::No => self.add(
-                    "guard",
-                    None,
-                    format!(
-                        "{} ({}) is skipped by its match or except",
-                        guard.place, guard.binding.handler
-                    ),
-                ),
-                _ => self.add("guard", Some(guard), format!("{} {manner}", guard.place)),
-            }
+                Applies::No => (None, format!("({handler}) is skipped by its match or except")),
+                _ if guard.binding.mode == Mode::Observe => {
+                    (Some(&**guard), "only observes".into())
+                }
+                _ if guard.allow_list.is_some() => (Some(&**guard), "lists this host".into()),
+                _ => (Some(&**guard), "runs, and may deny or change the request".into()),
+            };
+            self.add("guard", rule, format!("{place} {what}"));
         }
-        match policy.choose(request) {
-            HandlerChoice::Handler(rule) => self.end(
-                "handler",
-                Some(rule),
-                why_chosen(rule, request),
-                ExplainedOutcome::Handled,
-            ),
-            HandlerChoice::Ambiguous(rule) => self.end(
-                "handler",
-                None,
-                format!(
-                    "{} depends on the path, which origins interpret in different ways",
-                    rule.place
-                ),
-                ExplainedOutcome::Denied,
-            ),
-            HandlerChoice::Forward if request.method == Method::CONNECT => self.end(
-                "tunnels",
-                None,
-                "a pattern matches, so the connection is relayed uninspected",
-                ExplainedOutcome::Forwarded,
-            ),
-            HandlerChoice::Deny if request.method == Method::CONNECT => {
-                self.end("tunnels", None, "no pattern matches", ExplainedOutcome::Denied)
+        let is_tunnel = request.method == Method::CONNECT;
+        let (stage, reason) = match policy.choose(request) {
+            HandlerChoice::Handler(rule) => {
+                return self.add("handler", Some(rule), why_chosen(rule, request));
             }
-            HandlerChoice::Forward if allowance.is_some() => self.end(
-                "default",
-                None,
-                allowance.unwrap_or_default(),
-                ExplainedOutcome::Forwarded,
-            ),
-            HandlerChoice::Forward if allowed_by.is_some() => self.end(
-                "default",
-                None,
-                "no handler applies, and allowedHosts matched",
-                ExplainedOutcome::Forwarded,
-            ),
-            HandlerChoice::Forward => self.end(
-                "default",
-                None,
-                "no handler applies, and enableInternet is on",
-                ExplainedOutcome::Forwarded,
-            ),
-            HandlerChoice::Deny => self.end(
-                "default",
-                None,
-                "no handler applies, and enableInternet is off",
-                ExplainedOutcome::Denied,
-            ),
-        }
+            HandlerChoice::Ambiguous(rule) => {
+                let why = "depends on the path, which origins interpret in different ways";
+                return self.add("handler", None, format!("{} {why}", rule.place));
+            }
+            HandlerChoice::Forward if is_tunnel => {
+                ("tunnels", "a pattern matches, so the connection is relayed uninspected")
+            }
+            HandlerChoice::Deny if is_tunnel => ("tunnels", "no pattern matches"),
+            HandlerChoice::Forward => match (&allowance, allowed_by) {
+                (Some(allowance), _) => ("default", &**allowance),
+                (None, Some(_)) => ("default", "no handler applies, and allowedHosts matched"),
+                (None, None) => ("default", "no handler applies, and enableInternet is on"),
+            },
+            HandlerChoice::Deny => ("default", "no handler applies, and enableInternet is off"),
+        };
+        self.add(stage, None, reason);
     }
 
     fn add(&mut self, stage: &'static str, rule: Option<&Rule>, reason: impl Into<String>) {
@@ -190,17 +170,6 @@ impl Steps {
             binding: rule.map(|rule| rule.binding.clone()),
             reason: reason.into(),
         });
-    }
-
-    fn end(
-        &mut self,
-        stage: &'static str,
-        rule: Option<&Rule>,
-        reason: impl Into<String>,
-        outcome: ExplainedOutcome,
-    ) -> ExplainedOutcome {
-        self.add(stage, rule, reason);
-        outcome
     }
 }
 

@@ -1,5 +1,6 @@
 //! Streams history entries as server-sent events. A stream ends when the container is deleted, the
-//! server stops or the caller's token is revoked.
+//! server stops or the caller's token is revoked. When the command of a `run` ends, a stream sends
+//! its last entries and then an `ended` event.
 
 use std::time::Duration;
 
@@ -47,8 +48,9 @@ pub(super) async fn follow(call: Call) -> Result<Body, ApiError> {
         ));
     }
     let ((mut events, body), mut work) = (Channel::<Bytes>::new(1), server.services.drain.guard());
+    let command_end = server.services.command_end.guard();
     let with_event_stream = async move {
-        let mut idle_intervals = KEEPALIVE_INTERVALS;
+        let (mut idle_intervals, mut has_ended) = (KEEPALIVE_INTERVALS, false);
         while call.api.is_still_authorized(&call.by) && server.services.lease.is_held() {
             let (text, cursor, has_more) = feed.next(&call, after, wanted.clone()).await?;
             if incarnation.is_some()
@@ -64,8 +66,21 @@ pub(super) async fn follow(call: Call) -> Result<Body, ApiError> {
                     .ok()?;
                 idle_intervals = 0;
             }
-            if !has_more {
-                tokio::time::sleep(INTERVAL).await;
+            if has_more {
+                continue;
+            } else if has_ended {
+                events.send_data("event: ended\ndata: {}\n\n".into()).await.ok()?;
+                // The process is about to exit. Only a client that disconnects has surely read it all.
+                while events.send_data(":\n\n".into()).await.is_ok() {
+                    tokio::time::sleep(INTERVAL / 5).await;
+                }
+                break;
+            }
+            has_ended = command_end.is_draining();
+            // Requests that the command left open are settled meanwhile.
+            tokio::time::sleep(INTERVAL).await;
+            if has_ended {
+                let _ = server.services.journal.flush().await;
             }
         }
         Some(())

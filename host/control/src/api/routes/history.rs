@@ -67,8 +67,9 @@ async fn list(call: Call, (): ()) -> ApiResult<HistoryPage> {
     };
     let page = page.map_err(ApiError::internal)?;
     let cursor = page.cursor.to_string();
-    let items = page.entries.into_iter().map(|(_, entry)| entry).collect();
-    Reply::ok(HistoryPage { items, next: page.has_more.then(|| cursor.clone()), cursor })
+    let (offsets, items) = page.entries.into_iter().unzip();
+    let next = page.has_more.then(|| cursor.clone());
+    Reply::ok(HistoryPage { items, next, cursor, offsets, previous: page.previous })
 }
 
 async fn notes(call: Call, (): ()) -> ApiResult<Diagnostics> {

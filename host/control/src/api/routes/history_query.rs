@@ -19,6 +19,11 @@ pub(super) struct HistoryPage {
     pub next: Option<String>,
     /// Pass this as `after` to get the entries that are added later.
     pub cursor: String,
+    /// The value of `after` or `before` that stands for each item.
+    #[serde(default)]
+    pub offsets: Vec<u64>,
+    /// With `last`, pass this as `before` to get earlier entries. Null if there are none.
+    pub previous: Option<u64>,
 }
 
 pub(super) fn source(call: &Call) -> Result<LogSource, ApiError> {

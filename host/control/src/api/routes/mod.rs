@@ -4,6 +4,7 @@ mod actions;
 mod approvals;
 mod console;
 mod containers;
+mod effective_policy;
 mod explain;
 mod follow;
 mod handlers;
@@ -15,6 +16,7 @@ mod overview;
 mod policy;
 mod secrets;
 mod tokens;
+mod traffic;
 
 use outbound_common::Rejection;
 use outbound_store::postgres::FleetMember;

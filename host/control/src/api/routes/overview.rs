@@ -1,27 +1,19 @@
 //! Summarizes a container's history. Taints and budgets are read from the same series that the
 //! `taint` and `rateLimit` handlers query.
 
-use std::collections::HashMap;
-
 use outbound_history::{Entry, Query, Selector, State};
-use outbound_policy::{Filter, Rule};
+use outbound_policy::{Binding, Filter, Rule};
 use outbound_proxy::container::Container;
-use outbound_proxy::history::LogSource;
 use outbound_wasm::NamedSelector;
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::{Value, json};
-use time::{Duration, OffsetDateTime};
 
+use super::traffic::Traffic;
 use crate::api::call::{ApiResult, Call, Reply};
 use crate::api::error::ApiError;
 use crate::api::route::Route;
 
-/// The traffic figures cover at most this many recent operations.
-const MAX_COUNTED_OPERATIONS: usize = 10_000;
-const BUCKETS: i64 = 60;
-const BUCKET_SECONDS: [i64; 9] = [1, 5, 15, 60, 300, 900, 3600, 6 * 3600, 24 * 3600];
-const MAX_HOSTS: usize = 20;
 /// The maximum number of `taint` rules, and of `rateLimit` rules, in an overview.
 const MAX_RULES: usize = 32;
 const MAYBE_SENT: [State; 4] = [State::Pending, State::Succeeded, State::Failed, State::Unknown];
@@ -63,42 +55,8 @@ struct Budget {
     window_seconds: Option<u64>,
     /// The quantity that is summed. Null if the rule counts requests.
     sum: Option<String>,
-}
-
-#[derive(Serialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-struct Traffic {
-    #[serde(with = "time::serde::rfc3339::option")]
-    #[schemars(with = "Option<String>")]
-    since: Option<OffsetDateTime>,
-    bucket_seconds: i64,
-    buckets: Vec<TrafficBucket>,
-    /// The busiest hosts, in descending order.
-    hosts: Vec<HostTraffic>,
-}
-
-#[derive(Serialize, JsonSchema)]
-struct TrafficBucket {
-    #[serde(with = "time::serde::rfc3339")]
-    #[schemars(with = "String")]
-    time: OffsetDateTime,
-    #[serde(flatten)]
-    counts: Counts,
-}
-
-#[derive(Serialize, JsonSchema)]
-struct HostTraffic {
-    host: String,
-    #[serde(flatten)]
-    counts: Counts,
-}
-
-#[derive(Clone, Copy, Default, Serialize, JsonSchema)]
-struct Counts {
-    allowed: u64,
-    denied: u64,
-    /// The number of operations that were allowed but did not succeed.
-    failed: u64,
+    /// The rule's binding, whose params, filters and mode say what it counts and whether it denies.
+    binding: Binding,
 }
 
 async fn overview(call: Call, (): ()) -> ApiResult<Overview> {
@@ -118,11 +76,7 @@ async fn overview(call: Call, (): ()) -> ApiResult<Overview> {
     }
     let milestones =
         container.history.lock().await.index.milestones().map(|entry| (**entry).clone()).collect();
-    let has_host = |entry: &Entry| entry.host.is_some();
-    let recent = LogSource::Log(container.history.clone())
-        .newest(u64::MAX, MAX_COUNTED_OPERATIONS, has_host)
-        .await;
-    let traffic = traffic(&recent.map_err(ApiError::internal)?.entries);
+    let traffic = Traffic::of(&container).await.map_err(ApiError::internal)?;
     Reply::ok(Overview { milestones, taints, budgets, traffic })
 }
 
@@ -170,44 +124,12 @@ async fn budget(container: &Container, rule: &Rule) -> Option<Budget> {
     log.tick();
     let spent = if sum.is_some() { log.index.sum(&query, 0) } else { log.index.count(&query, 0) };
     let limit = param("limit")?.as_u64()?;
-    Some(Budget { rule: rule.label.to_string(), limit, spent: spent.ok(), window_seconds, sum })
-}
-
-fn traffic(entries: &[(u64, Entry)]) -> Traffic {
-    let times = || entries.iter().map(|(_, entry)| entry.time);
-    let [first, last] =
-        [times().min(), times().max()].map(|time| time.map_or(0, OffsetDateTime::unix_timestamp));
-    let fits = |size: &i64| last / size - first / size < BUCKETS;
-    let size = BUCKET_SECONDS.into_iter().find(fits).unwrap_or((last - first) / (BUCKETS - 2));
-    let count = if entries.is_empty() { 0 } else { last / size - first / size + 1 };
-    let (mut buckets, mut hosts) = (vec![Counts::default(); count as usize], HashMap::new());
-    for (_, entry) in entries {
-        let bucket = &mut buckets[(entry.time.unix_timestamp() / size - first / size) as usize];
-        for counts in [bucket, hosts.entry(entry.host.as_deref().unwrap_or_default()).or_default()]
-        {
-            *match entry.state {
-                State::Denied => &mut counts.denied,
-                State::Pending | State::Succeeded => &mut counts.allowed,
-                _ => &mut counts.failed,
-            } += 1;
-        }
-    }
-    let mut hosts: Vec<_> = hosts.into_iter().collect();
-    hosts.sort_by_key(|(host, all)| {
-        (std::cmp::Reverse(all.allowed + all.denied + all.failed), *host)
-    });
-    let time = |at: i64| OffsetDateTime::UNIX_EPOCH + Duration::seconds(at * size);
-    Traffic {
-        since: times().min(),
-        bucket_seconds: size,
-        buckets: (first / size..)
-            .zip(buckets)
-            .map(|(at, counts)| TrafficBucket { time: time(at), counts })
-            .collect(),
-        hosts: hosts
-            .into_iter()
-            .take(MAX_HOSTS)
-            .map(|(host, counts)| HostTraffic { host: host.into(), counts })
-            .collect(),
-    }
+    Some(Budget {
+        rule: rule.label.to_string(),
+        limit,
+        spent: spent.ok(),
+        window_seconds,
+        sum,
+        binding: rule.binding.clone(),
+    })
 }

@@ -2,21 +2,25 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::num::NonZeroU32;
+use std::sync::Arc;
 
 use outbound_common::Rejection;
+use outbound_policy::config::Grants;
 use outbound_policy::{
-    Binding, Destination, Invalid, Overrides, Pattern, PatternSet, Place, Policy, Role, Tier,
+    Binding, Destination, Invalid, Overrides, Pattern, PatternSet, Place, Policy, Rule, Tier,
+    Widening, widenings,
 };
-use outbound_proxy::container::ChangeScope;
+use outbound_proxy::container::{ChangeScope, Settings, Snapshot};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use time::OffsetDateTime;
 
+use super::effective_policy::EffectivePolicy;
 use crate::api::call::{ApiResult, Call, Json, Reply};
+use crate::api::error::ApiError;
 use crate::api::route::Route;
 
 pub fn routes() -> Vec<Route> {
-    vec![
+    [
         Route::new(
             "PUT /v1/containers/{id}/outbound-handler",
             "setOutboundHandler",
@@ -96,7 +100,10 @@ pub fn routes() -> Vec<Route> {
             "setDeniedHosts",
             "Replaces deniedHosts",
             |call, Json(list): Json<Vec<Pattern>>| {
-                set(call, ChangeScope::Hosts, |overrides| overrides.denied_hosts = Some(list))
+                set(call, ChangeScope::Hosts, |overrides| {
+                    overrides.overridden_denials.retain(|pattern| !list.contains(pattern));
+                    overrides.denied_hosts = Some(list);
+                })
             },
         ),
         Route::new(
@@ -105,6 +112,7 @@ pub fn routes() -> Vec<Route> {
             "Adds to and removes from deniedHosts",
             |call, Json(edit): Json<ListEdit>| {
                 change(call, ChangeScope::Hosts, move |policy, overrides| {
+                    overrides.overridden_denials.retain(|pattern| !edit.add.contains(pattern));
                     overrides.denied_hosts = Some(edit.apply(Some(policy.denied_hosts()))?);
                     Ok(())
                 })
@@ -147,6 +155,8 @@ pub fn routes() -> Vec<Route> {
             },
         ),
     ]
+    .map(Route::with_dry_run)
+    .into()
 }
 
 /// A container's current policy, including its runtime overrides.
@@ -155,49 +165,23 @@ struct PolicyState {
     etag: String,
     #[serde(flatten)]
     rules: EffectivePolicy,
+    /// In a dry run, what the change would open. Otherwise null.
+    widens: Option<Vec<Widening>>,
 }
 
-#[derive(Serialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct EffectivePolicy {
-    enable_internet: bool,
-    allowed_hosts: Option<Vec<Pattern>>,
-    allowances: Vec<Allowance>,
-    denied_hosts: Vec<Pattern>,
-    tunnels: Vec<Pattern>,
-    peers: Vec<Pattern>,
-    /// The rules that are not overridden, in order of precedence.
-    rules: Vec<EffectiveRule>,
-}
-
-#[derive(Serialize, JsonSchema)]
-#[schemars(rename = "RuleInForce")]
-struct EffectiveRule {
-    role: Role,
-    tier: Tier,
-    pattern: Option<Pattern>,
-    binding: Binding,
-}
-
-#[derive(Serialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-struct Allowance {
-    pattern: Pattern,
-    #[serde(with = "time::serde::rfc3339::option")]
-    #[schemars(with = "Option<String>")]
-    expires_at: Option<OffsetDateTime>,
-}
-
-#[derive(Deserialize, JsonSchema)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(
     deny_unknown_fields,
     rename_all = "camelCase",
     expecting = "an object with `forSeconds`, or an empty one"
 )]
 #[schemars(rename = "AllowanceTerm")]
-struct AllowanceExpiry {
+struct AllowanceTerms {
     /// How many seconds the allowance lasts. If omitted, it never expires.
     for_seconds: Option<NonZeroU32>,
+    /// Whether to override the same pattern in `deniedHosts` while the allowance lasts.
+    #[serde(default)]
+    override_denied: bool,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -205,33 +189,6 @@ struct AllowanceExpiry {
 struct ListEdit {
     add: Vec<Pattern>,
     remove: Vec<Pattern>,
-}
-
-impl EffectivePolicy {
-    pub fn of(policy: &Policy) -> Self {
-        let rules = policy.effective_rules().into_iter();
-        let rules = rules.map(|(pattern, rule)| EffectiveRule {
-            role: rule.role,
-            tier: rule.tier,
-            pattern: pattern.cloned(),
-            binding: rule.binding.clone(),
-        });
-        let allowance = |(pattern, end): (&Pattern, &Option<i64>)| Allowance {
-            pattern: pattern.clone(),
-            expires_at: end.map(|ms| {
-                OffsetDateTime::UNIX_EPOCH.saturating_add(time::Duration::milliseconds(ms))
-            }),
-        };
-        Self {
-            enable_internet: policy.enable_internet(),
-            allowed_hosts: policy.allowed_hosts().map(PatternSet::patterns),
-            allowances: policy.allowances().iter().map(allowance).collect(),
-            denied_hosts: policy.denied_hosts().patterns(),
-            tunnels: policy.tunnels().patterns(),
-            peers: policy.peers().patterns(),
-            rules: rules.collect(),
-        }
-    }
 }
 
 impl ListEdit {
@@ -287,22 +244,32 @@ fn merge(
     Ok(())
 }
 
-async fn allow(call: Call, expiry: Option<Json<AllowanceExpiry>>) -> ApiResult<PolicyState> {
+async fn allow(call: Call, terms: Option<Json<AllowanceTerms>>) -> ApiResult<PolicyState> {
     let (container, pattern) = (call.container()?, pattern_of(&call)?);
-    let denial = Destination::parse(&pattern.to_string(), 443)
-        .ok()
-        .and_then(|host| container.current().policy.denied_by(&host).cloned());
-    if let Some(denial) = denial {
+    let AllowanceTerms { for_seconds, override_denied } =
+        terms.map(|json| json.0).unwrap_or_default();
+    let policy = container.current().policy.clone();
+    let is_listed = policy.denied_hosts().iter().any(|(denial, ())| *denial == pattern);
+    let overrides_denial = override_denied && is_listed;
+    let host = Destination::parse(&pattern.to_string(), 443).ok();
+    let applies = |denial: &Pattern, (): &()| match *denial == pattern {
+        true => !overrides_denial,
+        false => !policy.is_overridden_denial(denial),
+    };
+    if let Some((denial, ())) =
+        host.and_then(|host| policy.denied_hosts().get_where(&host, applies))
+    {
         let why = format!(
-            "\"{denial}\" in deniedHosts covers this host, and an allowance cannot override deniedHosts; remove that pattern first"
+            "\"{denial}\" in deniedHosts covers this host, so the allowance would have no effect; remove that pattern first"
         );
         return Err(Rejection::Conflict(why).into());
     }
-    let seconds = expiry.and_then(|Json(expiry)| expiry.for_seconds);
     let end =
-        seconds.map(|seconds| container.allowance_time_ms() + 1000 * i64::from(seconds.get()));
+        for_seconds.map(|seconds| container.allowance_time_ms() + 1000 * i64::from(seconds.get()));
     set(call, ChangeScope::Other, |overrides| {
-        _ = overrides.allowances.insert(pattern.to_string(), end)
+        overrides.allowances.insert(pattern.to_string(), end);
+        overrides.overridden_denials.remove(&pattern);
+        overrides.overridden_denials.extend(overrides_denial.then_some(pattern));
     })
     .await
 }
@@ -329,15 +296,38 @@ async fn change(
     edit: impl FnOnce(&Policy, &mut Overrides) -> Result<(), Invalid>,
 ) -> ApiResult<PolicyState> {
     let container = call.container()?;
-    let changing = container.change(&call.by.name, part, |old, settings| {
+    let edit = |old: &Snapshot, settings: &mut Settings| -> Result<(), Rejection> {
         call.expected.check(Some(&container.etag(old)))?;
         Ok(edit(&old.policy, &mut settings.overrides)?)
-    });
-    let snapshot = changing.await?;
-    let etag = container.etag(&snapshot);
-    Reply::tagged(
-        etag.clone(),
-        false,
-        PolicyState { etag, rules: EffectivePolicy::of(&snapshot.policy) },
-    )
+    };
+    let (etag, snapshot, widens) = if call.is_dry_run()? {
+        let (old, new) = container.prepare(edit).await?;
+        let widens = compare(&call, Some(old.policy.clone()), new.policy.clone()).await?;
+        (container.etag(&old), Arc::new(new), Some(widens))
+    } else {
+        let new = container.change(&call.by.name, part, edit).await?;
+        (container.etag(&new), new, None)
+    };
+    let rules = EffectivePolicy::of(&snapshot);
+    Reply::tagged(etag.clone(), false, PolicyState { etag, rules, widens })
+}
+
+/// Runs on another thread, because large policies take a while to compare.
+pub(super) async fn compare(
+    call: &Call,
+    old: Option<Arc<Policy>>,
+    new: Arc<Policy>,
+) -> Result<Vec<Widening>, ApiError> {
+    let services = call.server().services.clone();
+    let has_grants = move |rule: &Rule| {
+        let named = rule.binding.params.get("secret").and_then(|name| name.as_str());
+        services.handlers.get(&rule.binding.handler).is_some_and(|handler| {
+            let Grants { secrets, reveal, switch_to, fetch, .. } = &handler.grants;
+            !(secrets.is_empty() && reveal.is_empty() && switch_to.is_empty() && fetch.is_empty())
+                || named.is_some_and(|name| handler.may_inject(name, &rule.binding))
+        })
+    };
+    let comparing =
+        tokio::task::spawn_blocking(move || widenings(old.as_deref(), &new, &has_grants));
+    comparing.await.map_err(ApiError::internal)
 }

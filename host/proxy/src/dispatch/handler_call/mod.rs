@@ -269,6 +269,31 @@ impl Caller for HandlerCall {
 
     fn record_read(&self, part: RequestPart<'_>) {
         self.operation.replay.iter().for_each(|replay| replay.looked_at(part));
+        let Operation { original, record, .. } = &*self.operation;
+        match part {
+            RequestPart::Query(key) => {
+                let query = original.target.query().unwrap_or_default().as_bytes();
+                let pairs = form_urlencoded::parse(query);
+                for (_, value) in pairs.filter(|(found, _)| key.is_none_or(|key| key == found)) {
+                    record.add_value_read(value.as_bytes());
+                }
+                if key.is_none() {
+                    record.add_value_read(query);
+                }
+            }
+            RequestPart::Header(name) => {
+                for (found, value) in &original.headers {
+                    if name.is_none_or(|name| name.eq_ignore_ascii_case(found.as_str())) {
+                        record.add_value_read(value.as_bytes());
+                    }
+                }
+            }
+            RequestPart::Body => {}
+        }
+    }
+
+    fn record_body(&self, bytes: &[u8]) {
+        self.operation.record.add_value_read(bytes);
     }
 
     fn may_inject(&self, secret: &str) -> Result<(), Problem> {
