@@ -49,7 +49,7 @@ pub fn widenings(
         Comparison { old, new, has_grants, samples, predictions: 0, found: BTreeMap::new() };
     let only = old.and_then(|old| changed_patterns(old, new));
     for (text, host) in &samples.hosts {
-        if only.as_ref().is_none_or(|changed| changed.has_host(host)) {
+        if only.as_ref().is_none_or(|changed| changed.port_for(host).is_some()) {
             let name = text.as_deref().unwrap_or("any other host");
             let ports = samples.ports.iter().map(|(text, port)| {
                 let name = text.as_ref().map_or(name.to_owned(), |port| format!("{name}:{port}"));
