@@ -29,6 +29,8 @@ pub struct ProblemDetails {
     pub rule: Option<Arc<Rule>>,
     /// Absent if no policy was applied, or if the problem is about a destination that a handler chose.
     pub request: Option<RequestContext>,
+    /// Whether the summary at exit has it already.
+    pub is_counted: bool,
 }
 
 /// The request that had a problem, as the workload sent it.
@@ -135,6 +137,7 @@ impl Code {
             destination: None,
             rule: None,
             request: None,
+            is_counted: false,
         }))
     }
 

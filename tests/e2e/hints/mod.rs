@@ -11,6 +11,7 @@
 //! ```
 
 mod git;
+mod handlers;
 mod inventory;
 
 use std::fs;

@@ -202,6 +202,17 @@ impl Operation {
         problem
     }
 
+    /// Adds a problem to the summary now, because the handler that gets it may answer with a response instead.
+    fn count_failed_forward(&self, problem: Problem) -> Problem {
+        if self.original.action.is_some() || self.recheck.is_some() {
+            return problem;
+        }
+        let mut problem = self.with_context(problem);
+        self.container.refusals.refused(&self.original.origin.destination, &problem);
+        problem.is_counted = true;
+        problem
+    }
+
     /// Whether the policy is unchanged, apart from switches by this request's own handlers.
     fn is_current(&self, current: &Snapshot) -> bool {
         current.policy_version == self.known_version.load(Relaxed)

@@ -102,6 +102,9 @@ impl RefusalTally {
 
     /// Records that a request for `destination`, or an action, was denied or failed.
     pub fn refused(&self, destination: &Destination, problem: &Problem) {
+        if problem.is_counted {
+            return;
+        }
         let verdict =
             if problem.kind.is_denial() { RefusalKind::Denied } else { RefusalKind::Failed };
         self.each_run(|run| run.add(Refusal::of(verdict, destination, problem)));

@@ -167,9 +167,10 @@ impl Caller for HandlerCall {
         Box::pin(async move {
             let sending = async {
                 self.check_forward(&request)?;
-                operation.proceed(request, self.next, Some(&*self)).await
+                operation.clone().proceed(request, self.next, Some(&*self)).await
             };
-            settle_guard.release(sending.await).await
+            let result = sending.await.map_err(|problem| operation.count_failed_forward(problem));
+            settle_guard.release(result).await
         })
     }
 
