@@ -196,7 +196,11 @@ impl RunningServer {
                 runtime.block_on(server.close());
                 // A DNS lookup that hangs must not delay the exit.
                 runtime.shutdown_background();
-                container.summarize(&run)
+                let refusals = container.summarize(&run);
+                // The process is about to exit. Dropping a pooled HTTP/2 connection would wake its
+                // task, which the stopped runtime drops on the spot, under that connection's lock.
+                std::mem::forget((server, container));
+                refusals
             }
             Self::Joined(attachment) => attachment.detach(),
         }
