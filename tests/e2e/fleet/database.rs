@@ -17,6 +17,7 @@ static NEXT_PORT: AtomicU16 = AtomicU16::new(15432);
 
 pub struct Postgres {
     pub port: u16,
+    directory: &'static str,
     options: String,
     process: Option<Running>,
 }
@@ -39,8 +40,21 @@ impl Postgres {
         lab.write("password", PASSWORD);
         let made = lab.shell("initdb --no-sync -A scram-sha-256 --pwfile password -U me data");
         assert!(made.status.success(), "{made:#?}");
+        Self::start_in(lab, "data", options)
+    }
+
+    /// Starts a streaming replica of this server.
+    pub fn standby(&self, lab: &Lab) -> Self {
+        let made =
+            lab.shell(&format!("pg_basebackup --no-sync -c fast -R -D standby -d {}", self.url()));
+        assert!(made.status.success(), "{made:#?}");
+        Self::start_in(lab, "standby", "")
+    }
+
+    fn start_in(lab: &Lab, directory: &'static str, options: &str) -> Self {
         let mut postgres = Self {
             port: NEXT_PORT.fetch_add(1, SeqCst),
+            directory,
             options: options.to_owned(),
             process: None,
         };
@@ -50,11 +64,11 @@ impl Postgres {
 
     pub fn start(&mut self, lab: &Lab) {
         let line = format!(
-            "exec postgres -D data -h 127.0.0.1 -p {} -k '' -c shared_buffers=16MB {}",
-            self.port, self.options
+            "exec postgres -D {} -h 127.0.0.1 -p {} -k '' -c shared_buffers=16MB {}",
+            self.directory, self.port, self.options
         );
         let process = Running::start(lab.command("sh").args(["-c", &line]));
-        process.wait_for_stderr("ready to accept connections");
+        process.wait_for_stderr("ready to accept");
         self.process = Some(process);
     }
 

@@ -7,7 +7,7 @@ use super::database::{PASSWORD, Postgres};
 use super::{KEY, LIMITED, POST, approval, lab, limit, names};
 use crate::guards::fixture::GuardFixture;
 use crate::lab::origin::CA;
-use crate::lab::{Lab, Running};
+use crate::lab::{Lab, Running, eventually};
 
 #[track_caller]
 fn refuses(lab: &Lab, url: &str, key: &str, words: &str) {
@@ -95,6 +95,47 @@ fn the_connection_has_tls_and_the_server_is_verified() {
     refuses(&lab, &format!("{}?sslmode=require", postgres.url()), KEY, "sslrootcert=FILE");
     refuses(&lab, &url.replace("127.0.0.1", "localhost"), KEY, "not valid for name");
     lab.serve_with(&["--database-url", &url]).register("box", json!({}));
+    // As in libpq, these encrypt the connection without verifying the certificate.
+    for mode in ["prefer", "allow"] {
+        lab.serve_with(&["--database-url", &format!("{}?sslmode={mode}", postgres.url())]);
+    }
+}
+
+#[test]
+fn a_server_skips_hosts_that_hang_or_are_standbys_and_follows_a_promotion() {
+    let Some(lab) = lab() else { return };
+    let mut primary = Postgres::new(&lab, "");
+    let standby = primary.standby(&lab);
+    // The kernel accepts connections for it, and nothing answers them.
+    let hung = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let ports = [hung.local_addr().unwrap().port(), standby.port, primary.port]
+        .map(|port| port.to_string());
+    let url = format!(
+        "postgres://me:{PASSWORD}@/postgres?host=127.0.0.1,localhost,127.0.0.1&port={}&connect_timeout=2&sslmode=prefer&target_session_attrs=primary",
+        ports.join(",")
+    );
+    refuses(&lab, &standby.url(), KEY, "does not allow writes");
+    let server = lab.serve_with(&["--database-url", &url]);
+    server.register("before", json!({}));
+
+    let count = "SELECT count(*) FROM outbound.containers";
+    eventually(
+        || {
+            standby.query(
+                &lab,
+                &format!(
+                    "SELECT pg_last_wal_replay_lsn() >= '{}'",
+                    primary.query(&lab, "SELECT pg_current_wal_flush_lsn()")
+                ),
+            ) == "t"
+        },
+        || "replication".into(),
+    );
+    primary.crash();
+    standby.query(&lab, "SELECT pg_promote()");
+    let put = || server.try_call("PUT /containers/after", json!({}));
+    eventually(|| put().status < 300, || format!("{:?}", put()));
+    assert_eq!(standby.query(&lab, count), "2");
 }
 
 #[test]

@@ -6,6 +6,7 @@
 mod address;
 mod archive;
 mod containers;
+mod failover;
 mod membership;
 mod pool;
 mod records;

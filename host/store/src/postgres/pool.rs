@@ -16,6 +16,7 @@ use tokio_postgres::types::ToSql;
 use tokio_postgres::{AsyncMessage, Client, Row, Statement};
 
 use super::DatabaseAddress;
+use super::failover::{Failover, describe_error};
 
 /// A dedicated thread, so that heavy request load cannot make the server lose its lease.
 pub static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
@@ -24,7 +25,8 @@ pub static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
     built.expect("a thread can be started")
 });
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// The timeout for the settings of a new connection.
+const SETUP_TIMEOUT: Duration = Duration::from_secs(10);
 /// The timeout for one statement. Losing the lease cancels a statement sooner.
 const STATEMENT_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -32,7 +34,7 @@ pub(super) type Params<'a> = &'a [&'a (dyn ToSql + Sync)];
 
 /// The connection settings and signals that all pools share.
 pub(super) struct Connector {
-    address: DatabaseAddress,
+    hosts: Failover,
     pub lease: Duration,
     /// Identifies this process. Its notification channel is `outbound_{process}`.
     pub process: i64,
@@ -64,12 +66,9 @@ pub(super) struct PooledConnection<'a> {
 }
 
 impl Connector {
-    pub fn new(mut address: DatabaseAddress, lease: Duration) -> Self {
-        if address.config.get_application_name().is_none() {
-            address.config.application_name("outbound");
-        }
+    pub fn new(address: DatabaseAddress, lease: Duration) -> Self {
         Self {
-            address,
+            hosts: Failover::new(address),
             lease,
             process: super::random_id(),
             notifications: broadcast::Sender::new(256),
@@ -81,10 +80,9 @@ impl Connector {
         self.epoch.send_modify(|epoch| *epoch += 1);
     }
 
-    async fn connect(&self, listens: bool) -> Result<Connection, tokio_postgres::Error> {
+    async fn connect(&self, listens: bool) -> Result<Connection> {
         let epoch = *self.epoch.borrow();
-        let (client, mut connection) =
-            self.address.config.connect(self.address.tls.clone()).await?;
+        let (client, mut connection) = self.unless_aborted(self.hosts.connect()).await?;
         let notifications = self.notifications.clone();
         let driver = RUNTIME.spawn(async move {
             while let Some(Ok(message)) = poll_fn(|cx| connection.poll_message(cx)).await {
@@ -105,7 +103,7 @@ impl Connector {
         if listens {
             settings += &format!("LISTEN outbound; LISTEN outbound_{}", self.process);
         }
-        connection.client.batch_execute(&settings).await?;
+        self.with_timeout(SETUP_TIMEOUT, connection.client.batch_execute(&settings)).await?;
         Ok(connection)
     }
 
@@ -114,13 +112,18 @@ impl Connector {
         limit: Duration,
         work: impl Future<Output = Result<T, tokio_postgres::Error>>,
     ) -> Result<T> {
+        let work =
+            async { timeout(limit, work).await.map_err(|_| no_answer())?.map_err(describe_error) };
+        self.unless_aborted(work).await
+    }
+
+    async fn unless_aborted<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         let mut epoch = self.epoch.subscribe();
-        let done = tokio::select! {
+        tokio::select! {
             biased;
-            done = timeout(limit, work) => done.ok(),
-            _ = epoch.changed() => None,
-        };
-        done.ok_or_else(|| anyhow!("the database does not answer"))?.map_err(describe_error)
+            done = work => done,
+            _ = epoch.changed() => Err(no_answer()),
+        }
     }
 }
 
@@ -161,7 +164,7 @@ impl Pool {
         let permit = tokio::select! {
             biased;
             permit = self.permits.acquire() => permit?,
-            _ = epoch.changed() => anyhow::bail!("the database does not answer"),
+            _ = epoch.changed() => return Err(no_answer()),
         };
         let idle = {
             let (mut idle, epoch) = (self.idle.lock(), *epoch.borrow());
@@ -172,10 +175,7 @@ impl Pool {
             Some(connection) => connection,
             None => {
                 let (connector, listens) = (self.connector.clone(), self.listens);
-                let connecting = async move {
-                    connector.with_timeout(CONNECT_TIMEOUT, connector.connect(listens)).await
-                };
-                RUNTIME.spawn(connecting).await??
+                RUNTIME.spawn(async move { connector.connect(listens).await }).await??
             }
         };
         Ok(PooledConnection {
@@ -255,14 +255,10 @@ impl Drop for Connection {
     }
 }
 
-fn broken() -> anyhow::Error {
-    anyhow!("the connection to the database is broken")
+fn no_answer() -> anyhow::Error {
+    anyhow!("the database does not answer")
 }
 
-/// Omits PostgreSQL's error details, because they may quote a row.
-pub(super) fn describe_error(error: tokio_postgres::Error) -> anyhow::Error {
-    match error.as_db_error() {
-        Some(error) => anyhow!("PostgreSQL says: {}", error.message()),
-        None => anyhow!("{:#}", anyhow::Error::from(error)),
-    }
+fn broken() -> anyhow::Error {
+    anyhow!("the connection to the database is broken")
 }

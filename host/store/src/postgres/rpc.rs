@@ -3,7 +3,7 @@
 
 use anyhow::Result;
 
-use super::Database;
+use super::{Database, Notifications};
 
 pub struct RpcStatus {
     pub is_taken: bool,
@@ -15,8 +15,11 @@ pub struct RpcStatus {
 impl Database {
     pub async fn post_rpc(&self, id: i64, target: i64, request: &[u8]) -> Result<()> {
         let sql = "INSERT INTO errands VALUES ($1, $2, $3, false, $4)
-            RETURNING (SELECT pg_notify('outbound_' || process, 'errand')::text FROM hosts WHERE session = $2)";
-        self.control.query(sql, &[&id, &target, &self.connector.process, &request]).await.map(drop)
+            RETURNING (SELECT pg_notify('outbound_' || process, $5)::text FROM hosts WHERE session = $2)";
+        self.control
+            .query(sql, &[&id, &target, &self.connector.process, &request, &Notifications::RPC])
+            .await
+            .map(drop)
     }
 
     /// Returns `None` if the RPC no longer exists. The table is unlogged, so a database crash empties it.

@@ -10,7 +10,8 @@ use tokio_postgres::binary_copy::BinaryCopyInWriter;
 use tokio_postgres::types::{ToSql, Type};
 
 use super::Database;
-use super::pool::{PooledConnection, describe_error};
+use super::failover::describe_error;
+use super::pool::PooledConnection;
 use crate::audit::AuditLink;
 use crate::signed;
 use crate::sqlite::file::connect;
