@@ -1,6 +1,6 @@
 use std::sync::Arc;
-use std::sync::atomic::AtomicU16;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU16};
 
 use http_body_util::BodyExt;
 use parking_lot::Mutex;
@@ -217,4 +217,45 @@ fn each_structured_log_line_is_json_without_terminal_control_characters() {
         json!([decided["url"], decided["status"], decided["code"]]),
         json!(["http://a.test/p", 403, "host-not-allowed"])
     );
+}
+
+#[test]
+fn a_partial_success_is_counted_and_not_sent_again_when_another_signal_is_throttled() {
+    let lab = Lab::new();
+    let is_throttled = Arc::new(AtomicBool::new(true));
+    let answer = move |request: Request| {
+        let mut response = reply("");
+        if request.uri().path() == "/v1/traces" {
+            // `partial_success`, with one rejected span and a message.
+            response = reply(&b"\x0a\x0b\x08\x01\x12\x07too old"[..]);
+        } else if is_throttled.swap(false, SeqCst) {
+            *response.status_mut() = http::StatusCode::TOO_MANY_REQUESTS;
+            response.headers_mut().insert("retry-after", 2.into());
+        }
+        async { response }
+    };
+    let collector = Origin::start(([127, 0, 0, 1], 0).into(), &["unused"], ALL_PROTOCOLS, answer);
+    lab.configure(&format!("otlp.endpoint = 'http://{}'", collector.address));
+    let mut run = lab.start(&[], "status http://a.test/; read -r");
+    eventually(|| collector.seen().len() >= 3, || format!("{:?}", collector.targets()));
+    run.send_line("");
+    run.finish().reports("rejected 1 items of traces: too old").reports("429");
+    assert_eq!(collector.targets(), ["/v1/traces", "/v1/logs", "/v1/logs"]);
+}
+
+#[test]
+fn nothing_is_exported_before_retry_after_has_passed_even_at_exit() {
+    let lab = Lab::new();
+    let answer = |_: Request| async {
+        let mut response = reply("");
+        *response.status_mut() = http::StatusCode::SERVICE_UNAVAILABLE;
+        response.headers_mut().insert("retry-after", 1000.into());
+        response
+    };
+    let collector = Origin::start(([127, 0, 0, 1], 0).into(), &["unused"], ALL_PROTOCOLS, answer);
+    lab.configure(&format!("otlp.endpoint = 'http://{}'", collector.address));
+    let run = lab.start(&[], "status http://a.test/; read -r");
+    run.wait_for_stderr("it answered 503");
+    run.finish();
+    assert_eq!(collector.targets(), ["/v1/traces"]);
 }

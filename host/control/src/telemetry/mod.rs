@@ -1,6 +1,7 @@
 //! Exports traces and logs to a monitoring system.
 
 mod export;
+mod response;
 mod spans;
 
 pub use self::export::Exporter;
