@@ -6,6 +6,7 @@ mod layout;
 mod project;
 mod project_data;
 mod resolved_path;
+mod ssh;
 mod toolchains;
 mod watches;
 
@@ -15,11 +16,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use outbound_control::attach::ProtectedResources;
+use outbound_policy::Applies;
 use outbound_proxy::secrets::Isolation;
 use outbound_sandbox::files::git::DOT_GIT;
 use outbound_sandbox::files::git_config::Setting;
 use outbound_sandbox::files::{Rules, is_within, names};
-use outbound_sandbox::process::{OverlayMount, RootEntry, View, sockets};
+use outbound_sandbox::process::{OverlayMount, RootEntry, StagedFile, View, sockets};
 use tracing::warn;
 
 pub use self::access::{Access, FileFlags};
@@ -42,6 +44,8 @@ pub struct ViewPlan {
     project_data: ProjectData,
     covers: BTreeMap<PathBuf, OverlayMount>,
     pinned: BTreeSet<PathBuf>,
+    /// Files to replace by copies that belong to the user.
+    copies: BTreeMap<PathBuf, Vec<u8>>,
     pub rules: Rules,
     /// The `.env` files that are hidden.
     pub env_files: Vec<PathBuf>,
@@ -100,6 +104,7 @@ impl ViewPlan {
     ) -> Result<Self> {
         let (mut plan, settings) =
             Self::for_projects(&location.projects, access, key, directories)?;
+        plan.copies = ssh::files_of_root(location.home.as_ref().map(|home| &*home.real));
         if plan.access.has_all_files {
             return Ok(plan);
         }
@@ -193,6 +198,7 @@ impl ViewPlan {
             project_data: ProjectData::of(key, &directories.projects),
             covers: BTreeMap::new(),
             pinned: BTreeSet::new(),
+            copies: BTreeMap::new(),
             rules: Rules {
                 exposed: access.expose.iter().map(|resolved| resolved.real.clone()).collect(),
                 ..Rules::default()
@@ -423,10 +429,27 @@ impl ViewPlan {
         self.rules.hides_single_files =
             { users }.any(|path| is_single(path) && (path.is_file() || !path.exists()));
         let not_executable = watches::not_executable(&self.rules.watches, layout);
+        // A copy must not give the command a way to read what is hidden or watched.
+        let watches = &self.rules.watches;
+        self.copies.retain(|path, _| {
+            is_seen(path)
+                && !is_within(path, &hidden)
+                && watches
+                    .paths
+                    .iter()
+                    .all(|watched| watches.applies(watched, path, false) == Applies::No)
+        });
+        let mut files = Vec::new();
+        for (path, content) in self.copies {
+            let Ok(copy) = StagedFile::new(&content) else { continue };
+            let name = format!("copy-{}", files.len());
+            self.covers.insert(path, OverlayMount::Staged(name.clone()));
+            files.push((name, copy));
+        }
         View {
             root: self.layout.map(Layout::into_root),
             stage: directories.user_cache.clone(),
-            files: Vec::new(),
+            files,
             overlay_mounts: self
                 .covers
                 .into_iter()

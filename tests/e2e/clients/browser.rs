@@ -1,4 +1,6 @@
-//! Chromium, whatever NSS database the user has.
+//! Chromium, whatever NSS database the user has, and Firefox.
+
+use std::path::Path;
 
 use super::{CHROMIUM, PYTHON, lab, prepare, python_server, run, site};
 use crate::lab::{Lab, skip_without};
@@ -52,4 +54,54 @@ fn an_exposed_or_symlinked_nss_database_is_not_overlaid() {
     lab.run(&[all, "--expose", &new], &format!("ls {NEW}")).prints(&["own"]);
     prepare(&lab, &format!("mkdir ~/.pki work; touch work/own; ln -s $PWD/work {OLD}"));
     lab.run(&[all], "ls work").prints(&["own"]);
+}
+
+#[test]
+#[ignore = "`scripts/test firefox` installs Firefox and runs this"]
+fn firefox_loads_a_page_in_a_new_profile_and_in_one_from_an_earlier_run() {
+    let lab = lab();
+    let site = site(&lab);
+    lab.write("site/a.html", "hello");
+    for _ in 0..2 {
+        run(
+            &lab,
+            "timeout 60 firefox-esr --headless --screenshot $PWD/page.png https://a.test/a.html",
+        );
+    }
+    assert_eq!(site.targets().iter().filter(|target| *target == "/a.html").count(), 2);
+}
+
+#[test]
+fn an_installed_firefox_gets_a_policy_with_the_ca_and_keeps_its_files() {
+    if skip_without(&["root", "unshare", PYTHON]) {
+        return;
+    }
+    let lab = Lab::new();
+    lab.write(
+        "inside",
+        r#"cd /opt/firefox; echo $(ls; cat link)
+        for policies in distribution/policies.json $PLAYWRIGHT_FIREFOX_POLICIES_JSON; do
+            python3.13 -c 'import json, sys; print(*json.load(sys.stdin)["policies"]["Certificates"]["Install"])' <$policies |
+                sed "s|$OUTBOUND_CA_FILE|CA|"
+        done"#,
+    );
+    lab.write(
+        "set-up",
+        r#"set -e
+        mount -t tmpfs -o mode=755 opt /opt
+        mkdir /opt/firefox; echo kept >/opt/firefox/application.ini; ln -s application.ini /opt/firefox/link
+        outbound run -- sh inside
+        mkdir /opt/firefox/distribution
+        echo '{"policies": {"Certificates": {"Install": ["corp.pem"]}}}' >/opt/firefox/distribution/policies.json
+        outbound run -- sh inside"#,
+    );
+    let files = "application.ini distribution link kept";
+    lab.start_with(Path::new("/nowhere"), true, "unshare --mount bash set-up").finish().prints(&[
+        files,
+        "CA",
+        "CA",
+        files,
+        "corp.pem CA",
+        "CA",
+    ]);
 }

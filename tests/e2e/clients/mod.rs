@@ -10,6 +10,7 @@ mod languages;
 mod mcp;
 mod packages;
 mod roots;
+mod ssh;
 mod streams;
 mod tunnels;
 

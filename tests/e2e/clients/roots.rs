@@ -2,7 +2,7 @@
 
 use rcgen::{CertificateParams, DistinguishedName, DnType, Issuer, KeyPair};
 
-use super::{CHROMIUM, PYTHON, lab, run, write_certificate};
+use super::{CHROMIUM, PYTHON, lab, run, site, write_certificate};
 use crate::lab::{Lab, skip_without};
 
 const SYSTEM_BUNDLE: &str = "/etc/ssl/certs/ca-certificates.crt";
@@ -30,6 +30,25 @@ fn python_keeps_the_public_roots() {
     if !skip_without(&[PYTHON]) {
         run(&lab_with_roots(), "python3.13 roots.py").prints(&["0 missing"; 2]);
     }
+}
+
+#[test]
+fn python_trusts_the_ca_through_certifi_and_keeps_its_own_startup_code() {
+    if skip_without(&[PYTHON]) {
+        return;
+    }
+    let lab = lab();
+    let _site = site(&lab);
+    lab.write("own/sitecustomize.py", "print('own')");
+    lab.write(
+        "explicit.py",
+        "import certifi, ssl, sys, urllib.request
+for roots in {'cafile': certifi.where()}, {'cadata': certifi.contents()}:
+    print(urllib.request.urlopen('https://a.test/hello', context=ssl.create_default_context(**roots)).read().decode())
+print(sys.path[1].endswith('/own'))",
+    );
+    run(lab.export("PYTHONPATH", "own"), "python3.13 explicit.py")
+        .prints(&["own", "hello", "hello", "True"]);
 }
 
 #[test]

@@ -36,6 +36,12 @@ pub enum OverlayMount {
     Staged(String),
     /// Replaces the path with a writable directory that has a copy of the staged file of this name.
     Scratch(String),
+    /// Adds the staged file of this name to a directory, at this relative path. The directory keeps
+    /// its other entries.
+    Added {
+        staged: String,
+        at: PathBuf,
+    },
 }
 
 /// A sandbox's overlay mounts. Poll it to learn of changes to the mount table.
@@ -160,6 +166,11 @@ impl OverlayMounts {
                 self.hide_directory(path)?;
                 return write_public(&path.join(name), File::open(staged(name))?);
             }
+            OverlayMount::Added { staged: name, at } => {
+                replace_by_binds(path)?;
+                fs::create_dir_all(path.join(at).parent().unwrap_or(path))?;
+                write_public(&path.join(at), File::open(staged(name))?)?;
+            }
         }
         match make_read_only(open_no_symlinks(CWD, path)?, false) {
             // The file was replaced again. The next pass will notice that.
@@ -193,6 +204,24 @@ impl AsFd for OverlayMounts {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.mount_table.as_fd()
     }
+}
+
+/// Mounts a tmpfs with the same entries over `directory`, so that more can be added.
+fn replace_by_binds(directory: &Path) -> io::Result<()> {
+    let original = open_no_symlinks(CWD, directory)?;
+    let entries = fs::read_dir(directory)?.collect::<io::Result<Vec<_>>>()?;
+    new_tmpfs(directory, 0o755)?;
+    for entry in entries {
+        let (source, target) = (path_of(&original).join(entry.file_name()), entry.path());
+        match entry.file_type()? {
+            kind if kind.is_symlink() => std::os::unix::fs::symlink(source.read_link()?, target)?,
+            kind if kind.is_dir() => {
+                fs::create_dir(&target).and_then(|()| bind(&source, &target))?
+            }
+            _ => File::create(&target).and_then(|_| bind(&source, &target))?,
+        }
+    }
+    Ok(())
 }
 
 fn forbid_execution(path: &Path) -> io::Result<()> {

@@ -1,6 +1,7 @@
 //! Makes the command trust its container's CA, in addition to the roots that it already trusts.
 
 mod der;
+mod firefox;
 mod java;
 mod nss;
 pub mod portable;
@@ -13,12 +14,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
+use crate::files::is_within;
 use crate::process::{OverlayMount, StagedFile, View};
 
 pub const NSS_IN_HOME: &str = ".pki/nssdb";
 const CA_FILE: &str = "ca.pem";
 const BUNDLE_FILE: &str = "ca-bundle.pem";
 const JAVA_FILE: &str = "ca-bundle.jks";
+const PYTHON_PATH: &str = "PYTHONPATH";
 
 /// Where distributions keep their root certificates.
 const SYSTEM_BUNDLES: [&str; 5] = [
@@ -75,6 +78,8 @@ impl Trust {
                 file(BUNDLE_FILE, &bundle)?,
                 file(JAVA_FILE, &java::store(&certificates))?,
                 file(nss::FILE, &nss::database(own)?)?,
+                file(firefox::FILE, &firefox::policies(None, &stage.join(CA_FILE)))?,
+                file("sitecustomize.py", include_bytes!("sitecustomize.py"))?,
             ],
             stage: stage.to_owned(),
             system_bundles,
@@ -98,11 +103,39 @@ impl Trust {
         environment.extend(CA_VARIABLES.map(|name| (name.into(), extra.into())));
         environment.insert(java::VARIABLE.into(), java_options);
         environment.insert("OUTBOUND_CA_FILE".into(), ca.into());
+        environment
+            .entry(firefox::VARIABLE.into())
+            .or_insert_with(|| self.stage.join(firefox::FILE).into());
+        // An empty entry would stand for the working directory.
+        let earlier = environment.get(OsStr::new(PYTHON_PATH)).filter(|path| !path.is_empty());
+        let entries = [self.stage.clone()]
+            .into_iter()
+            .chain(earlier.into_iter().flat_map(std::env::split_paths));
+        if let Ok(path) = std::env::join_paths(entries) {
+            environment.insert(PYTHON_PATH.into(), path);
+        }
     }
 
     /// An NSS database that the user has exposed is left unchanged.
     pub fn add_to(self, view: &mut View, home: &Path) {
         view.files.extend(self.files);
+        for (index, file) in firefox::policy_files().iter().enumerate() {
+            let name = format!("{index}-{}", firefox::FILE);
+            let Some((path, overlay_mount)) = firefox::mount(file, name.clone()) else { continue };
+            // Several names can lead to one installation.
+            let is_taken = view.overlay_mounts.iter().any(|(covered, _)| path == *covered);
+            let is_ruled =
+                is_within(&path, &view.rules.hidden) || is_within(&path, &view.rules.projects);
+            let policies =
+                StagedFile::new(&firefox::policies(Some(file), &self.stage.join(CA_FILE)));
+            if !is_taken
+                && !is_ruled
+                && let Ok(policies) = policies
+            {
+                view.files.push((name, policies));
+                view.overlay_mounts.push((path.into(), overlay_mount));
+            }
+        }
         let mut databases =
             if view.root.is_some() { vec![home.join(NSS_IN_HOME)] } else { nss::directories() };
         databases
