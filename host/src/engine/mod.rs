@@ -76,7 +76,9 @@ struct ClientEnded {
 
 pub fn run(name: &'static str, flags: &Flags) -> Result<ExitCode> {
     flags.run.verbosity.apply();
-    let invocation = Invocation::parse(&flags.run.command)?;
+    let invocation = Invocation::parse(&flags.run.command, |flag| {
+        Engine::new(name, Vec::new()).takes_value(flag)
+    })?;
     refusals::check_flags(&invocation)?;
     let engine = Engine::new(name, invocation.global_flags(name));
     let (ours, theirs) = UnixStream::pair()?;

@@ -10,6 +10,14 @@ pub fn check_flags(invocation: &Invocation) -> Result<()> {
             "--log-driver=passthrough is refused: the container is created before it is attached to this terminal; leave it out"
         );
     }
+    let needs_run = |flag: &&Flag| {
+        flag.name.starts_with("preserve-fd") || flag.name == "passwd" && !invocation.has("passwd")
+    };
+    if let Some(flag) = invocation.flags.iter().find(needs_run) {
+        bail!(
+            "{flag} is refused: the container is created and checked before it is started, and `podman create` has no such flag; leave it out"
+        );
+    }
     match invocation.flags.iter().find_map(|flag| Some((flag, bypass_of(flag, invocation)?))) {
         Some((flag, bypass)) => refuse(flag.to_string().trim_end_matches("=true"), bypass),
         None => Ok(()),

@@ -120,7 +120,7 @@ fn prepare(
     )?;
     let (words, variable_files) = admission.program.arguments.split_at(flags.command.len());
     let (mut invocation, has_secret_arguments) =
-        (Invocation::parse(words)?, words != flags.command);
+        (Invocation::parse(words, |flag| engine.takes_value(flag))?, words != flags.command);
     if has_secret_arguments {
         environment::blank_own_arguments()?;
     }

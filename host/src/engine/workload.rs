@@ -28,7 +28,7 @@ pub fn read_variable_files(invocation: &Invocation) -> Result<Vec<OsString>> {
     invocation.values("env-file").map(read).collect()
 }
 
-/// The user's flags, except the network flags. Each `--env-file` points to a copy in `scratch`.
+/// The user's flags, except those for other calls to the engine. Each `--env-file` points to a copy in `scratch`.
 pub fn user_flags(
     engine: &Engine,
     invocation: &Invocation,
@@ -39,6 +39,11 @@ pub fn user_flags(
         "env-file" | "pull" => false,
         // With Docker, the host name belongs to the shared network namespace.
         "hostname" => engine.is_podman(),
+        // Only `run` has this flag, and it is on by default.
+        "passwd" => !engine.is_podman(),
+        // Every call to the engine has these already.
+        _ if engine.is_podman() && flag.is_podman_global_flag() => false,
+        _ if engine.is_podman() && flag.is_registry_flag() => false,
         name if start::FLAGS.contains(&name) => false,
         _ => !flag.is_network_flag(),
     };

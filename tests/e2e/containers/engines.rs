@@ -152,3 +152,19 @@ fn a_terminal_passes_through_and_ctrl_c_does_not_stop_the_server() {
         assert_eq!((terminal.finish().status.code(), origin.seen().len()), (Some(4), 1));
     }
 }
+
+#[test]
+fn global_pull_and_unknown_flags_after_run_do_not_swallow_the_image() {
+    for machine in engines() {
+        let lab = Lab::new();
+        let flags = match machine.engine {
+            "podman" => "--creds me:made-up --log-level error --passwd --trace",
+            _ => "--disable-content-trust",
+        };
+        let script = format!(
+            "{RUN} run --rm --stop-timeout 1 {flags} {BUSYBOX} echo ran
+            {RUN} run --debug {BUSYBOX} true; echo $?"
+        );
+        machine.run(&lab, &script).prints(&["ran", "125"]).reports("--debug is not a flag of");
+    }
+}

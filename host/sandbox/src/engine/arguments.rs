@@ -7,8 +7,8 @@ use std::ffi::OsString;
 
 use anyhow::{Context, Result, bail};
 
-/// The boolean flags of both engines. Every other flag takes a value.
-const SWITCHES: [&str; 26] = [
+/// The boolean flags of both engines. The engine is asked about a flag that no list here has.
+const SWITCHES: [&str; 29] = [
     "detach",
     "disable-content-trust",
     "env-host",
@@ -31,11 +31,17 @@ const SWITCHES: [&str; 26] = [
     "rmi",
     "rootfs",
     "sig-proxy",
+    "syslog",
     "tls-verify",
+    "trace",
+    "transient-store",
     "tty",
     "unsetenv-all",
     "use-api-socket",
 ];
+/// Common flags that take a value, listed only to save a call to the engine.
+const WITH_VALUES: &str = "cap-add cap-drop cpus device entrypoint env-file ipc mount name pid pull restart \
+    security-opt shm-size sysctl tmpfs ulimit userns";
 const SHORT: [(char, &str); 15] = [
     ('P', "publish-all"),
     ('a', "attach"),
@@ -74,17 +80,16 @@ const NETWORK_FLAGS: [&str; 16] = [
     "publish",
     "publish-all",
 ];
-/// Global flags that Podman also accepts after `run`. They select the storage and the runtime, so
-/// every call needs them.
-const PODMAN_GLOBAL_FLAGS: [&str; 7] = [
-    "cgroup-manager",
-    "events-backend",
-    "root",
-    "runroot",
-    "runtime",
-    "storage-driver",
-    "storage-opt",
-];
+/// Global flags that Podman also accepts after `run`. They select the storage, the runtime and the
+/// logging, so every call needs them.
+const PODMAN_GLOBAL_FLAGS: &str = "cdi-spec-dir cgroup-manager cni-config-dir conmon db-backend default-mounts-file \
+    events-backend hooks-dir imagestore log-level max-workers namespace network-backend network-cmd-path \
+    network-config-dir pull-option registries-conf root runroot runtime runtime-flag storage-driver storage-opt syslog \
+    tmpdir trace transient-store volumepath";
+/// These select and verify the image, so both `pull` and `create` get them.
+const IMAGE_FLAGS: &str = "arch disable-content-trust os platform quiet signature-policy variant";
+/// Only `pull` gets these. Podman would store the password of `--creds` with the container.
+const REGISTRY_FLAGS: &str = "authfile cert-dir creds decryption-key retry retry-delay tls-verify";
 
 #[derive(Default)]
 pub struct Invocation {
@@ -100,7 +105,8 @@ pub struct Flag {
 }
 
 impl Invocation {
-    pub fn parse(words: &[OsString]) -> Result<Self> {
+    /// `takes_value` is asked about each unlisted flag that has no `=`.
+    pub fn parse(words: &[OsString], takes_value: impl Fn(&str) -> Result<bool>) -> Result<Self> {
         let mut words = match words {
             [run, rest @ ..] if run == "run" => rest.iter(),
             [container, run, rest @ ..] if container == "container" && run == "run" => rest.iter(),
@@ -122,6 +128,7 @@ impl Invocation {
                     ALIASES.iter().find(|(alias, _)| *alias == name).map_or(name, |(_, long)| long);
                 let value = match value {
                     None if SWITCHES.contains(&name) => "true",
+                    None if !is_listed(name) && !takes_value(name)? => "true",
                     None => next(&format!("--{name} needs a value"))?,
                     Some(value) => value,
                 };
@@ -172,13 +179,26 @@ impl Invocation {
     pub fn global_flags(&self, engine: &str) -> Vec<String> {
         self.flags
             .iter()
-            .filter(|flag| engine == "podman" && PODMAN_GLOBAL_FLAGS.contains(&&*flag.name))
+            .filter(|flag| engine == "podman" && flag.is_podman_global_flag())
             .map(Flag::to_string)
             .collect()
     }
 }
 
 impl Flag {
+    pub fn is_podman_global_flag(&self) -> bool {
+        has(PODMAN_GLOBAL_FLAGS, &self.name)
+    }
+
+    /// Whether the flag affects how the image is pulled.
+    pub fn is_pull_flag(&self) -> bool {
+        has(IMAGE_FLAGS, &self.name) || self.is_registry_flag()
+    }
+
+    pub fn is_registry_flag(&self) -> bool {
+        has(REGISTRY_FLAGS, &self.name)
+    }
+
     pub fn is_network_flag(&self) -> bool {
         NETWORK_FLAGS.contains(&&*self.name)
             || self.name == "sysctl" && self.value.starts_with("net.")
@@ -189,6 +209,18 @@ impl std::fmt::Display for Flag {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "--{}={}", self.name, self.value)
     }
+}
+
+fn has(list: &str, name: &str) -> bool {
+    list.split(' ').any(|listed| listed == name)
+}
+
+fn is_listed(name: &str) -> bool {
+    [WITH_VALUES, PODMAN_GLOBAL_FLAGS, IMAGE_FLAGS, REGISTRY_FLAGS]
+        .iter()
+        .any(|list| has(list, name))
+        || NETWORK_FLAGS.contains(&name)
+        || SHORT.iter().any(|(_, long)| *long == name)
 }
 
 /// Parses a group of short flags, such as `-it`, `-dp80:80` or `-e=A=b`.
@@ -212,13 +244,26 @@ fn short_flags(letters: &str) -> Result<Vec<(&'static str, Option<&str>)>> {
 impl Invocation {
     /// Parses arguments that are separated by single spaces, as tests write them.
     pub fn from_line(line: &str) -> Result<Self> {
-        Self::parse(&line.split(' ').map(OsString::from).collect::<Vec<_>>())
+        Self::parse(&line.split(' ').map(OsString::from).collect::<Vec<_>>(), |_| Ok(true))
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn global_registry_and_unlisted_flags_are_told_apart() {
+        let line =
+            "run --syslog --creds me:pw --log-level debug --new-switch --new-value a image b";
+        let words: Vec<_> = line.split(' ').map(OsString::from).collect();
+        let parsed = Invocation::parse(&words, |name| Ok(name == "new-value")).unwrap();
+        assert_eq!(parsed.image, "image");
+        assert!(parsed.has("new-switch") && parsed.values("new-value").eq(["a"]));
+        assert_eq!(parsed.global_flags("podman"), ["--syslog=true", "--log-level=debug"]);
+        let pulling = parsed.flags.iter().filter(|flag| flag.is_pull_flag());
+        assert!(pulling.map(Flag::to_string).eq(["--creds=me:pw"]));
+    }
 
     #[test]
     fn flags_end_at_the_image_however_they_are_spelled() {

@@ -95,6 +95,17 @@ impl Engine {
         ])
     }
 
+    /// Asks the client whether a flag of `run` takes a value. Without an image, `run` only reports
+    /// what is missing.
+    pub fn takes_value(&self, flag: &str) -> Result<bool> {
+        let answer = self.call(&["run", &format!("--{flag}")]).err();
+        let answer = answer.map(|error| error.to_string()).unwrap_or_default();
+        if answer.contains("unknown flag") {
+            bail!("--{flag} is not a flag of `{0} run`; `{0} run --help` lists them", self.name);
+        }
+        Ok(!answer.contains("requires at least 1 arg"))
+    }
+
     /// Inspects the image, first pulling it if `run` would. The pull happens outside the container,
     /// so the policy does not apply to it.
     pub fn find_image(&self, invocation: &Invocation) -> Result<Image> {
@@ -110,10 +121,7 @@ impl Engine {
             self.version()?;
         }
         if matches!(policy, "always" | "newer") || found.is_err() && policy != "never" {
-            let passed_on = invocation.flags.iter().filter(|flag| {
-                ["arch", "authfile", "os", "platform", "tls-verify", "variant"]
-                    .contains(&&*flag.name)
-            });
+            let passed_on = invocation.flags.iter().filter(|flag| flag.is_pull_flag());
             let mut pull = self.command();
             pull.arg("pull")
                 .args(passed_on.map(ToString::to_string))
