@@ -46,8 +46,9 @@ impl HistorySource {
             };
             let mut entry = parse().map_err(|error| {
                 anyhow!(
-                    "{}:{number}: this is not a history entry (expected one per line): {error}",
-                    file.display()
+                    "{}:{number}: this is not a history entry (expected one per line): {}",
+                    file.display(),
+                    outbound_policy::config::without_type_names(&error.to_string())
                 )
             })?;
             if entry.kind == Kind::Admin {

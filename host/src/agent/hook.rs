@@ -71,6 +71,9 @@ struct FileAccess<'a> {
 pub fn hook(flags: &Flags) -> Result<()> {
     exit_after(flags.timeout);
     let call: HookInput = serde_json::from_reader(std::io::stdin().lock())
+        .map_err(|error| {
+            anyhow::Error::msg(outbound_policy::config::without_type_names(&error.to_string()))
+        })
         .context("standard input is not the JSON that an agent gives a tool hook")?;
     let guards = flags.container.guards()?;
     match (&*call.hook_event_name, &call.tool_use_id) {

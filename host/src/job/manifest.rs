@@ -5,8 +5,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
 use outbound_control::jobs::Manifest;
-use outbound_policy::Place;
-use outbound_policy::config::{decode_text, reword_serde_error};
+use outbound_policy::config::{decode_text, pasted_character, reword_serde_error};
+use outbound_policy::{Place, PlaceSegment};
 
 pub fn read(path: &Path) -> Result<Manifest> {
     let (mut bytes, name) = (Vec::new(), path.display());
@@ -20,7 +20,9 @@ pub fn read(path: &Path) -> Result<Manifest> {
     let manifest = parse(&text).map_err(|(line, why)| {
         anyhow!("{name}{}: {why}", line.map(|line| format!(":{line}")).unwrap_or_default())
     })?;
-    manifest.check().map_err(|invalid| anyhow!("{name}: {invalid}{}", paste_hint(&text)))?;
+    manifest
+        .check()
+        .map_err(|invalid| anyhow!("{name}: {invalid}{}", paste_hint(&text, &invalid.place)))?;
     Ok(manifest)
 }
 
@@ -38,40 +40,87 @@ fn parse(text: &str) -> Result<Manifest, (Option<u64>, String)> {
     parsed.map_err(|error| {
         let message = error.to_string();
         let message = message.rsplit_once(" at line ").map_or(&*message, |(message, _)| message);
-        (
-            error.location().map(|location| location.line()),
-            format!("{}{}", place.invalid(plain_message(message)), paste_hint(text)),
-        )
+        let line = error.location().map(|location| location.line());
+        let at_fault = line.and_then(|line| text.lines().nth(line.checked_sub(1)? as usize));
+        let cause = match at_fault.and_then(pasted_character) {
+            _ if text.lines().any(|line| line.starts_with("```")) => {
+                "remove the code fence".to_owned()
+            }
+            Some((_, pasted)) => format!("{}; in this line {pasted}", plain_message(message)),
+            None => plain_message(message),
+        };
+        (line, place.invalid(cause).to_string())
     })
 }
 
+/// This parser has its own words for some of serde's errors.
 fn plain_message(message: &str) -> String {
-    // This parser does not quote the keys that it expected.
-    match message.split_once(", expected one of ").filter(|_| message.starts_with("unknown field"))
-    {
-        Some((wrong, known)) => reword_serde_error(&format!(
-            "{wrong}, expected `{}`",
-            known.replace('`', "").replace(", ", "`, `")
-        )),
-        None => reword_serde_error(message)
-            .replace("expected sequence start", "expected a list in [brackets]")
-            .replace("expected mapping start", "expected keys with values")
-            .replace("invalid u32", "expected a whole number")
-            .replace("invalid f64", "expected a number")
-            .replace("invalid floating point", "expected a number")
-            .replace(", set DuplicateKeyPolicy in Options if acceptable", "; keep one"),
+    let expected = |kind: &str| reword_serde_error(&format!("invalid value, expected {kind}"));
+    let starts = |start: &str| message.starts_with(start);
+    match message {
+        "expected sequence start" => expected("a sequence"),
+        "expected mapping start" => "expected keys with values".to_owned(),
+        "expected string scalar" => "expected a string; put the value in quotes".to_owned(),
+        "invalid u32" => "expected a whole number, without quotes or a unit".to_owned(),
+        "invalid floating point" | "invalid f64" => "expected a number, without quotes".to_owned(),
+        "unexpected end of input" => "the file is empty, or ends too early".to_owned(),
+        _ if starts("invalid boolean") => expected("a boolean"),
+        _ if starts("cannot deserialize null") => {
+            "this has no value; give one, or write \"\" for an empty string".to_owned()
+        }
+        _ if starts("cannot deserialize tagged") || starts("!!binary") => {
+            "expected a string without a `!` tag; put the value in quotes".to_owned()
+        }
+        _ if starts("multiple YAML documents") => {
+            "the file has several documents; keep one manifest".to_owned()
+        }
+        _ if starts("budget breached") => "the file is too large, or nested too deeply".to_owned(),
+        _ if message.contains("enum") && !message.contains('`') => expected("a string"),
+        _ => match message.strip_prefix("invalid ").filter(|kind| !kind.contains(' ')) {
+            Some(kind) => expected(kind),
+            None => reword_serde_error(message)
+                .replace(", set DuplicateKeyPolicy in Options if acceptable", "; keep one"),
+        },
     }
 }
 
-/// A hint for text that was pasted from a chat or a word processor.
-fn paste_hint(text: &str) -> &'static str {
-    if text.lines().any(|line| line.starts_with("```")) {
-        "; remove the code fence"
-    } else if text.contains(['“', '”', '‘', '’']) {
-        "; the file has curly quotes, so use straight ones"
-    } else if text.contains(|c: char| c.is_whitespace() && !c.is_ascii()) {
-        "; the file has a space that is not an ordinary one"
-    } else {
-        ""
+/// YAML reads a pasted character as part of a value, so look for one in the line of the value's key.
+fn paste_hint(text: &str, place: &Place) -> String {
+    let key = place.steps().iter().rev().find_map(|step| match step {
+        PlaceSegment::Key(key) => Some(key),
+        PlaceSegment::Index(_) => None,
+    });
+    let mut lines = text.lines().filter(|line| key.is_some_and(|key| line.contains(key)));
+    lines
+        .find_map(pasted_character)
+        .map(|(_, pasted)| format!("; in its line {pasted}"))
+        .unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_error_gives_the_cause_in_the_terms_of_the_file() {
+        for (line, expected) in [
+            ("env:\n  A:", "env.A: this has no value; give one, or write \"\" for an empty string"),
+            ("env: {A: [b]}", "env.A: expected a string; put the value in quotes"),
+            ("env: [A=b]", "env: expected keys with values"),
+            ("limits: {cpus: many}", "limits.cpus: expected a number, without quotes"),
+            (
+                "limits: {seconds: 1s}",
+                "limits.seconds: expected a whole number, without quotes or a unit",
+            ),
+            ("network: {enableInternet: yes}", "network.enableInternet: expected true or false"),
+            ("inputs: [{source: a, mount: /a, mode: [b]}]", "inputs[0].mode: expected a string"),
+            ("---\nuser: a", "the file has several documents; keep one manifest"),
+            ("# it’s\nusr: a", "unknown key `usr`; did you mean `user`?"),
+            ("limits:\u{a0}{}", "there is a no-break space (U+00A0); type an ordinary space"),
+        ] {
+            let text = format!("request_id: a\nimage_digest: b\ncommand: [c]\n{line}\n");
+            let (_, message) = parse(&text).err().expect(line);
+            assert!(message.ends_with(expected), "{line}: {message}");
+        }
     }
 }

@@ -53,6 +53,7 @@ fn each_manifest_error_is_reported_without_calling_the_engine() {
             "{$ref: 'file:///etc/hostname'}",
             "output_schema: it refers to another document",
         ),
+        ("output_schema", "{maxitems: 3}", "did you mean `maxItems`?"),
         ("network", "allow", "network: expected `deny`, or a policy"),
         ("network", "{allowHosts: [a.test]}", "did you mean `allowedHosts`?"),
         ("network", "{allowedHosts: ['http://a.test/']}", "network.allowedHosts[0]: "),

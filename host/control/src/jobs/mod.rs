@@ -19,6 +19,7 @@ mod quota;
 mod report;
 mod runner;
 mod schema;
+mod schema_keywords;
 
 use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;

@@ -12,6 +12,8 @@ use serde::de::{self, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 
+use super::schema_keywords::check_spelling;
+
 /// The first argument that makes this executable run as the validator.
 pub const SCHEMA_ARGUMENT: &str = "--job-schema";
 const SCHEMA_URL: &str = "https://outbound.invalid/output_schema";
@@ -65,8 +67,10 @@ pub fn schema_main() -> ExitCode {
         let (mut stdin, mut head, mut output) = (io::stdin().lock(), String::new(), Vec::new());
         stdin.read_line(&mut head).and_then(|_| stdin.read_to_end(&mut output))?;
         let (schema, has_output): (Value, bool) = serde_json::from_str(&head)?;
-        let checked = Schema::compile(schema)
-            .and_then(|schema| if has_output { schema.check(&output) } else { Ok(()) });
+        let checked = match has_output {
+            true => Schema::compile(schema).and_then(|schema| schema.check(&output)),
+            false => check_spelling(&schema, "").and_then(|()| Schema::compile(schema).map(drop)),
+        };
         Ok(serde_json::to_writer(
             io::stdout(),
             &checked.map_err(|why| why.chars().take(MAX_ERROR_LENGTH).collect::<String>()),

@@ -28,10 +28,10 @@ pub use self::oauth::{ClientAuth, IdentityConfig, OAuth, OAuthGrant};
 pub use self::otlp::{OtlpConfig, OtlpSignal};
 pub use self::proxy::ProxyUrl;
 pub use self::secret::{SecretConfig, SecretSource, SecretSpec, check_secret_name};
-pub use self::text::{TextDecodeError, decode_text};
+pub use self::text::{TextDecodeError, decode_text, pasted_character};
 pub use self::toml_file::{ConfigError, TomlFile};
 pub use self::upstream::{ConnectTarget, Nameserver, UpstreamConfig};
-pub use crate::de::reword_serde_error;
+pub use crate::de::{reword_serde_error, without_type_names};
 use crate::invalid::{Invalid, Place};
 use crate::{Binding, Pattern, PolicySpec};
 

@@ -26,3 +26,22 @@ pub fn decode_text(bytes: &[u8]) -> Result<String, TextDecodeError> {
         Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
     }
 }
+
+/// Finds the first character that a word processor or a web page puts in place of a plain one.
+/// Returns its offset, and a message with the fix.
+pub fn pasted_character(text: &str) -> Option<(usize, String)> {
+    text.char_indices().find_map(|(offset, character)| {
+        let (what, fix) = match character {
+            '“' | '”' | '‘' | '’' | '„' => ("a curly quote", "use straight quotes"),
+            '\u{a0}' | '\u{202f}' => ("a no-break space", "type an ordinary space"),
+            '\u{ad}' | '\u{200b}'..='\u{200f}' | '\u{2060}' | '\u{feff}' => {
+                ("an invisible character", "delete it")
+            }
+            '\u{80}'.. if character.is_whitespace() => {
+                ("a non-ASCII space", "type an ordinary space")
+            }
+            _ => return None,
+        };
+        Some((offset, format!("there is {what} (U+{:04X}); {fix}", u32::from(character))))
+    })
+}

@@ -1,10 +1,12 @@
 //! Parses a configuration file, and reports errors with their line and column.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use toml::de::{DeTable, DeValue};
+use toml_parser::lexer::TokenKind;
 
-use super::{Config, decode_text};
+use super::{Config, decode_text, pasted_character};
 use crate::de::reword_serde_error;
 use crate::invalid::{Invalid, Place, PlaceSegment};
 
@@ -62,6 +64,24 @@ impl TomlFile {
         self.offset_of(place).is_some()
     }
 
+    /// Names the keys whose values differ from those in `earlier`, except in the tables `skipped`.
+    pub fn changes_since(&self, earlier: &Self, skipped: &[&str]) -> Vec<String> {
+        let values = |file: &Self| {
+            let tables = file.text.parse::<toml::Table>().unwrap_or_default();
+            let mut values = BTreeMap::new();
+            for (name, table) in tables.iter().filter(|(name, _)| !skipped.contains(&name.as_str()))
+            {
+                for (key, value) in table.as_table().into_iter().flatten() {
+                    values.insert(Place::at(name).key(key).to_string(), value.clone());
+                }
+            }
+            values
+        };
+        let (old, new) = (values(earlier), values(self));
+        let keys: BTreeSet<_> = old.keys().chain(new.keys()).collect();
+        keys.into_iter().filter(|key| old.get(*key) != new.get(*key)).cloned().collect()
+    }
+
     /// Returns the byte offset of `place`, or of its nearest ancestor that is in the file.
     fn offset_of(&self, place: &Place) -> Option<usize> {
         let root = DeValue::Table(DeTable::parse(&self.text).ok()?.into_inner());
@@ -83,16 +103,19 @@ impl TomlFile {
             .and_then(|offset| self.text.get(..offset))
             .map(|before| before.matches('\n').count());
         let line = line.and_then(|line| self.text.lines().nth(line)).unwrap_or_default();
-        let fix = if line.contains(['“', '”', '‘', '’']) {
-            "; use straight quotes"
-        } else if line.starts_with("```") {
-            "; remove the code fence"
-        } else if line.contains(|c: char| c.is_whitespace() && !c.is_ascii()) {
-            "; the line has a non-ASCII space, so type it again"
-        } else {
-            ""
-        };
-        self.at(offset, format_args!("this is not valid TOML: {}{fix}", error.message()))
+        if line.starts_with("```") {
+            return self.at(offset, "this is not valid TOML: remove the code fence");
+        }
+        // Such a character is valid in a string or a comment, and nowhere else.
+        let unquoted = toml_parser::Source::new(&self.text)
+            .lex()
+            .filter(|token| token.kind() == TokenKind::Atom);
+        let pasted = unquoted.map(|token| token.span()).find_map(|span| {
+            let (at, cause) = pasted_character(&self.text[span.start()..span.end()])?;
+            Some((Some(span.start() + at), cause))
+        });
+        let (offset, cause) = pasted.unwrap_or_else(|| (offset, error.message().to_owned()));
+        self.at(offset, format_args!("this is not valid TOML: {cause}"))
     }
 
     fn at(&self, offset: Option<usize>, message: impl fmt::Display) -> ConfigError {

@@ -71,6 +71,22 @@ fn an_error_names_the_file_the_location_and_the_fix() {
             "2:16: this is not valid TOML",
             "use straight quotes",
         ),
+        (
+            "[policy]\ntunnels\u{a0}= [] # it’s empty",
+            "2:8: this is not valid TOML",
+            "a no-break space",
+        ),
+        (
+            "[policy]\ntunnels = [\n\u{a0} 'a.test',\n]",
+            "3:1: this is not valid TOML",
+            "a no-break space",
+        ),
+        (
+            "[policy]\ntunnels =\u{200b} []",
+            "2:10: this is not valid TOML",
+            "an invisible character",
+        ),
+        ("[policy]\ntunnels = ['\u{a0}’'", "2:16: this is not valid TOML", "expected `]`"),
         ("```toml\n[policy]", "1:8: this is not valid TOML", "remove the code fence"),
         ("[secrets.T]\nfromEnv = ''\nhosts = []", "2:11: secrets.T.fromEnv:", "name the variable"),
         ("[limits]\nhandlerCpuMs = 0", "2:16: limits.handlerCpuMs:", "above zero"),

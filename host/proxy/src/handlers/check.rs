@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use outbound_policy::config::without_type_names;
 use outbound_policy::{AllowList, Invalid, Role, Rule};
 
 use super::HandlerRegistry;
@@ -29,7 +30,7 @@ pub async fn check_bindings(
             Some(module) => registry.check(module, &params).await,
             None => rules.iter().enumerate().try_for_each(|(index, rule)| {
                 match rule.allow_list.as_ref().and_then(AllowList::error) {
-                    Some(why) => Err((Some(index), why.to_owned())),
+                    Some(why) => Err((Some(index), without_type_names(why))),
                     None => Ok(()),
                 }
             }),

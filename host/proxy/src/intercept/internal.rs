@@ -10,6 +10,7 @@ use http::{HeaderValue, Method, StatusCode};
 use outbound_budget::Wait;
 use outbound_common::Rejection;
 use outbound_message::{Code, Decoder, Problem, Request, Response};
+use outbound_policy::config::without_type_names;
 
 use crate::budgets;
 use crate::container::Container;
@@ -24,7 +25,9 @@ pub(super) async fn answer(
     container: &Arc<Container>,
     mut request: Box<Request>,
 ) -> Result<Response, Problem> {
-    let bad = |why: &dyn std::fmt::Display| Code::BadRequest.because(why);
+    let bad = |why: &dyn std::fmt::Display| {
+        Code::BadRequest.because(without_type_names(&why.to_string()))
+    };
     let refused = |rejection| match rejection {
         Rejection::Unwritable(why) => Code::HistoryUnwritable.because(why),
         rejection => bad(&rejection),
