@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsString;
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::process::ExitStatusExt;
-use std::process::{ChildStdin, Command, ExitCode, Stdio};
+use std::process::{ChildStdin, ExitCode, Stdio};
 
 use anyhow::{Context, Result};
 use outbound_proxy::json::canonical;
@@ -18,6 +18,7 @@ use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 
 use super::reply::{Answer, Ending, Poll, Reply, read};
+use super::shutdown::{self, Shutdown};
 use super::{Action, ContainerFlags, Guards};
 
 const INVALID_REQUEST: i32 = -32600;
@@ -93,7 +94,8 @@ pub fn wrap(flags: Flags) -> Result<ExitCode> {
     // The thread that reads standard input cannot be joined.
     let flags: &'static Flags = Box::leak(Box::new(flags));
     let guards = flags.container.guards()?;
-    let mut server = Command::new(&flags.command[0])
+    let shutdown = Shutdown::listen()?;
+    let mut server = shutdown::command(&flags.command[0])
         .args(&flags.command[1..])
         // With the token, the MCP server could report its own outcomes.
         .env_remove("OUTBOUND_TOKEN")
@@ -112,6 +114,8 @@ pub fn wrap(flags: Flags) -> Result<ExitCode> {
     };
     let relay: &'static Relay = Box::leak(Box::new(relay));
     std::thread::spawn(|| relay.read_client());
+    // The lock is held while a write to the MCP server is blocked.
+    shutdown.forward_to(&server, || drop(relay.server.try_lock().map(|mut input| input.take())));
     for line in BufReader::new(server.stdout.take().context("no pipe")?).split(b'\n') {
         relay.forward_reply(&line?);
     }

@@ -4,6 +4,7 @@ pub mod hook;
 pub mod mcp;
 mod paths;
 mod reply;
+mod shutdown;
 
 use anyhow::{Result, bail};
 use http::Method;

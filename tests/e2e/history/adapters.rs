@@ -386,3 +386,22 @@ fn an_mcp_task_is_pending_until_it_ends_and_then_has_its_own_outcome() {
         assert_eq!(published.contains("check-required"), state != "succeeded", "{index}");
     }
 }
+
+#[test]
+fn a_signal_ends_the_mcp_wrapper_and_every_process_of_its_server() {
+    let lab = Lab::new();
+    let server = lab.serve();
+    server.register("box", guarded(json!([])));
+    // `finish` waits for every process that has the wrapper's standard error.
+    for (signal, script, status) in [
+        (Signal::TERM, "trap 'exit 7' TERM; sleep 1000 & echo started; wait", Some(7)),
+        (Signal::TERM, "trap '' TERM; sleep 1000 & echo started; wait", Some(137)),
+        (Signal::KILL, "echo started; exec sleep 1000", None),
+    ] {
+        let command = "mcp --id box --state-dir state --name mail -- sh -c";
+        let client = Running::start(lab.command("outbound").args(command.split(' ')).arg(script));
+        client.wait_for("started");
+        client.signal(signal);
+        assert_eq!(client.finish().status.code(), status, "{script}");
+    }
+}
