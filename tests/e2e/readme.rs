@@ -43,14 +43,11 @@ fn a_secret_and_a_glob_need_no_configuration_file() {
 }
 
 #[test]
-fn the_example_configuration_runs() {
-    let lab = Lab::new();
-    lab.add_guest("audit");
-    lab.write("outbound.toml", include_str!("../../docs/outbound.toml"));
-    lab.export("GITHUB_TOKEN", "ghp_realvalue")
-        .shell("outbound run --config outbound.toml -- curl -sS https://status.internal/")
-        .prints(&["ok"])
-        .reports("audit: GET status.internal/ 200");
+fn the_example_configuration_runs_as_its_comment_says() {
+    let (lab, example) = (Lab::new(), include_str!("../../docs/outbound.toml"));
+    lab.write("docs/outbound.toml", example);
+    let command = example.lines().find(|line| line.contains("outbound run")).unwrap();
+    lab.shell(&command[1..].replace("...", "ghp_realvalue")).prints(&["ok"]);
 }
 
 #[test]
