@@ -71,6 +71,12 @@ impl ConfigFile {
         Ok((registration, followed))
     }
 
+    /// Names the keys whose values differ from those in `earlier`, except in the tables `skipped`.
+    pub fn changes_since(&self, earlier: &Self, skipped: &[&str]) -> Vec<String> {
+        let sources = self.source.as_ref().zip(earlier.source.as_ref());
+        sources.map(|(new, old)| new.changes_since(old, skipped)).unwrap_or_default()
+    }
+
     /// Adds the file name and line to a configuration error.
     pub fn explain(&self, invalid: &Invalid) -> anyhow::Error {
         self.source

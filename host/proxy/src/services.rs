@@ -32,7 +32,7 @@ pub struct Services {
     pub limits: Limits,
     pub(crate) synthetic_ranges: SyntheticRanges,
     /// For a container that has no policy of its own.
-    pub default_policy: PolicySpec,
+    pub default_policy: ArcSwap<PolicySpec>,
     /// The secrets that all containers share.
     pub secrets: ArcSwap<SecretSet>,
     pub budgets: Budgets,
@@ -65,7 +65,7 @@ impl Services {
         Self {
             limits: config.limits,
             synthetic_ranges: config.dns,
-            default_policy,
+            default_policy: ArcSwap::from_pointee(default_policy),
             secrets: ArcSwap::default(),
             budgets: Budgets::new(config.limits),
             handler_memory: outbound_wasm::Capacity::new(&config.limits),

@@ -10,6 +10,7 @@ mod handler_updates;
 mod joining;
 mod lockdown;
 mod proxy;
+mod reload;
 mod secrets;
 mod state;
 mod swaps;

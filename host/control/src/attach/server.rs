@@ -16,7 +16,7 @@ use outbound_proxy::secrets::Secret;
 use outbound_sandbox::capture::namespace;
 use outbound_store::Scope;
 use tokio::net::{UnixListener, UnixStream};
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, watch};
 
 use super::{AttachRequest, AttachResponse, ContainerInfo, ProtectedResources};
 use crate::server::Server;
@@ -33,7 +33,7 @@ const UNAVAILABLE_DELAY: Duration = Duration::from_millis(250);
 #[derive(Clone)]
 pub enum SocketAccess {
     /// The socket in the state directory. Anyone who can open it is an admin.
-    Private(ProtectedResources),
+    Private(watch::Receiver<ProtectedResources>),
     /// The socket for sidecars, which need a token and can only attach. The semaphore limits the
     /// clients that have not yet authenticated.
     Public(Arc<Semaphore>),
@@ -78,8 +78,11 @@ async fn handle_requests(
         let (request, sockets) = access.receive(stream).await?;
         let answer = match (request, access) {
             (AttachRequest::Join(join_request), SocketAccess::Private(protected)) => {
-                let (server, launcher, protected) =
-                    (server.clone(), stream.peer_cred()?.pid().unwrap_or(0), protected.clone());
+                let (server, launcher, protected) = (
+                    server.clone(),
+                    stream.peer_cred()?.pid().unwrap_or(0),
+                    protected.borrow().clone(),
+                );
                 match tokio::spawn(async move {
                     join_request.admit(&server, Some(launcher), protected).await
                 })

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use outbound_common::{Precondition, Rejection};
-use outbound_policy::config::{Grants, check_name};
+use outbound_policy::config::{Grants, HandlerConfig, check_name};
 use outbound_policy::{Binding, Overrides, Place, PolicySpec};
 use outbound_proxy::handlers::{DefinedIn, Handler, cannot_be_guard_error, check_bindings, stock};
 use outbound_proxy::history::AdminChange;
@@ -19,6 +19,7 @@ use super::Containers;
 
 /// Limits uploads, because each handler keeps its compiled code in memory.
 const MAX_HANDLERS: usize = 1024;
+const DEFAULT_POLICY: &str = "the server's policy";
 
 /// A binding that names a handler.
 struct HandlerUse {
@@ -26,6 +27,8 @@ struct HandlerUse {
     user: String,
     binding: Binding,
     is_guard: bool,
+    /// Whether the binding is in the configuration file.
+    is_configured: bool,
 }
 
 pub struct Handlers {
@@ -50,6 +53,8 @@ impl Handlers {
         self.check_changeable(name)?;
         let module = self.compile(wasm.clone()).await?;
         let _lock = self.services.handlers.write_lock().await;
+        // A reloaded configuration may have taken the name meanwhile.
+        self.check_changeable(name)?;
         let old = self.services.handlers.get(name);
         expected.check(old.as_ref().map(|old| old.etag()).as_deref())?;
         if old.is_none() && self.services.handlers.all().len() >= MAX_HANDLERS {
@@ -57,7 +62,7 @@ impl Handlers {
                 "there are already {MAX_HANDLERS} handlers; delete some"
             )));
         }
-        self.check_uses(name, &module).await?;
+        self.check_uses(name, &module, self.uses_of(name).await?).await?;
         let exclusive = exclusive.or(old.as_ref().map(|old| old.exclusive)).unwrap_or(false);
         let grants = old.as_ref().map(|old| old.grants.clone()).unwrap_or_default();
         let handler = Handler::new(module, DefinedIn::Api, exclusive, grants);
@@ -65,11 +70,18 @@ impl Handlers {
     }
 
     /// Replaces the code of a handler from the configuration file.
-    pub(crate) async fn reload(&self, name: &str, wasm: Bytes) -> Result<Arc<Handler>, Rejection> {
+    pub(crate) async fn reload(
+        &self,
+        name: &str,
+        declared: &HandlerConfig,
+        wasm: Bytes,
+    ) -> Result<Arc<Handler>, Rejection> {
         let module = self.compile(wasm).await?;
         let _lock = self.services.handlers.write_lock().await;
-        self.check_uses(name, &module).await?;
-        let declared = &self.services.handlers.declared[name];
+        if self.services.handlers.declared.load().get(name) != Some(declared) {
+            return Err(Rejection::Precondition);
+        }
+        self.check_uses(name, &module, self.uses_of(name).await?).await?;
         let handler = Handler::new(
             module,
             DefinedIn::Configuration,
@@ -79,6 +91,22 @@ impl Handlers {
         let handler = self.replace_handler(name, handler);
         self.audit_handler("file", "handler.put", name, handler.audit_details()).await;
         Ok(handler)
+    }
+
+    /// Checks that a new configuration leaves the bindings made through the API usable. `new` is
+    /// `None` if the configuration no longer has the handler. Call it with the write lock held.
+    pub(crate) async fn check_reconfigured(
+        &self,
+        name: &str,
+        new: Option<&Handler>,
+    ) -> Result<(), Rejection> {
+        let mut uses = self.uses_of(name).await?;
+        uses.retain(|found| !found.is_configured);
+        match (new.and_then(|new| new.module.as_ref()), uses.first()) {
+            (_, None) => Ok(()),
+            (Some(module), _) => self.check_uses(name, module, uses).await,
+            (None, Some(found)) => Err(in_use(name, &found.user)),
+        }
     }
 
     pub(crate) async fn set_grants(
@@ -115,9 +143,7 @@ impl Handlers {
         if let Some(HandlerUse { user, .. }) =
             self.uses_of(name).await?.iter().find(|found| found.user != grants_of(name))
         {
-            return Err(Rejection::Conflict(format!(
-                "{name} is used by {user}; change that first"
-            )));
+            return Err(in_use(name, user));
         }
         if let Some(state) = &self.services.state {
             state.delete_handler(name).await?;
@@ -224,8 +250,12 @@ impl Handlers {
     }
 
     /// New code must start, and must accept the params of every binding that will run it.
-    async fn check_uses(&self, name: &str, module: &CompiledHandler) -> Result<(), Rejection> {
-        let uses = self.uses_of(name).await?;
+    async fn check_uses(
+        &self,
+        name: &str,
+        module: &CompiledHandler,
+        uses: Vec<HandlerUse>,
+    ) -> Result<(), Rejection> {
         if module.is_wasi_http() && uses.iter().any(|found| found.is_guard) {
             return Err(Rejection::Conflict(cannot_be_guard_error(name)));
         }
@@ -261,12 +291,13 @@ impl Handlers {
                     user: user.clone(),
                     binding: binding.clone(),
                     is_guard: guards.contains(binding),
+                    is_configured: user == DEFAULT_POLICY,
                 }
             }));
         };
         add(
-            "the server's policy".to_owned(),
-            Some(&self.services.default_policy),
+            DEFAULT_POLICY.to_owned(),
+            Some(&self.services.default_policy.load_full()),
             &Overrides::default(),
         );
         if let Some(database) = self.services.fleet_database() {
@@ -295,6 +326,7 @@ impl Handlers {
                 user: grants_of(&grantee),
                 binding: binding.clone(),
                 is_guard: false,
+                is_configured: matches!(handler.source, DefinedIn::Configuration),
             }));
         }
         Ok(uses)
@@ -313,7 +345,7 @@ impl Handlers {
             Err(Rejection::Conflict(format!(
                 "{name} is a stock handler, which cannot be changed; use another name for your own"
             )))
-        } else if self.services.handlers.declared.contains_key(name) {
+        } else if self.services.handlers.declared.load().contains_key(name) {
             Err(Rejection::Conflict(format!(
                 "the handler {name} comes from the configuration file; change it there"
             )))
@@ -321,6 +353,10 @@ impl Handlers {
             Ok(())
         }
     }
+}
+
+fn in_use(name: &str, user: &str) -> Rejection {
+    Rejection::Conflict(format!("{name} is used by {user}; change that first"))
 }
 
 fn grants_of(handler: &str) -> String {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use arc_swap::ArcSwap;
 use outbound_common::{Precondition, Rejection};
 use outbound_proxy::container::check_secrets_growth;
 use outbound_proxy::history::AdminChange;
@@ -14,14 +15,14 @@ pub struct SharedSecrets {
     services: Arc<Services>,
     /// The secrets of the configuration file. A secret that is set through the API overrides the
     /// configured secret of the same name.
-    pub configured: SecretSet,
+    pub configured: ArcSwap<SecretSet>,
     /// Held while the shared secrets change.
     changing: Mutex<()>,
 }
 
 impl SharedSecrets {
     pub(super) fn new(services: Arc<Services>, configured: SecretSet) -> Self {
-        Self { services, configured, changing: Mutex::default() }
+        Self { services, configured: ArcSwap::from_pointee(configured), changing: Mutex::default() }
     }
 
     /// Sets a secret, or removes it if `secret` is `None`. Removing it restores any configured
@@ -84,9 +85,25 @@ impl SharedSecrets {
         self.services.secrets.store(secrets.into());
     }
 
+    /// Replaces the configured secrets. Those that were set through the API still take precedence.
+    pub(crate) async fn reconfigure(&self, configured: SecretSet) {
+        let _lock = self.changing.lock().await;
+        let mut secrets = (*self.services.secrets.load_full()).clone();
+        let (old, new) = (self.configured.swap(configured.into()), self.configured.load_full());
+        let revision = |set: &SecretSet, name| set.get(name).map(|secret| secret.revision.clone());
+        for name in old.keys().chain(new.keys()) {
+            if secrets.get(name).is_none_or(|secret| secret.is_configured)
+                && revision(&secrets, name) != revision(&new, name)
+            {
+                self.put_secret(&mut secrets, name, None);
+            }
+        }
+        self.services.secrets.store(secrets.into());
+    }
+
     fn put_secret(&self, secrets: &mut SecretSet, name: &str, secret: Option<Arc<Secret>>) {
         let old = secrets.remove(name);
-        let secret = secret.or_else(|| self.configured.get(name).cloned());
+        let secret = secret.or_else(|| self.configured.load().get(name).cloned());
         secret.iter().for_each(|secret| secret.inherit_from(old.as_ref()));
         secrets.extend(secret.map(|secret| (name.to_owned(), secret)));
     }

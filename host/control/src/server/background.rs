@@ -1,9 +1,12 @@
 //! The server's periodic background tasks.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use outbound_common::Rejection;
 use outbound_common::fingerprint::Fingerprint;
+use outbound_policy::config::HandlerConfig;
 use outbound_proxy::history::retention::CHECKS_PER_BUDGET;
 use rustix::io::Errno;
 use rustix::process::{Pid, test_kill_process};
@@ -102,37 +105,39 @@ impl Server {
         }
     }
 
-    /// Reloads the configured handler `name` whenever its file changes.
-    pub async fn watch_file(self: Arc<Self>, name: String) {
-        let file = &self.services.handlers.declared[&name].file;
-        let (mut handled, mut seen) = (None, None);
+    /// Reloads each configured handler whenever its file changes.
+    pub async fn watch_handler_files(self: Arc<Self>) {
+        // For each handler: the file when it was last loaded, and when it was last seen.
+        let mut files = BTreeMap::<String, [Option<Fingerprint>; 2]>::new();
         loop {
             sleep(FILE_INTERVAL).await;
-            let now = Fingerprint::of(file);
-            // Wait until the file stops changing, because a build may still be writing it.
-            if std::mem::replace(&mut seen, now) != now
-                || std::mem::replace(&mut handled, now) == now
-            {
-                continue;
-            }
-            let Ok(wasm) = std::fs::read(file) else { continue };
-            if self
-                .services
-                .handlers
-                .get(&name)
-                .is_some_and(|old| old.version() == outbound_common::crypto::sha256(&wasm))
-            {
-                continue;
-            }
-            match self.registry.handlers.reload(&name, wasm.into()).await {
-                Ok(new) => info!("{name} is now at version {}", new.version()),
-                Err(why) => {
-                    error!(
-                        "{name} keeps its old version, because {} is not usable: {why}",
-                        file.display()
-                    )
+            let all = self.services.handlers.declared.load_full();
+            files.retain(|name, _| all.contains_key(name));
+            for (name, declared) in all.iter() {
+                let [handled, seen] = files.entry(name.clone()).or_default();
+                let now = Fingerprint::of(&declared.file);
+                // Wait until the file stops changing, because a build may still be writing it.
+                if std::mem::replace(seen, now) == now && std::mem::replace(handled, now) != now {
+                    self.reload_handler_file(name, declared).await;
                 }
             }
+        }
+    }
+
+    async fn reload_handler_file(&self, name: &str, declared: &HandlerConfig) {
+        let Ok(wasm) = std::fs::read(&declared.file) else { return };
+        let version = outbound_common::crypto::sha256(&wasm);
+        if self.services.handlers.get(name).is_some_and(|old| old.version() == version) {
+            return;
+        }
+        match self.registry.handlers.reload(name, declared, wasm.into()).await {
+            Ok(_) => info!("{name} is now at version {version}"),
+            // The configuration was reloaded meanwhile, and the file with it.
+            Err(Rejection::Precondition) => {}
+            Err(why) => error!(
+                "{name} keeps its old version, because {} is not usable: {why}",
+                declared.file.display()
+            ),
         }
     }
 }

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use outbound_proxy::history::AdminChange;
-use serde_json::{Map, json};
+use outbound_proxy::services::Services;
+use serde_json::{Map, Value, json};
 use tracing::warn;
 
 use super::Server;
@@ -27,33 +28,23 @@ impl Server {
         }
     }
 
-    /// Records the configured handlers, grants and secrets in the audit log, because a restart can
-    /// change them.
     pub async fn audit_start(&self) {
-        let loaded =
-            |name: &String| Some((name.clone(), self.services.handlers.get(name)?.audit_details()));
-        let handlers: Map<_, _> =
-            self.services.handlers.declared.keys().filter_map(loaded).collect();
-        let secrets: Map<_, _> = self
-            .registry
-            .secrets
-            .configured
-            .iter()
-            .map(|(name, secret)| (name.clone(), secret.audit_details()))
-            .collect();
-        let policy =
-            outbound_common::crypto::sha256(json!(self.services.default_policy).to_string());
-        let details = json!({"version": env!("CARGO_PKG_VERSION"), "cleanStop": self.services.journal.was_closed, "policy": policy, "handlers": handlers, "secrets": secrets});
-        let by = &AdminChange::this_user();
-        self.services
-            .journal
-            .audit_and_wait(AdminChange {
-                by,
-                action: "server.start",
-                details,
-                ..AdminChange::default()
-            })
-            .await;
+        let details = json!({"version": env!("CARGO_PKG_VERSION"), "cleanStop": self.services.journal.was_closed});
+        self.audit_configuration(&AdminChange::this_user(), "server.start", details).await;
+    }
+
+    /// Records the configured policy, handlers, grants and secrets in the audit log, with `details`.
+    pub(super) async fn audit_configuration(&self, by: &str, action: &str, mut details: Value) {
+        let Services { handlers, default_policy, journal, .. } = &*self.services;
+        let loaded = |name: &String| Some((name.clone(), handlers.get(name)?.audit_details()));
+        details["handlers"] =
+            handlers.declared.load().keys().filter_map(loaded).collect::<Map<_, _>>().into();
+        let secrets = self.registry.secrets.configured.load_full();
+        let secrets = secrets.iter().map(|(name, secret)| (name.clone(), secret.audit_details()));
+        details["secrets"] = secrets.collect::<Map<_, _>>().into();
+        details["policy"] =
+            outbound_common::crypto::sha256(json!(**default_policy.load()).to_string()).into();
+        journal.audit_and_wait(AdminChange { by, action, details, ..AdminChange::default() }).await;
     }
 
     /// Returns an error if the state or the history is failing.

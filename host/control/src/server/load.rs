@@ -144,7 +144,7 @@ impl Server {
             Some(state) => state.load().await?,
             None => StoredState::default(),
         };
-        check_no_clash(config, &stored)?;
+        check_no_clash(config, |name| stored.handlers.contains_key(name))?;
         // One broken handler or secret must not leave running containers without a server.
         let may_be_missing = match &database {
             Some(database) => !database.containers("", &[], 1).await?.is_empty(),
@@ -230,12 +230,15 @@ impl Server {
 
 /// Rejects a configured handler with the name of an uploaded one. The uploaded handler could not be
 /// deleted, and would reappear when the name was removed from the file.
-fn check_no_clash(config: &Config, stored: &StoredState) -> Result<(), Invalid> {
-    let clash = stored.handlers.keys().find(|name| config.handlers.contains_key(*name));
+pub(super) fn check_no_clash(
+    config: &Config,
+    is_uploaded: impl Fn(&str) -> bool,
+) -> Result<(), Invalid> {
+    let clash = config.handlers.keys().find(|name| is_uploaded(name));
     clash.map_or(Ok(()), |name| Err(Place::at("handlers").key(name).invalid("a handler with this name was uploaded through the API; choose another name, or start without this entry and delete the uploaded handler")))
 }
 
-fn check_secrets(config: &Config, has_identity_key: bool) -> Result<SecretSet, Invalid> {
+pub(super) fn check_secrets(config: &Config, has_identity_key: bool) -> Result<SecretSet, Invalid> {
     let check = |(name, config): (&String, _)| {
         match Secret::configured(name, config)? {
         secret if secret.needs_identity() && !has_identity_key => Err(Place::at("secrets").key(name).key("oauth").invalid(
@@ -281,7 +284,7 @@ fn restore_handlers(registry: &HandlerRegistry, stored: BTreeMap<String, Handler
 
 /// Loads the configured handlers, and returns the configuration's rules once their handlers have
 /// validated them.
-async fn load_declared(
+pub(super) async fn load_declared(
     registry: &HandlerRegistry,
     config: &Config,
     may_be_missing: bool,

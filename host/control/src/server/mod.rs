@@ -1,9 +1,10 @@
-//! A server: loads it, runs its background tasks and stops it. Finds containers whether or not the
+//! A server: loads and reloads it, runs its background tasks and stops it. Finds containers whether or not the
 //! server is in a fleet.
 
 mod background;
 mod lifecycle;
 mod load;
+mod reload;
 
 use std::num::NonZeroU32;
 use std::sync::Arc;

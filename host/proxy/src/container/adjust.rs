@@ -23,7 +23,11 @@ pub struct Adjustments {
 impl Adjustments {
     /// Also extends a runtime `allowedHosts`, which would otherwise hide the change.
     pub fn apply_to(&self, settings: &mut Settings, services: &Services) {
-        self.apply(settings.policy.get_or_insert_with(|| services.default_policy.clone()));
+        self.apply(
+            settings
+                .policy
+                .get_or_insert_with(|| PolicySpec::clone(&services.default_policy.load())),
+        );
         if let Some(list) = &mut settings.overrides.allowed_hosts {
             add_new(list, self.allow.iter().chain(&self.tunnels).cloned());
         }

@@ -250,7 +250,7 @@ impl Container {
     }
 
     /// A sandbox's watched paths are fixed when it starts, so a policy cannot add any.
-    fn check_is_watched(&self, policy: &Policy) -> Result<(), Rejection> {
+    pub(super) fn check_is_watched(&self, policy: &Policy) -> Result<(), Rejection> {
         let watchers: Vec<_> =
             self.watchers.lock().iter().filter_map(std::sync::Weak::upgrade).collect();
         let needed = if watchers.is_empty() { Vec::new() } else { policy.watched_paths() };
@@ -287,7 +287,7 @@ impl Container {
         }
     }
 
-    fn publish(&self, snapshot: Snapshot) -> Arc<Snapshot> {
+    pub(super) fn publish(&self, snapshot: Snapshot) -> Arc<Snapshot> {
         let snapshot = Arc::new(snapshot);
         self.snapshot.store(snapshot.clone());
         self.wake();

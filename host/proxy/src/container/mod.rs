@@ -4,6 +4,7 @@ mod adjust;
 mod advice;
 mod allowances;
 mod change;
+mod default_policy;
 mod flood;
 pub(crate) mod gates;
 pub(crate) mod pending_outcomes;

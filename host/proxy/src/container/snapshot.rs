@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use outbound_policy::{Binding, Invalid, Overrides, Policy, PolicySpec};
+use outbound_policy::{Invalid, Overrides, Policy, PolicySpec};
 use outbound_store::JobBinding;
 
 use crate::secrets::{Secret, SecretSet};
@@ -64,13 +64,11 @@ impl Snapshot {
         services: &Services,
     ) -> Result<Self, Invalid> {
         let mut catalog = services.handlers.catalog();
-        for binding in accepted
-            .bindings(services)
-            .filter(|binding| !catalog.contains_key(&binding.handler))
-            .collect::<Vec<_>>()
-        {
-            // Assumes that the missing handler is exclusive, which is the stricter choice.
-            catalog.insert(binding.handler.clone(), true);
+        let default_policy = services.default_policy.load_full();
+        let accepted_policy = accepted.policy.as_ref().unwrap_or(&default_policy);
+        for binding in accepted_policy.bindings().chain(accepted.overrides.bindings()) {
+            // Assumes that a missing handler is exclusive, which is the stricter choice.
+            catalog.entry(binding.handler.clone()).or_insert(true);
         }
         let (mut overrides, now) =
             (Cow::Borrowed(&settings.overrides), services.journal.clock.unix_ms());
@@ -78,7 +76,9 @@ impl Snapshot {
         if overrides.allowances.values().any(has_ended) {
             overrides.to_mut().allowances.retain(|_, end| !has_ended(end));
         }
-        let policy = Policy::new(settings.spec(services), &overrides, &catalog)?.into();
+        let policy =
+            Policy::new(settings.policy.as_ref().unwrap_or(&default_policy), &overrides, &catalog)?
+                .into();
         let next_expiry_ms = overrides.allowances.values().flatten().copied().min();
         Ok(Self {
             settings,
@@ -92,17 +92,12 @@ impl Snapshot {
 }
 
 impl Settings {
-    pub fn spec<'a>(&'a self, services: &'a Services) -> &'a PolicySpec {
-        self.policy.as_ref().unwrap_or(&services.default_policy)
+    pub fn spec(&self, services: &Services) -> Arc<PolicySpec> {
+        self.policy.clone().map_or_else(|| services.default_policy.load_full(), Arc::new)
     }
 
     pub fn put_secret(&mut self, name: String, secret: Arc<Secret>) {
         secret.inherit_from(self.secrets.get(&name));
         Arc::make_mut(&mut self.secrets).insert(name, secret);
-    }
-
-    /// All bindings, including those that an override hides.
-    pub fn bindings<'a>(&'a self, services: &'a Services) -> impl Iterator<Item = &'a Binding> {
-        self.spec(services).bindings().chain(self.overrides.bindings())
     }
 }

@@ -9,9 +9,10 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, LazyLock, OnceLock};
 
+use arc_swap::ArcSwap;
 use dashmap::DashMap;
 use outbound_common::crypto;
-use outbound_policy::config::{Grants, HandlerConfig, Limits};
+use outbound_policy::config::{Grants, HandlerConfig, Limits, without_type_names};
 use outbound_policy::{Binding, HandlerCatalog, Invalid, PatternSet, Place, PolicySpec, Rule};
 use outbound_wasm::{CompiledHandler, Runtime};
 use tokio::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard};
@@ -20,9 +21,9 @@ pub use self::check::{cannot_be_guard_error, check_bindings};
 
 pub struct HandlerRegistry {
     /// The handlers that the configuration declares, whether loaded or not.
-    pub declared: BTreeMap<String, HandlerConfig>,
+    pub declared: ArcSwap<BTreeMap<String, HandlerConfig>>,
     /// Created on first use, because a policy with only host lists needs no runtime.
-    runtime: OnceLock<std::io::Result<Runtime>>,
+    runtime: Arc<OnceLock<std::io::Result<Runtime>>>,
     cache: Option<PathBuf>,
     limits: Limits,
     /// A stock handler is added on first use.
@@ -62,13 +63,24 @@ impl HandlerRegistry {
         declared: BTreeMap<String, HandlerConfig>,
     ) -> Self {
         Self {
-            declared,
-            runtime: OnceLock::new(),
+            declared: ArcSwap::from_pointee(declared),
+            runtime: Arc::default(),
             cache,
             limits,
             loaded: DashMap::new(),
             change_lock: RwLock::new(()),
             generation: AtomicU64::new(0),
+        }
+    }
+
+    /// A copy in which another configuration's handlers can be loaded and checked, with no effect on requests.
+    pub fn draft(&self, declared: BTreeMap<String, HandlerConfig>) -> Self {
+        let mut kept = self.all();
+        kept.retain(|(_, handler)| !matches!(handler.source, DefinedIn::Configuration));
+        Self {
+            runtime: self.runtime.clone(),
+            loaded: kept.into_iter().collect(),
+            ..Self::new(self.cache.clone(), self.limits, declared)
         }
     }
 
@@ -91,12 +103,13 @@ impl HandlerRegistry {
         module: &CompiledHandler,
         params: &[&str],
     ) -> Result<(), (Option<usize>, String)> {
-        outbound_wasm::check_params(module, self.limits, params).await
+        let checked = outbound_wasm::check_params(module, self.limits, params).await;
+        checked.map_err(|(refused, why)| (refused, without_type_names(&why)))
     }
 
     /// Adds or replaces a handler. Requests that are using the old version finish with it.
-    pub fn register(&self, name: &str, handler: Handler) -> Arc<Handler> {
-        let handler = Arc::new(handler);
+    pub fn register(&self, name: &str, handler: impl Into<Arc<Handler>>) -> Arc<Handler> {
+        let handler = handler.into();
         self.loaded.insert(name.to_owned(), handler.clone());
         self.generation.fetch_add(1, SeqCst);
         handler
@@ -141,8 +154,8 @@ impl HandlerRegistry {
 
     pub fn catalog(&self) -> HandlerCatalog {
         let stock = stock::STOCK.iter().map(|stock| (stock.name.to_owned(), stock.exclusive));
-        let declared =
-            self.declared.iter().map(|(name, declared)| (name.clone(), declared.exclusive));
+        let declared = self.declared.load();
+        let declared = declared.iter().map(|(name, declared)| (name.clone(), declared.exclusive));
         stock
             .chain(declared)
             .chain(self.loaded.iter().map(|entry| (entry.key().clone(), entry.exclusive)))

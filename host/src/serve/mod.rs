@@ -1,5 +1,7 @@
 //! `outbound serve`: a long-lived server for many containers, with persistent state.
 
+mod reload;
+
 use std::net::SocketAddr;
 use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -23,13 +25,14 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_rustls::TlsAcceptor;
 use tracing::{info, warn};
 
+use self::reload::Reloader;
 use super::config::ConfigFile;
 use super::state::{LEASE, OpenedState, StateLocation};
 use super::{Verbosity, directories};
 
 #[derive(clap::Args)]
 pub struct Flags {
-    /// Read the configuration from this TOML file
+    /// Read the configuration from this TOML file, and again on SIGHUP
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
 
@@ -113,11 +116,9 @@ pub fn serve(flags: &Flags) -> Result<()> {
 }
 
 async fn run(flags: &Flags) -> Result<()> {
-    let file = ConfigFile::read(flags.config.as_deref())?;
-    if file.config.files != FilesConfig::default() {
-        let why = "`outbound serve` does not run a command; put this table in the configuration of `outbound run`";
-        return Err(file.explain(&outbound_policy::Place::at("files").invalid(why)));
-    }
+    // From now on SIGHUP does not end the process. One that arrives during the start is handled after it.
+    let hangups = reload::listen()?;
+    let file = read_config(flags.config.as_deref())?;
     let tls = tls(flags)?;
     let lease = Duration::from_secs(flags.lease_seconds);
     let OpenedState { named, directory, key_file, state, lock: _lock } =
@@ -142,11 +143,10 @@ async fn run(flags: &Flags) -> Result<()> {
     server.join_fleet().await.context("cannot join the fleet")?;
     server.audit_start().await;
 
-    let mut footprint = ProtectedResources::of(&file.config, flags.config.as_deref());
+    let mut footprint = ProtectedResources::default();
     footprint.add(OverlayMount::Hidden, [&named, &key_file].into_iter().chain(&flags.tls_key));
     footprint.add(OverlayMount::ReadOnly, &flags.tls_cert);
-    footprint.add_search_paths(&file.config);
-    footprint.add(OverlayMount::Hidden, &file.config.jobs.inputs);
+    let reloader = Reloader::new(server.clone(), flags.config.clone(), file, footprint);
     let api = Api::new(
         server.clone(),
         flags.proxy_address.clone().or_else(|| Some(proxy.as_ref()?.1.to_string())),
@@ -155,7 +155,7 @@ async fn run(flags: &Flags) -> Result<()> {
     tokio::spawn(attach::serve(
         server.clone(),
         bind_unix(&directory.join(outbound_common::paths::ATTACH_SOCKET))?,
-        SocketAccess::Private(footprint),
+        SocketAccess::Private(reloader.protected()),
     ));
     if let Some(path) = &flags.attach_socket {
         let entrance = SocketAccess::Public(listen::unauthenticated_permits());
@@ -187,9 +187,8 @@ async fn run(flags: &Flags) -> Result<()> {
     let jobs = server.jobs.clone();
     tokio::spawn(async move { jobs.clear_abandoned().await });
     tokio::spawn(server.clone().export());
-    for name in server.services.handlers.declared.keys() {
-        tokio::spawn(server.clone().watch_file(name.clone()));
-    }
+    tokio::spawn(server.clone().watch_handler_files());
+    tokio::task::spawn_blocking(move || reloader.run(hangups));
     info!("ready");
     notify_systemd("READY=1");
 
@@ -210,6 +209,15 @@ async fn run(flags: &Flags) -> Result<()> {
         let _ = std::fs::remove_file(socket);
     }
     Ok(())
+}
+
+fn read_config(path: Option<&Path>) -> Result<ConfigFile> {
+    let file = ConfigFile::read(path)?;
+    if file.config.files != FilesConfig::default() {
+        let why = "`outbound serve` does not run a command; put this table in the configuration of `outbound run`";
+        return Err(file.explain(&outbound_policy::Place::at("files").invalid(why)));
+    }
+    Ok(file)
 }
 
 fn membership(flags: &Flags, directory: &Path, lease: Duration) -> Result<Membership> {
