@@ -1,7 +1,7 @@
 """Makes `certifi.where()` return the bundle that has the container's CA.
 
-`outbound run` puts this file's directory on PYTHONPATH, so Python imports it at startup. That covers
-every environment, including one that the command creates, and changes no installed file.
+`outbound run` puts this file's directory on PYTHONPATH, so Python imports it at startup. That
+covers every environment, including one that the command creates, and changes no installed file.
 """
 
 import os
