@@ -1,6 +1,6 @@
 //! Reloads the configuration file on SIGHUP.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
@@ -76,6 +76,7 @@ impl Reloader {
         );
         let file = super::read_config(Some(path))?;
         let needs_restart = file.changes_since(&self.at_start, &Server::RELOADED_TABLES);
+        let known = ProtectedResources::of(&self.current, Some(path)).files;
         self.protect(&[&self.current, &file.config]);
         Handle::current()
             .block_on(self.server.reload(&self.current, &file.config, by, &needs_restart))
@@ -84,6 +85,16 @@ impl Reloader {
             warn!(
                 "these changes need a restart, and are not in effect: {}",
                 needs_restart.join(", ")
+            );
+        }
+        let mut added = ProtectedResources::of(&file.config, Some(path)).files;
+        added.retain(|file| !known.contains(file) && Path::new(&file.0).exists());
+        let is_in_use =
+            self.server.registry.containers.all().iter().any(|container| container.is_attached());
+        for (file, _) in added.iter().filter(|_| is_in_use) {
+            warn!(
+                "{} is not protected from commands that are already running; restart any that can reach it",
+                file.display()
             );
         }
         self.current = file.config;

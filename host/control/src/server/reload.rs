@@ -1,5 +1,6 @@
 //! Applies a changed configuration to a running server. Everything is checked before anything changes.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -67,17 +68,43 @@ impl Server {
             }
         }
 
+        // The policy may need what is new, so that comes first. What is changed comes after the
+        // policy, which may be meant to limit a wider grant or secret.
+        let register = |names: Vec<&String>| {
+            for (name, handler) in names.iter().filter_map(|name| Some((name, draft.get(name)?))) {
+                handlers.register(name, handler);
+            }
+        };
+        let (replaced, added): (Vec<_>, Vec<_>) =
+            changed.into_iter().partition(|name| old.handlers.contains_key(*name));
         handlers.declared.store(draft.declared.load_full());
-        for (name, handler) in changed.iter().filter_map(|name| Some((name, draft.get(name)?))) {
-            handlers.register(name, handler);
+        register(added);
+        let current = self.registry.secrets.configured.load_full();
+        let interim = secrets
+            .iter()
+            .map(|(name, new)| (name.clone(), current.get(name).unwrap_or(new).clone()));
+        self.registry.secrets.reconfigure(interim.collect()).await;
+        self.services.default_policy.store(policy.into());
+        let mut affected = Vec::new();
+        if is_new_policy {
+            self.apply_default_policy(&mut affected).await;
         }
+        register(replaced);
         removed.iter().for_each(|name| handlers.remove(name));
         self.registry.secrets.reconfigure(secrets).await;
-        self.services.default_policy.store(policy.into());
         drop(lock);
         self.registry.containers.wake_all();
         if is_new_policy {
-            self.apply_default_policy(by).await;
+            // Wait for the containers that were moving here with the old policy.
+            drop(self.registry.containers.lock_all().await);
+            self.apply_default_policy(&mut affected).await;
+        }
+        for batch in affected.chunks(CONCURRENT_WRITES) {
+            let record = |container: &Arc<Container>| {
+                let (container, by) = (Arc::clone(container), by.to_owned());
+                async move { container.record_default_policy(&by).await }
+            };
+            batch.iter().map(record).collect::<JoinSet<_>>().join_all().await;
         }
         self.audit_configuration(by, "server.reload", json!({"needsRestart": needs_restart})).await;
         Ok(())
@@ -116,21 +143,19 @@ impl Server {
         Ok(secrets)
     }
 
-    async fn apply_default_policy(&self, by: &str) {
-        // Wait for the containers that are being created or moved here with the old policy.
-        drop(self.registry.containers.lock_all().await);
-        let mut changed = Vec::new();
+    /// Skips the containers in `affected`, and adds to it. A container that waits for a write delays
+    /// no other.
+    async fn apply_default_policy(&self, affected: &mut Vec<Arc<Container>>) {
+        let done: HashSet<_> =
+            affected.iter().map(|container| Arc::as_ptr(container).addr()).collect();
+        let mut applying = JoinSet::new();
         for container in self.registry.containers.all() {
-            if container.apply_default_policy().await {
-                changed.push(container);
+            if !done.contains(&Arc::as_ptr(&container).addr()) {
+                applying.spawn(async move {
+                    container.apply_default_policy().await.then_some(container)
+                });
             }
         }
-        for batch in changed.chunks(CONCURRENT_WRITES) {
-            let record = |container: &Arc<Container>| {
-                let (container, by) = (Arc::clone(container), by.to_owned());
-                async move { container.record_default_policy(&by).await }
-            };
-            batch.iter().map(record).collect::<JoinSet<_>>().join_all().await;
-        }
+        affected.extend(applying.join_all().await.into_iter().flatten());
     }
 }

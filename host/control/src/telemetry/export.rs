@@ -221,7 +221,7 @@ impl Exporter {
         // If the body is lost, the status still holds.
         let body = timeout(TIMEOUT, body.peek(MAX_RESPONSE_BYTES, Decoder::default())).await;
         let body = body.ok().and_then(Result::ok).map(|body| body.bytes).unwrap_or_default();
-        Outcome::of(head.status, &head.headers, &body)
+        Outcome::of(head.status, &head.headers, &body).masked(&self.headers)
     }
 }
 

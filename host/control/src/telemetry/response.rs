@@ -33,6 +33,18 @@ struct Status {
 }
 
 impl Outcome {
+    /// Shortens the collector's text, and removes the values of `sent`, which may be credentials.
+    pub fn masked(mut self, sent: &HeaderMap) -> Self {
+        let (Self::Done { message: text, .. } | Self::Retry { why: text, .. }) = &mut self;
+        let values = sent.values().filter_map(|value| value.to_str().ok());
+        // The last word of a value is the part after a scheme such as `Bearer`.
+        for word in values.filter_map(|value| value.split_whitespace().next_back()) {
+            *text = text.replace(word, "[secret]");
+        }
+        *text = format!("{text:.300}");
+        self
+    }
+
     pub fn of(status: StatusCode, headers: &HeaderMap, body: &[u8]) -> Self {
         if status.is_success() {
             // The response for traces has the same encoding.
@@ -40,12 +52,12 @@ impl Outcome {
             let partial = response.partial_success.unwrap_or_default();
             return Self::Done {
                 rejected: partial.rejected_log_records.try_into().unwrap_or(0),
-                message: format!("{:.300}", partial.error_message),
+                message: partial.error_message,
             };
         }
         let why = match Status::decode(body).unwrap_or_default().message {
             message if message.is_empty() => format!("it answered {status}"),
-            message => format!("it answered {status}: {message:.300}"),
+            message => format!("it answered {status}: {message}"),
         };
         match status.as_u16() {
             429 | 502..=504 => Self::Retry { after: retry_after(headers), why },
@@ -80,6 +92,20 @@ mod tests {
             )
         };
         assert_eq!((200..600).filter(is_retried).collect::<Vec<_>>(), [429, 502, 503, 504]);
+    }
+
+    #[test]
+    fn a_credential_that_the_collector_repeats_is_masked() {
+        let sent = HeaderMap::from_iter([(
+            http::header::AUTHORIZATION,
+            "Bearer abc123".try_into().unwrap(),
+        )]);
+        let body = Status { message: "bad key abc123".into() }.encode_to_vec();
+        let message = "it answered 401 Unauthorized: bad key [secret]".to_owned();
+        assert_eq!(
+            Outcome::of(StatusCode::UNAUTHORIZED, &HeaderMap::new(), &body).masked(&sent),
+            Outcome::Done { rejected: u64::MAX, message }
+        );
     }
 
     #[test]

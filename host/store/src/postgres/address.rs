@@ -58,13 +58,15 @@ impl DatabaseAddress {
             None | Some("require" | "verify-ca" | "verify-full") => &[SslMode::Require],
             Some("disable") => &[SslMode::Disable],
             Some("allow") => &[SslMode::Disable, SslMode::Require],
+            // A certificate that fails the check must not lead to a login without TLS.
+            Some("prefer") if root_file.is_some() => &[SslMode::Prefer],
             Some("prefer") => &[SslMode::Prefer, SslMode::Disable],
             Some(_) => {
                 bail!("sslmode: use verify-full, verify-ca, require, prefer, allow or disable")
             }
         };
         let tls = match ssl_modes == [SslMode::Require]
-            || root_file.is_some() && ssl_modes.len() > 1
+            || root_file.is_some() && ssl_modes != [SslMode::Disable]
         {
             true => {
                 let read = |path: &str| {
@@ -119,9 +121,15 @@ impl Options {
             vec![("user", user), ("dbname", database), ("host", &hosts), ("port", &ports)];
         // After `password=`, what looks like an option may be the rest of a password that has a `&`.
         let mut may_be_password = false;
+        let in_base = pairs.len();
         for pair in query.split('&').filter(|pair| !pair.is_empty()) {
             match pair.split_once('=').with_context(|| format!("an option has no `=`; {FORM}"))? {
                 ("password", value) => (password, may_be_password) = (Some(value), true),
+                (key, _) if pairs[in_base..].iter().any(|(earlier, _)| *earlier == key) => {
+                    bail!(
+                        "the option {key} is given twice; give it once, with commas between hosts or ports"
+                    )
+                }
                 ("keepalives_count", value) => pairs.push(("keepalives_retries", value)),
                 ("sslcert" | "sslkey", _) => bail!(
                     "sslcert and sslkey: client certificates are not supported; give a password"
@@ -289,6 +297,7 @@ mod tests {
             "sslmode=maybe",
             "gssencmode=require",
             "port=1,2",
+            "host=a&host=b",
             "connect_timeout=2s",
             "keepalives=yes",
             "target_session_attrs=standby",

@@ -18,12 +18,21 @@ type Session = (Client, Connection<Socket, <MakeRustlsConnect as MakeTlsConnect<
 
 pub(super) struct Failover {
     address: DatabaseAddress,
-    /// The host to try first. Waiting for a dead host at each new connection would outlast the lease.
-    first: AtomicUsize,
+    hosts: Rotation,
+    /// For the addresses of each host.
+    addresses: Vec<Rotation>,
 }
 
-/// Moves on from a host when it is dropped, which also happens if the attempt is cancelled.
-struct SkipOnDrop<'a>(&'a Failover, usize);
+/// The index to try first. Waiting for a dead server at each new connection would outlast the lease.
+#[derive(Default)]
+struct Rotation(AtomicUsize);
+
+/// Moves on to the next index when it is dropped, which also happens if the attempt is cancelled.
+struct Attempt<'a> {
+    rotation: &'a Rotation,
+    index: usize,
+    count: usize,
+}
 
 impl Failover {
     pub fn new(address: DatabaseAddress) -> Self {
@@ -31,20 +40,16 @@ impl Failover {
             LoadBalanceHosts::Random => usize::from_ne_bytes(random::bytes()) % address.hosts.len(),
             _ => 0,
         };
-        Self { address, first: first.into() }
+        let addresses = address.hosts.iter().map(|_| Rotation::default()).collect();
+        Self { address, hosts: Rotation(first.into()), addresses }
     }
 
     pub async fn connect(&self) -> Result<Session> {
-        let (hosts, first, mut failures) =
-            (&self.address.hosts, self.first.load(Relaxed), Vec::new());
-        for index in (first..hosts.len()).chain(0..first) {
-            let skip = SkipOnDrop(self, index);
-            match self.connect_to_host(&hosts[index]).await {
-                Ok(session) => {
-                    std::mem::forget(skip);
-                    self.first.store(index, Relaxed);
-                    return Ok(session);
-                }
+        let (hosts, mut failures) = (&self.address.hosts, Vec::new());
+        for attempt in self.hosts.attempts(hosts.len()) {
+            let index = attempt.index;
+            match self.connect_to_host(&hosts[index], &self.addresses[index]).await {
+                Ok(session) => return Ok(attempt.succeeded(session)),
                 Err(why) if hosts.len() == 1 => return Err(why),
                 Err(why) => failures.push(format!("{}: {why}", hosts[index])),
             }
@@ -53,9 +58,9 @@ impl Failover {
     }
 
     /// The driver's own timeout covers only the TCP handshake, which a hung server still completes.
-    async fn connect_to_host(&self, host: &DatabaseHost) -> Result<Session> {
+    async fn connect_to_host(&self, host: &DatabaseHost, rotation: &Rotation) -> Result<Session> {
         let limit = self.address.timeout;
-        let addresses = match host.address {
+        let mut addresses = match host.address {
             None if !host.is_socket() => {
                 let found = timeout(limit, tokio::net::lookup_host((&*host.name, host.port))).await;
                 let found = found.map_err(|_| anyhow!("the name was not resolved in time"))??;
@@ -64,9 +69,12 @@ impl Failover {
             given => vec![given],
         };
         let mut failures = Vec::new();
-        for address in addresses {
+        // A resolver may shuffle its answer.
+        addresses.sort();
+        for attempt in rotation.attempts(addresses.len()) {
+            let address = addresses[attempt.index];
             match timeout(limit, self.connect_to_address(host, address, &mut failures)).await {
-                Ok(Some(session)) => return Ok(session),
+                Ok(Some(session)) => return Ok(attempt.succeeded(session)),
                 Ok(None) => {}
                 Err(_) => failures.push("the database does not answer".to_owned()),
             }
@@ -96,11 +104,26 @@ impl Failover {
     }
 }
 
-impl Drop for SkipOnDrop<'_> {
+impl Rotation {
+    fn attempts(&self, count: usize) -> impl Iterator<Item = Attempt<'_>> {
+        // The number of a host's addresses can change.
+        let first = self.0.fetch_min(count.saturating_sub(1), Relaxed).min(count.saturating_sub(1));
+        (first..count).chain(0..first).map(move |index| Attempt { rotation: self, index, count })
+    }
+}
+
+impl Attempt<'_> {
+    fn succeeded(self, session: Session) -> Session {
+        self.rotation.0.store(self.index, Relaxed);
+        std::mem::forget(self);
+        session
+    }
+}
+
+impl Drop for Attempt<'_> {
     fn drop(&mut self) {
-        let Self(failover, index) = *self;
-        let next = (index + 1) % failover.address.hosts.len();
-        let _ = failover.first.compare_exchange(index, next, Relaxed, Relaxed);
+        let next = (self.index + 1) % self.count;
+        let _ = self.rotation.0.compare_exchange(self.index, next, Relaxed, Relaxed);
     }
 }
 

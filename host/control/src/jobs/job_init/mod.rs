@@ -33,9 +33,11 @@ use self::log_buffer::LogBuffer;
 use super::JobLog;
 
 /// The first argument that makes this executable run as job init.
-pub const JOB_INIT_ARGUMENT: &str = "--job-init";
+// This and `SOCKET` must not change: a running server starts the executable that is on disk, which
+// is a newer one after an upgrade.
+pub const JOB_INIT_ARGUMENT: &str = "--job-warden";
 pub const INIT_DIRECTORY: &str = "/.outbound";
-pub const SOCKET: &str = "job-init.sock";
+pub const SOCKET: &str = "warden.sock";
 /// Also waits for children that report their exit with a signal other than `SIGCHLD`.
 const ALL_CHILDREN: WaitOptions = WaitOptions::from_bits_retain(libc::__WALL.cast_unsigned());
 
