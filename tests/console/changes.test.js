@@ -245,7 +245,7 @@ test("a handler that is swapped during a lockdown applies only after the lockdow
   await box.isDenied("GET b.test/", "locked-down");
 
   await button(page, "Lift the lockdown…").click();
-  await opens(page, /b.test Now denied by the lockdown/);
+  await opens(page, /b.test Now denied by a lockdown/);
   await confirm(page, "Lift");
   await box.passes("GET b.test/");
   await box.isDenied("GET a.test/", "host-not-allowed");

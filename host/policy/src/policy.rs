@@ -182,6 +182,18 @@ impl Policy {
         new
     }
 
+    /// This policy as it will be at the Unix time `ms`, without the allowances that have expired.
+    pub(crate) fn at(&self, ms: i64) -> Self {
+        let lasting = self.allowances.iter().filter(|(_, end)| end.is_none_or(|end| end > ms));
+        let mut later = Self {
+            allowances: lasting.map(|(pattern, end)| (pattern.clone(), *end)).collect(),
+            ..self.clone()
+        };
+        let patterns: HashSet<_> = later.allowances.patterns().into_iter().collect();
+        later.overridden_denials.retain(|pattern| patterns.contains(pattern));
+        later
+    }
+
     pub fn enable_internet(&self) -> bool {
         self.enable_internet
     }

@@ -8,6 +8,8 @@ use crate::samples::Samples;
 use crate::{DeniedBy, Destination, Pattern, PatternSet, Policy, RequestFacts, Rule};
 
 const MAX_PREDICTIONS: usize = 500_000;
+/// The policies are also compared at this many of the times when an allowance expires.
+const MAX_EXPIRIES: usize = 16;
 /// The most requests that one [`Widening`] names.
 const MAX_NAMED: usize = 20;
 
@@ -32,37 +34,39 @@ struct Comparison<'a> {
     new: &'a Policy,
     has_grants: &'a dyn Fn(&Rule) -> bool,
     samples: &'a Samples,
+    /// Whether `old` and `new` are the policies after an allowance has expired.
+    is_later: bool,
     predictions: usize,
     found: BTreeMap<Change, BTreeSet<String>>,
 }
 
 /// Lists the requests that `old` denies and `new` does not, those that no longer go through a
 /// handler, and those that now go through one that `has_grants`, such as secrets to inject. Without
-/// `old`, the container is locked down.
+/// `old`, the container is locked down or blocked.
 pub fn widenings(
     old: Option<&Policy>,
     new: &Policy,
     has_grants: &dyn Fn(&Rule) -> bool,
 ) -> Vec<Widening> {
     let samples = &Samples::of(&old.into_iter().chain([new]).collect::<Vec<_>>());
-    let mut comparison =
-        Comparison { old, new, has_grants, samples, predictions: 0, found: BTreeMap::new() };
-    let only = old.and_then(|old| changed_patterns(old, new));
-    for (text, host) in &samples.hosts {
-        if only.as_ref().is_none_or(|changed| changed.port_for(host).is_some()) {
-            let name = text.as_deref().unwrap_or("any other host");
-            let ports = samples.ports.iter().map(|(text, port)| {
-                let name = text.as_ref().map_or(name.to_owned(), |port| format!("{name}:{port}"));
-                (name, Destination { host: host.clone(), port: *port }, None)
-            });
-            comparison.compare(ports);
-        }
+    let ends = old.iter().flat_map(|old| old.allowances().iter()).filter_map(|(_, end)| *end);
+    let ends = ends.collect::<BTreeSet<_>>().into_iter().rev().take(MAX_EXPIRIES);
+    let later: Vec<_> = ends.filter_map(|end| Some((old?.at(end), new.at(end)))).collect();
+    let mut comparison = Comparison {
+        old,
+        new,
+        has_grants,
+        samples,
+        is_later: false,
+        predictions: 0,
+        found: BTreeMap::new(),
+    };
+    comparison.compare_all();
+    for (old, new) in &later {
+        (comparison.old, comparison.new, comparison.is_later) = (Some(old), new, true);
+        comparison.compare_all();
     }
-    let nowhere = Destination::from(std::net::SocketAddr::from(([0, 0, 0, 0], 0)));
-    comparison.compare(samples.actions.iter().map(|(text, action)| {
-        let name = text.as_ref().map_or("any action".to_owned(), |text| format!("{text} "));
-        (name, nowhere.clone(), Some(&**action))
-    }));
+    (comparison.old, comparison.new) = (old, new);
     comparison.finish()
 }
 
@@ -104,6 +108,34 @@ fn denials(policy: &Policy) -> BTreeSet<&Pattern> {
 }
 
 impl Comparison<'_> {
+    fn compare_all(&mut self) {
+        let (samples, only) =
+            (self.samples, self.old.and_then(|old| changed_patterns(old, self.new)));
+        for (text, host) in &samples.hosts {
+            if only.as_ref().is_none_or(|changed| changed.port_for(host).is_some()) {
+                let name = text.as_deref().unwrap_or("any other host");
+                self.compare(samples.ports.iter().map(|(text, port)| {
+                    let name =
+                        text.as_ref().map_or(name.to_owned(), |port| format!("{name}:{port}"));
+                    (name, Destination { host: host.clone(), port: *port }, None)
+                }));
+            }
+        }
+        let nowhere = Destination::from(std::net::SocketAddr::from(([0, 0, 0, 0], 0)));
+        self.compare(samples.actions.iter().map(|(text, action)| {
+            let name = text.as_ref().map_or("any action".to_owned(), |text| format!("{text} "));
+            (name, nowhere.clone(), Some(&**action))
+        }));
+    }
+
+    /// A change that comes only later is marked as such.
+    fn report(&mut self, mut change: Change, requests: String) {
+        if self.is_later && !self.found.get(&change).is_some_and(|all| all.contains(&requests)) {
+            change.0 = format!("open until an allowance expires, and {} after that", change.0);
+        }
+        self.found.entry(change).or_default().insert(requests);
+    }
+
     /// Tries every method and path on each of `targets`: a name, a destination and perhaps an action.
     /// The first target stands for all the others, unless they change in another way.
     fn compare<'t>(
@@ -131,7 +163,7 @@ impl Comparison<'_> {
                         let [method, path] = [method_text, path_text]
                             .map(|text| text.as_deref().unwrap_or_default());
                         let text = format!("{method} {name}{path}").trim().to_owned();
-                        self.found.entry(change.clone()).or_default().insert(text);
+                        self.report(change.clone(), text);
                         reported.push(([t, m, p], change));
                     }
                 }
@@ -151,7 +183,7 @@ impl Comparison<'_> {
         };
         let mut after = describe(&new.checks);
         let Some(old) = self.old.map(|old| old.predict(request)) else {
-            return Some(("denied by the lockdown".to_owned(), after));
+            return Some(("denied by a lockdown or a block".to_owned(), after));
         };
         let before = match old.denial {
             Some(DeniedBy::Rule(rule)) => {

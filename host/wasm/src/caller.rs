@@ -54,8 +54,8 @@ pub trait Caller: Send + Sync {
     /// Returns this handler's store for this container.
     fn storage(&self) -> Result<Box<dyn Storage>, Problem>;
     fn record_read(&self, part: RequestPart<'_>);
-    /// Reports the bytes of any body that the handler has read.
-    fn record_body(&self, bytes: &[u8]);
+    /// Reports the bytes of any body that the handler has read: its start, or its next chunk.
+    fn record_body(&self, bytes: &[u8], is_start: bool);
 }
 
 /// Exclusive access to the container's history. Nothing else can change it until this is dropped.

@@ -107,8 +107,8 @@ impl InstanceState {
         self.call.caller.iter().for_each(|caller| caller.record_read(part));
     }
 
-    pub(crate) fn record_body(&self, bytes: &[u8]) {
-        self.call.caller.iter().for_each(|caller| caller.record_body(bytes));
+    pub(crate) fn record_body(&self, bytes: &[u8], is_start: bool) {
+        self.call.caller.iter().for_each(|caller| caller.record_body(bytes, is_start));
     }
 
     /// Takes ownership of a request from the handler.

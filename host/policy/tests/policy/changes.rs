@@ -73,6 +73,18 @@ fn a_change_lists_what_it_opens_and_nothing_else() {
 }
 
 #[test]
+fn making_an_allowance_last_longer_widens_access() {
+    let (spec, until) =
+        (json!({"allowedHosts": []}), |end: Value| json!({"allowances": {"a.test": end}}));
+    let longer =
+        "a.test: open until an allowance expires, and denied by allowedHosts after that -> allowed";
+    for new in [until(json!(9)), until(Value::Null), json!({"allowedHosts": ["a.test"]})] {
+        assert_eq!(opened(&spec, until(json!(5)), new), [longer]);
+    }
+    assert!(opened(&spec, until(json!(5)), until(json!(4))).is_empty());
+}
+
+#[test]
 fn replacing_an_allow_list_opens_every_other_host() {
     let (spec, old) =
         (json!({"enableInternet": true}), json!({"outbound": allow_hosts(&["a.test"])}));

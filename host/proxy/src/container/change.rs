@@ -73,6 +73,12 @@ impl Container {
         unblocked.map(|_| new)
     }
 
+    /// Whether the container is blocked, and a change of this scope would let its traffic flow again.
+    pub fn is_unblocked_by(&self, scope: ChangeScope) -> bool {
+        let Restrictions(flags) = self.restrictions();
+        flags != 0 && flags & !scope.unblocks().0 == 0
+    }
+
     /// Validates `edit` and changes nothing. Returns the current snapshot, and the one that `edit` would make.
     pub async fn prepare(
         &self,

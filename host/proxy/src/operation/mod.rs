@@ -14,6 +14,7 @@ use outbound_message::{Code, Problem, Request, Response};
 use parking_lot::Mutex;
 
 use self::describe::{denying_rule, describe};
+pub(crate) use self::quotes::Read;
 use self::quotes::ValuesRead;
 use crate::approvals::Claim;
 use crate::container::Container;
@@ -21,7 +22,6 @@ use crate::history::{Log, Ticket};
 
 const MAX_TAGS: usize = 32;
 const MAX_KEY: usize = 256;
-const MAX_REASON: usize = 512;
 
 pub struct OperationRecord {
     container: Arc<Container>,
@@ -156,12 +156,9 @@ impl OperationRecord {
         }
     }
 
-    /// Notes a query value, a header value or part of a body that a handler has read, and so may quote in a denial.
-    pub(crate) fn add_value_read(&self, value: &[u8]) {
-        let inner = &mut *self.inner.lock();
-        if inner.stage == RecordStage::Deciding {
-            inner.values_read.add(value);
-        }
+    /// Notes something that a handler has read, and so may quote in a denial.
+    pub(crate) fn note_read(&self, read: Read<'_>) {
+        self.inner.lock().values_read.add(read);
     }
 
     pub(crate) fn add_time_in_view(&self, time: Duration) {
@@ -212,7 +209,7 @@ impl OperationRecord {
             self.open(&mut log);
             let micros = self.micros();
             let mut inner = self.inner.lock();
-            (inner.stage, inner.values_read) = (RecordStage::Admitted, ValuesRead::default());
+            (inner.stage, inner.values_read) = (RecordStage::Admitted, ValuesRead::forgotten());
             let Some(entry) = &mut inner.entry else {
                 return Err(Code::Revoked.because("the request has ended"));
             };
@@ -306,23 +303,7 @@ impl OperationRecord {
                 // A guard that passes on the denial of a later rule is not its cause.
                 if entry.code.as_deref() != Some(&*problem.code) {
                     entry.rule = denying_rule(&self.container, entry, problem);
-                    let may_quote = matches!(
-                        problem.kind,
-                        Code::Denied
-                            | Code::ApprovalRequired
-                            | Code::InvalidArgument
-                            | Code::HandlerError
-                    );
-                    entry.reason = match inner.stage {
-                        _ if !may_quote => Some(message),
-                        RecordStage::Deciding => inner.values_read.mask(&message, entry),
-                        _ => None,
-                    };
-                    if let Some(reason) =
-                        entry.reason.as_mut().filter(|reason| reason.len() > MAX_REASON)
-                    {
-                        reason.replace_range(reason.floor_char_boundary(MAX_REASON).., "…");
-                    }
+                    entry.reason = inner.values_read.reason(problem, &message, entry);
                 }
             }
             // Keeps the error code of a failed forward, even if the handler then answers the request itself.
@@ -359,7 +340,7 @@ impl RecordState {
         if self.last_result.is_none() && entry.kind.is_guarded() && entry.source.is_none() {
             entry.code = Some(ABANDONED.to_owned());
         }
-        self.values_read = ValuesRead::default();
+        self.values_read = ValuesRead::forgotten();
         // Once something was sent, a message may quote the origin.
         entry.reason.take_if(|_| !matches!(entry.state, State::Denied | State::NotSent));
         entry.rule.take_if(|_| entry.state != State::Denied);

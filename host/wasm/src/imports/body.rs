@@ -82,7 +82,7 @@ impl http::HostBody for InstanceState {
         if waiting.is_some() && matches!(chunk, Ok(Some(_))) {
             self.signals.progress();
         }
-        chunk.iter().flatten().for_each(|chunk| self.record_body(chunk));
+        chunk.iter().flatten().for_each(|chunk| self.record_body(chunk, false));
         self.reply(chunk.map(|chunk| chunk.map(Vec::from)).map_err(Problem::unreadable_body))
     }
 

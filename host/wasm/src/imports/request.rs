@@ -124,7 +124,7 @@ impl http::HostRequest for InstanceState {
         let prefix =
             body::peek(&request.headers, &mut request.body, limit, &self.signals, &mut self.budget)
                 .await?;
-        prefix.iter().for_each(|prefix| self.record_body(&prefix.bytes));
+        prefix.iter().for_each(|prefix| self.record_body(&prefix.bytes, true));
         self.reply(prefix)
     }
 

@@ -61,7 +61,7 @@ impl http::HostResponse for InstanceState {
         let prefix =
             body::peek(&head.headers, &mut body, limit, &self.signals, &mut self.budget).await?;
         *response = Response::from_parts(head, body);
-        prefix.iter().for_each(|prefix| self.record_body(&prefix.bytes));
+        prefix.iter().for_each(|prefix| self.record_body(&prefix.bytes, true));
         self.reply(prefix)
     }
 

@@ -302,7 +302,8 @@ async fn change(
     };
     let (etag, snapshot, widens) = if call.is_dry_run()? {
         let (old, new) = container.prepare(edit).await?;
-        let widens = compare(&call, Some(old.policy.clone()), new.policy.clone()).await?;
+        let applied = (!container.is_unblocked_by(part)).then(|| old.policy.clone());
+        let widens = compare(&call, applied, new.policy.clone()).await?;
         (container.etag(&old), Arc::new(new), Some(widens))
     } else {
         let new = container.change(&call.by.name, part, edit).await?;

@@ -20,7 +20,7 @@ use self::view::OpenView;
 use super::{HandlerSlot, Operation, Stage, denied, hold_body};
 use crate::approvals::digest_of;
 use crate::handlers::{Handler, cannot_be_guard_error};
-use crate::operation::SettleGuard;
+use crate::operation::{Read, SettleGuard};
 
 /// The most lines that are logged from one handler message.
 const MAX_LINES: usize = 64;
@@ -248,6 +248,7 @@ impl Caller for HandlerCall {
                 _ => {
                     let note_id =
                         |id: &str| _ = record.edit(|entry| entry.approval = Some(id.to_owned()));
+                    let reason = ask.reason.clone();
                     let claim = container.services.approvals.claim(
                         &**container,
                         request,
@@ -255,7 +256,9 @@ impl Caller for HandlerCall {
                         ask,
                         note_id,
                     );
-                    claim.await.map(|claim| record.set_claim(claim))
+                    claim.await.map(|claim| record.set_claim(claim)).inspect_err(|problem| {
+                        record.note_read(Read::Message(&problem.message.replace(&*reason, "")));
+                    })
                 }
             }
         })
@@ -276,16 +279,16 @@ impl Caller for HandlerCall {
                 let query = original.target.query().unwrap_or_default().as_bytes();
                 let pairs = form_urlencoded::parse(query);
                 for (_, value) in pairs.filter(|(found, _)| key.is_none_or(|key| key == found)) {
-                    record.add_value_read(value.as_bytes());
+                    record.note_read(Read::Value(value.as_bytes()));
                 }
                 if key.is_none() {
-                    record.add_value_read(query);
+                    record.note_read(Read::Value(query));
                 }
             }
             RequestPart::Header(name) => {
                 for (found, value) in &original.headers {
                     if name.is_none_or(|name| name.eq_ignore_ascii_case(found.as_str())) {
-                        record.add_value_read(value.as_bytes());
+                        record.note_read(Read::Value(value.as_bytes()));
                     }
                 }
             }
@@ -293,8 +296,12 @@ impl Caller for HandlerCall {
         }
     }
 
-    fn record_body(&self, bytes: &[u8]) {
-        self.operation.record.add_value_read(bytes);
+    fn record_body(&self, bytes: &[u8], is_start: bool) {
+        self.operation.record.note_read(if is_start {
+            Read::BodyStart(bytes)
+        } else {
+            Read::BodyChunk(bytes)
+        });
     }
 
     fn may_inject(&self, secret: &str) -> Result<(), Problem> {
