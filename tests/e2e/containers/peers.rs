@@ -54,6 +54,26 @@ fn only_a_listed_peer_is_reachable_by_its_docker_name() {
 }
 
 #[test]
+fn a_peer_is_reachable_by_its_name_under_the_search_list_of_podman() {
+    let Some(machine) = engines().find(|machine| machine.engine == "podman") else { return };
+    let lab = Lab::new();
+    let beside = machine.as_user(&lab, &format!("podman network create named >/dev/null
+        exec podman run -i --rm --name db --hostname beside --network named {BUSYBOX} sh -c 'httpd -p 81 -h /etc; echo started; cat'"));
+    beside.wait_for("started");
+    // BusyBox and the probe resolve names with different libraries.
+    let script = "grep -c search.*dns.podman /etc/resolv.conf; probe get http://db:81/hostname | head -n 1; wget -qO- http://db:81/hostname";
+    machine
+        .run(
+            &lab,
+            &format!(
+                "outbound podman --peer db:81 run --rm --network named {BUSYBOX} sh -c '{script}'"
+            ),
+        )
+        .prints(&["1", "200 beside", "beside"]);
+    beside.finish();
+}
+
+#[test]
 fn a_peer_connection_can_taint_and_ends_when_it_is_denied() {
     let Some(machine) = Machine::bare() else { return };
     let lab = Lab::new();
