@@ -1,5 +1,6 @@
 //! Finds the hints in the source, so that none is added without a case that follows it.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -30,7 +31,12 @@ fn every_hint_in_the_source_is_followed_or_has_a_reason_not_to_be() {
         .map(|path| fs::read_to_string(path).unwrap())
         .collect();
     let followed = cases.iter().flat_map(|text| text.split("hint '").skip(1));
-    let followed: Vec<_> = followed.map(|rest| rest.split('\'').next().unwrap()).collect();
+    let hints: BTreeSet<_> =
+        strings.iter().map(|(_, string)| string).filter(|string| is_hint(string)).collect();
+    // A text that several hints share does not show which of them a case follows.
+    let is_unique = |text: &&str| hints.iter().filter(|hint| hint.contains(text)).count() == 1;
+    let followed: Vec<_> =
+        followed.map(|rest| rest.split('\'').next().unwrap()).filter(is_unique).collect();
     let exempt = read("exempt.txt");
     let exempt: Vec<_> =
         exempt.lines().filter(|line| !line.is_empty() && !line.starts_with('#')).collect();
