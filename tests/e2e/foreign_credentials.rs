@@ -1,9 +1,14 @@
 //! The workload can send only the user's credential to a secret's hosts.
 
-use serde_json::json;
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use http_body_util::BodyExt;
+use serde_json::{Value, json};
 
+use crate::differential::coding::encode;
 use crate::lab::{ALL_PROTOCOLS, Lab, Request, reply, skip_without};
 
+const LFS: &str = "application/vnd.git-lfs+json";
 const OWN: [&str; 11] = [
     "-H 'x-api-key: attacker'",
     "-H 'Authorization: Bearer attacker'",
@@ -111,15 +116,99 @@ fn git_lfs_uploads_with_the_token_of_its_batch() {
     }
     let lab = lab("");
     let origin = lab.origin_with("a.test", ALL_PROTOCOLS, |request: Request| async move {
-        let body = http_body_util::BodyExt::collect(request.into_body()).await.unwrap().to_bytes();
-        let mut batch: serde_json::Value = serde_json::from_slice(&body).unwrap_or(json!({"objects": [{}]}));
-        batch["objects"][0]["actions"] = json!({"upload": {"href": "https://a.test/object", "header": {"Authorization": "RemoteAuth short-lived"}}});
-        let response = http::Response::builder().header("content-type", "application/vnd.git-lfs+json");
-        response.body(reply(json!({"objects": batch["objects"]}).to_string()).into_body()).unwrap()
+        let upload = json!({"href": "https://a.test/object", "header": {"Authorization": "RemoteAuth short-lived"}});
+        let batch = answer_batch(request, json!({"upload": upload})).await;
+        http::Response::builder().header("content-type", LFS).body(reply(batch.to_string()).into_body()).unwrap()
     });
     let script = r#"git init -q; git remote add origin https://a.test/project.git; echo large >file
         object=$(git lfs clean <file | sed -n 's/oid sha256://p')
         git -c "http.extraHeader=X-Listed: $TOKEN" lfs push --object-id origin $object >&2; echo $?"#;
     lab.run(&[], script).prints(&["0"]);
     assert_eq!(origin.headers("authorization").last().unwrap(), "RemoteAuth short-lived");
+}
+
+/// Answers a Git LFS batch with the same `actions` for each object.
+async fn answer_batch(request: Request, actions: Value) -> Value {
+    let body = request.into_body().collect().await.unwrap().to_bytes();
+    let mut batch: Value = serde_json::from_slice(&body).unwrap_or(json!({"objects": []}));
+    batch["objects"]
+        .as_array_mut()
+        .unwrap()
+        .iter_mut()
+        .for_each(|object| object["actions"] = actions.clone());
+    json!({"objects": batch["objects"]})
+}
+
+#[test]
+fn git_lfs_works_with_a_server_that_copies_authorization_into_its_batch() {
+    if skip_without(&["git-lfs"]) {
+        return;
+    }
+    // The first value is as long as its placeholder, and the second is not.
+    for (value, coding) in [
+        ("7c1e5b90d3a48e267c1e5b90d3a48e267c1e5b90", "identity"),
+        ("short-one", "identity"),
+        ("short-one", "gzip"),
+    ] {
+        let (lab, real) = (Lab::new(), format!("Basic {}", STANDARD.encode(format!("me:{value}"))));
+        let origin = lab.origin_with("a.test", ALL_PROTOCOLS, move |request: Request| async move {
+            let sent = request.headers().get("authorization").map(|sent| sent.to_str().unwrap());
+            let action =
+                json!({"href": "https://a.test/object", "header": {"Authorization": sent}});
+            let batch = answer_batch(request, json!({"upload": action, "verify": action}))
+                .await
+                .to_string();
+            let body =
+                if coding == "gzip" { encode(coding, batch.as_bytes()) } else { batch.into() };
+            let response = http::Response::builder()
+                .header("content-type", LFS)
+                .header("content-encoding", coding);
+            response.body(reply(body).into_body()).unwrap()
+        });
+        let script = r#"git init -q; git remote add origin https://me:$TOKEN@a.test/project.git
+            objects=$(for n in 1 2 3; do echo object $n | git lfs clean | sed -n 's/oid sha256://p'; done)
+            git -c lfs.access=basic -c lfs.locksverify=false lfs push --object-id origin $objects >&2; echo $?"#;
+        lab.export("TOKEN", value).run(&["--secret", "TOKEN@a.test"], script).prints(&["0"]);
+        assert_eq!(origin.headers("authorization"), [&*real; 7]);
+    }
+}
+
+#[test]
+fn a_github_token_reaches_release_assets_and_lfs_objects_and_is_not_sent_there() {
+    if skip_without(&["git-lfs"]) {
+        return;
+    }
+    let lab = Lab::new();
+    let _github = lab.origin_with("github.com", ALL_PROTOCOLS, |request: Request| async move {
+        let action = |href, token| json!({"href": href, "header": {"Authorization": token}});
+        let actions = json!({
+            "upload": action("https://github-cloud.s3.amazonaws.com/object", "AWS4-HMAC-SHA256 Credential=a,Signature=b"),
+            "verify": action("https://lfs.github.com/verify", "RemoteAuth issued"),
+            "download": {"href": "https://github-cloud.githubusercontent.com/object?X-Amz-Credential=a"},
+        });
+        let response = match request.uri().path() {
+            "/asset" => http::Response::builder().status(302).header("location", "https://release-assets.githubusercontent.com/a?sig=1"),
+            _ => http::Response::builder().header("content-type", LFS),
+        };
+        response.body(reply(answer_batch(request, actions).await.to_string()).into_body()).unwrap()
+    });
+    let [assets, uploads, verify] =
+        ["release-assets.githubusercontent.com", "github-cloud.s3.amazonaws.com", "lfs.github.com"]
+            .map(|host| lab.origin(host));
+    let _downloads =
+        lab.origin_with("github-cloud.githubusercontent.com", ALL_PROTOCOLS, |_| async {
+            reply("large\n")
+        });
+    let script = r#"git init -q; git remote add origin https://github.com/me/project.git; echo large | git lfs clean >pointer
+        git -c lfs.locksverify=false lfs push --object-id origin $(sed -n 's/oid sha256://p' pointer) >&2; echo $?
+        rm -r .git/lfs; git lfs smudge <pointer
+        get -L -H "Authorization: Bearer $GITHUB_TOKEN" https://github.com/asset
+        status -H "Authorization: Bearer $GITHUB_TOKEN" https://release-assets.githubusercontent.com/
+        for other in '-T pointer -H Authorization:other' '-F file=@pointer'; do status $other https://github-cloud.s3.amazonaws.com/; done"#;
+    let denied = "403 foreign-credential";
+    lab.export("GITHUB_TOKEN", "ghp_realvalue")
+        .run(&["--secret", "GITHUB_TOKEN"], script)
+        .prints(&["0", "large", "release-assets.githubusercontent.com", "200", denied, denied]);
+    assert_eq!([uploads.targets(), verify.targets()], [["/object"], ["/verify"]]);
+    assert!(!assets.headers("authorization").concat().contains("realvalue"));
 }

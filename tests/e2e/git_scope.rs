@@ -58,6 +58,21 @@ fn git_reads_only_the_named_repositories_and_prints_why() {
 }
 
 #[test]
+fn git_archive_is_a_read() {
+    let lab = Lab::new();
+    let origin = lab.origin("git.test");
+    // Git sends this request since version 2.44, which Debian 12 does not have.
+    let script = r"archive() {
+            status -H content-type:application/x-git-upload-archive-request --data-binary $'0012argument HEAD\n0000' https://git.test/$1
+        }
+        archive own.git/git-upload-archive; archive other.git/git-upload-archive; archive own.git/git-receive-pack";
+    lab.run(&["--handler", "gitScope", "--params", r#"{"repositories": ["own"]}"#], script)
+        .prints(&["200", "403 git-repository", "403 git-only"]);
+    lab.run(&["--handler", "readOnly"], script).prints(&["200", "200", "405 read-only"]);
+    assert_eq!(origin.seen().len(), 3);
+}
+
+#[test]
 fn a_push_is_denied_entirely_unless_every_ref_is_allowed() {
     if skip_without(&["git"]) {
         return;

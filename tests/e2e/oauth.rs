@@ -101,6 +101,24 @@ fn a_refusal_by_the_authorization_server_is_reported_and_nothing_is_sent() {
     assert_eq!(api.connections(), 0);
 }
 
+#[test]
+fn only_a_bearer_token_is_used() {
+    for (kind, status, sent) in [("bEARER", "200", 1), ("DPoP", "502 secret-unavailable", 0)] {
+        let lab = Lab::new();
+        let _auth = lab.origin_with("auth.test", ALL_PROTOCOLS, move |_| async move {
+            reply(json!({"access_token": "token-1", "token_type": kind}).to_string())
+        });
+        let api = lab.origin("api.test");
+        with_client(&lab, "clientId = 'app'");
+        let output = lab.run(&[], "status https://api.test/");
+        output.prints(&[status]);
+        assert_eq!(
+            (api.seen().len(), output.stderr.contains("token_type is DPoP")),
+            (sent, sent == 0)
+        );
+    }
+}
+
 /// Verifies `token` with PyJWT against the keys from `outbound identity KEYS`, and returns its
 /// claims.
 fn verify(lab: &Lab, token: &str, keys: &str, audience: &str) -> Value {

@@ -1,9 +1,13 @@
 //! A secret is sent to its hosts and is visible nowhere else.
 
+use std::sync::Arc;
+
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use http_body_util::BodyExt;
+use parking_lot::Mutex;
 
-use crate::lab::Lab;
+use crate::lab::{ALL_PROTOCOLS, Lab, Request, reply};
 
 const VALUE: &str = "s3cr3t/value+1";
 
@@ -76,7 +80,7 @@ fn a_later_rewrite_cannot_carry_an_injected_secret_away() {
 #[test]
 fn a_placeholder_is_swapped_where_credentials_go_and_nowhere_else() {
     let lab = lab_with("placeholder = true\nheaders = ['X-Own']\nqueryKeys = ['key']", "");
-    let origin = lab.origin_with("a.test", crate::lab::ALL_PROTOCOLS, crate::lab::echo);
+    let origin = lab.origin_with("a.test", ALL_PROTOCOLS, crate::lab::echo);
     let script = r#"
         echo "$TOKEN"
         get -H "Authorization: token $TOKEN" -H "x-api-key: $TOKEN" -H "x-own: a${TOKEN}b" -H "user-agent: $TOKEN" -b "c=$TOKEN" \
@@ -112,6 +116,148 @@ fn a_placeholder_is_not_replaced_for_other_hosts_or_containers() {
     // It does not work in another container either.
     lab.run(&["--allow", "*.test"], r#"for token in "$(cat mine)" "$TOKEN"; do status -H "Authorization: $token" https://a.test; done"#).prints(&["200"; 2]);
     assert_eq!(a.headers("authorization"), [&placeholder, VALUE]);
+}
+
+const BOT: &str = "73519264:AAq7Zp2Lx9Tk4Vb8-m1Rc6Hs3Wd5Yf0GjA";
+
+/// Each way to send `$TOKEN` in a place that must be listed, with the setting that lists it and what the origin then gets.
+const PLACES: [(&str, &str, &str); 6] = [
+    ("https://a.test/bot$TOKEN/getMe", r#"pathPrefixes = ["/bot"]"#, "/botVALUE/getMe"),
+    ("-G --data-urlencode k=$TOKEN https://a.test/", r#"queryKeys = ["k"]"#, "/?k=ESCAPED"),
+    ("-H x-own:$TOKEN https://a.test/", r#"headers = ["x-own"]"#, "VALUE"),
+    (
+        "-d a=1 --data-urlencode token=$TOKEN -d b=2 https://a.test/",
+        r#"bodyFields = ["token"]"#,
+        "a=1&token=ESCAPED&b=2",
+    ),
+    (
+        "-F token=$TOKEN -F file=@large https://a.test/",
+        r#"bodyFields = ["token"]"#,
+        "\r\n\r\nVALUE\r\n",
+    ),
+    (
+        r#"--json "{\"key\": \"$TOKEN\"}" https://a.test/"#,
+        r#"bodyFields = ["key"]"#,
+        r#"{"key": "VALUE"}"#,
+    ),
+];
+
+#[test]
+fn an_unswapped_placeholder_is_named_with_the_setting_that_swaps_it() {
+    for (value, escaped) in [(BOT, &*BOT.replace(':', "%3A")), (VALUE, "s3cr3t%2Fvalue%2B1")] {
+        let (lab, bodies) = (Lab::new(), Arc::new(Mutex::new(String::new())));
+        let noted = bodies.clone();
+        let origin = lab.origin_with("a.test", ALL_PROTOCOLS, move |request: Request| {
+            let bodies = noted.clone();
+            async move {
+                let body = request.into_body().collect().await.unwrap().to_bytes();
+                bodies.lock().push_str(&String::from_utf8_lossy(&body));
+                reply("")
+            }
+        });
+        let arrived = || {
+            [origin.targets().concat(), origin.headers("x-own").concat(), bodies.lock().clone()]
+                .concat()
+        };
+        lab.export("TOKEN", value).write("large", vec![b'.'; 2 << 20]);
+        for (arguments, setting, expected) in PLACES {
+            let expected = expected.replace("VALUE", value).replace("ESCAPED", escaped);
+            let (script, before) =
+                (format!("status {arguments}"), arrived().matches(&expected).count());
+            lab.configure("").run(&["--secret", "TOKEN@a.test"], &script).prints(&["200"]).reports(
+                &format!("set `{setting}` beside its source and `hosts` in [secrets.TOKEN]"),
+            );
+            assert_eq!(arrived().matches(&expected).count(), before);
+
+            lab.configure(&format!(
+                "[secrets.TOKEN]\nfromEnv = 'TOKEN'\nhosts = ['a.test']\n{setting}"
+            ));
+            let output = lab.run(&["--secret", "TOKEN", "--record", "record"], &script);
+            output.prints(&["200"]);
+            assert_eq!(
+                (arrived().matches(&expected).count(), &*output.stderr),
+                (before + 1, ""),
+                "{arguments}"
+            );
+        }
+        assert!(!lab.read("record").contains(&value[..6]));
+        assert!(lab.read("record").contains("/bot[secret]/getMe"));
+    }
+}
+
+#[test]
+fn a_listed_path_or_field_takes_the_placeholder_only_there_and_no_other_token() {
+    let lab = Lab::new();
+    let origin = lab.origin("a.test");
+    lab.export("TOKEN", BOT).configure(
+        "secrets.TOKEN = { fromEnv = 'TOKEN', hosts = ['a.test'], pathPrefixes = ['/bot'], bodyFields = ['token'] }",
+    );
+    let script = "status https://a.test/bot1:AAotherotherother/getMe; status -d token=other https://a.test/
+        status https://a.test/notes/bot$TOKEN; status https://a.test/botx$TOKEN; status -u $TOKEN https://a.test/bottles";
+    lab.run(&["--secret", "TOKEN"], script).prints(&[
+        "403 foreign-credential",
+        "403 foreign-credential",
+        "200",
+        "200",
+        "200",
+    ]);
+    assert_eq!(origin.headers("authorization"), ["", "", &basic(BOT)]);
+    assert!(!origin.targets().concat().contains(BOT));
+}
+
+#[test]
+fn no_request_carries_a_part_of_a_value() {
+    let lab = Lab::new();
+    let origin = lab.origin("a.test");
+    lab.export("A", "q7Zp2Lx9Tk4Vb8Nm1Rc6").export("B", BOT).configure(
+        "secrets.A = { fromEnv = 'A', hosts = ['a.test'], pathPrefixes = ['/'], otherCredentials = true }",
+    );
+    // The mark at the end of B's placeholder says that it also covers the characters before it.
+    let script = r#"status -H "x-api-key: $A${B:8}" https://a.test/; status --path-as-is https://a.test/$A/../x"#;
+    lab.run(&["--secret", "A", "--secret", "B@a.test"], script).prints(&["200"; 2]);
+    assert!(origin.headers("x-api-key")[0].starts_with("q7Zp2Lx9Tk4Vb8Nm1Rc6:"));
+    assert!(!origin.targets().concat().contains("q7Zp"));
+}
+
+#[test]
+fn a_secret_that_is_deleted_while_a_body_arrives_is_not_sent() {
+    let lab = Lab::new();
+    let origin = lab.origin("a.test");
+    let server = lab.configure("policy.enableInternet = true").serve();
+    let secret = serde_json::json!({"value": BOT, "hosts": ["a.test"], "placeholder": true, "bodyFields": ["token"]});
+    server.call("PUT /secrets/TOKEN", secret);
+    let mut run = lab.join("box", &[]);
+    assert_eq!(run.ask("status -d token=$TOKEN https://a.test/"), "200");
+    // The server sends 100 Continue when it starts to wait for the body.
+    let start = "{ until [ -e deleted ]; do sleep 0.02; done; printf token=$TOKEN; } | status -v --http1.1 -T - \
+        -H content-type:application/x-www-form-urlencoded --expect100-timeout 60 https://a.test/ >result 2>trace &
+        until grep -qs '100 Continue' trace; do sleep 0.02; done; echo waiting";
+    assert_eq!(run.ask(&start.replace('\n', " ")), "waiting");
+    server.call("DELETE /secrets/TOKEN", serde_json::Value::Null);
+    assert_eq!(run.ask("touch deleted; wait; cat result"), "502 secret-unavailable");
+    assert_eq!(origin.seen().len(), 1);
+}
+
+#[test]
+fn a_placeholder_has_its_tokens_shape_and_outlives_that_shape() {
+    let lab = Lab::new();
+    let origin = lab.origin("a.test");
+    lab.configure("policy.enableInternet = true");
+    let secret =
+        |value| serde_json::json!({"value": value, "hosts": ["a.test"], "placeholder": true});
+    let server = lab.serve();
+    server.call("PUT /secrets/TOKEN", secret("xoxb-4815162342-q7Zp2Lx9Tk4Vb8Nm1Rc6Hs3W"));
+    let mut run = lab.join("box", &[]);
+    assert_eq!(run.ask("grep -cE '^xoxb-[0-9]{10}-[A-Za-z]{24}$' <<<$TOKEN"), "1");
+    let header = format!("Authorization: Bearer {}\r\n", run.ask("echo $TOKEN"));
+    server.call("PUT /secrets/TOKEN", secret("another shape"));
+    drop(server);
+    let server = lab.serve();
+    assert_eq!(
+        server.connect_as("box").exchange("GET https://a.test/", &header, b"").unwrap().status,
+        200
+    );
+    assert_eq!(origin.headers("authorization"), ["Bearer another shape"]);
 }
 
 #[test]

@@ -479,6 +479,8 @@ export interface components {
     /** A secret's value and settings. */
     Secret: {
       allowPlaintext?: boolean;
+      /** Fields of a form or a JSON object in which the placeholder is replaced with the value. */
+      bodyFields?: string[];
       /** An RFC 3339 time after which the value is no longer used. */
       expiresAt?: string;
       /** Additional headers in which the placeholder is replaced with the value. */
@@ -488,6 +490,8 @@ export interface components {
       oauth?: components["schemas"]["OAuth"];
       /** Whether the workload may send its own credentials to `hosts`. */
       otherCredentials?: boolean;
+      /** The starts of paths, such as `/bot`, directly after which the placeholder is replaced with the value. */
+      pathPrefixes?: string[];
       /** Whether the container gets an environment variable, named after the secret, that holds a placeholder. */
       placeholder?: boolean;
       /** Query parameters in which the placeholder is replaced with the value. */
@@ -498,6 +502,7 @@ export interface components {
     /** A secret's settings. The value is never returned. */
     SecretInfo: {
       allowPlaintext: boolean;
+      bodyFields: string[];
       etag: string;
       expiresAt: string | null;
       headers: string[];
@@ -505,6 +510,7 @@ export interface components {
       name: string;
       oauth: components["schemas"]["OAuth"] | null;
       otherCredentials: boolean;
+      pathPrefixes: string[];
       placeholder: boolean;
       queryKeys: string[];
 

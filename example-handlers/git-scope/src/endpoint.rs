@@ -36,7 +36,9 @@ pub fn of(request: &mut Request) -> Option<(String, Endpoint)> {
         ("GET", Some("service=git-receive-pack")) if writes.is_none() => {
             ending("/info/refs").zip(Some(Endpoint::BeforePush))
         }
-        ("POST", None) if writes.is_none() => ending("/git-upload-pack").zip(Some(Endpoint::Read)),
+        ("POST", None) if writes.is_none() => ending("/git-upload-pack")
+            .or_else(|| ending("/git-upload-archive"))
+            .zip(Some(Endpoint::Read)),
         ("POST", None) if is_plain_push(request) => {
             ending("/git-receive-pack").zip(Some(Endpoint::Push))
         }

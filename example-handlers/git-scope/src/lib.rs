@@ -41,30 +41,33 @@ impl Handler for GitScope {
             .as_ref()
             .filter(|listed| !listed.iter().any(|pattern| is_repository(pattern, &repository)))
         {
-            return refuse(
+            return Ok(Denial::new(
                 "git-repository",
-                &format!("this container may not use {repository}; it may use {}", list(listed)),
-            );
+                format!("this container may not use {repository}; it may use {}", list(listed)),
+            )
+            .into());
         }
         match endpoint {
             Endpoint::Read => {}
             _ if self.push.is_empty() => {
-                return refuse(
+                return Ok(Denial::new(
                     "git-read-only",
-                    &format!("this container may only read {repository}"),
-                );
+                    format!("this container may only read {repository}"),
+                )
+                .into());
             }
             // A path of the git server's API could also contain `/info/lfs/`, and commit to any
             // branch.
             Endpoint::LargeFileWrite if self.repositories.is_none() => {
-                return refuse(
+                return Ok(Denial::new(
                     "git-repository",
                     "this container may upload Git LFS files only to repositories listed in `repositories`, and none are listed; ask for the repository to be listed",
-                );
+                )
+                .into());
             }
             Endpoint::BeforePush | Endpoint::LargeFileWrite => {}
             Endpoint::Push => match Push::read(&mut request)? {
-                Err(why) => return refuse("git-malformed", why),
+                Err(why) => return Ok(Denial::new("git-malformed", why).into()),
                 Ok(push) => {
                     if let Some(denial) = self.check_push(&push)? {
                         return Ok(denial.into());
@@ -152,13 +155,6 @@ impl GitScope {
         (command.deletes && !self.delete)
             .then(|| "this container may not delete this ref".to_owned())
     }
-}
-
-/// Git displays the body of an error response only if it is plain text.
-fn refuse(code: &str, message: &str) -> Result<Action> {
-    Ok(Denial::new(code, message)
-        .with_reply(403, "text/plain; charset=utf-8", format!("outbound: {message}\n"))?
-        .into())
 }
 
 /// `*` matches only within one path segment.

@@ -28,23 +28,24 @@ fn what_writes(request: &mut Request) -> Option<String> {
     overridden.or_else(|| request.upgrade())
 }
 
-/// Git fetches with a POST. The path must be unambiguous, so that no other endpoint can match.
+/// Git fetches with a POST, and so does `git archive --remote`. The path must be unambiguous, so
+/// that no other endpoint can match.
 fn is_git_fetch(request: &mut Request) -> bool {
     let path = request.path();
-    path.ends_with("/git-upload-pack")
-        && !path.contains(';')
+    // A fetch starts with a four-digit length and then one of these words.
+    let (service, words): (_, &[&str]) = match path.rsplit('/').next() {
+        Some(service @ "git-upload-pack") => (service, &["command=", "want "]),
+        Some(service @ "git-upload-archive") => (service, &["argument "]),
+        _ => return false,
+    };
+    let starts_a_fetch = |body: &[u8]| {
+        let line = body.get(4..).unwrap_or_default();
+        // Before a large fetch, git probes with a flush packet.
+        body == b"0000" || words.iter().any(|word| line.starts_with(word.as_bytes()))
+    };
+    !path.contains(';')
         && request.path_within("/")
         && request.query().is_none()
-        && request.header("content-type").as_deref()
-            == Some("application/x-git-upload-pack-request")
-        && request.peek(12).is_ok_and(|start| starts_a_fetch(&start.bytes))
-}
-
-/// A fetch starts with a four-digit length and then `command=` or `want `. Before a large fetch,
-/// git probes with a flush packet.
-fn starts_a_fetch(body: &[u8]) -> bool {
-    body == b"0000"
-        || body
-            .get(4..)
-            .is_some_and(|line| line.starts_with(b"command=") || line.starts_with(b"want "))
+        && request.header("content-type") == Some(format!("application/x-{service}-request"))
+        && request.peek(16).is_ok_and(|start| starts_a_fetch(&start.bytes))
 }

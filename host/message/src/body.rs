@@ -127,6 +127,16 @@ impl Body {
         self.ready = frames.into_iter().chain(self.ready.drain(..)).collect();
     }
 
+    /// Replaces the first `length` bytes, which [`peek`](Self::peek) must have returned undecoded.
+    pub fn replace_start(&mut self, mut length: usize, start: Bytes) {
+        for chunk in self.ready.iter_mut().filter_map(Frame::data_mut) {
+            length -= chunk.split_to(length.min(chunk.len())).len();
+        }
+        self.ready.push_front(Frame::data(start));
+        self.ready.retain(|frame| frame.data_ref().is_none_or(|chunk| !chunk.is_empty()));
+        self.summary = None;
+    }
+
     pub fn is_in_memory(&self) -> bool {
         matches!(self.rest, Rest::End)
     }

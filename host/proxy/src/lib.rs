@@ -15,6 +15,7 @@ pub mod dispatch;
 mod dns;
 pub mod handlers;
 pub mod history;
+mod hold_body;
 pub mod intercept;
 pub mod json;
 pub mod lease;

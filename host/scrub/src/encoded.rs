@@ -71,9 +71,8 @@ pub(crate) async fn mask_body(
                 *last = Memory::attach(std::mem::take(last), memory);
             }
             body.unread(read);
-            let masked =
-                scrubber.filter_body(transcode::decoded(body, coding), Masker::new(scrubber));
-            Ok(transcode::encoded(masked, coding))
+            let restored = scrubber.restore_body(headers, transcode::decoded(body, coding)).await;
+            Ok(transcode::encoded(scrubber.mask_body(restored), coding))
         }
     }
 }

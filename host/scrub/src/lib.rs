@@ -1,13 +1,15 @@
 //! Masks secrets that an origin sends back in its responses.
 //!
-//! Each byte of a secret becomes `*`, so lengths and offsets do not change. Other data is forwarded
-//! unchanged, and only bytes that may be the start of a secret are held back.
+//! A secret becomes its placeholder where that is possible. Otherwise each of its bytes becomes `*`,
+//! so lengths and offsets do not change. Other data is forwarded unchanged, and bytes are held back
+//! only if a secret may follow.
 
 mod encoded;
 mod filter;
 mod grpc;
 mod masker;
 mod patterns;
+mod restore;
 mod transcode;
 mod websocket;
 
@@ -27,6 +29,7 @@ pub use self::filter::{FilterOutput, StreamFilter};
 pub use self::grpc::GrpcMasker;
 pub use self::masker::Masker;
 pub use self::patterns::SecretPatterns;
+pub use self::restore::Restorer;
 pub use self::websocket::WebSocketMasker;
 
 /// The secrets to search for in one response.
@@ -34,6 +37,7 @@ pub use self::websocket::WebSocketMasker;
 pub struct Scrubber {
     values: Arc<[Arc<SecretPatterns>]>,
     source: Option<Arc<SecretSource>>,
+    placeholders: Arc<[(Arc<SecretPatterns>, String)]>,
 }
 
 /// Returns the current secrets.
@@ -64,7 +68,7 @@ pub fn restrict_encodings(headers: &mut HeaderMap) {
 
 impl Scrubber {
     pub fn new(values: impl IntoIterator<Item = Arc<SecretPatterns>>) -> Self {
-        Self { values: values.into_iter().collect(), source: None }
+        Self { values: values.into_iter().collect(), source: None, placeholders: Arc::default() }
     }
 
     /// A stream can outlive a secret's value, so it calls `source` again each time it has waited
@@ -72,7 +76,13 @@ impl Scrubber {
     pub fn with_source(
         source: impl Fn() -> Arc<[Arc<SecretPatterns>]> + Send + Sync + 'static,
     ) -> Self {
-        Self { values: source(), source: Some(Arc::new(source)) }
+        Self { values: source(), source: Some(Arc::new(source)), placeholders: Arc::default() }
+    }
+
+    /// Gives some of the values a placeholder, which replaces them in headers and bodies.
+    #[must_use]
+    pub fn with_placeholders(self, placeholders: Vec<(Arc<SecretPatterns>, String)>) -> Self {
+        Self { placeholders: placeholders.into(), ..self }
     }
 
     fn refresh(&mut self) -> &Self {
@@ -100,8 +110,10 @@ impl Scrubber {
         }
         for (_, value) in headers.iter_mut().filter(|(name, _)| *name != CONTENT_LENGTH) {
             if let Some(masked) = self.mask(value.as_bytes()) {
-                *value =
-                    HeaderValue::try_from(masked).expect("`*` is valid anywhere in a header value");
+                let restored = self.restore(value.as_bytes());
+                let text = restored.map_or(masked, |text| self.mask(&text).unwrap_or(text));
+                *value = HeaderValue::try_from(text)
+                    .expect("`*` and placeholders are valid anywhere in a header value");
             }
         }
     }
@@ -109,7 +121,7 @@ impl Scrubber {
     /// Masks the response's headers, body and trailers. After a 101 response, use
     /// [`copy_frames`](Self::copy_frames).
     pub async fn mask_response(&self, response: Response) -> Result<Response, Problem> {
-        let (mut head, mut body) = response.into_parts();
+        let (mut head, body) = response.into_parts();
         self.mask_headers(&mut head.headers);
         if head.status == StatusCode::SWITCHING_PROTOCOLS
             && head.headers.contains_key(SEC_WEBSOCKET_EXTENSIONS)
@@ -132,13 +144,7 @@ impl Scrubber {
                     Box::pin(encoded::mask_body(self, coding, &mut head.headers, body)).await?
                 }
                 (None, Some(grpc)) => self.filter_body(body, grpc),
-                (None, None) => match body.only_chunk() {
-                    Some(chunk) => {
-                        self.mask(chunk).into_iter().for_each(|masked| *chunk = masked.into());
-                        body
-                    }
-                    None => self.filter_body(body, Masker::new(self)),
-                },
+                (None, None) => self.mask_body(self.restore_body(&mut head.headers, body).await),
             };
         Ok(Response::from_parts(head, body))
     }
@@ -159,6 +165,16 @@ impl Scrubber {
         to: &mut (impl AsyncWrite + Unpin),
     ) -> io::Result<()> {
         filter::copy(Masker::new(self), self.clone(), from, to).await
+    }
+
+    fn mask_body(&self, mut body: Body) -> Body {
+        match body.only_chunk() {
+            Some(chunk) => {
+                self.mask(chunk).into_iter().for_each(|masked| *chunk = masked.into());
+                body
+            }
+            None => self.filter_body(body, Masker::new(self)),
+        }
     }
 
     fn filter_body(&self, body: Body, filter: impl StreamFilter + Send + Unpin + 'static) -> Body {

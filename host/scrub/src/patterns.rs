@@ -15,6 +15,8 @@ const MIN_BASE64_LENGTH: usize = 8;
 const MAX_RELEASED: usize = 8;
 
 pub struct SecretPatterns {
+    /// The length of the value.
+    pub(crate) length: usize,
     forms: Vec<Pattern>,
     /// The value in lower case, for header names, whose original case is not known here.
     lowercase: Option<Finder<'static>>,
@@ -23,10 +25,22 @@ pub struct SecretPatterns {
 pub(crate) struct Pattern {
     finder: Finder<'static>,
     releasable: usize,
+    pub form: Form,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Form {
+    /// The value itself, or escaped.
+    Text,
+    /// The characters that depend only on the value, when it starts `offset` bytes into a group of
+    /// three.
+    Base64 { offset: usize },
+    /// Text that contains one of the other forms.
+    Surrounding,
 }
 
 /// The characters, besides letters and digits, that common URL encoders leave unescaped.
-const URL_SAFE: [&str; 5] = ["-._~", "-._~/", "-._~!*'()", "-._*", "-._"];
+const URL_SAFE: [&str; 6] = ["-._~", "-._~/:=+@", "-._~/", "-._~!*'()", "-._*", "-._"];
 /// The characters that common JSON encoders write as `\u` escapes, besides the required ones.
 const JSON_UNSAFE: [&str; 4] = ["", "<>&", "<>&='", "<>&+'`"];
 
@@ -48,21 +62,28 @@ impl SecretPatterns {
             forms.extend(escaped(value));
         }
         forms.retain(|form| form.len() >= MIN_LENGTH);
-        forms.extend(in_base64(value).filter(|core| core.len() >= MIN_BASE64_LENGTH));
+        let cores = in_base64(value).filter(|(core, _)| core.len() >= MIN_BASE64_LENGTH);
+        let mut forms: Vec<_> =
+            forms.into_iter().map(|text| (text, Form::Text)).chain(cores).collect();
         forms.sort_unstable();
         forms.dedup();
         let releasable = public + MAX_RELEASED.min((value.len() - public) / 4);
         Self {
-            forms: forms.iter().map(|text| Pattern::new(text.as_bytes(), releasable)).collect(),
+            length: value.len(),
+            forms: forms
+                .iter()
+                .map(|(text, form)| Pattern::new(text.as_bytes(), releasable, *form))
+                .collect(),
             lowercase: (value.len() >= MIN_LENGTH)
                 .then(|| Finder::new(&value.to_ascii_lowercase()).into_owned()),
         }
     }
 
-    /// Matches only these exact bytes, in no other encoding.
+    /// Matches only these exact bytes, which contain a secret that is also searched for by itself.
     pub fn exact(bytes: &[u8]) -> Self {
-        let pattern = Pattern::new(bytes, MAX_RELEASED.min(bytes.len() / 4));
+        let pattern = Pattern::new(bytes, MAX_RELEASED.min(bytes.len() / 4), Form::Surrounding);
         Self {
+            length: bytes.len(),
             forms: (bytes.len() >= MIN_LENGTH).then_some(pattern).into_iter().collect(),
             lowercase: None,
         }
@@ -70,6 +91,12 @@ impl SecretPatterns {
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = &Pattern> {
         self.forms.iter()
+    }
+
+    /// Whether the value has this length, escaped or not.
+    pub(crate) fn always_has_length(&self, length: usize) -> bool {
+        self.iter()
+            .all(|pattern| pattern.form != Form::Text || pattern.finder.needle().len() == length)
     }
 
     /// A short value may be an ordinary word, such as `token`, so it must match the entire header
@@ -83,8 +110,8 @@ impl SecretPatterns {
 }
 
 impl Pattern {
-    fn new(bytes: &[u8], releasable: usize) -> Self {
-        Self { finder: Finder::new(bytes).into_owned(), releasable }
+    fn new(bytes: &[u8], releasable: usize, form: Form) -> Self {
+        Self { finder: Finder::new(bytes).into_owned(), releasable, form }
     }
 
     /// Finds all matches, including overlapping ones.
@@ -167,10 +194,10 @@ fn escaped(value: &str) -> Vec<String> {
 }
 
 /// For each of the three alignments in base64, the characters that depend only on the value.
-fn in_base64(value: &str) -> impl Iterator<Item = String> {
+fn in_base64(value: &str) -> impl Iterator<Item = (String, Form)> {
     (0..3_usize).map(move |before| {
         let encoded = STANDARD_NO_PAD.encode([&[0; 2][..before], value.as_bytes()].concat());
         let (first, end) = ((before * 8).div_ceil(6), (before + value.len()) * 8 / 6);
-        encoded.get(first..end).unwrap_or_default().to_owned()
+        (encoded.get(first..end).unwrap_or_default().to_owned(), Form::Base64 { offset: before })
     })
 }

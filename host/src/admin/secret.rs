@@ -64,6 +64,12 @@ pub struct Set {
     /// Also replace the placeholder in this query parameter
     #[arg(long, value_name = "KEY", requires = "placeholder")]
     query_key: Vec<String>,
+    /// Also replace the placeholder in a path, directly after this prefix
+    #[arg(long, value_name = "PREFIX", requires = "placeholder")]
+    path_prefix: Vec<String>,
+    /// Also replace the placeholder in this field of a form or a JSON object
+    #[arg(long, value_name = "NAME", requires = "placeholder")]
+    body_field: Vec<String>,
     /// Allow the value to be sent without TLS
     #[arg(long)]
     allow_plaintext: bool,
@@ -129,6 +135,8 @@ impl Set {
             "placeholder": self.placeholder,
             "headers": self.header,
             "queryKeys": self.query_key,
+            "pathPrefixes": self.path_prefix,
+            "bodyFields": self.body_field,
             "allowPlaintext": self.allow_plaintext,
             "otherCredentials": self.other_credentials,
             "expiresAt": expires_at.transpose()?,

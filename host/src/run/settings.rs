@@ -99,6 +99,9 @@ impl Settings {
                 .context(described.clone())?,
             (None, Some(configured), _) => configured.hosts.clone(),
             (None, None, Some(known)) => {
+                for host in known::storage_hosts_of(name) {
+                    self.adjustments.allow.push(host.parse()?);
+                }
                 known.iter().map(|host| host.parse()).collect::<Result<_, _>>()?
             }
             (None, None, None) => bail!(

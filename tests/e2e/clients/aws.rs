@@ -3,7 +3,7 @@
 use super::{PYTHON, free_port, lab, prepare, server, succeeded, write_certificate};
 use crate::lab::{Lab, Running, origin, skip_without};
 
-const KEY: &str = "real/secret+access-key";
+const KEY: &str = "real/secret+access/key0123456789abcdefgh";
 const DONE: [&str; 4] = ["listed odd key +%é/~(x)", "small True", "parts True", "presigned 403"];
 
 fn minio() -> (Lab, Running) {
@@ -58,6 +58,8 @@ fn a_placeholder_signature_is_replaced_and_a_foreign_signature_is_denied() {
     lab.export("AWS_ACCESS_KEY_ID", "REALKEYID").export("AWS_SECRET_ACCESS_KEY", KEY);
     let flags = ["--secret", "AWS_SECRET_ACCESS_KEY@s3.test"];
     succeeded(lab.run(&flags, "python3.13 s3_client.py objects")).prints(&DONE);
+    succeeded(lab.run(&flags, "python3.13 s3_client.py chunks")).prints(&["200 True"; 2]);
+    succeeded(lab.run(&flags, "python3.13 s3_client.py presigned")).prints(&["200", "text 403"]);
     lab.run(&flags, "AWS_SECRET_ACCESS_KEY=other python3.13 s3_client.py objects")
         .reports("foreign-credential");
 
@@ -66,4 +68,26 @@ fn a_placeholder_signature_is_replaced_and_a_foreign_signature_is_denied() {
     prepare(&lab, "grep -q SessionToken session.json");
     inject(&lab, &lab.read("session.json"), "region = 'us-east-1', service = 's3'");
     lab.run(&[], "get https://s3.test/objects/small").prints(&["text"]);
+}
+
+#[test]
+fn a_large_body_without_a_hash_is_signed_or_refused_with_the_cause() {
+    if skip_without(&[PYTHON]) {
+        return;
+    }
+    let lab = lab();
+    let origin = lab.origin("lambda.test");
+    lab.export("AWS_ACCESS_KEY_ID", "REALKEYID").export("AWS_SECRET_ACCESS_KEY", KEY);
+    let secret = "secrets.AWS_SECRET_ACCESS_KEY = { fromEnv = 'AWS_SECRET_ACCESS_KEY', hosts = ['lambda.test'], otherCredentials = true }";
+    let (flags, upload) = (["--secret", "AWS_SECRET_ACCESS_KEY"], "python3.13 lambda_client.py");
+    lab.configure(&format!("{secret}\nlimits.heldBodiesMb = 8"))
+        .run(&flags, upload)
+        .reports("cannot be signed for AWS")
+        .reports("limits.heldBodiesMb");
+    assert_eq!(origin.connections(), 0);
+
+    succeeded(lab.configure(secret).run(&flags, upload));
+    let sent = &origin.seen()[0];
+    lab.shell(&format!("{upload} {}", sent.header("x-amz-date")))
+        .prints(&[&sent.header("authorization")]);
 }

@@ -508,6 +508,9 @@ class Secret(TypedDict):
     """A secret's value and settings."""
 
     allowPlaintext: NotRequired[bool]
+    bodyFields: NotRequired[Sequence[str]]
+    """Fields of a form or a JSON object in which the placeholder is replaced with the value."""
+
     expiresAt: NotRequired[str | datetime]
     """An RFC 3339 time after which the value is no longer used."""
 
@@ -520,6 +523,9 @@ class Secret(TypedDict):
     oauth: NotRequired[OAuth]
     otherCredentials: NotRequired[bool]
     """Whether the workload may send its own credentials to `hosts`."""
+
+    pathPrefixes: NotRequired[Sequence[str]]
+    """The starts of paths, such as `/bot`, directly after which the placeholder is replaced with the value."""
 
     placeholder: NotRequired[bool]
     """Whether the container gets an environment variable, named after the secret, that holds a placeholder."""
@@ -535,6 +541,7 @@ class SecretInfo(TypedDict):
     """A secret's settings. The value is never returned."""
 
     allowPlaintext: bool
+    bodyFields: list[str]
     etag: str
     expiresAt: str | None
     headers: list[str]
@@ -542,6 +549,7 @@ class SecretInfo(TypedDict):
     name: str
     oauth: OAuth | None
     otherCredentials: bool
+    pathPrefixes: list[str]
     placeholder: bool
     queryKeys: list[str]
     source: Literal["configuration", "api"]

@@ -36,6 +36,12 @@ pub struct SecretConfig {
     /// Query parameters in which the placeholder is replaced with the value.
     #[serde(default)]
     pub query_keys: Vec<String>,
+    /// The starts of paths, such as `/bot`, directly after which the placeholder is replaced with the value.
+    #[serde(default)]
+    pub path_prefixes: Vec<String>,
+    /// Fields of a form or a JSON object in which the placeholder is replaced with the value.
+    #[serde(default)]
+    pub body_fields: Vec<String>,
     /// Whether the value may be sent without TLS.
     #[serde(default)]
     pub allow_plaintext: bool,
@@ -122,6 +128,12 @@ pub struct SecretSpec {
     /// Query parameters in which the placeholder is replaced with the value.
     #[serde(default)]
     pub query_keys: Vec<String>,
+    /// The starts of paths, such as `/bot`, directly after which the placeholder is replaced with the value.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub path_prefixes: Vec<String>,
+    /// Fields of a form or a JSON object in which the placeholder is replaced with the value.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub body_fields: Vec<String>,
     #[serde(default)]
     pub allow_plaintext: bool,
     /// Whether the workload may send its own credentials to `hosts`.
@@ -144,6 +156,8 @@ impl SecretSpec {
             placeholder: config.placeholder,
             headers: config.headers,
             query_keys: config.query_keys,
+            path_prefixes: config.path_prefixes,
+            body_fields: config.body_fields,
             allow_plaintext: config.allow_plaintext,
             other_credentials: config.other_credentials,
             expires_at: None,

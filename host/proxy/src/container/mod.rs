@@ -25,7 +25,7 @@ use arc_swap::{ArcSwap, Guard};
 use outbound_budget::Account;
 use outbound_common::random;
 use outbound_message::{Code, Problem};
-use outbound_policy::WatchedPath;
+use outbound_policy::{Destination, WatchedPath};
 use outbound_scheduler::TaskQueue;
 use outbound_store::Restrictions;
 use time::OffsetDateTime;
@@ -262,7 +262,8 @@ impl Container {
     /// Removes secret values, placeholders and the proxy password from `text`, for logging.
     pub(crate) fn redact(&self, text: &str) -> String {
         let Identity { placeholder_tag, proxy_password, .. } = &self.identity;
-        let mut text = self.secrets().mask(text);
+        let secrets = self.secrets();
+        let mut text = secrets.mask_placeholders(secrets.mask(text));
         for own in [placeholder_tag, proxy_password] {
             if text.contains(own) {
                 text = text.replace(own, "[secret]");
@@ -335,6 +336,14 @@ impl Workload for Container {
 
     fn upstream(&self) -> &Upstream {
         &self.services.upstream
+    }
+
+    fn held_bodies(&self) -> &HeldBodies {
+        &self.held_bodies
+    }
+
+    fn note_unswapped(&self, destination: &Destination, message: &str) {
+        self.refusals.unswapped(destination, self.redact(message));
     }
 }
 

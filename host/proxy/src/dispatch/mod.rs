@@ -4,7 +4,6 @@ pub mod actions;
 mod direct;
 pub mod files;
 mod handler_call;
-mod hold_body;
 mod recheck;
 mod refused;
 mod replay;

@@ -11,10 +11,11 @@ use outbound_scrub::Scrubber;
 use parking_lot::Mutex;
 use tracing::debug;
 
+use super::Operation;
 use super::revocation::OutgoingRequest;
-use super::{Operation, hold_body};
 use crate::approvals::digest_of;
 use crate::dns::lookup::DnsLookup;
+use crate::hold_body;
 use crate::operation::OperationRecord;
 use crate::upstream;
 use crate::upstream::Stream;
@@ -145,13 +146,14 @@ impl OutgoingRequest {
     async fn send(&self, mut request: Box<Request>) -> Result<Response, Problem> {
         let container = &self.operation.container;
         self.check()?;
-        if !request.body.is_end_stream() {
-            request.body = self.guard(request.body);
-        }
         let sent = container
             .secrets()
             .inject(&mut request, &self.operation.credentials, container)
             .await?;
+        // Signing may have buffered the body, and the buffered upload must be revocable too.
+        if !request.body.is_end_stream() {
+            request.body = self.guard(request.body);
+        }
         let target =
             sent.scrubber.is_some().then(|| (request.method.clone(), request.target.clone()));
         if let Some((interims, scrubber)) = request.interims.as_ref().zip(sent.scrubber.clone()) {

@@ -4,6 +4,7 @@
 //! upload data to the attacker's account on the same hosts.
 
 use std::collections::VecDeque;
+use std::fmt;
 use std::hash::{BuildHasher, RandomState};
 use std::time::{Duration, Instant};
 
@@ -15,9 +16,10 @@ use outbound_policy::Destination;
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use super::known::CREDENTIAL_HEADERS;
+use super::body_fields::BodyFields;
+use super::known::{self, CREDENTIAL_HEADERS};
 use super::request_parts::basic_credentials;
-use super::{PLACEHOLDER_START, Secret, Secrets, recognize};
+use super::{Secret, Secrets, placeholder, recognize};
 
 /// A header is a credential if its name contains one of these, or if placeholders are swapped in it.
 const IN_HEADER_NAMES: [&str; 12] = [
@@ -35,7 +37,7 @@ const IN_HEADER_NAMES: [&str; 12] = [
     "vault-token",
 ];
 const IN_COOKIE_NAMES: [&str; 5] = ["auth", "jwt", "sess", "sid", "token"];
-const QUERY_KEYS: [&str; 11] = [
+const QUERY_KEYS: [&str; 12] = [
     "access_token",
     "api-key",
     "api_key",
@@ -46,17 +48,20 @@ const QUERY_KEYS: [&str; 11] = [
     "oauth_token",
     "private_token",
     "x-amz-credential",
+    "x-amz-signature",
     "x-goog-credential",
 ];
 /// These names often hold no credential, so they count only if the value looks like a token.
 const BY_SHAPE: [&str; 3] = ["key", "sec-websocket-protocol", "token"];
-/// A shorter cookie could be guessed, so it is assumed to be a setting.
-const MIN_COOKIE: usize = 16;
-const PLACEHOLDER_DIGITS: usize = 36;
+/// A shorter cookie or path segment could be guessed, so it is assumed to be a setting or a name.
+const MIN_TOKEN: usize = 16;
 /// The limit per container. A Git LFS batch has up to two tokens for each of a hundred objects.
 const MAX_ISSUED: usize = 4096;
 const ISSUED_LIFETIME: Duration = Duration::from_secs(12 * 3600);
 const MAX_ISSUING_BODY: usize = 1 << 20;
+
+/// Selects, by name and settings, the secrets whose rules apply to a request.
+type SecretFilter<'a> = dyn Fn(&str, &Secret) -> bool + 'a;
 
 #[derive(Clone, Default)]
 pub struct SentCredentials(Vec<Credential>);
@@ -72,6 +77,8 @@ enum Location {
     Header(HeaderName),
     Cookie(String),
     Query(String),
+    Path,
+    Field(String),
 }
 
 /// The tokens that secrets' hosts have issued to one container, as hashes of the secret's name and the token.
@@ -112,7 +119,7 @@ impl Secrets<'_> {
                         IN_COOKIE_NAMES.iter().any(|part| name.to_ascii_lowercase().contains(part));
                     add(
                         Location::Cookie(name.to_owned()),
-                        value.parse().ok().filter(|_| is_credential && value.len() >= MIN_COOKIE),
+                        value.parse().ok().filter(|_| is_credential && value.len() >= MIN_TOKEN),
                     );
                 }
             }
@@ -131,6 +138,18 @@ impl Secrets<'_> {
                 );
             }
         }
+        let own = strict().filter(|secret| secret.hosts.matches(&request.origin.destination));
+        for prefix in own.flat_map(|secret| &secret.spec.path_prefixes) {
+            let segment = request
+                .target
+                .path()
+                .strip_prefix(&**prefix)
+                .and_then(|rest| rest.split('/').next());
+            let is_token = |text: &&str| {
+                text.len() >= MIN_TOKEN && text.contains(|c: char| c.is_ascii_digit())
+            };
+            add(Location::Path, segment.filter(is_token).and_then(|token| token.parse().ok()));
+        }
         SentCredentials(found)
     }
 
@@ -141,36 +160,107 @@ impl Secrets<'_> {
         from_workload: &SentCredentials,
         injections: &[Injection],
     ) -> Result<(), Problem> {
-        let is_strict = |(_, secret): &(&str, &std::sync::Arc<Secret>)| {
-            !secret.spec.other_credentials && secret.hosts.matches(&request.origin.destination)
-        };
+        let destination = &request.origin.destination;
+        self.check_sent(request, from_workload, injections, &|_, secret| {
+            secret.hosts.matches(destination)
+        })
+    }
+
+    /// A secret's storage hosts take uploads for every account, so an upload needs a token that the secret's hosts issued.
+    pub(super) fn check_storage_credentials(
+        &self,
+        request: &Request,
+        from_workload: &SentCredentials,
+    ) -> Result<(), Problem> {
+        if request.method.is_safe() {
+            return Ok(());
+        }
+        let host = request.origin.destination.host.to_string();
+        let is_storage = |name: &str, _: &Secret| known::storage_hosts_of(name).contains(&&*host);
+        let Some(secret) = self.strict(&is_storage).next() else { return Ok(()) };
+        // An object store takes the credentials for a form from the form itself.
+        let is_form =
+            |kind: &HeaderValue| kind.as_bytes().to_ascii_lowercase().starts_with(b"multipart/");
+        match request.headers.get_all(CONTENT_TYPE).iter().any(is_form) {
+            true => Err(foreign_credential("the form", secret)),
+            false => self.check_sent(request, from_workload, &request.injections, &is_storage),
+        }
+    }
+
+    /// Checks the fields in which placeholders are swapped.
+    pub(super) fn check_fields(
+        &self,
+        destination: &Destination,
+        body: &BodyFields,
+    ) -> Result<(), Problem> {
+        let applies = |_: &str, secret: &Secret| secret.hosts.matches(destination);
+        for field in &body.fields {
+            let lists = |name: &str, secret: &Secret| {
+                secret.spec.body_fields.contains(&field.name) && applies(name, secret)
+            };
+            let Some(secret) = self.strict(&lists).next() else { continue };
+            let location = Location::Field(field.name.clone());
+            let value = HeaderValue::from_bytes(&body.start[field.value.clone()]);
+            if !value.is_ok_and(|value| {
+                self.is_own(&Credential { location: location.clone(), value }, &applies)
+            }) {
+                return Err(foreign_credential(location, secret));
+            }
+        }
+        Ok(())
+    }
+
+    fn check_sent(
+        &self,
+        request: &Request,
+        from_workload: &SentCredentials,
+        injections: &[Injection],
+        applies: &SecretFilter<'_>,
+    ) -> Result<(), Problem> {
+        let Some(secret) = self.strict(applies).next() else { return Ok(()) };
         let is_foreign = |credential: &&Credential| {
-            !credential.is_placeholder()
-                && !injections.iter().any(|injection| credential.is_replaced_by(&injection.usage))
-                && !self
-                    .iter()
-                    .filter(is_strict)
-                    .any(|(name, _)| self.token_cache.issued.has(name, credential))
+            !injections.iter().any(|injection| credential.is_replaced_by(&injection.usage))
+                && !self.is_own(credential, applies)
+                && !self.is_swapped_pair(credential, &request.origin.destination)
         };
         let mut foreign = from_workload.0.iter().filter(is_foreign).peekable();
-        let Some((secret, _)) = foreign.peek().and_then(|_| self.iter().find(is_strict)) else {
+        if foreign.peek().is_none() {
             return Ok(());
-        };
+        }
         // A handler may have removed the credential, or moved it elsewhere in the request.
         let outgoing = self.credentials_in(request).0;
-        let Some(Credential { location, .. }) =
-            foreign.find_map(|sent| outgoing.iter().find(|left| left.token() == sent.token()))
-        else {
-            return Ok(());
+        foreign
+            .find_map(|sent| outgoing.iter().find(|left| left.token() == sent.token()))
+            .map_or(Ok(()), |left| Err(foreign_credential(&left.location, secret)))
+    }
+
+    /// The names of the secrets that allow no other credentials.
+    fn strict<'a>(&'a self, applies: &'a SecretFilter<'a>) -> impl Iterator<Item = &'a str> {
+        self.iter()
+            .filter(move |(name, secret)| !secret.spec.other_credentials && applies(name, secret))
+            .map(|(name, _)| name)
+    }
+
+    /// Whether `credential` is a placeholder, or a token that was issued to this container.
+    fn is_own(&self, credential: &Credential, applies: &SecretFilter<'_>) -> bool {
+        let has_placeholder = |text: &str| {
+            let mut own = self.iter().filter_map(|(_, secret)| self.placeholder(secret));
+            placeholder::has_any_plain(text) || own.any(|own| !own.find(text.as_bytes()).is_empty())
         };
-        let location = match location {
-            Location::Header(name) => format!("the header {name}"),
-            Location::Cookie(name) => format!("the cookie {name:.64}"),
-            Location::Query(key) => format!("the query's {key:.64}"),
-        };
-        Err(Code::ForeignCredential.because(format_args!(
-            "{location} holds a credential other than the secret {secret}; send only that secret's placeholder, or ask for `otherCredentials = true` beside its source and `hosts` in [secrets.{secret}]"
-        )))
+        credential.is_placeholder(&has_placeholder)
+            || self.strict(applies).any(|name| self.token_cache.issued.has(name, credential))
+    }
+
+    /// A placeholder with a colon can be both halves of Basic credentials. That is safe only where it is swapped.
+    fn is_swapped_pair(&self, credential: &Credential, destination: &Destination) -> bool {
+        let pair = basic_credentials(&credential.value).unwrap_or_default();
+        let Some(colon) = memchr::memchr(b':', &pair) else { return false };
+        let spans_colon = |at: &std::ops::Range<usize>| at.start == 0 && at.end > colon;
+        credential.location == Location::Header(AUTHORIZATION)
+            && self
+                .swaps_for(destination)
+                .iter()
+                .any(|swap| swap.placeholder.find(&pair).iter().any(spans_colon))
     }
 
     /// Remembers the tokens that a response issues. A host may also serve user content, so tokens are taken only from
@@ -240,12 +330,22 @@ impl Secrets<'_> {
     }
 }
 
-/// Accepts any container's placeholder, because a placeholder is useless outside its container.
-fn has_placeholder(text: &str) -> bool {
-    let tails = text.split(PLACEHOLDER_START).skip(1);
-    tails
-        .map(|tail| tail.bytes().take_while(u8::is_ascii_hexdigit).count())
-        .any(|digits| digits >= PLACEHOLDER_DIGITS)
+fn foreign_credential(location: impl fmt::Display, secret: &str) -> Problem {
+    Code::ForeignCredential.because(format_args!(
+        "{location} holds a credential other than the secret {secret}; send only that secret's placeholder, or ask for `otherCredentials = true` beside its source and `hosts` in [secrets.{secret}]"
+    ))
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Header(name) => write!(f, "the header {name}"),
+            Self::Cookie(name) => write!(f, "the cookie {name:.64}"),
+            Self::Query(key) => write!(f, "the query's {key:.64}"),
+            Self::Path => write!(f, "the path"),
+            Self::Field(name) => write!(f, "the body's {name:.64}"),
+        }
+    }
 }
 
 /// The tokens in the headers and URLs of each action in a Git LFS batch.
@@ -272,7 +372,7 @@ fn query_values(url: &str) -> Vec<String> {
 
 impl Credential {
     /// Whether the value is empty, or has only placeholders and the syntax around them.
-    fn is_placeholder(&self) -> bool {
+    fn is_placeholder(&self, has_placeholder: &dyn Fn(&str) -> bool) -> bool {
         if let Some(pair) = basic_credentials(&self.value) {
             // GitHub accepts a token as either the user or the password.
             let pair = String::from_utf8_lossy(&pair);

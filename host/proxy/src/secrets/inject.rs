@@ -1,17 +1,20 @@
 //! Injects secret values into a request. This is the last step before the request is sent upstream.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use http::Method;
 use http::header::AUTHORIZATION;
-use outbound_message::{Code, Injection, Problem, Request, SecretUse, SigV4};
+use outbound_message::{Code, Injection, Problem, Request, SecretUse};
 use outbound_policy::Destination;
 use outbound_scrub::{Scrubber, SecretPatterns};
 
+use super::body_fields::BodyFields;
 use super::foreign::SentCredentials;
-use super::placeholder::Placeholder;
 use super::request_parts::{basic, escape, has_key, query_pairs, set_header, set_query};
-use super::{ResolvedValue, Secret, Secrets, Workload, sigv4};
+use super::swap::{Swap, swap_head};
+use super::{ResolvedValue, Secret, Secrets, Workload, sigv4, unswapped};
+use crate::budgets::HeldBodies;
 
 /// The secrets that were injected into a request, and the scrubber for its response.
 #[derive(Default)]
@@ -41,44 +44,35 @@ impl Secrets<'_> {
         from_workload: &SentCredentials,
         container: &Arc<impl Workload>,
     ) -> Result<InjectedSecrets, Problem> {
-        if self.allowed_for(&request.origin.destination).next().is_none()
-            && request.injections.is_empty()
-        {
+        let destination = request.origin.destination.clone();
+        self.check_storage_credentials(request, from_workload)?;
+        if self.allowed_for(&destination).next().is_none() && request.injections.is_empty() {
             return Ok(InjectedSecrets::default());
         }
-        // A placeholder is left unchanged in a request to any other host.
-        let is_swappable = |(_, secret): &(_, &Arc<Secret>)| {
-            secret.spec.placeholder && secret.hosts.matches(&request.origin.destination)
-        };
-        let swappable: Vec<_> = self.iter().filter(is_swappable).collect();
+        let swaps = self.swaps_for(&destination);
         let mut injections = std::mem::take(&mut request.injections);
         // This must precede any swap, which would invalidate the client's signature.
-        for &(name, secret) in &swappable {
-            if sigv4::has_signature(request)
-                && let Some(key) = self.placeholder(secret)
-                && Box::pin(sigv4::is_signed_with(request, &key)).await
-            {
-                injections.insert(
-                    0,
-                    Injection {
-                        secret: name.to_owned(),
-                        usage: SecretUse::SigV4(SigV4::default()),
-                    },
-                );
-            }
+        if sigv4::has_signature(request) {
+            let signing = Box::pin(new_signature(request, &swaps, container.held_bodies())).await?;
+            injections.splice(..0, signing);
         }
         self.check_credentials(request, from_workload, &injections)?;
-        let mut taken = Vec::new();
-        for (name, secret) in swappable {
-            let placeholder =
-                self.bare_placeholder(secret).map(|text| Placeholder { name, secret, text });
-            if let Some(placeholder) = placeholder.filter(|placeholder| placeholder.is_in(request))
-            {
-                secret.check_route(name, request)?;
-                let (value, _) = taken.push_mut(self.resolve(name, secret, container).await?);
-                placeholder.swap(request, &value.text)?;
-            }
-        }
+        // An injection may replace the placeholder, and sends the value in any case.
+        let is_injected = |name: &str| {
+            injections
+                .iter()
+                .any(|own| own.secret == name && !matches!(own.usage, SecretUse::SigV4(_)))
+        };
+        let advice: Vec<_> = swaps
+            .iter()
+            .filter(|swap| !is_injected(&swap.name))
+            .filter_map(|swap| unswapped::in_head(swap, request))
+            .collect();
+        let mut names: Vec<_> = swaps.iter().map(|swap| swap.name.clone()).collect();
+        let (mut taken, mut unused) = self.swap(request, swaps, container).await?;
+        names.retain(|name| unused.iter().all(|swap| swap.name != *name));
+        names.extend(injections.iter().map(|injection| injection.secret.clone()));
+        unused.retain(|swap| injections.iter().all(|injection| injection.secret != swap.name));
         outbound_scrub::restrict_encodings(&mut request.headers);
         let mut signature = None;
         for Injection { secret: name, usage } in injections {
@@ -116,18 +110,94 @@ impl Secrets<'_> {
         if let Some((name, value, scope)) = signature {
             // The signature covers the percent-encoded target.
             request.extensions.remove::<outbound_message::RawTarget>();
-            Box::pin(sigv4::sign(request, &name, &value, scope)).await?;
+            Box::pin(sigv4::sign(request, &name, &value, scope, container.held_bodies())).await?;
         }
+        // The workload decides how long its body takes, and a secret may have been withdrawn in that time.
+        names.iter().try_for_each(|name| container.secrets().check_still_allowed(name, request))?;
+        advice.iter().for_each(|message| container.note_unswapped(&destination, message));
+        let (owner, host) = (container.clone(), destination.clone());
+        unswapped::watch_body(request, unused, move |message| {
+            owner.note_unswapped(&host, &message)
+        });
 
         let sent: Vec<_> = taken
             .iter()
             .flat_map(|(value, _)| value.needles.iter().cloned())
             .chain(basic_as_sent(request))
             .collect();
-        let (container, destination) = (container.clone(), request.origin.destination.clone());
+        let (container, placeholders) = (container.clone(), self.placeholders_for(&destination));
         let scrubber =
             Scrubber::with_source(move || container.secrets().needles_for(&destination, &sent));
-        Ok(InjectedSecrets { scrubber: Some(scrubber), taken })
+        Ok(InjectedSecrets { scrubber: Some(scrubber.with_placeholders(placeholders)), taken })
+    }
+
+    fn check_still_allowed(&self, name: &str, request: &Request) -> Result<(), Problem> {
+        let secret = self.get(name)?;
+        secret.check_expiry(name)?;
+        secret.check_route(name, request)
+    }
+
+    /// A placeholder is left unchanged in a request to any host but its secret's.
+    pub(super) fn swaps_for(&self, destination: &Destination) -> Vec<Swap> {
+        let own = self.iter().filter(|(_, secret)| secret.hosts.matches(destination));
+        own.filter_map(|(name, secret)| {
+            let placeholder = self.placeholder(secret)?;
+            Some(Swap { name: name.to_owned(), secret: secret.clone(), placeholder })
+        })
+        .collect()
+    }
+
+    /// Returns the values that are now in the request, and the swaps that found no placeholder.
+    async fn swap(
+        &self,
+        request: &mut Request,
+        swaps: Vec<Swap>,
+        container: &Arc<impl Workload>,
+    ) -> Result<(Vec<ResolvedValue>, Vec<Swap>), Problem> {
+        let body = match swaps.iter().any(|swap| !swap.secret.spec.body_fields.is_empty()) {
+            true => Box::pin(BodyFields::read(request)).await?,
+            false => None,
+        };
+        body.iter().try_for_each(|body| self.check_fields(&request.origin.destination, body))?;
+        let (mut taken, mut unused, mut edits) =
+            (Vec::<ResolvedValue>::new(), Vec::new(), Vec::new());
+        let mut used = Vec::new();
+        for swap in swaps {
+            let fields = body.as_ref().map(|body| swap.in_body(body)).unwrap_or_default();
+            if fields.is_empty() && !swap.is_in_head(request) {
+                unused.push(swap);
+                continue;
+            }
+            swap.secret.check_route(&swap.name, request)?;
+            let (value, _) =
+                taken.push_mut(self.resolve(&swap.name, &swap.secret, container).await?);
+            if let Some(body) = &body {
+                edits.extend(fields.into_iter().map(|at| (at, body.format.escape(&value.text))));
+            }
+            used.push(swap);
+        }
+        let values = taken.iter().map(|(value, _)| value.text.as_str());
+        swap_head(request, &used.iter().zip(values).collect::<Vec<_>>())?;
+        body.into_iter().for_each(|body| body.replace(request, std::mem::take(&mut edits)));
+        Ok((taken, unused))
+    }
+
+    /// The values that a swap puts into a request to `destination`, each with a placeholder that is swapped for it.
+    fn placeholders_for(&self, destination: &Destination) -> Vec<(Arc<SecretPatterns>, String)> {
+        let own = self.iter().filter(|(_, secret)| secret.hosts.matches(destination));
+        own.filter_map(|(name, secret)| {
+            let placeholder = self.placeholder_text(secret)?;
+            let values = match secret.spec.oauth {
+                None => secret.values.recent_values(),
+                Some(_) if secret.needs_identity() => {
+                    self.token_cache.tokens.lock().get(name)?.1.recent_values()
+                }
+                Some(_) => secret.tokens.recent_values(),
+            };
+            let value = values.first().filter(|value| value.aws.is_none())?;
+            Some((value.needles.first()?.clone(), placeholder))
+        })
+        .collect()
     }
 
     /// The secrets that may go to `destination`, including shared ones that the container's own secrets shadow.
@@ -161,6 +231,26 @@ impl Secrets<'_> {
         }
         all.into()
     }
+}
+
+/// If the key of the request's AWS signature is a placeholder, returns the injection that signs with its value.
+async fn new_signature(
+    request: &mut Request,
+    swaps: &[Swap],
+    limits: &HeldBodies,
+) -> Result<Option<Injection>, Problem> {
+    for Swap { name, secret, placeholder } in swaps {
+        // The workload may have got its placeholder for an earlier value.
+        let values = secret.values.recent_values();
+        let texts = values.iter().map(|value| &*value.text).chain([""]);
+        let keys: BTreeSet<_> = texts
+            .flat_map(|text| [placeholder.text_for(text), placeholder.plain_for(text)])
+            .collect();
+        if let Some(scope) = sigv4::accept_signature(request, keys, limits).await? {
+            return Ok(Some(Injection { secret: name.clone(), usage: SecretUse::SigV4(scope) }));
+        }
+    }
+    Ok(None)
 }
 
 /// Matches the entire base64 text, because the characters next to the encoded secret also hold some of its bits.

@@ -32,28 +32,37 @@ pub fn hosts_of(name: &str) -> Option<&'static [&'static str]> {
     })
 }
 
-/// Token prefixes, longest first. A placeholder keeps its value's prefix, because tools validate it and choose a header
-/// by it. Never remove one: running containers rely on it.
-const PUBLIC_PREFIXES: [&str; 12] = [
-    "sk-ant-api03-",
-    "sk-ant-oat01-",
-    "github_pat_",
-    "sk-proj-",
-    "sk-ant-",
-    "glpat-",
-    "gho_",
-    "ghp_",
-    "ghs_",
-    "ghu_",
-    "npm_",
-    "sk-",
-];
+/// The hosts to which [`hosts_of`] send clients for large files, with a signed URL or a token of their own. They must
+/// not get the secret: some are object stores, whose errors repeat a request in forms that are not masked.
+pub fn storage_hosts_of(name: &str) -> &'static [&'static str] {
+    match name {
+        "GITHUB_TOKEN" | "GH_TOKEN" => &[
+            "github-cloud.githubusercontent.com",
+            "github-cloud.s3.amazonaws.com",
+            "lfs.github.com",
+            "media.githubusercontent.com",
+            "objects.githubusercontent.com",
+            "release-assets.githubusercontent.com",
+        ],
+        _ => &[],
+    }
+}
+
+/// Prefixes that only say what kind of token follows. Never remove one: running containers rely on it.
+pub(crate) const TOKEN_PREFIXES: &str = "AKIA ASIA AIza AGE-SECRET-KEY- SG. dapi dckr_pat_ dop_v1_ eyJ gho_ ghp_ ghr_ \
+    ghs_ ghu_ github_pat_ glpat- gsk_ hf_ hvs. lin_api_ npm_ ops_ pplx- pypi- r8_ rk_live_ sbp_ shpat_ sk- sk-ant- \
+    sk-ant-api03- sk-ant-oat01- sk-proj- sk_live_ sk_test_ whsec_ xai- xapp- xoxa- xoxb- xoxp- xoxs- ya29.";
 
 pub(crate) fn public_prefix(value: &str) -> &'static str {
-    PUBLIC_PREFIXES.into_iter().find(|prefix| value.starts_with(prefix)).unwrap_or_default()
+    longest_prefix(|prefix| value.starts_with(prefix))
 }
 
 /// The length of the public prefix that `text` ends with.
 pub(crate) fn trailing_prefix(text: &[u8]) -> usize {
-    PUBLIC_PREFIXES.into_iter().find(|prefix| text.ends_with(prefix.as_bytes())).map_or(0, str::len)
+    longest_prefix(|prefix| text.ends_with(prefix.as_bytes())).len()
+}
+
+fn longest_prefix(fits: impl Fn(&&str) -> bool) -> &'static str {
+    let fitting = TOKEN_PREFIXES.split_ascii_whitespace().filter(fits);
+    fitting.max_by_key(|prefix| prefix.len()).unwrap_or_default()
 }

@@ -1,5 +1,6 @@
 //! Secrets: values that only the server holds, and that it injects into requests as they are sent upstream.
 
+mod body_fields;
 pub mod foreign;
 mod identity;
 mod inject;
@@ -12,24 +13,31 @@ pub mod recognize;
 mod renewable;
 mod request_parts;
 mod secret;
+mod shape;
+mod signed_chunks;
 mod sigv4;
 pub mod source;
+mod swap;
+mod unswapped;
 mod value;
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use outbound_message::{Code, Problem};
-use outbound_policy::Invalid;
+use outbound_policy::{Destination, Invalid};
 use outbound_store::SecretRecord;
 use parking_lot::Mutex;
 
 pub use self::identity::{Issuer, Jwks, SigningKey, Subject};
 pub use self::isolation::Isolation;
+use self::placeholder::Placeholder;
 use self::renewable::Renewable;
 pub use self::renewable::Validity;
 pub use self::secret::Secret;
 use self::value::Value;
+use crate::budgets::HeldBodies;
 use crate::upstream::Upstream;
 
 pub type SecretSet = BTreeMap<String, Arc<Secret>>;
@@ -43,6 +51,10 @@ pub trait Workload: Send + Sync + 'static {
     fn issuer(&self) -> &Issuer;
     /// Connects to authorization servers.
     fn upstream(&self) -> &Upstream;
+    /// Limits the bodies that are buffered to be signed.
+    fn held_bodies(&self) -> &HeldBodies;
+    /// Tells the user that a placeholder was sent unchanged to its secret's own host.
+    fn note_unswapped(&self, destination: &Destination, message: &str);
 }
 
 /// The secrets that one container can use: its own, and the shared ones that those do not shadow.
@@ -66,7 +78,6 @@ pub struct TokenCache {
 /// A value, and the source to notify if an origin rejects it.
 type ResolvedValue = (Arc<Value>, Arc<Renewable>);
 
-const PLACEHOLDER_START: &str = "outbound";
 /// A shorter value is matched only against an entire text, because it could occur by chance inside a longer one.
 const RECOGNISABLE_LENGTH: usize = 8;
 
@@ -97,15 +108,17 @@ impl<'a> Secrets<'a> {
 
     /// The name and placeholder of each secret that has a placeholder.
     pub fn placeholders(&self) -> impl Iterator<Item = (&str, String)> {
-        self.iter().filter_map(|(name, secret)| Some((name, self.placeholder(secret)?)))
+        self.iter().filter_map(|(name, secret)| Some((name, self.placeholder_text(secret)?)))
     }
 
     /// Replaces secret values in `text` with placeholders. Returns `None` if it contains a secret with no placeholder.
     pub fn conceal(&self, text: &[u8]) -> Option<Vec<u8>> {
         let mut concealed = text.to_vec();
         for (secret, value) in self.found_in(text) {
-            concealed =
-                replace(&concealed, &value, &self.placeholder(secret)?, |_| 0).unwrap_or(concealed);
+            let placeholder = self.placeholder_text(secret)?;
+            let found = memchr::memmem::find_iter(&concealed, &value);
+            let edits = found.map(|at| (at..at + value.len(), placeholder.as_str())).collect();
+            concealed = replace(&concealed, edits).unwrap_or(concealed);
         }
         Some(concealed)
     }
@@ -117,6 +130,20 @@ impl<'a> Secrets<'a> {
             .fold(text.to_owned(), |text, (_, value)| text.replace(&value, "[secret]"))
     }
 
+    /// Removes the current placeholders from `text`, for logging. A log should not seem to hold a token.
+    pub(crate) fn mask_placeholders(&self, mut text: String) -> String {
+        for (_, secret) in self.iter() {
+            if self.placeholder(secret).is_some_and(|own| !own.find(text.as_bytes()).is_empty())
+                && let Some(current) = self.placeholder_text(secret)
+            {
+                text = text
+                    .replace(&current, "[secret]")
+                    .replace(&request_parts::escape(&current), "[secret]");
+            }
+        }
+        text
+    }
+
     /// The value to send for `secret` now: its own value, or an access token.
     async fn resolve(
         &self,
@@ -124,10 +151,7 @@ impl<'a> Secrets<'a> {
         secret: &Arc<Secret>,
         container: &Arc<impl Workload>,
     ) -> Result<ResolvedValue, Problem> {
-        if secret.has_expired() {
-            return Err(Code::SecretUnavailable
-                .because(format_args!("the secret {name} has expired; ask for it to be renewed")));
-        }
+        secret.check_expiry(name)?;
         if secret.spec.oauth.is_none() {
             return Ok((secret.value(name).await?, secret.values.clone()));
         }
@@ -156,18 +180,16 @@ impl<'a> Secrets<'a> {
         values
     }
 
-    fn placeholder(&self, secret: &Secret) -> Option<String> {
-        let values = secret.values.recent_values();
-        let value = values.first().filter(|_| secret.spec.oauth.is_none());
-        Some(
-            value.map_or("", |value| known::public_prefix(&value.text)).to_owned()
-                + &self.bare_placeholder(secret)?,
-        )
+    fn placeholder(&self, secret: &Secret) -> Option<Placeholder> {
+        secret.spec.placeholder.then(|| Placeholder::new(self.tag, &secret.name_tag))
     }
 
-    /// A placeholder without its public prefix, which a rotation may change.
-    fn bare_placeholder(&self, secret: &Secret) -> Option<String> {
-        secret.spec.placeholder.then(|| [PLACEHOLDER_START, self.tag, &secret.name_tag].concat())
+    /// The placeholder that a workload gets now.
+    fn placeholder_text(&self, secret: &Secret) -> Option<String> {
+        let placeholder = self.placeholder(secret)?;
+        let values = secret.values.recent_values();
+        let value = values.first().filter(|_| secret.spec.oauth.is_none());
+        Some(placeholder.text_for(value.map_or("", |value| &value.text)))
     }
 
     /// The secret values in `text`, longest first, because one value may contain another.
@@ -211,17 +233,16 @@ impl TokenCache {
     }
 }
 
-/// Replaces each `from` in `text` with `to`, or returns `None` if there is none. `lead` returns how many bytes before a
-/// match are replaced along with it.
-fn replace(text: &[u8], from: &str, to: &str, lead: impl Fn(&[u8]) -> usize) -> Option<Vec<u8>> {
-    let mut found = memchr::memmem::find_iter(text, from).peekable();
-    found.peek()?;
-    let (mut replaced, mut done) = (Vec::with_capacity(text.len() + to.len()), 0);
-    for at in found {
-        replaced.extend_from_slice(&text[done..at - lead(&text[done..at])]);
-        replaced.extend_from_slice(to.as_bytes());
-        done = at + from.len();
+/// Replaces ranges of `text`, except those that overlap an earlier one. Returns `None` if there is none.
+fn replace(text: &[u8], mut edits: Vec<(Range<usize>, &str)>) -> Option<Vec<u8>> {
+    edits.sort_by_key(|(at, _)| at.start);
+    let (mut replaced, mut done) = (Vec::new(), 0);
+    for (at, to) in edits {
+        if at.start >= done {
+            replaced.extend_from_slice(&text[done..at.start]);
+            replaced.extend_from_slice(to.as_bytes());
+            done = at.end;
+        }
     }
-    replaced.extend_from_slice(&text[done..]);
-    Some(replaced)
+    (done > 0).then(|| [&replaced, &text[done..]].concat())
 }

@@ -67,13 +67,25 @@ async fn exchange(
             head.status.as_str()
         ));
     };
+    // RFC 6749, section 7.1. Some servers omit the type, and their tokens are bearer tokens.
+    let kind = &reply["token_type"];
+    if !kind.is_null() && !kind.as_str().is_some_and(|kind| kind.eq_ignore_ascii_case("bearer")) {
+        let is_name = |kind: &&str| {
+            kind.len() <= 16 && kind.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'_')
+        };
+        let kind =
+            kind.as_str().filter(is_name).filter(|kind| !kind.contains(token)).unwrap_or("unknown");
+        return Err(format!(
+            "its authorization server issued a token whose token_type is {kind}, and only Bearer tokens can be used"
+        ));
+    }
     let stated = &reply["expires_in"];
     let lifetime = stated
         .as_f64()
         .or_else(|| stated.as_str()?.parse().ok())
         .map_or(DEFAULT_LIFETIME, |lifetime| lifetime as u64);
     let lifetime = Duration::from_secs(lifetime.clamp(1, MAX_LIFETIME));
-    Ok((token.to_owned(), Validity::from_now(lifetime - MARGIN.min(lifetime / 4))))
+    Ok((token.to_owned(), Validity::with_margin(lifetime, MARGIN.min(lifetime / 4))))
 }
 
 async fn token_request(

@@ -1,5 +1,7 @@
 //! Recognizes unconfigured credentials by their names and formats.
 
+use super::known::TOKEN_PREFIXES;
+
 /// A variable is a credential if one of these is a word in its name.
 const WORDS: [&str; 14] = [
     "AUTH",
@@ -38,9 +40,6 @@ const HARMLESS: [&str; 4] =
     ["GIT_CONFIG_KEY_", "NEXT_PUBLIC_", "SSH_AUTH_SOCK", "STARSHIP_SESSION_KEY"];
 /// A token has at least this many characters after its prefix.
 const MIN_TAIL: usize = 12;
-const TOKEN_PREFIXES: &str = "AKIA ASIA AIza AGE-SECRET-KEY- SG. dapi dckr_pat_ dop_v1_ eyJ gho_ ghp_ ghr_ ghs_ ghu_ github_pat_ \
-    glpat- gsk_ hf_ hvs. lin_api_ npm_ ops_ pplx- pypi- r8_ rk_live_ sbp_ shpat_ sk- sk_live_ sk_test_ whsec_ xai- xapp- \
-    xoxa- xoxb- xoxp- xoxs- ya29.";
 const IN_TEXT: [&str; 7] = [
     "private key-----",
     "accountkey=",

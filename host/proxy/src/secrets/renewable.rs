@@ -17,6 +17,8 @@ const RECENT_VALUES: usize = 4;
 const BACKOFF: (Duration, Duration) = (Duration::from_millis(50), Duration::from_secs(2));
 /// Limits renewals after a 401, because a workload can provoke one at will and a source may prompt a person.
 const MIN_INVALIDATION_INTERVAL: Duration = Duration::from_secs(10);
+/// How long a request waits for a renewal while the current value can still be used.
+const EARLY_RENEWAL_WAIT: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct Renewable {
@@ -44,21 +46,36 @@ pub enum Validity {
     Expired,
     Always,
     /// Uses the wall clock, which keeps running while a laptop sleeps.
-    Span(std::ops::Range<SystemTime>),
+    Span {
+        fresh: std::ops::Range<SystemTime>,
+        /// Until then, the value is still used if it cannot be renewed.
+        expires: SystemTime,
+    },
     WhileUnchanged(Arc<PathBuf>, Fingerprint),
 }
 
 impl Validity {
     pub(crate) fn from_now(lifetime: Duration) -> Self {
+        Self::with_margin(lifetime, Duration::ZERO)
+    }
+
+    /// The value is renewed `margin` before it expires.
+    pub(crate) fn with_margin(lifetime: Duration, margin: Duration) -> Self {
         let now = SystemTime::now();
-        Self::Span(now..now + lifetime)
+        Self::Span { fresh: now..now + (lifetime - margin), expires: now + lifetime }
+    }
+
+    /// The time that is left of a value that is due for renewal but has not expired.
+    fn margin_left(&self) -> Option<Duration> {
+        let (Self::Span { fresh, expires }, now) = (self, SystemTime::now()) else { return None };
+        expires.duration_since(now).ok().filter(|_| now >= fresh.end)
     }
 
     pub fn is_valid(&self) -> bool {
         match self {
             Self::Expired => false,
             Self::Always => true,
-            Self::Span(span) => span.contains(&SystemTime::now()),
+            Self::Span { fresh, .. } => fresh.contains(&SystemTime::now()),
             Self::WhileUnchanged(file, before) => Fingerprint::of(&**file) == Some(*before),
         }
     }
@@ -102,6 +119,30 @@ impl Renewable {
         if let Some(value) = value.filter(|_| validity.is_valid()) {
             return Ok(value);
         }
+        let mut renewing = std::pin::pin!(self.renew(renewals, renew));
+        let Some(left) = validity.margin_left() else { return renewing.await };
+        let early = tokio::time::timeout(EARLY_RENEWAL_WAIT.min(left / 2), &mut renewing).await;
+        match (early, self.unexpired()) {
+            (Ok(Err(_)) | Err(_), Some(value)) => Ok(value),
+            (Ok(outcome), _) => outcome,
+            (Err(_), None) => renewing.await,
+        }
+    }
+
+    fn unexpired(&self) -> Option<Arc<Value>> {
+        let state = self.state.lock();
+        state.validity.margin_left().and(state.values.first().cloned())
+    }
+
+    /// Shares the outcome of any renewal after the first `renewals`.
+    async fn renew<F>(
+        self: &Arc<Self>,
+        renewals: u64,
+        renew: impl FnOnce() -> F,
+    ) -> Result<Arc<Value>, Problem>
+    where
+        F: Future<Output = Result<(String, Validity), Problem>> + Send + 'static,
+    {
         let renewal_lock = self.renewal_lock.clone().lock_owned().await;
         if let Some(outcome) = self.outcome_since(renewals) {
             return outcome;
@@ -121,7 +162,7 @@ impl Renewable {
     /// Expires `value` because an origin rejected it. It may have been revoked early.
     pub fn invalidate(&self, value: &Arc<Value>) {
         let state = &mut *self.state.lock();
-        if matches!(state.validity, Validity::Span(_))
+        if matches!(state.validity, Validity::Span { .. })
             && state.values.first().is_some_and(|current| Arc::ptr_eq(current, value))
             && state
                 .last_invalidation
@@ -145,8 +186,10 @@ impl Renewable {
     fn fail(&self, problem: &Problem) {
         let (state, (first, longest)) = (&mut *self.state.lock(), BACKOFF);
         let pause = longest.min(first * ((1 << state.failures.min(10)) / 2));
-        (state.validity, state.failure) =
-            (Validity::Expired, Some((problem.clone(), Instant::now() + pause)));
+        if state.validity.margin_left().is_none() {
+            state.validity = Validity::Expired;
+        }
+        state.failure = Some((problem.clone(), Instant::now() + pause));
         (state.failures, state.renewals) = (state.failures.saturating_add(1), state.renewals + 1);
     }
 }
@@ -190,6 +233,26 @@ mod tests {
         assert_eq!(runs.load(SeqCst), 2);
         tokio::time::sleep(BACKOFF.1).await;
         assert!(get(&renewable, &runs, true).await.is_some());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_value_is_kept_until_it_expires_if_an_early_renewal_fails_or_hangs() {
+        let (renewable, runs) = (Arc::<Renewable>::default(), AtomicU32::default());
+        let hour = Duration::from_secs(3600);
+        let old = renewable.set("old".into(), Validity::with_margin(hour, hour));
+        for _ in 0..3 {
+            assert_eq!(get(&renewable, &runs, false).await.unwrap().text, "old");
+            tokio::time::sleep(2 * BACKOFF.1).await;
+        }
+        assert_eq!(runs.load(SeqCst), 3);
+        // An origin has rejected it, so it is no longer valid.
+        renewable.invalidate(&old);
+        assert!(get(&renewable, &runs, false).await.is_none());
+
+        renewable.set("old".into(), Validity::from_now(Duration::ZERO));
+        assert!(get(&renewable, &runs, false).await.is_none());
+        renewable.set("old".into(), Validity::with_margin(hour, hour));
+        assert_eq!(renewable.get(std::future::pending).await.ok().unwrap().text, "old");
     }
 
     #[tokio::test(start_paused = true)]

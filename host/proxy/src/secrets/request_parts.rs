@@ -1,4 +1,4 @@
-//! Reads and writes the parts of a request that can carry a secret: headers and the query.
+//! Reads and writes the parts of a request that can carry a secret: headers, the path and the query.
 
 use base64::Engine;
 use base64::engine::DecodePaddingMode;
@@ -9,6 +9,9 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_perc
 
 const QUERY_ESCAPES: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+/// Clients put a token into a path as it is, and some tokens are several segments.
+const PATH_ESCAPES: &AsciiSet =
+    &QUERY_ESCAPES.remove(b'/').remove(b':').remove(b'=').remove(b'+').remove(b'@');
 const ANY_PADDING: GeneralPurpose = GeneralPurpose::new(
     &base64::alphabet::STANDARD,
     GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent),
@@ -60,8 +63,21 @@ pub fn escape(text: &str) -> String {
     utf8_percent_encode(text, QUERY_ESCAPES).to_string()
 }
 
+pub fn escape_path(text: &str) -> String {
+    utf8_percent_encode(text, PATH_ESCAPES).to_string()
+}
+
 pub fn set_query(request: &mut Request, pairs: &[String]) -> Result<(), Problem> {
-    let target = format!("{}?{}", request.target.path(), pairs.join("&"));
+    let mark = if pairs.is_empty() { "" } else { "?" };
+    set_target(request, format!("{}{mark}{}", request.target.path(), pairs.join("&")))
+}
+
+pub fn set_path(request: &mut Request, path: &str) -> Result<(), Problem> {
+    let query = request.target.query().map(|query| format!("?{query}")).unwrap_or_default();
+    set_target(request, format!("{path}{query}"))
+}
+
+fn set_target(request: &mut Request, target: String) -> Result<(), Problem> {
     request.target = target
         .parse()
         .map_err(|_| Code::BadRequest.because("the URL is too long to take a secret"))?;

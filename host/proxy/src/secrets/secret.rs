@@ -134,12 +134,26 @@ impl Secret {
                 .key("hosts")
                 .invalid("list the hosts that this secret may be sent to"));
         }
-        for (key, list) in [("headers", &spec.headers), ("queryKeys", &spec.query_keys)] {
+        for (key, list) in [
+            ("headers", &spec.headers),
+            ("queryKeys", &spec.query_keys),
+            ("pathPrefixes", &spec.path_prefixes),
+            ("bodyFields", &spec.body_fields),
+        ] {
             if !spec.placeholder && !list.is_empty() {
                 return Err(place.key(key).invalid(
                     "this says where a placeholder is swapped; set `placeholder` to true",
                 ));
             }
+        }
+        let is_prefix = |prefix: &String| {
+            prefix.starts_with('/')
+                && prefix.bytes().all(|byte| byte.is_ascii_graphic() && !b"?#*{".contains(&byte))
+        };
+        if let Some(index) = spec.path_prefixes.iter().position(|prefix| !is_prefix(prefix)) {
+            return Err(place.key("pathPrefixes").index(index).invalid(
+                "write the exact part of the path that comes before the secret, like \"/bot\"",
+            ));
         }
         let header = |(index, name): (usize, &String)| {
             let invalid = |_| {
@@ -152,7 +166,14 @@ impl Secret {
         let mut headers =
             spec.headers.iter().enumerate().map(header).collect::<Result<Vec<_>, _>>()?;
         headers.extend(known::CREDENTIAL_HEADERS.map(HeaderName::from_static));
-        let options = (&spec.hosts, &spec.headers, &spec.query_keys, &spec.oauth);
+        let options = (
+            &spec.hosts,
+            &spec.headers,
+            &spec.query_keys,
+            &spec.path_prefixes,
+            &spec.body_fields,
+            &spec.oauth,
+        );
         Ok(Self {
             options_size: serde_json::to_vec(&options).map_or(0, |json| json.len()),
             revision: random::hex::<8>(),
@@ -175,7 +196,11 @@ impl Secret {
         format!("\"{}\"", self.revision)
     }
 
-    pub(super) fn has_expired(&self) -> bool {
-        self.spec.expires_at.is_some_and(|end| OffsetDateTime::now_utc() >= end)
+    pub(super) fn check_expiry(&self, name: &str) -> Result<(), Problem> {
+        match self.spec.expires_at.is_some_and(|end| OffsetDateTime::now_utc() >= end) {
+            true => Err(Code::SecretUnavailable
+                .because(format_args!("the secret {name} has expired; ask for it to be renewed"))),
+            false => Ok(()),
+        }
     }
 }

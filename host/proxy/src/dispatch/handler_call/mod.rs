@@ -17,9 +17,10 @@ use outbound_wasm::{
 use parking_lot::Mutex;
 
 use self::view::OpenView;
-use super::{HandlerSlot, Operation, Stage, denied, hold_body};
+use super::{HandlerSlot, Operation, Stage, denied};
 use crate::approvals::digest_of;
 use crate::handlers::{Handler, cannot_be_guard_error};
+use crate::hold_body;
 use crate::operation::{Read, SettleGuard};
 
 /// The most lines that are logged from one handler message.

@@ -31,7 +31,7 @@ struct HeldBody {
     _reserved: [Reservation; 3],
 }
 
-pub(super) async fn buffer(body: &mut Body, limits: &HeldBodies) -> Result<(), Problem> {
+pub(crate) async fn buffer(body: &mut Body, limits: &HeldBodies) -> Result<(), Problem> {
     if body.summary.is_some() || body.is_end_stream() {
         return Ok(());
     }
