@@ -43,7 +43,7 @@ upstream() { sed -i "/^\[upstream\]/a $1" outbound.toml; }
 # start COMMAND...: starts a server, and waits until it is ready or has failed.
 start() {
   : >~/log
-  "$@" >>~/log 2>&1 &
+  setpriv --pdeathsig KILL "$@" >>~/log 2>&1 &
   server=$!
   until grep -q ready ~/log || ! kill -0 $server 2>/dev/null; do sleep 0.02; done
   grep -q ready ~/log || cat ~/log
