@@ -30,7 +30,8 @@ test("run --console allows an HTTPS host, and keeps every row when the command e
   const link = await server.run(`
     curl -s https://b.test/first; read -r _
     curl -s https://b.test/second; read -r _
-    curl -s 'https://b.test/[1-250]' >/dev/null; curl -s https://c.test/last`);
+    curl -s 'https://b.test/[1-250]' >/dev/null; curl -s gopher://a.test/1not-http
+    curl -s https://c.test/last`);
 
   const page = await openPage(t, link);
   await row(page, "b.test/first").click();
@@ -53,7 +54,10 @@ test("run --console allows an HTTPS host, and keeps every row when the command e
   await button(page, "Older").click();
   await hasTexts(targets(page).last(), ["b.test/first"]);
   await page.getByLabel("State").selectOption("Denied");
-  await hasTexts(targets(page), ["c.test/last", "b.test/first"]);
+  await hasTexts(targets(page), ["c.test/last", "a.test:70", "b.test/first"]);
+  await row(page, "a.test:70").click();
+  await containsText(drawer(page), /tcp a.test:70 .*not-http Denied\. .*HTTP/);
+  await button(page, "Close").click();
   await row(page, "c.test/last").click();
   await containsText(region(page, "Decision"), /c.test:443 is not among .* Denied by allowedHosts/);
   assert.equal(await page.locator("#unreachable").isVisible(), false);
