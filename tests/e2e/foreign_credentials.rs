@@ -130,12 +130,10 @@ fn git_lfs_uploads_with_the_token_of_its_batch() {
 /// Answers a Git LFS batch with the same `actions` for each object.
 async fn answer_batch(request: Request, actions: Value) -> Value {
     let body = request.into_body().collect().await.unwrap().to_bytes();
-    let mut batch: Value = serde_json::from_slice(&body).unwrap_or(json!({"objects": []}));
-    batch["objects"]
-        .as_array_mut()
-        .unwrap()
-        .iter_mut()
-        .for_each(|object| object["actions"] = actions.clone());
+    let mut batch: Value = serde_json::from_slice(&body).unwrap_or_default();
+    for object in batch["objects"].as_array_mut().into_iter().flatten() {
+        object["actions"] = actions.clone();
+    }
     json!({"objects": batch["objects"]})
 }
 
