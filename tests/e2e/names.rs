@@ -146,6 +146,14 @@ fn a_short_name_leads_to_the_first_allowed_name_of_the_search_list_that_exists()
 }
 
 #[test]
+fn a_short_name_in_the_policy_is_resolved_with_the_search_list() {
+    let lab = Lab::new();
+    let _asked = start_resolver(&lab, &["db.lan.test"]);
+    let port = lab.scripted("unused.test", |peer| _ = peer.send("greeting\n")).address.port();
+    run_with(&lab, LAPTOP, &["--tunnel", "db"], &format!("greet db {port}")).prints(&["greeting"]);
+}
+
+#[test]
 fn a_name_in_one_search_domain_never_leads_to_another() {
     let lab = Lab::new();
     let origin = lab.scripted("db.lan.test", |peer| {
@@ -190,9 +198,16 @@ fn srv_and_txt_records_are_looked_up_only_where_a_connection_would_be_allowed() 
         .run(&["--tunnel", "a.db.test:27017"], script)
         .prints(&["0", "3"])
         .reports("--allow seed.db.test");
+    lab.run(&["--handler", "respond"], script)
+        .prints(&["0", "3"])
+        .reports("add --tunnel seed.db.test:PORT");
     assert_eq!(asked.try_iter().count(), 0);
-    for flags in [["--tunnel", "*.db.test:27017"], ["--allow", "seed.db.test"]] {
-        run_with(&lab, POD, &flags, script).prints(&["30", "\"a=b\"", "3"]);
+    for flags in [
+        &["--tunnel", "*.db.test:27017"][..],
+        &["--allow", "seed.db.test"],
+        &["--handler", "respond", "--tunnel", "seed.db.test:27017"],
+    ] {
+        run_with(&lab, POD, flags, script).prints(&["30", "\"a=b\"", "3"]);
         assert_eq!(
             asked.try_iter().collect::<Vec<_>>(),
             ["_mongodb._tcp.seed.db.test SRV", "seed.db.test TXT"]

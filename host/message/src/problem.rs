@@ -77,7 +77,7 @@ codes! {
     Misdirected "misdirected-request" 421 "http_request_error",
     NotHttp "not-http" 403 "http_request_denied",
     NotTcp "not-tcp" 403 "http_request_denied",
-    CaRejected "ca-rejected" 502 "tls_alert_received",
+    CaRejected "ca-rejected" 403 "tls_alert_received",
     HostDenied "host-denied" 403 "http_request_denied",
     HostNotAllowed "host-not-allowed" 403 "http_request_denied",
     AmbiguousPath "ambiguous-path" 403 "http_request_denied",

@@ -129,12 +129,14 @@ pub fn subject(entry: &Value) -> String {
         "policy" if entry["policy"] == 0 => "the server restarted".to_owned(),
         "policy" => format!("policy {} applied", text("policy")),
         "gap" => "gap: entries before this may have been lost".to_owned(),
+        "tunnel" if entry["scheme"] == "dns" => format!("DNS lookup of {}", text("host")),
         kind @ ("tunnel" | "peer") => format!("{kind} {}{port}", text("host")),
         "inbound" => {
             format!("inbound {} from {} to port {}", text("scheme"), text("source"), text("port"))
         }
         _ if entry["method"].is_null() => {
-            format!("{} to {}:{}", text("scheme"), text("host"), text("port"))
+            let port = entry["port"].as_u64().map(|port| format!(":{port}")).unwrap_or_default();
+            format!("{} to {}{port}", text("scheme"), text("host"))
         }
         kind => {
             let prefix = if kind == "request" { String::new() } else { format!("{kind} ") };

@@ -99,6 +99,13 @@ impl Server {
             drop(self.registry.containers.lock_all().await);
             self.apply_default_policy(&mut affected).await;
         }
+        let has_own = |container: &&Arc<Container>| container.current().settings.policy.is_some();
+        let with_own = self.registry.containers.all().iter().filter(has_own).count();
+        if is_new_policy && with_own > 0 {
+            tracing::warn!(
+                "the new policy does not apply to {with_own} containers that have their own, from the API or from the flags of a run"
+            );
+        }
         for batch in affected.chunks(CONCURRENT_WRITES) {
             let record = |container: &Arc<Container>| {
                 let (container, by) = (Arc::clone(container), by.to_owned());

@@ -234,11 +234,13 @@ impl Operation {
                     HandlerChoice::Handler(rule) => (rule, Stage::Upstream),
                     HandlerChoice::Forward => break,
                     HandlerChoice::Ambiguous(_) => return Err(ambiguous_path()),
-                    HandlerChoice::Deny
-                        if self.original.is_dns_lookup
-                            && allows_https(policy, &request.origin.destination) == Some(true) =>
-                    {
-                        break;
+                    HandlerChoice::Deny if self.original.is_dns_lookup => {
+                        let destination = &request.origin.destination;
+                        match allows_https(policy, destination) {
+                            Some(true) => break,
+                            Some(false) => return Err(not_allowed(destination)),
+                            None => return Err(DnsLookup::needs_tunnel(destination)),
+                        }
                     }
                     HandlerChoice::Deny => return Err(not_allowed(&request.origin.destination)),
                 },

@@ -1,6 +1,6 @@
 //! Lookups of SRV, TXT and MX records, which only a real resolver can answer.
 
-use outbound_message::Response;
+use outbound_message::{Code, Problem, Response};
 use outbound_policy::{Destination, HandlerChoice, HostListVerdict, Policy, RequestFacts};
 
 /// Marks a `CONNECT` that asks only for permission to look its host up, and the response that gives the permission.
@@ -12,6 +12,13 @@ impl DnsLookup {
         let mut response = Response::default();
         response.extensions_mut().insert(Self);
         response
+    }
+
+    pub fn needs_tunnel(destination: &Destination) -> Problem {
+        Code::HostNotAllowed.because(format_args!(
+            "a DNS lookup of SRV, TXT or MX records of {0} was refused, because a handler decides on that host; to allow it, add --tunnel {0}:PORT, with the port of its service",
+            destination.host
+        ))
     }
 }
 

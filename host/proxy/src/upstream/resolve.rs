@@ -93,11 +93,21 @@ impl Resolver {
         if let Some(setup) = current.as_ref().filter(|setup| setup.files == files) {
             return Ok(setup.clone());
         }
+        // Like the C library, falls back to a nameserver on this machine if there is no usable file.
+        let system = system_conf::read_system_conf()
+            .unwrap_or_else(|_| only(&[Nameserver(([127, 0, 0, 1], 53).into())]));
+        // Chosen nameservers get the search list only for a name without a dot, which needs it.
+        let has_search_list = self.nameservers.is_empty()
+            && (!system.0.search().is_empty() || system.0.domain().is_some());
         let (config, mut options) = match &*self.nameservers {
-            // Like the C library, falls back to a nameserver on this machine if there is no usable file.
-            [] => system_conf::read_system_conf()
-                .unwrap_or_else(|_| only(&[Nameserver(([127, 0, 0, 1], 53).into())])),
-            chosen => only(chosen),
+            [] => system,
+            chosen => {
+                let (mut config, options) = only(chosen);
+                for domain in system.0.domain().into_iter().chain(system.0.search()) {
+                    config.add_search(domain.clone());
+                }
+                (config, options)
+            }
         };
         options.use_hosts_file = ResolveHosts::Never;
         (options.positive_max_ttl, options.negative_max_ttl) =
@@ -106,7 +116,6 @@ impl Resolver {
         options.num_concurrent_reqs = 1;
         options.server_ordering_strategy =
             hickory_resolver::config::ServerOrderingStrategy::UserProvidedOrder;
-        let has_search_list = !config.search().is_empty() || config.domain().is_some();
         let builder = TokioResolver::builder_with_config(config, TokioRuntimeProvider::default());
         let dns = builder.with_options(options).build().map_err(io::Error::other)?;
         let hosts = Hosts::from_system().unwrap_or_default();
