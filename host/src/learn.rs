@@ -49,7 +49,10 @@ impl Observed {
         let path = entry.path.as_deref().unwrap_or("/");
         let is_read = matches!(&*method, "GET" | "HEAD" | "OPTIONS")
             && entry.kind != Kind::WebSocket
-            || method == "POST" && path.ends_with("/git-upload-pack");
+            || method == "POST"
+                && ["/git-upload-pack", "/git-upload-archive"]
+                    .iter()
+                    .any(|end| path.ends_with(end));
         if let Some(action) = &entry.action {
             self.actions.extend((!is_read && entry.state != State::Denied).then(|| action.clone()));
             return;
