@@ -130,7 +130,7 @@ def main() -> None:
 
     if not {int(SERVER_CORE), int(LOAD_CORE)} <= os.sched_getaffinity(0):
         raise Failure(f"the benchmark needs cores {SERVER_CORE} and {LOAD_CORE}")
-    shell("need_binary release")
+    shell("profile=release need_binary")
     failed = []
     for name in given.parts or PARTS:
         began, environment = time.monotonic(), dict(os.environ)

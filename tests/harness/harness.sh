@@ -21,12 +21,12 @@ skip() {
   exit 0
 }
 
-# need_binary [PROFILE]: makes an optimised build, unless OUTBOUND_BIN already names a binary.
+# Builds with the Cargo profile in $profile, or else an optimised one, unless OUTBOUND_BIN already names a binary.
 need_binary() {
   if [ -z "${OUTBOUND_BIN:-}" ]; then
     scripts/need cc:build-essential
-    cargo build --locked --profile "${1:-optimised}" --workspace --bin outbound || return
-    export OUTBOUND_BIN=$root/target/${1:-optimised}/outbound
+    cargo build --locked --profile "${profile:-optimised}" --workspace --bin outbound || return
+    export OUTBOUND_BIN=$root/target/${profile:-optimised}/outbound
   fi
   [ -x "$OUTBOUND_BIN" ] || fail "OUTBOUND_BIN is $OUTBOUND_BIN, which is not an executable file."
 }

@@ -53,7 +53,7 @@ fn an_error_names_the_file_the_location_and_the_fix() {
             "2:1: policy.allowed_hosts:",
             "did you mean `allowedHosts`?",
         ),
-        ("colour = 1", "1:1: colour:", "the keys here are `upstream`, `limits`"),
+        ("colour = 1", "1:1: colour:", "the keys here are `upstream`, `dns`, `limits`"),
         (
             "[policy]\ndeniedHosts = [\n  'a.test',\n  'http://b.test',\n]",
             "4:3: policy.deniedHosts[1]:",
