@@ -40,7 +40,7 @@ impl Policy {
         let pattern = match self.predict(request).denial? {
             DeniedBy::DeniedHosts(pattern) => Some(pattern.clone()).filter(is_one_host)?,
             _ if matches!(destination.port, 80 | 443)
-                && !self.denied_hosts().port_for(&destination.host).is_some() =>
+                && self.denied_hosts().port_for(&destination.host).is_none() =>
             {
                 destination.host.to_string().parse().ok()?
             }
