@@ -117,8 +117,9 @@ fn origins_that_end_connections_cause_no_more_errors_than_directly() {
         for client in ["--http1.1", "--http2"] {
             let flags = format!("--cacert $OUTBOUND_CA_FILE {client}");
             let mut through = errors(lab.run(&["--allow", "a.test"], &script(&flags)));
-            if (client, version) == ("--http2", Version::Http1) {
-                // curl repeats a POST only in HTTP/1.1, and the server never does. The next test covers this case.
+            if client == "--http2" {
+                // Neither the server nor curl over HTTP/2 repeats a POST, so each race on a reused connection is an
+                // error, and their number depends on timing. The next test shows that an idle timeout causes none.
                 through[3] = 0;
             }
             assert!(
