@@ -23,6 +23,6 @@ pub use interim::{Interim, Interims};
 pub use problem::{Code, Problem, ProblemDetails, RequestContext};
 pub use raw_target::RawTarget;
 pub use request::{Injection, Origin, Request, SecretUse, SigV4};
-pub use sniff::SniffedProtocol;
+pub use sniff::{SniffedProtocol, WEB_PORTS};
 
 pub type Response = http::Response<Body>;

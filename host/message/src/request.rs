@@ -83,6 +83,15 @@ impl Request {
         Ok(request)
     }
 
+    /// Stands for a connection to `destination` in the policy and the history.
+    pub fn connect(destination: Destination) -> Self {
+        Self::to(
+            Method::CONNECT,
+            Origin { tls: false, destination },
+            PathAndQuery::from_static("/"),
+        )
+    }
+
     pub fn to(method: Method, origin: Origin, target: PathAndQuery) -> Self {
         Self {
             method,

@@ -1,5 +1,8 @@
 //! Detects HTTP and TLS from a connection's first bytes.
 
+/// The ports on which a client probably speaks HTTP or HTTPS.
+pub const WEB_PORTS: [u16; 4] = [80, 443, 8080, 8443];
+
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n";
 /// Longer than any registered method.
 const MAX_METHOD: usize = 32;

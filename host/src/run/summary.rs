@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use outbound_common::log;
 use outbound_common::log::printable;
+use outbound_message::WEB_PORTS;
 use outbound_proxy::history::{Fix, FixFlag, Refusal, RefusalKind, Refusals};
 use outbound_sandbox::files::FileSummary;
 use tracing::{Level, error, info};
@@ -144,7 +145,7 @@ impl Launcher {
 
     fn advice(self, fix: &Fix, destination: &str, port: u16) -> String {
         let goal = match fix.flag {
-            Some(FixFlag::Tunnel) if matches!(port, 80 | 443 | 8080 | 8443) => {
+            Some(FixFlag::Tunnel) if WEB_PORTS.contains(&port) => {
                 "it is not HTTP; to relay all connections to it without inspection, HTTP and HTTPS too"
             }
             Some(FixFlag::Tunnel) => "it is not HTTP; to relay it without inspection",

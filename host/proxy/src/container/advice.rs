@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use outbound_message::Code;
+use outbound_message::{Code, WEB_PORTS};
 use outbound_policy::{
     Destination, HandlerChoice, HostListVerdict, Mode, Policy, RequestFacts, Role, Rule,
     special_purpose,
@@ -156,7 +156,7 @@ impl<'a> Adviser<'a> {
             return Some(format!("{what}, and {}", problem.message));
         }
         if flag == FixFlag::Tunnel
-            && matches!(destination.port, 80 | 443 | 8080 | 8443)
+            && WEB_PORTS.contains(&destination.port)
             && let HandlerChoice::Handler(rule) = policy.choose(facts(destination, ("GET", "/")))
             && rule.allow_list.is_none()
         {

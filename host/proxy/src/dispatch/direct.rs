@@ -3,10 +3,9 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use http::uri::PathAndQuery;
-use http::{Method, StatusCode};
+use http::StatusCode;
 use outbound_history::{Entry, Kind, State};
-use outbound_message::{Origin, Problem, Request, Response};
+use outbound_message::{Problem, Request, Response};
 use outbound_policy::Destination;
 
 use super::actions::finish;
@@ -27,8 +26,7 @@ impl Container {
         destination: &Destination,
         dial: impl Future<Output = Result<T, Problem>>,
     ) -> Result<T, Problem> {
-        let origin = Origin { tls: false, destination: destination.clone() };
-        let request = Request::to(Method::CONNECT, origin, PathAndQuery::from_static("/"));
+        let request = Request::connect(destination.clone());
         let (record, settle_guard) =
             OperationRecord::begin(self, self.next_request_id().to_string(), &request, false);
         record.edit(|entry| entry.kind = Kind::Peer);

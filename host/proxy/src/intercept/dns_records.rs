@@ -6,10 +6,8 @@ use std::time::Duration;
 
 use hickory_resolver::proto::op::{Query, ResponseCode};
 use hickory_resolver::proto::rr::{DNSClass, Name, RData, RecordType};
-use http::Method;
-use http::uri::PathAndQuery;
 use outbound_ipc::{Expansion, SearchList};
-use outbound_message::{Origin, Request};
+use outbound_message::Request;
 use outbound_policy::{Destination, Host};
 use tokio::time::timeout;
 
@@ -112,11 +110,7 @@ impl NameServer {
         let name = Name::from_ascii(format!("{service}{}.", destination.host));
         let query = Query::query(name.map_err(|_| ResponseCode::NXDomain)?, kind);
         let downstream = Downstream::named(container.clone(), destination.clone());
-        let mut request = Request::to(
-            Method::CONNECT,
-            Origin { tls: false, destination },
-            PathAndQuery::from_static("/"),
-        );
+        let mut request = Request::connect(destination);
         request.extensions.insert(DnsLookup);
         let is_allowed = |response: outbound_message::Response| {
             Ok(response.extensions().get::<DnsLookup>().is_some())

@@ -25,7 +25,7 @@ use std::time::Duration;
 use outbound_budget::Idle;
 use outbound_common::clock::seconds;
 use outbound_common::drain::DrainGuard;
-use outbound_message::{Code, Problem, SniffedProtocol};
+use outbound_message::{Code, Problem, SniffedProtocol, WEB_PORTS};
 use outbound_policy::Host;
 use rustls::AlertDescription;
 use tokio::io::AsyncRead;
@@ -40,9 +40,6 @@ pub use self::socket::Socket;
 use self::socket::{Reset, Stream};
 use crate::transport::sniff::Sniffed;
 
-/// Browsers open speculative connections to these ports. On other ports, a silent client is probably waiting for a
-/// greeting, as in SMTP or MySQL.
-const WEB_PORTS: [u16; 4] = [80, 443, 8080, 8443];
 /// How long a connection must be idle before it is closed to free its slot. `IDLE_GRACE` applies after a response, when
 /// the next request may be in flight. `UNUSED_GRACE` applies before the first request, which few clients retry.
 const IDLE_GRACE: Duration = Duration::from_millis(500);
@@ -96,6 +93,8 @@ pub async fn serve(mut downstream: Downstream, socket: Socket, seen: &[u8]) {
     }
 }
 
+/// Browsers open speculative connections to web ports. On other ports, a silent client is probably waiting for a
+/// greeting, as in SMTP or MySQL.
 fn is_web(downstream: &Downstream) -> bool {
     WEB_PORTS.contains(&downstream.destination().port)
 }

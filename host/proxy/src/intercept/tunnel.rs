@@ -1,8 +1,6 @@
 //! Connections to the policy's `tunnels`, which are relayed unchanged.
 
-use http::Method;
-use http::uri::PathAndQuery;
-use outbound_message::{Code, Origin, Problem, Request, Response};
+use outbound_message::{Code, Problem, Request, Response};
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use super::exchange::{attempt, decide};
@@ -39,8 +37,13 @@ pub(super) async fn open_by_address(
             continue;
         }
         downstream.host = host;
-        match attempt(downstream, container.next_request_id(), request_for(downstream), switch_in)
-            .await
+        match attempt(
+            downstream,
+            container.next_request_id(),
+            Request::connect(downstream.destination()).into(),
+            switch_in,
+        )
+        .await
         {
             Ok(switch) => return Some(Ok(switch)),
             // The client's resolver would have gone on to the next name.
@@ -66,12 +69,7 @@ pub(super) async fn open(
     downstream: &Downstream,
     id: RequestId,
 ) -> Result<UpgradedConnection, Problem> {
-    decide(downstream, id, request_for(downstream), switch_in).await
-}
-
-fn request_for(downstream: &Downstream) -> Box<Request> {
-    let origin = Origin { tls: false, destination: downstream.destination() };
-    Request::to(Method::CONNECT, origin, PathAndQuery::from_static("/")).into()
+    decide(downstream, id, Request::connect(downstream.destination()).into(), switch_in).await
 }
 
 fn switch_in(mut response: Response) -> Result<UpgradedConnection, Problem> {
